@@ -1,0 +1,1 @@
+"""From files to rows: readers, the token store and batches."""

@@ -1,0 +1,99 @@
+"""A corpus as a stream of examples: paragraphs or lines, in bounded memory and linear time."""
+
+import dataclasses
+import io
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple, TextIO
+
+from clozejax.data.files import STDIN, check_text, digest, find_files, open_text
+from clozejax.data.records import has_fields, read_records
+from clozejax.errors import InputError
+from clozejax.text.sentences import sentence_ends
+
+LONGEST_EXAMPLE = 8192
+"""In characters. Longer text is cut, at a sentence's end if it has one."""
+
+
+class Passage(NamedTuple):
+    text: str
+    starts_document: bool
+
+
+def _cut(text: str) -> list[str]:
+    """Parts an over-long text. The last part is its unfinished remainder."""
+    ends = sentence_ends(text)
+    # Where there are no blank lines, a line that ends with a sentence probably ends a paragraph.
+    cuts = [end for end in ends if text[end] == "\n"] or ends[-1:]
+    if not cuts or len(text) - cuts[-1] > LONGEST_EXAMPLE // 2:
+        space = max(text.rfind(" "), text.rfind("\n"))
+        cuts.append(space if len(text) - space <= LONGEST_EXAMPLE // 2 else len(text))
+    return [text[start:end] for start, end in zip([0, *cuts], [*cuts, len(text)], strict=True)]
+
+
+def split_examples(file: TextIO, by_line: bool, where: str) -> Iterator[str]:
+    """Paragraphs (which blank lines separate) or lines, with their white space made plain."""
+
+    def parts() -> Iterator[str]:
+        pending, number, line_is_blank = "", 1, True
+        while chunk := file.readline(LONGEST_EXAMPLE):
+            check_text(chunk, f"{where}, line {number}")
+            line_is_blank = line_is_blank and chunk.isspace()
+            line_ends = chunk.endswith("\n")
+            pending += chunk[:-1].rstrip() + "\n" if line_ends else chunk
+            if len(pending) > LONGEST_EXAMPLE:
+                *finished, pending = _cut(pending)
+                yield from finished
+            if line_ends:
+                if by_line or line_is_blank:
+                    yield pending
+                    pending = ""
+                number, line_is_blank = number + 1, True
+        yield pending
+
+    return filter(None, (" ".join(part.split()) for part in parts()))
+
+
+@dataclasses.dataclass(frozen=True)
+class Corpus:
+    """A document is a text file, or a record of a file that has fields."""
+
+    source: str
+    text_column: str = "text"
+    encoding: str = "utf-8"
+    by_line: bool = False
+
+    @property
+    def files(self) -> list[Path]:
+        files = find_files(self.source)
+        for file in files:
+            if file == STDIN or not file.is_file():
+                raise InputError(f"{file}: a corpus is read more than once, so it must be a file.")
+        return files
+
+    def identity(self) -> list[object]:
+        """All that decides the examples. Paths are no part of it, so a corpus may move."""
+        contents = [[has_fields(file), digest(file)] for file in self.files]
+        return [contents, self.text_column, self.encoding, self.by_line]
+
+    def _documents(self) -> Iterator[Iterator[str]]:
+        for path in self.files:
+            if has_fields(path):
+                for record in read_records(path, [self.text_column], self.encoding):
+                    text = io.StringIO(record.text(self.text_column), newline=None)
+                    yield split_examples(text, self.by_line, record.where)
+            else:
+                yield self._text_file(path)
+
+    def _text_file(self, path: Path) -> Iterator[str]:
+        with open_text(path, self.encoding) as file:
+            yield from split_examples(file, self.by_line, str(path))
+
+    def __iter__(self) -> Iterator[Passage]:
+        empty = True
+        for document in self._documents():
+            for index, text in enumerate(document):
+                empty = False
+                yield Passage(text, index == 0)
+        if empty:
+            raise InputError(f"{self.source} holds no text.")

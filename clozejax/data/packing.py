@@ -1,0 +1,120 @@
+"""The index that packs a split's examples into rows, computed once and memory-mapped."""
+
+import bisect
+import collections
+import dataclasses
+import itertools
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+
+from clozejax.data.cache import cached_folder, fingerprint
+from clozejax.data.split import Split, Stretch
+from clozejax.text.layout import SENTENCE_START, WORD_START
+
+_PACKING_VERSION = 1
+# An example that fits a row is cut to fill a gap only once padding has passed this share.
+_WASTE = 0.02
+
+Span = tuple[int, int]
+
+
+def cut_point(flags: np.ndarray, start: int, most: int) -> int:
+    """Where to end a piece of at most `most` tokens: before a sentence, else before a word."""
+    window = flags[start + 1 : start + most + 1]
+    for flag in (SENTENCE_START, WORD_START):
+        (found,) = (window & flag).nonzero()
+        if len(found):
+            return start + int(found[-1]) + 1
+    return start + most
+
+
+def pack(
+    examples: Iterable[Span], flags: np.ndarray, length: int, markers: int, most: int
+) -> Iterator[list[Span]]:
+    """Rows of at most `most` pieces, each of which takes `markers` more than its tokens.
+
+    Each row repeatedly takes the longest piece that still fits.
+    """
+    by_size: dict[int, list[int]] = collections.defaultdict(list)
+    sizes: list[int] = []
+
+    def put(start: int, end: int) -> None:
+        if not by_size[end - start]:
+            bisect.insort(sizes, end - start)
+        by_size[end - start].append(start)
+
+    def take(index: int) -> Span:
+        size = sizes[index]
+        start = by_size[size].pop()
+        if not by_size[size]:
+            del sizes[index]
+        return start, start + size
+
+    for start, end in examples:
+        while end - start > length - markers:
+            cut = cut_point(flags, start, length - markers)
+            put(start, cut)
+            start = cut
+        put(start, end)
+
+    rows = wasted = 0
+    while sizes:
+        row: list[Span] = []
+        rows, free = rows + 1, length
+        while sizes and free > markers and len(row) < most:
+            index = bisect.bisect_right(sizes, free - markers) - 1
+            if index < 0 and wasted + free <= _WASTE * length * max(rows, 50):
+                break
+            start, end = take(index)
+            if index < 0:
+                cut = cut_point(flags, start, free - markers)
+                put(cut, end)
+                end = cut
+            row.append((start, end))
+            free -= end - start + markers
+        wasted += free
+        yield row
+
+
+@dataclasses.dataclass(frozen=True)
+class Packing:
+    pieces: np.ndarray
+    """[pieces, 3]: shard, start and end, row after row."""
+    row_starts: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.row_starts) - 1
+
+    def row(self, index: int) -> list[list[int]]:
+        return self.pieces[self.row_starts[index] : self.row_starts[index + 1]].tolist()
+
+
+def _spans(starts: np.ndarray, stretches: Iterable[Stretch]) -> Iterator[Span]:
+    for _, start, end in stretches:
+        inner = starts[np.searchsorted(starts, start, "right") : np.searchsorted(starts, end)]
+        yield from itertools.pairwise([start, *inner.tolist(), end])
+
+
+def load_packing(split: Split, unit: str, length: int, markers: int, most: int) -> Packing:
+    """Packs the split's `examples` or `documents`, a shard at a time."""
+
+    def fill(folder: Path) -> None:
+        count = 0
+        with (folder / "pieces").open("wb") as pieces, (folder / "rows").open("wb") as rows:
+            rows.write(np.int64(0).tobytes())
+            for index, stretches in itertools.groupby(split.stretches, lambda part: part.shard):
+                shard = split.store.shard(index)
+                spans = _spans(getattr(shard, unit), stretches)
+                for row in pack(spans, shard.flags, length, markers, most):
+                    count += len(row)
+                    pieces.write(np.array([(index, *span) for span in row], np.int32).tobytes())
+                    rows.write(np.int64(count).tobytes())
+
+    name = fingerprint(_PACKING_VERSION, split.stretches, unit, length, markers, most)
+    folder = cached_folder(split.store.folder / f"packing-{name}", fill)
+    return Packing(
+        np.asarray(np.memmap(folder / "pieces", np.int32, "r")).reshape(-1, 3),
+        np.asarray(np.memmap(folder / "rows", np.int64, "r")),
+    )

@@ -1,0 +1,76 @@
+"""What defines an encoder, and what every encoder takes and returns.
+
+Array names end in their axes: B rows, L positions, Q queries, K keys, T targets, M memory,
+D width, H heads, E a head's width, N layers, V vocabulary.
+"""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import flax.struct
+import jax
+import jax.numpy as jnp
+
+Batch = Mapping[str, Any]
+"""`tokens`, `segment_ids` (0 pads), `positions`, `type_ids` and `real` (false for special tokens),
+each [B, L]; and `anchors` [B, ..., A], the positions of the markers that each example pools."""
+
+Params = dict[str, Any]
+
+
+@dataclasses.dataclass(frozen=True)
+class Architecture:
+    """Everything that decides an encoder's weights and outputs. It is saved with the model."""
+
+    encoder: str
+    vocab_size: int
+    width: int
+    layers: int
+    heads: int
+    ffn_width: int
+    activation: str = "relu"
+    pre_norm: bool = True
+    norm_epsilon: float = 1e-5
+    bias: bool = True
+    positions: str = "sinusoidal"
+    init: str = "xavier"
+    dropout: float = 0.0
+    attention_dropout: float = 0.0
+    activation_dropout: float = 0.0
+    # Two-tower.
+    zero_slot: bool = False
+    query: str = "sum"
+    combination_heads: int = 0
+    scale_combination: bool = True
+    # BERT and XLNet.
+    max_positions: int = 512
+    position_offset: int = 0
+    token_types: int = 2
+    max_distance: int = 0
+    pooler: bool = False
+    pooler_activation: str = "tanh"
+    tied_output: bool = True
+
+
+@dataclasses.dataclass(frozen=True)
+class Execution:
+    """How an encoder is computed. These change speed and memory, and results only by rounding."""
+
+    dtype: Any = jnp.float32
+    remat: bool = False
+    unroll: bool = False
+    loss_chunks: int = 1
+
+
+class Features(flax.struct.PyTreeNode):
+    """An encoder's output."""
+
+    tokens: jax.Array
+    """[B, L, D]: the last layer."""
+    pooled: jax.Array
+    """[B, ..., P]: a vector for each example in `anchors`."""
+    layers: jax.Array | None = None
+    """[N, B, L, D], on request: the embeddings, then every layer. The last is `tokens`."""
+    queries: jax.Array | None = None
+    """[B, T, D]: XLNet's query stream, when there are targets."""

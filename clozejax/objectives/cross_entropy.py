@@ -1,0 +1,111 @@
+"""Cross-entropy over a vocabulary, without ever holding all the logits.
+
+The targets are cut into chunks along the length, which leaves the rows sharded as they were. A
+chunk's gradients are taken while its logits exist, so nothing is stored or computed twice.
+"""
+
+import functools
+from typing import Any, NamedTuple
+
+import chex
+import jax
+import jax.numpy as jnp
+
+from clozejax.models.layers import einsum
+
+
+class OutputLayer(NamedTuple):
+    table_VD: jax.Array
+    bias_V: jax.Array | None = None
+
+    def logits(self, states: jax.Array) -> jax.Array:
+        """[..., D] to float32 [..., V]."""
+        table_VD = self.table_VD.astype(states.dtype)
+        logits = einsum("...d,vd->...v", states, table_VD, preferred_element_type=jnp.float32)
+        return logits if self.bias_V is None else logits + self.bias_V
+
+
+def _chunked(x: jax.Array, chunks: int) -> jax.Array:
+    """[B, T, ...] to [chunks, C, ...], where C = B × T / chunks, padded with zeros."""
+    x = jnp.pad(x, [(0, 0), (0, -x.shape[1] % chunks)] + [(0, 0)] * (x.ndim - 2))
+    x = x.reshape(x.shape[0], chunks, -1, *x.shape[2:]).swapaxes(0, 1)
+    return x.reshape(chunks, -1, *x.shape[3:])
+
+
+def _joined(x: jax.Array, rows: int, length: int) -> jax.Array:
+    rest = x.shape[2:]
+    return x.reshape(len(x), rows, -1, *rest).swapaxes(0, 1).reshape(rows, -1, *rest)[:, :length]
+
+
+def _picked(logits_CV: jax.Array, labels_C: jax.Array) -> jax.Array:
+    return jnp.take_along_axis(logits_CV, labels_C[:, None], axis=-1)[:, 0]
+
+
+def log_probabilities(
+    states_BTD: jax.Array, output: OutputLayer, labels_BT: jax.Array, chunks: int
+) -> jax.Array:
+    """[B, T]: the log-probability of each label."""
+
+    def one_chunk(chunk: tuple[jax.Array, jax.Array]) -> jax.Array:
+        logits_CV = output.logits(chunk[0])
+        return _picked(logits_CV, chunk[1]) - jax.nn.logsumexp(logits_CV, axis=-1)
+
+    chunks = min(chunks, labels_BT.shape[1])
+    parts = jax.lax.map(one_chunk, (_chunked(states_BTD, chunks), _chunked(labels_BT, chunks)))
+    return _joined(parts, *labels_BT.shape)
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(4,))
+def cross_entropy(
+    states_BTD: jax.Array,
+    output: OutputLayer,
+    labels_BT: jax.Array,
+    counted_BT: jax.Array,
+    chunks: int,
+) -> jax.Array:
+    """The summed negative log-probability of the labels where `counted_BT` is true."""
+    chex.assert_equal_shape([labels_BT, counted_BT])
+    return -jnp.where(counted_BT, log_probabilities(states_BTD, output, labels_BT, chunks), 0).sum()
+
+
+def _loss_and_gradients(
+    states_BTD: jax.Array,
+    output: OutputLayer,
+    labels_BT: jax.Array,
+    counted_BT: jax.Array,
+    chunks: int,
+) -> tuple[jax.Array, Any]:
+    table_VD = output.table_VD.astype(states_BTD.dtype)
+    wide_einsum = functools.partial(einsum, preferred_element_type=jnp.float32)
+
+    def one_chunk(sums: Any, chunk: tuple[jax.Array, ...]) -> tuple[Any, jax.Array]:
+        states, labels, counted = chunk
+        logits_CV = output.logits(states)
+        peak_C = logits_CV.max(-1)
+        weights_CV = jnp.exp(logits_CV - peak_C[..., None])
+        total_C = weights_CV.sum(-1)
+        loss = jnp.where(counted, jnp.log(total_C) + peak_C - _picked(logits_CV, labels), 0)
+        is_label_CV = (labels[..., None] == jnp.arange(len(table_VD))) & counted[..., None]
+        error_CV = weights_CV * (counted / total_C)[..., None] - is_label_CV
+        narrow_CV = error_CV.astype(states.dtype)
+        gradient = OutputLayer(
+            wide_einsum("cv,cd->vd", narrow_CV, states),
+            None if output.bias_V is None else error_CV.sum(0),
+        )
+        sums = jax.tree.map(jnp.add, sums, (loss.sum(), gradient))
+        return sums, einsum("cv,vd->cd", narrow_CV, table_VD)
+
+    chunks = min(chunks, labels_BT.shape[1])
+    (loss, output_gradient), state_gradients = jax.lax.scan(
+        one_chunk,
+        (jnp.zeros(()), jax.tree.map(jnp.zeros_like, output)),
+        tuple(_chunked(x, chunks) for x in (states_BTD, labels_BT, counted_BT)),
+    )
+    return loss, (_joined(state_gradients, *labels_BT.shape), output_gradient)
+
+
+def _scale_gradients(chunks: int, gradients: Any, scale: jax.Array) -> tuple[Any, ...]:
+    return *jax.tree.map(lambda x: (x * scale).astype(x.dtype), gradients), None, None
+
+
+cross_entropy.defvjp(_loss_and_gradients, _scale_gradients)

@@ -1,0 +1,1 @@
+"""Tokenizers, special tokens, and the alignment of characters, words and pieces."""

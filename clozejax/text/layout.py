@@ -1,0 +1,127 @@
+"""Where each encoder family puts its special tokens, and how laid-out examples fill a row."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+
+Row = dict[str, np.ndarray]
+"""Arrays without a batch axis: those of `models.architecture.Batch`, and any a problem adds."""
+
+# Bits of the byte that goes with each token of text.
+WORD_START = 1
+SENTENCE_START = 2
+
+
+@dataclasses.dataclass(frozen=True)
+class Specials:
+    """The ids of the special tokens. `cls` is also the two-tower model's boundary marker."""
+
+    pad: int
+    cls: int
+    sep: int
+    mask: int
+    unk: int | None
+    reserved: tuple[int, ...]
+    """Every id that never stands for text, in rising order."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Example:
+    """One text or a pair, with its special tokens in place."""
+
+    tokens: np.ndarray
+    type_ids: np.ndarray
+    real: np.ndarray
+    word_starts: np.ndarray
+    anchors: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.tokens)
+
+
+# For one text and for a pair. A and B are the texts, a digit is the type id, and * is pooled.
+_TEMPLATES = {
+    "two_tower": ("cls0* A0 cls0*", "cls0* A0 sep0* B1 cls1*"),
+    "bert": ("cls0* A0 sep0", "cls0* A0 sep0 B1 sep1"),
+    "roberta": ("cls0* A0 sep0", "cls0* A0 sep0 sep0 B0 sep0"),
+    "xlnet": ("A0 sep0 cls2*", "A0 sep0 B1 sep1 cls2*"),
+}
+_SLOTS = {
+    style: [
+        [(slot.rstrip("*")[:-1], int(slot.rstrip("*")[-1]), "*" in slot) for slot in form.split()]
+        for form in forms
+    ]
+    for style, forms in _TEMPLATES.items()
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Layout:
+    style: str
+    specials: Specials
+
+    def room(self, length: int, texts: int = 1) -> int:
+        """How many tokens of text fit in an example of `length` that holds one text or two."""
+        return length - len(_SLOTS[self.style][texts - 1]) + texts
+
+    def lay_out(
+        self,
+        texts: Sequence[Sequence[int] | np.ndarray],
+        word_starts: Sequence[np.ndarray] | None = None,
+    ) -> Example:
+        """Adds the special tokens to the ids of one text or two."""
+        length = sum(map(len, texts)) - self.room(0, len(texts))
+        tokens, type_ids = np.zeros(length, np.int32), np.zeros(length, np.int32)
+        real, starts = np.zeros(length, bool), np.ones(length, bool)
+        anchors, at = [], 0
+        for name, type_id, pooled in _SLOTS[self.style][len(texts) - 1]:
+            if name in ("A", "B"):
+                which = "AB".index(name)
+                end = at + len(texts[which])
+                tokens[at:end], real[at:end] = texts[which], True
+                if word_starts is not None:
+                    starts[at + 1 : end] = word_starts[which][1:]
+            else:
+                end = at + 1
+                tokens[at] = getattr(self.specials, name)
+            if pooled:
+                anchors.append(at)
+            type_ids[at:end], at = type_id, end
+        return Example(tokens, type_ids, real, starts, np.array(anchors, np.int32))
+
+    def pack(self, examples: Sequence[Example], length: int, slots: int = 1) -> Row:
+        """Lays examples end to end. `anchors` is [slots, A], for the first `slots` of them."""
+        row = {
+            "tokens": np.full(length, self.specials.pad, np.int32),
+            "segment_ids": np.zeros(length, np.int32),
+            "positions": np.zeros(length, np.int32),
+            "type_ids": np.zeros(length, np.int32),
+            "real": np.zeros(length, bool),
+            "word_starts": np.ones(length, bool),
+            "anchors": np.zeros((slots, len(examples[0].anchors)), np.int32),
+        }
+        at = 0
+        for index, example in enumerate(examples):
+            span = slice(at, at + len(example))
+            for name in ("tokens", "type_ids", "real", "word_starts"):
+                row[name][span] = getattr(example, name)
+            row["segment_ids"][span] = index + 1
+            row["positions"][span] = np.arange(len(example))
+            if index < slots:
+                row["anchors"][index] = example.anchors + at
+            at = span.stop
+        return row
+
+    def pad(self, example: Example, length: int) -> Row:
+        """A row of one example. `anchors` is [A]."""
+        return self.pack([example], length) | {"anchors": example.anchors}
+
+
+def stack_rows(rows: Sequence[Row], size: int | None = None) -> Row:
+    """Makes a batch, filled up to `size` with all-zero rows, which count for nothing."""
+    batch = {}
+    for name, first in rows[0].items():
+        batch[name] = np.zeros((size or len(rows), *first.shape), first.dtype)
+        batch[name][: len(rows)] = [row[name] for row in rows]
+    return batch

@@ -1,0 +1,15 @@
+"""Where sentences end: a cheap rule, used only to choose where long text is cut."""
+
+import re
+
+_CLOSERS = "\"'”’»)\\]"
+_ABBREVIATIONS = "Mr Mrs Ms Dr St Jr Sr vs No Prof".split()
+_NOT_ABBREVIATED = "".join(rf"(?<!\b{word}\.)" for word in [*_ABBREVIATIONS, "[A-Z]"])
+_END = re.compile(
+    rf"[.!?…]{_NOT_ABBREVIATED}[{_CLOSERS}]{{0,3}}(?=\s++[^a-z])|[。！？।][{_CLOSERS}」』]{{0,3}}"
+)
+
+
+def sentence_ends(text: str) -> list[int]:
+    """The offset after each sentence's last character, except at the end of the text."""
+    return [match.end() for match in _END.finditer(text) if match.end() < len(text)]

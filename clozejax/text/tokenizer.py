@@ -1,0 +1,114 @@
+"""A subword tokenizer for which every input is text: `<s>` in a sentence is three characters."""
+
+import dataclasses
+import functools
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+import tokenizers
+from tokenizers import pre_tokenizers
+
+from clozejax.errors import InputError
+from clozejax.text.layout import Specials
+
+# Each role goes to the first of its names that the vocabulary has.
+_ROLES = {
+    "pad": ("<pad>", "[PAD]"),
+    "cls": ("<cls>", "[CLS]", "<s>"),
+    "sep": ("<sep>", "[SEP]", "</s>"),
+    "mask": ("<mask>", "[MASK]"),
+    "unk": ("<unk>", "[UNK]"),
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Encoded:
+    """The pieces of one text, without special tokens."""
+
+    ids: np.ndarray
+    word_starts: np.ndarray
+    offsets: np.ndarray
+    """[pieces, 2]: each piece's first character in the text, and the one after its last."""
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+
+class Tokenizer:
+    def __init__(self, definition: str, roles: Mapping[str, str] | None = None) -> None:
+        """`definition` is the text of a `tokenizer.json`. Missing special tokens are appended."""
+        backend = tokenizers.Tokenizer.from_str(definition)
+        backend.no_truncation()
+        backend.no_padding()
+        if getattr(backend.model, "dropout", None):
+            backend.model.dropout = None
+        self.roles = dict(roles or {})
+        for role, names in _ROLES.items():
+            known = [name for name in names if backend.token_to_id(name) is not None]
+            if known or role != "unk":
+                self.roles.setdefault(role, (known or names)[0])
+        added = backend.get_added_tokens_decoder().values()
+        declared = {token.content for token in added if token.special}
+        backend.add_special_tokens([name for name in self.roles.values() if name not in declared])
+        self.definition: str = backend.to_str()
+
+        reserved = {
+            index: token.content
+            for index, token in backend.get_added_tokens_decoder().items()
+            if token.special
+        }
+        ids = {role: backend.token_to_id(name) for role, name in self.roles.items()}
+        self.specials = Specials(**{"unk": None} | ids, reserved=tuple(sorted(reserved)))
+        self.vocab_size: int = max(backend.get_vocab().values()) + 1
+
+        backend.encode_special_tokens = True
+        backend.post_processor = None
+        # Some models also hold the special tokens as ordinary pieces. Parting a name after its
+        # first character keeps text from ever becoming one.
+        names = [f"{re.escape(name[0])}(?={re.escape(name[1:])})" for name in reserved.values()]
+        part = pre_tokenizers.Split(tokenizers.Regex("|".join(names)), "merged_with_previous")
+        steps = [backend.pre_tokenizer, part] if backend.pre_tokenizer else [part]
+        if not isinstance(
+            backend.pre_tokenizer, pre_tokenizers.ByteLevel | pre_tokenizers.BertPreTokenizer
+        ):
+            backend.pre_tokenizer = pre_tokenizers.Sequence(steps)
+        self._backend = backend
+
+    @classmethod
+    def from_file(cls, path: Path, roles: Mapping[str, str] | None = None) -> "Tokenizer":
+        try:
+            return cls(path.read_text(encoding="utf-8-sig"), roles)
+        except Exception as error:  # tokenizers raises nothing more specific
+            raise InputError(f"{path}: cannot be read as a tokenizer.json: {error}") from None
+
+    def save(self, path: Path) -> None:
+        path.write_text(self.definition, encoding="utf-8")
+
+    def encode(self, texts: Sequence[str]) -> list[Encoded]:
+        encoded = []
+        for encoding in self._backend.encode_batch(list(texts), add_special_tokens=False):
+            words = np.array(encoding.word_ids, np.int64)
+            word_starts = np.ones(len(words), bool)
+            word_starts[1:] = words[1:] != words[:-1]
+            offsets = np.array(encoding.offsets, np.int64).reshape(-1, 2)
+            encoded.append(Encoded(np.array(encoding.ids, np.int32), word_starts, offsets))
+        return encoded
+
+    @functools.cached_property
+    def _spellings(self) -> dict[int, str]:
+        return {}
+
+    def spell(self, index: int) -> str:
+        """A piece as people read it: ` the` for `Ġthe` or `▁the`. WordPiece keeps its `##`."""
+        if index not in self._spellings:
+            piece = self._backend.id_to_token(index) or ""
+            if isinstance(self._backend.decoder, tokenizers.decoders.ByteLevel):
+                piece = self._backend.decoder.decode([piece])
+            self._spellings[index] = piece.replace("▁", " ")
+        return self._spellings[index]
+
+    def piece_id(self, piece: str) -> int | None:
+        """The id of a piece spelt as in the vocabulary."""
+        return self._backend.token_to_id(piece)
