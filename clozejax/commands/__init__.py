@@ -1,0 +1,1 @@
+"""One thin module per command: arguments in, a library call, output."""

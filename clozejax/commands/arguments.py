@@ -1,0 +1,76 @@
+"""The arguments that several commands share, and their output."""
+
+import argparse
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import clozejax
+
+if TYPE_CHECKING:
+    from clozejax.inference.model import Model
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"must be a whole number above 0, not {text!r}")
+    return int(text)
+
+
+def add_config(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--config",
+        required=True,
+        help="a preset (demo, cloze:tiny), a Python file[:variant], or a run's config.json",
+    )
+    parser.add_argument("--workdir", type=Path, help="the run's folder (default: runs/<preset>)")
+    parser.epilog = "Set any key of the config with --config.KEY=VALUE."
+    parser.set_defaults(overrides={})
+
+
+def read_config(arguments: argparse.Namespace) -> tuple[Any, Path]:
+    """The config and the workdir."""
+    from clozejax.config import default_workdir, load_config
+
+    config = load_config(arguments.config, arguments.overrides)
+    return config, (arguments.workdir or default_workdir(arguments.config)).expanduser()
+
+
+def add_model(parser: argparse.ArgumentParser, computes: bool = True) -> None:
+    parser.add_argument(
+        "model", metavar="MODEL", help="a workdir, WORKDIR@STEP, a model's folder, or hf:NAME"
+    )
+    if computes:
+        parser.add_argument("--batch-size", type=positive, default=32, help="rows at once")
+        parser.add_argument(
+            "--precision", choices=["float32", "bfloat16", "float16", "auto"], default="float32"
+        )
+
+
+def load_model(arguments: argparse.Namespace) -> "Model":
+    return clozejax.load(
+        arguments.model, precision=arguments.precision, batch_size=arguments.batch_size
+    )
+
+
+def add_input(parser: argparse.ArgumentParser, several: bool = False) -> None:
+    parser.add_argument(
+        "file",
+        metavar="FILE",
+        nargs="+" if several else None,
+        help="plain lines, CSV, TSV or JSON Lines; a folder or a glob; - for standard input",
+    )
+    parser.add_argument("--text-column", help="the field that holds the text (default: text)")
+    parser.add_argument("--encoding", default="utf-8")
+    parser.add_argument(
+        "--input-format",
+        choices=["lines", "csv", "tsv", "jsonl"],
+        default="",
+        help="how to read FILE (default: by its extension, else lines)",
+    )
+
+
+def print_json(value: Any) -> None:
+    line = json.dumps(value, ensure_ascii=False)
+    # JSON allows these raw, but many readers would take them for the end of the line.
+    print(line.translate({code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}))

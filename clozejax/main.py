@@ -1,0 +1,111 @@
+"""The entry point: picks a command, and turns errors into messages and exit codes."""
+
+import argparse
+import importlib
+import logging
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from clozejax import __version__
+from clozejax.errors import InputError, RunError, suggestion
+
+COMMANDS = {
+    "train": "train a model; run it again to resume",
+    "prepare": "train the tokenizer and tokenise ahead of time",
+    "evaluate": "measure a model on files",
+    "score": "the log-probability of each token and line",
+    "fill": "the likeliest pieces for each [MASK]",
+    "embed": "a vector for each line",
+    "export": "write a model to a folder that stands alone",
+}
+EXIT_FAILED, EXIT_BAD_INPUT, EXIT_STOPPED = 1, 2, 75
+
+
+class _CurrentStderr(logging.StreamHandler[Any]):
+    """Follows `sys.stderr`, which a progress bar replaces so as to keep lines above itself."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.stream = sys.stderr
+        super().emit(record)
+
+
+def _parse(argv: list[str]) -> tuple[Any, argparse.Namespace]:
+    parser = argparse.ArgumentParser(
+        prog="clozejax",
+        description="Pretrain and use bidirectional text encoders. The default command is train.",
+    )
+    parser.add_argument("--version", action="version", version=f"clozejax {__version__}")
+    listing = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name, summary in COMMANDS.items():
+        listing.add_parser(name, help=summary)
+    if not argv or argv[0] in ("-h", "--help", "--version"):
+        parser.parse_args(argv or ["--help"])
+    name, *rest = ["train", *argv] if argv[0].startswith("-") else argv
+    if name not in COMMANDS:
+        raise InputError(f"There is no command {name}.{suggestion(name, COMMANDS)}")
+
+    command = importlib.import_module(f"clozejax.commands.{name}")
+    parser = argparse.ArgumentParser(f"clozejax {name}", description=command.__doc__)
+    command.add_arguments(parser)
+    overrides = {}
+    if parser.get_default("overrides") is not None:
+        overrides, rest = _take_overrides(rest)
+    arguments = parser.parse_intermixed_args(rest)
+    arguments.overrides = overrides
+    return command, arguments
+
+
+def _take_overrides(argv: list[str]) -> tuple[dict[str, str], list[str]]:
+    """Takes out `--config.KEY=VALUE` and `--config.KEY VALUE`. A key alone means true."""
+    overrides, rest, waiting = {}, [], list(argv)
+    while waiting:
+        word = waiting.pop(0)
+        if not word.startswith("--config."):
+            rest.append(word)
+            continue
+        key, equals, value = word.removeprefix("--config.").partition("=")
+        if not equals:
+            value = waiting.pop(0) if waiting and not waiting[0].startswith("--") else "true"
+        overrides[key] = value
+    return overrides, rest
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    log = logging.getLogger("clozejax")
+    log.handlers, log.propagate = [_CurrentStderr()], False
+    log.setLevel(logging.INFO)
+    try:
+        command, arguments = _parse(list(sys.argv[1:] if argv is None else argv))
+        command.run(arguments)
+        sys.stdout.flush()
+    except InputError as error:
+        log.error("error: %s", error)
+        return EXIT_BAD_INPUT
+    except BrokenPipeError:
+        # The reader has all it wants, as with `| head`.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (RunError, OSError) as error:
+        log.error("failed: %s", error)
+        return EXIT_FAILED
+    except KeyboardInterrupt as error:
+        log.error("%s", str(error) or "Stopped.")
+        return EXIT_STOPPED
+    return 0
+
+
+def run() -> None:
+    """`main`, with the settings that only the owner of a process should make."""
+    from clozejax.runtime import tune_process
+
+    tune_process()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
+    sys.exit(main())
+
+
+if __name__ == "__main__":
+    run()

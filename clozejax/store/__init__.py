@@ -1,0 +1,1 @@
+"""The saved-model format and Hugging Face conversion: arrays and JSON only."""

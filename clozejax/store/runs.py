@@ -1,0 +1,66 @@
+"""A workdir's record of its run, and reading a model out of its checkpoints."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+from clozejax.errors import InputError
+from clozejax.store.saved import (
+    MODEL_FILE,
+    Description,
+    SavedModel,
+    read_json,
+    read_model,
+    read_weights,
+    without_version,
+)
+from clozejax.text.tokenizer import Tokenizer
+
+RUN_VERSION = 1
+RUN_FILE = "run.json"
+
+
+@dataclasses.dataclass(frozen=True)
+class RunRecord:
+    """`run.json`. Its version is also that of the checkpoints beside it."""
+
+    description: Description
+    data: dict[str, str]
+    """A fingerprint of the contents behind each data key."""
+    steps: int
+    finished: bool = False
+
+    def to_json(self) -> dict[str, Any]:
+        fields = dataclasses.asdict(self) | {"description": self.description.to_json()}
+        return {"format_version": RUN_VERSION} | fields
+
+    @classmethod
+    def read(cls, workdir: Path) -> "RunRecord":
+        path = workdir / RUN_FILE
+        fields = without_version(read_json(path), RUN_VERSION, path)
+        return cls(**fields | {"description": Description.from_json(fields["description"], path)})
+
+    def tokenizer(self, workdir: Path) -> Tokenizer:
+        return Tokenizer.from_file(workdir / "tokenizer.json", self.description.special_tokens)
+
+
+def checkpoint_steps(workdir: Path) -> list[int]:
+    """Finished checkpoints, oldest first. Orbax names one by its step only once it is whole."""
+    return sorted(int(path.name) for path in workdir.glob("checkpoints/*") if path.name.isdigit())
+
+
+def read_run(workdir: Path, step: int | None = None) -> SavedModel:
+    """The model at a step. By default the finished model or, until then, the newest checkpoint."""
+    record, steps = RunRecord.read(workdir), checkpoint_steps(workdir)
+    if step is None and (record.finished or not steps):
+        if (workdir / "model" / MODEL_FILE).exists():
+            return read_model(workdir / "model")
+    if not steps:
+        raise InputError(f"{workdir} has no checkpoint yet.")
+    if step is not None and step not in steps:
+        raise InputError(
+            f"{workdir} has no checkpoint at step {step}, only at {', '.join(map(str, steps))}. "
+            "train.keep_every keeps more of them."
+        )
+    params = read_weights(workdir / "checkpoints" / str(step or steps[-1]) / "params")
+    return SavedModel(record.description, record.tokenizer(workdir), params)

@@ -1,0 +1,135 @@
+"""The saved-model format: `model.json`, `tokenizer.json`, and Orbax weights in `weights/`."""
+
+import contextlib
+import dataclasses
+import json
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from clozejax.errors import InputError, RunError
+from clozejax.models.architecture import Architecture, Params
+from clozejax.text.layout import Layout
+from clozejax.text.tokenizer import Tokenizer
+
+MODEL_VERSION = 1
+MODEL_FILE = "model.json"
+
+
+@dataclasses.dataclass(frozen=True)
+class Description:
+    """All that a model is, besides its weights and its vocabulary."""
+
+    architecture: Architecture
+    layout: str
+    special_tokens: dict[str, str]
+    max_length: int
+    objective: str | None = None
+    """The objective whose word head the model has, if it has one."""
+    sentence_pooling: dict[str, Any] | None = None
+    """A sentence-transformers folder's `pool`, `normalize`, `max_length` and `lowercase`."""
+    model_type: str | None = None
+    """The Hugging Face family that it was imported from."""
+
+    def to_json(self) -> dict[str, Any]:
+        return {"format_version": MODEL_VERSION} | dataclasses.asdict(self)
+
+    @classmethod
+    def from_json(cls, values: dict[str, Any], path: Path) -> "Description":
+        fields = without_version(values, MODEL_VERSION, path)
+        try:
+            return cls(**fields | {"architecture": Architecture(**fields["architecture"])})
+        except (TypeError, KeyError) as error:
+            raise InputError(f"{path} does not describe a model: {error}") from None
+
+
+@dataclasses.dataclass(frozen=True)
+class SavedModel:
+    description: Description
+    tokenizer: Tokenizer
+    params: Params
+
+    @property
+    def layout(self) -> Layout:
+        return Layout(self.description.layout, self.tokenizer.specials)
+
+
+def read_json(path: Path, kind: type = dict) -> Any:
+    try:
+        values = json.loads(path.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise InputError(f"{path} cannot be read: {error}") from None
+    if not isinstance(values, kind):
+        raise InputError(f"{path} does not hold a JSON {kind.__name__}.")
+    return values
+
+
+def write_json(path: Path, values: Any) -> None:
+    path.write_text(json.dumps(values, indent=2) + "\n", encoding="utf-8")
+
+
+def without_version(values: dict[str, Any], version: int, path: Path) -> dict[str, Any]:
+    fields = dict(values)
+    if (found := fields.pop("format_version", None)) != version:
+        raise InputError(
+            f"{path} has format version {found}, and this clozejax reads version {version}. "
+            "If a newer one wrote it, upgrade."
+        )
+    return fields
+
+
+def read_weights(folder: Path) -> Params:
+    """An Orbax tree as NumPy arrays, whatever mesh it was saved from."""
+    import orbax.checkpoint as ocp
+
+    try:
+        with ocp.PyTreeCheckpointer() as checkpointer:
+            tree = checkpointer.metadata(folder.absolute()).item_metadata.tree
+            as_numpy = jax.tree.map(lambda _: ocp.RestoreArgs(restore_type=np.ndarray), tree)
+            return checkpointer.restore(folder.absolute(), restore_args=as_numpy)
+    except Exception as error:  # Orbax and TensorStore raise many kinds.
+        raise InputError(f"{folder}: the weights are missing or damaged: {error!s:.200}") from None
+
+
+def read_model(folder: Path) -> SavedModel:
+    description = Description.from_json(read_json(folder / MODEL_FILE), folder / MODEL_FILE)
+    tokenizer = Tokenizer.from_file(folder / "tokenizer.json", description.special_tokens)
+    return SavedModel(description, tokenizer, read_weights(folder / "weights"))
+
+
+@contextlib.contextmanager
+def replacing(folder: Path, marker: str, is_ours: bool) -> Iterator[Path]:
+    """Gives a staging folder whose entries then move into `folder`, the `marker` file last.
+
+    So a folder with its marker is whole. Only an earlier save of ours is ever replaced.
+    """
+    staging = folder / ".partial"
+    if folder.exists() and not is_ours and not staging.exists():
+        if not folder.is_dir() or any(folder.iterdir()):
+            raise InputError(f"{folder} exists and holds something else. Choose a new folder.")
+    shutil.rmtree(staging, ignore_errors=True)
+    staging.mkdir(parents=True)
+    yield staging
+    (folder / marker).unlink(missing_ok=True)
+    for entry in sorted(staging.iterdir(), key=lambda entry: entry.name == marker):
+        if entry.is_dir():
+            shutil.rmtree(folder / entry.name, ignore_errors=True)
+        entry.replace(folder / entry.name)
+    staging.rmdir()
+
+
+def write_model(folder: Path, model: SavedModel) -> None:
+    import orbax.checkpoint as ocp
+
+    with replacing(folder, MODEL_FILE, (folder / MODEL_FILE).is_file()) as staging:
+        try:
+            with ocp.PyTreeCheckpointer() as checkpointer:
+                checkpointer.save((staging / "weights").absolute(), jax.device_get(model.params))
+        except ValueError as error:  # How TensorStore reports a full disk.
+            raise RunError(f"Could not write {folder}: {error!s:.300}") from None
+        model.tokenizer.save(staging / "tokenizer.json")
+        write_json(staging / MODEL_FILE, model.description.to_json())

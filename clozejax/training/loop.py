@@ -1,0 +1,176 @@
+"""The one loop that trains any problem."""
+
+import collections
+import contextlib
+import dataclasses
+import logging
+import math
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import grain
+import jax
+import numpy as np
+
+from clozejax.data.rows import Batches
+from clozejax.errors import RunError, Stopped
+from clozejax.store.saved import SavedModel, write_model
+from clozejax.text.layout import Row
+from clozejax.training.checkpoint import Checkpoints
+from clozejax.training.job import Job, match_pretrained
+from clozejax.training.mesh import local_rows, put_batch
+from clozejax.training.signals import stop_requests
+from clozejax.training.step import Metrics, Trainer, TrainState
+from clozejax.training.tracker import Tracker
+
+log = logging.getLogger(__name__)
+
+# More than a float16 loss scale needs to fall from its start to 1.
+_MOST_BAD_STEPS = 20
+
+
+@dataclasses.dataclass
+class Progress:
+    """The host's part of a run's state. It is checkpointed with the devices' part."""
+
+    knobs: dict[str, float]
+    controller: Any = None
+    step: int = 0
+    tokens: int = 0
+    seconds: float = 0.0
+    bad_steps: int = 0
+    """How many updates in a row were skipped because they were not finite."""
+
+
+@dataclasses.dataclass
+class _Window:
+    """Training since the last logged line, without validation and saving."""
+
+    steps: int = 0
+    tokens: int = 0
+    seconds: float = 0.0
+    waited: float = 0.0
+
+
+@contextlib.contextmanager
+def _prefetch(batches: Batches, steps: range, rows: range) -> Iterator[Iterator[Row]]:
+    dataset = grain.MapDataset.range(steps.start, steps.stop).map(lambda s: batches.at(s, rows))
+    options = grain.ReadOptions(num_threads=1, prefetch_buffer_size=4)
+    with contextlib.closing(iter(dataset.to_iter_dataset(options))) as iterator:
+        yield iterator
+
+
+class Loop:
+    def __init__(self, job: Job, trainer: Trainer, settings: Any, steps: int, workdir: Path):
+        """`settings` is the config's `train` section."""
+        self._job, self._trainer, self._settings = job, trainer, settings
+        self._steps, self._workdir = steps, workdir
+        self._checkpoints = Checkpoints(workdir, settings.keep_every)
+        self._progress, self._window = Progress(job.problem.knobs), _Window()
+        self._clock = 0.0
+
+    def run(self) -> None:
+        """Trains from the newest checkpoint to the last step, and writes `model/`."""
+        with stop_requests() as stop, contextlib.closing(self._checkpoints):
+            state = self._start()
+            with Tracker(self._workdir, self._progress.step, self._steps) as tracker:
+                if self._progress.step < self._steps:
+                    state = self._train(state, tracker, stop)
+            model = SavedModel(self._job.description, self._job.tokenizer, state.params)
+            write_model(self._workdir / "model", model)
+
+    def _start(self) -> TrainState:
+        abstract = self._trainer.abstract_state
+        if restored := self._checkpoints.restore(abstract):
+            self._progress = Progress(**restored[1])
+            log.info("Resuming from the checkpoint at step %d.", self._progress.step)
+            return restored[0]
+        count = sum(array.size for array in jax.tree.leaves(abstract.params))
+        log.info("Training %s parameters for %s steps.", f"{count:,}", f"{self._steps:,}")
+        pretrained = self._job.pretrained
+        return self._trainer.init(pretrained and match_pretrained(abstract.params, pretrained))
+
+    def _train(self, state: TrainState, tracker: Tracker, stop: threading.Event) -> TrainState:
+        trainer, settings, progress = self._trainer, self._settings, self._progress
+        steps = range(progress.step, self._steps)
+        running: collections.deque[Metrics] = collections.deque()
+        self._clock = time.perf_counter()
+        with _prefetch(self._job.batches, steps, local_rows(trainer.mesh, trainer.batch_size)) as data:
+            for done in steps:
+                asked = time.perf_counter()
+                batch = put_batch(trainer.mesh, next(data))
+                self._window.waited += time.perf_counter() - asked
+                rate, seed = trainer.schedule(done), np.uint32(trainer.seed)
+                state, metrics = trainer.update(state, batch, progress.knobs, seed, rate)
+                running.append(metrics)
+
+                step, stopping = done + 1, stop.is_set()
+                validating = self._due(step, settings.eval_every)
+                saving = stopping or self._due(step, settings.checkpoint_every, settings.keep_every)
+                # Metrics are read one step late, so that the devices always have work queued.
+                while len(running) > (0 if validating or saving else 1):
+                    self._finish_step(running.popleft(), tracker, state, validating and not running)
+                if saving and self._healthy(state):
+                    self._checkpoints.save(step, state, dataclasses.asdict(progress))
+                    self._clock = time.perf_counter()
+                if stopping and step < self._steps:
+                    raise Stopped(f"Stopped at step {step}. Run the same command to resume.")
+        return state
+
+    def _due(self, step: int, *intervals: int) -> bool:
+        return step == self._steps or any(every and step % every == 0 for every in intervals)
+
+    def _healthy(self, state: TrainState) -> bool:
+        """False while updates fail for another reason than a loss scale that is too high."""
+        scale = state.loss_scale
+        return not self._progress.bad_steps or (scale.dynamic and float(scale.value) > 1)
+
+    def _finish_step(
+        self, metrics: Metrics, tracker: Tracker, state: TrainState, validating: bool
+    ) -> None:
+        values = {name: value.item() for name, value in jax.device_get(metrics).items()}
+        progress, window, now = self._progress, self._window, time.perf_counter()
+        finite = math.isfinite(values["loss"]) and math.isfinite(values["grad_norm"])
+        progress.bad_steps = 0 if finite else progress.bad_steps + 1
+        progress.step += 1
+        window.steps += 1
+        for tally in (progress, window):
+            tally.tokens += values["tokens"]
+            tally.seconds += now - self._clock
+        self._clock = now
+        speed, step_seconds = window.tokens / window.seconds, window.seconds / window.steps
+        tracker.advance(progress.step, values["loss"], speed, step_seconds)
+
+        valid: dict[str, float] = {}
+        if validating:
+            valid = self._job.validate(self._trainer, state.params)
+            self._clock = time.perf_counter()
+        if validating or self._due(progress.step, self._settings.log_every):
+            line = {"step": progress.step, **values}
+            line |= {
+                "learning_rate": float(self._trainer.schedule(progress.step - 1)),
+                "tokens": progress.tokens,
+                "tokens_per_second": speed,
+                "seconds": progress.seconds,
+                "data_wait": window.waited / window.seconds,
+            }
+            line |= {f"valid_{name}": value for name, value in valid.items()}
+            tracker.write(line, step_seconds)
+            self._window = _Window()
+            if validating and self._job.controller:
+                knobs, progress.controller = self._job.controller(progress.controller, line)
+                progress.knobs = progress.knobs | knobs
+        self._check_finite(state, valid.get("loss", 0.0))
+
+    def _check_finite(self, state: TrainState, valid_loss: float) -> None:
+        progress = self._progress
+        ended_badly = progress.step == self._steps and not self._healthy(state)
+        if progress.bad_steps >= _MOST_BAD_STEPS or ended_badly or not math.isfinite(valid_loss):
+            first = progress.step - max(progress.bad_steps - 1, 0)
+            raise RunError(
+                f"The loss or its gradient has been NaN or infinite since step {first}. Earlier "
+                "checkpoints are kept. Try a lower optimizer.learning_rate."
+            )

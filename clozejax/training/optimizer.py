@@ -1,0 +1,122 @@
+"""Optimisers and the schedule of their rate.
+
+An optimiser here gives a direction, and the step multiplies it by the schedule. The rate is then
+a function of the step alone, also after an update that was skipped.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+import optax
+
+from clozejax.models.architecture import Params
+from clozejax.training.mesh import path_name
+
+_BLOCK = 4096
+
+
+@dataclasses.dataclass(frozen=True)
+class OptimizerSettings:
+    """The config's `optimizer` section, which explains each."""
+
+    name: str = "adamw"
+    learning_rate: float = 1e-3
+    schedule: str = "cosine"
+    warmup: float = 0.0
+    start_rate: float = 0.0
+    final_rate: float = 0.0
+    momentum: float = 0.9
+    beta2: float = 0.999
+    epsilon: float = 1e-8
+    bias_correction: bool = True
+    weight_decay: float = 0.0
+    clip_norm: float = 1.0
+
+
+def build_schedule(settings: OptimizerSettings, steps: int) -> Callable[[int], np.float32]:
+    """The rate of the update that follows so many finished ones, as a number on the host."""
+    schedule = jax.jit(_schedule(settings, steps))
+
+    # Asking a device for each rate would make the loop wait for it.
+    @functools.lru_cache(2)
+    def block(index: int) -> np.ndarray:
+        return np.asarray(schedule(np.arange(_BLOCK) + index * _BLOCK))
+
+    return lambda done: block(done // _BLOCK)[done % _BLOCK]
+
+
+def _schedule(settings: OptimizerSettings, steps: int) -> optax.Schedule:
+    peak, final = settings.learning_rate, min(settings.final_rate, settings.learning_rate)
+    warmup = round(settings.warmup * steps if settings.warmup < 1 else settings.warmup)
+    rest = max(steps - warmup, 1)
+    if settings.schedule == "cosine":
+        decay = optax.cosine_decay_schedule(peak, rest, final / peak)
+    elif settings.schedule == "linear":
+        decay = optax.linear_schedule(peak, final, rest)
+    else:
+        decay = optax.linear_schedule(peak, final, rest - rest // 2, transition_begin=rest // 2)
+    if not warmup:
+        return decay
+    rise = optax.linear_schedule(settings.start_rate, peak, warmup)
+    # Counting from 1 keeps the first update from being wasted on a rate of 0.
+    return optax.join_schedules([lambda count: rise(count + 1), decay], [warmup])
+
+
+def _by_path(params: Params, rule: Any) -> Any:
+    return jax.tree.map_with_path(lambda path, _: rule(path_name(path)), params)
+
+
+def _adam(settings: OptimizerSettings) -> optax.GradientTransformation:
+    beta1, beta2 = settings.momentum, settings.beta2
+    if settings.bias_correction:
+        return optax.scale_by_adam(beta1, beta2, settings.epsilon)
+
+    def update(gradients: Any, state: Any, params: Any = None) -> tuple[Any, Any]:
+        mu = optax.tree.update_moment(gradients, state.mu, beta1, 1)
+        nu = optax.tree.update_moment(gradients, state.nu, beta2, 2)
+        direction = jax.tree.map(lambda m, v: m / (v**0.5 + settings.epsilon), mu, nu)
+        return direction, state._replace(mu=mu, nu=nu)
+
+    return optax.GradientTransformation(optax.scale_by_adam().init, update)
+
+
+def _muon(settings: OptimizerSettings) -> optax.GradientTransformation:
+    """Muon for the encoder's matrices, and Adam for embeddings, norms, biases and heads."""
+
+    def matrix_axes(kernels: Any) -> Any:
+        numbers = optax.contrib.MuonDimensionNumbers
+        return jax.tree.map(lambda kernel: numbers(kernel.ndim - 2, kernel.ndim - 1), kernels)
+
+    def like_adam(updates: Any, params: Any) -> Any:
+        # An orthogonal matrix has an RMS of 1/√(longer side). Adam's updates have about 0.2.
+        return jax.tree.map(lambda x: x * (0.2 * float(np.sqrt(max(x.shape[-2:])))), updates)
+
+    def label(name: str) -> str:
+        return "muon" if name.endswith("kernel") and not name.startswith("head/") else "adam"
+
+    muon = optax.contrib.scale_by_muon(beta=settings.momentum, weight_dimension_numbers=matrix_axes)
+    return optax.partition(
+        {"muon": optax.chain(muon, optax.stateless(like_adam)), "adam": _adam(settings)},
+        lambda params: _by_path(params, label),
+    )
+
+
+def _nesterov(settings: OptimizerSettings) -> optax.GradientTransformation:
+    return optax.trace(settings.momentum, nesterov=True)
+
+
+def build_optimizer(settings: OptimizerSettings) -> optax.GradientTransformation:
+    """Gradients in, the direction to descend out."""
+
+    def decayed(params: Params) -> Any:
+        return _by_path(params, lambda name: name.endswith(("kernel", "embedding")))
+
+    return optax.chain(
+        optax.clip_by_global_norm(settings.clip_norm) if settings.clip_norm else optax.identity(),
+        {"sgd": _nesterov, "adamw": _adam, "muon": _muon}[settings.name](settings),
+        optax.add_decayed_weights(settings.weight_decay, decayed),
+    )

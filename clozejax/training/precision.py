@@ -1,0 +1,49 @@
+"""The precision policy: what to compute in, and float16's dynamic loss scale.
+
+Parameters, optimiser state, norms' statistics, softmaxes and the loss are always float32.
+"""
+
+from typing import Any
+
+import flax.struct
+import jax
+import jax.numpy as jnp
+
+_FIRST_SCALE = 2.0**15
+_GROWTH_INTERVAL = 1000
+
+
+def compute_dtype(name: str, device: Any = None) -> Any:
+    """The dtype that `train.precision` stands for on this device."""
+    if name != "auto":
+        return jnp.dtype(name)
+    device = device or jax.devices()[0]
+    if device.platform == "cpu":
+        return jnp.dtype("float32")
+    # GPUs before Ampere (8.0), such as the V100, have no bfloat16.
+    capability = str(getattr(device, "compute_capability", ""))
+    old = capability.split(".")[0] in ("5", "6", "7")
+    return jnp.dtype("float16" if old else "bfloat16")
+
+
+class LossScale(flax.struct.PyTreeNode):
+    """Halves after an overflow, and doubles after a long stretch without one."""
+
+    value: jax.Array
+    good_steps: jax.Array
+    dynamic: bool = flax.struct.field(pytree_node=False)
+
+    @classmethod
+    def create(cls, dtype: Any) -> "LossScale":
+        dynamic = dtype == jnp.float16
+        value = jnp.asarray(_FIRST_SCALE if dynamic else 1.0, jnp.float32)
+        return cls(value, jnp.zeros((), jnp.int32), bool(dynamic))
+
+    def adjusted(self, finite: jax.Array) -> "LossScale":
+        if not self.dynamic:
+            return self
+        good_steps = jnp.where(finite, self.good_steps + 1, 0)
+        grow = good_steps == _GROWTH_INTERVAL
+        factor = jnp.where(finite, jnp.where(grow, 2.0, 1.0), 0.5)
+        value = jnp.maximum(self.value * factor, 1)
+        return self.replace(value=value, good_steps=jnp.where(grow, 0, good_steps))

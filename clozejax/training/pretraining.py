@@ -1,0 +1,105 @@
+"""Setting up a pretraining job from a config."""
+
+import dataclasses
+import functools
+import logging
+import math
+from typing import Any
+
+import jax
+import numpy as np
+
+from clozejax.config import DROPOUTS, resolve_objective
+from clozejax.data.lanes import Lanes
+from clozejax.data.packs import Packs
+from clozejax.data.rows import Batches
+from clozejax.models import build_encoder
+from clozejax.models.architecture import Architecture, Params
+from clozejax.objectives import ObjectiveSettings, build_objective
+from clozejax.store.locate import open_model
+from clozejax.store.runs import RunRecord
+from clozejax.store.saved import Description
+from clozejax.text.layout import Layout
+from clozejax.text.tokenizer import Tokenizer
+from clozejax.training.corpora import Corpora
+from clozejax.training.job import Job, adopt_architecture, execution_of
+from clozejax.training.mesh import local_rows, put_batch
+from clozejax.training.step import Trainer
+from clozejax.training.workdir import Workdir
+
+log = logging.getLogger(__name__)
+
+
+def new_architecture(config: Any, vocab_size: int) -> Architecture:
+    fields = config.model.to_dict()
+    fields |= {name: fields[name] or 0.0 for name in DROPOUTS}
+    fields["ffn_width"] = fields["ffn_width"] or 4 * fields["width"]
+    return Architecture(**fields, vocab_size=vocab_size, pooler=config.objective.next_sentence)
+
+
+def _describe_new(config: Any, tokenizer: Tokenizer) -> Description:
+    architecture = new_architecture(config, tokenizer.vocab_size)
+    return Description(architecture, architecture.encoder, tokenizer.roles, config.data.max_length)
+
+
+def _adopt(config: Any, description: Description) -> Description:
+    """The description of a model that goes on from this one."""
+    architecture = adopt_architecture(config, description.architecture)
+    resolve_objective(config)
+    pooler = architecture.pooler or config.objective.next_sentence
+    return dataclasses.replace(
+        description,
+        architecture=dataclasses.replace(architecture, pooler=pooler),
+        max_length=max(description.max_length, config.data.max_length),
+    )
+
+
+def _validate(batches: Batches, most: int, trainer: Trainer, params: Params) -> dict[str, float]:
+    size, problem = trainer.batch_size, trainer.problem
+    rows = local_rows(trainer.mesh, size)
+    carry = jax.tree.map(np.asarray, problem.init_carry(size))
+    parts = []
+    for step in range(min(math.ceil(len(batches) / size), most or len(batches))):
+        batch = put_batch(trainer.mesh, batches.at(step, rows))
+        terms, carry = trainer.validate(params, carry, batch, step * size)
+        parts.append(jax.device_get(terms))
+    sums = jax.tree.map(lambda *values: math.fsum(values), *parts)
+    means = {name: term.total / max(term.count, 1) for name, term in sums.items()}
+    return {"loss": sum(means.values())} | (means if len(means) > 1 else {})
+
+
+def set_up_pretraining(config: Any, workdir: Workdir, earlier: RunRecord | None) -> Job:
+    corpora, pretrained = Corpora(config), None
+    if earlier:
+        # A tokenizer's training is not repeatable, so a restart takes the one it began with.
+        tokenizer, description = earlier.tokenizer(workdir.path), earlier.description
+        if config.init_from:
+            _adopt(config, description)
+        workdir.check_restart(config, corpora.fingerprints, earlier)
+    elif config.init_from:
+        start = open_model(config.init_from)
+        tokenizer, pretrained = start.tokenizer, start.params
+        description = _adopt(config, start.description)
+    else:
+        tokenizer = corpora.tokenizer()
+        description = _describe_new(config, tokenizer)
+    description = dataclasses.replace(description, objective=config.objective.name)
+
+    layout = Layout(description.layout, tokenizer.specials)
+    encoder = build_encoder(description.architecture, execution_of(config))
+    objective = build_objective(encoder, layout, ObjectiveSettings(**config.objective))
+    train, valid = corpora.splits(tokenizer)
+    log.info("%s tokens to train on, %s to validate.", f"{len(train):,}", f"{len(valid):,}")
+    source = Lanes if objective.rows.advance else Packs
+    shape = (layout, objective.rows, config.data.max_length, config.train.batch_size)
+    return Job(
+        problem=objective,
+        description=description,
+        tokenizer=tokenizer,
+        batches=source(train, *shape, config.seed),
+        validate=functools.partial(
+            _validate, source(valid, *shape, None), config.train.eval_batches
+        ),
+        data=corpora.fingerprints,
+        pretrained=pretrained,
+    )

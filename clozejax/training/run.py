@@ -1,0 +1,59 @@
+"""From a config to a finished run."""
+
+import dataclasses
+import logging
+import math
+from pathlib import Path
+from typing import Any
+
+from clozejax.store.runs import RunRecord
+from clozejax.training.job import Job
+from clozejax.training.loop import Loop
+from clozejax.training.mesh import build_mesh, check_batch
+from clozejax.training.optimizer import OptimizerSettings, build_optimizer, build_schedule
+from clozejax.training.pretraining import set_up_pretraining
+from clozejax.training.step import Trainer
+from clozejax.training.workdir import Workdir, claim
+
+log = logging.getLogger(__name__)
+
+
+def prepare(config: Any, path: Path) -> Job:
+    """Does a run's work on its data, which the cache keeps, and writes nothing to the workdir."""
+    workdir = Workdir(path)
+    return set_up_pretraining(config, workdir, workdir.earlier_run())
+
+
+def optimizer_settings(config: Any) -> OptimizerSettings:
+    fields = dataclasses.fields(OptimizerSettings)
+    return OptimizerSettings(**{field.name: config.optimizer[field.name] for field in fields})
+
+
+def train(config: Any, path: Path) -> None:
+    """Starts the run, or resumes it."""
+    settings = config.train
+    mesh = build_mesh(**config.mesh)
+    check_batch(mesh, settings.batch_size, settings.accumulate)
+    with claim(path) as workdir:
+        earlier = workdir.earlier_run()
+        job = set_up_pretraining(config, workdir, earlier)
+        steps = settings.steps or math.ceil((settings.epochs or 1) * job.batches.steps_per_epoch)
+        record = RunRecord(job.description, job.data, steps)
+        if earlier and earlier.finished and earlier.steps == steps and (path / "model").exists():
+            log.info("%s has finished its %d steps. Raise train.steps to go on.", path, steps)
+            return
+        workdir.begin(config, record, job.tokenizer, earlier)
+
+        optimizer = optimizer_settings(config)
+        trainer = Trainer(
+            job.problem,
+            build_optimizer(optimizer),
+            build_schedule(optimizer, steps),
+            mesh,
+            settings.batch_size,
+            settings.accumulate,
+            config.seed,
+        )
+        Loop(job, trainer, settings, steps, path).run()
+        workdir.record(dataclasses.replace(record, finished=True))
+        log.info("The model is in %s.", path / "model")

@@ -1,0 +1,176 @@
+"""The training state, and the jitted functions that create it, update it and validate it."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import flax.struct
+import jax
+import jax.numpy as jnp
+import optax
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from clozejax.models.architecture import Batch, Params
+from clozejax.problem import Carry, Knobs, Problem, Term, Terms, mean_loss
+from clozejax.training.mesh import ROWS, shardings
+from clozejax.training.precision import LossScale
+
+Metrics = dict[str, jax.Array]
+
+
+class TrainState(flax.struct.PyTreeNode):
+    step: jax.Array
+    params: Params
+    optimizer: Any
+    carry: Carry
+    loss_scale: LossScale
+
+
+def _row_keys(key: jax.Array, first: int | jax.Array, batch: Batch) -> jax.Array:
+    rows_B = first + jnp.arange(len(batch["tokens"]))
+    return jax.vmap(jax.random.fold_in, (None, 0))(key, rows_B)
+
+
+@dataclasses.dataclass(frozen=True)
+class Trainer:
+    problem: Problem
+    optimizer: optax.GradientTransformation
+    schedule: Callable[[int], Any]
+    mesh: Mesh
+    batch_size: int
+    accumulate: int = 1
+    seed: int = 0
+
+    def _fresh_state(self, key: jax.Array, given: Params | None = None) -> TrainState:
+        params = self.problem.init(key)
+        if given is not None:
+            params = jax.tree.map(lambda new, old: new if old is None else old, params, given)
+        return TrainState(
+            step=jnp.zeros((), jnp.int32),
+            params=params,
+            optimizer=self.optimizer.init(params),
+            carry=self.problem.init_carry(self.batch_size),
+            loss_scale=LossScale.create(self.problem.encoder.execution.dtype),
+        )
+
+    @functools.cached_property
+    def _shapes(self) -> TrainState:
+        return jax.eval_shape(self._fresh_state, jax.random.key(0))
+
+    @functools.cached_property
+    def _shardings(self) -> TrainState:
+        return shardings(self.mesh, self._shapes)
+
+    @property
+    def abstract_state(self) -> TrainState:
+        """The state's shapes and shardings, with nothing allocated."""
+        return jax.tree.map(
+            lambda x, sharding: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding),
+            self._shapes,
+            self._shardings,
+        )
+
+    def init(self, given: Params | None = None) -> TrainState:
+        """A state that is sharded from birth. Where `given` has None, parameters are new."""
+        if given is not None:
+            given = jax.tree.map(
+                lambda sharding, x: None if x is None else jax.device_put(x, sharding),
+                self._shardings.params,
+                given,
+            )
+        create = jax.jit(self._fresh_state, out_shardings=self._shardings)
+        return create(jax.random.key(self.seed), given)
+
+    def _gradients(
+        self, state: TrainState, batch: Batch, keys_B: jax.Array, knobs: Knobs
+    ) -> tuple[Params, Terms, Carry]:
+        """The gradient of the whole batch's scaled mean loss, computed in `accumulate` parts."""
+
+        def of_part(part: Any, counts: dict[str, jax.Array] | None) -> Any:
+            def scaled_loss(params: Params) -> tuple[jax.Array, tuple[Terms, Carry]]:
+                terms, carry = self.problem.loss(params, *part, knobs)
+                shares = terms
+                if counts is not None:
+                    shares = {name: Term(term.total, counts[name]) for name, term in terms.items()}
+                return mean_loss(shares) * state.loss_scale.value, (terms, carry)
+
+            return jax.grad(scaled_loss, has_aux=True)(state.params)
+
+        whole = (state.carry, batch, keys_B)
+        if self.accumulate == 1:
+            gradients, (terms, carry) = of_part(whole, None)
+            return gradients, terms, carry
+
+        # Only the counts of this call are used, so the compiler drops its pass through the model.
+        whole_terms, _ = self.problem.loss(state.params, *whole, knobs)
+        counts = {name: term.count for name, term in whole_terms.items()}
+
+        def add_part(total: Params, part: Any) -> tuple[Params, Any]:
+            gradients, outputs = of_part(part, counts)
+            return jax.tree.map(jnp.add, total, gradients), outputs
+
+        # Part p takes every `accumulate`-th row, so that no row leaves its device.
+        parts = jax.tree.map(
+            lambda x: x.reshape(-1, self.accumulate, *x.shape[1:]).swapaxes(0, 1), whole
+        )
+        zeros = jax.tree.map(jnp.zeros_like, state.params)
+        gradients, (terms, carry) = jax.lax.scan(add_part, zeros, parts)
+        carry = jax.tree.map(lambda x: x.swapaxes(0, 1).reshape(-1, *x.shape[2:]), carry)
+        return gradients, jax.tree.map(jnp.sum, terms), carry
+
+    def _update(
+        self, state: TrainState, batch: Batch, knobs: Knobs, seed: jax.Array, rate: jax.Array
+    ) -> tuple[TrainState, Metrics]:
+        key = jax.random.fold_in(jax.random.key(seed), state.step)
+        gradients, terms, carry = self._gradients(state, batch, _row_keys(key, 0, batch), knobs)
+        gradients = jax.tree.map(lambda x: x / state.loss_scale.value, gradients)
+        loss, norm = mean_loss(terms), optax.tree.norm(gradients)
+        finite = jnp.isfinite(loss) & jnp.isfinite(norm)
+
+        direction, optimizer = self.optimizer.update(gradients, state.optimizer, state.params)
+        params = jax.tree.map(lambda x, change: x - rate * change, state.params, direction)
+        params, optimizer, carry = jax.tree.map(
+            lambda new, old: jnp.where(finite, new, old),
+            (params, optimizer, carry),
+            (state.params, state.optimizer, state.carry),
+        )
+        scale = state.loss_scale.adjusted(finite)
+        metrics = {"loss": loss, "grad_norm": norm, "tokens": batch["real"].sum()}
+        if scale.dynamic:
+            metrics["loss_scale"] = scale.value
+        return TrainState(state.step + 1, params, optimizer, carry, scale), metrics
+
+    @functools.cached_property
+    def update(self) -> Any:
+        """`(state, batch, knobs, seed, rate) -> (state, metrics)`. It consumes the old state.
+
+        The seed and the rate are arguments so that runs which differ in those share one program.
+        """
+        everywhere = NamedSharding(self.mesh, PartitionSpec())
+        rows = NamedSharding(self.mesh, ROWS)
+        return jax.jit(
+            self._update,
+            in_shardings=(self._shardings, rows, everywhere, everywhere, everywhere),
+            out_shardings=(self._shardings, everywhere),
+            donate_argnums=0,
+        )
+
+    @functools.cached_property
+    def validate(self) -> Callable[[Params, Carry, Batch, int], tuple[Terms, Carry]]:
+        """`(params, carry, batch, index of its first row) -> (terms, carry)`.
+
+        Masks depend on a row's index alone, so every run is judged on the same ones.
+        """
+
+        def terms(params: Params, carry: Carry, batch: Batch, first: int) -> tuple[Terms, Carry]:
+            keys_B = _row_keys(jax.random.key(0), first, batch)
+            return self.problem.loss(params, carry, batch, keys_B, self.problem.knobs, train=False)
+
+        rows = NamedSharding(self.mesh, ROWS)
+        everywhere = NamedSharding(self.mesh, PartitionSpec())
+        return jax.jit(
+            terms,
+            in_shardings=(self._shardings.params, rows, rows, everywhere),
+            out_shardings=(everywhere, rows),
+        )

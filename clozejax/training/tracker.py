@@ -1,0 +1,72 @@
+"""Where a run's numbers go: `metrics.jsonl`, TensorBoard, and a progress bar or plain lines."""
+
+import contextlib
+import datetime
+import json
+import logging
+import math
+import sys
+from pathlib import Path
+from typing import Any
+
+from clozejax.training.workdir import write_atomically
+
+log = logging.getLogger(__name__)
+
+
+def read_metrics(workdir: Path) -> list[dict[str, Any]]:
+    """The whole lines of `metrics.jsonl`. A kill or a full disk can leave half of one."""
+    path = workdir / "metrics.jsonl"
+    lines = path.read_text(encoding="utf-8").split("\n")[:-1] if path.exists() else []
+    return [json.loads(line) for line in lines]
+
+
+class Tracker(contextlib.ExitStack):
+    def __init__(self, workdir: Path, step: int, steps: int) -> None:
+        """Lines after `step` go, since the run is about to repeat those steps."""
+        from tensorboardX import SummaryWriter
+
+        super().__init__()
+        self._steps = steps
+        path = workdir / "metrics.jsonl"
+        kept = (line for line in read_metrics(workdir) if line["step"] <= step)
+        write_atomically(path, "".join(json.dumps(line) + "\n" for line in kept))
+        self._file = self.enter_context(path.open("a", encoding="utf-8"))
+        board = SummaryWriter(str(workdir / "tensorboard"), purge_step=step + 1, flush_secs=10)
+        self._board = self.enter_context(board)
+        self._bar = self._start_bar(step) if sys.stderr.isatty() else None
+
+    def _start_bar(self, step: int) -> Any:
+        from rich import console, progress
+
+        bar = progress.Progress(
+            progress.BarColumn(bar_width=20),
+            progress.MofNCompleteColumn(),
+            progress.TextColumn("{task.description}"),
+            console=console.Console(stderr=True),
+            redirect_stdout=False,
+            refresh_per_second=2,
+        )
+        bar.add_task("compiling", total=self._steps, completed=step)
+        return self.enter_context(bar)
+
+    def _status(self, step: int, loss: float, speed: float, step_seconds: float) -> str:
+        left = datetime.timedelta(seconds=round((self._steps - step) * step_seconds))
+        return f"loss {loss:.3f}  {speed:,.0f} tokens/s  {left} left"
+
+    def advance(self, step: int, loss: float, speed: float, step_seconds: float) -> None:
+        if self._bar:
+            status = self._status(step, loss, speed, step_seconds)
+            self._bar.update(self._bar.task_ids[0], completed=step, description=status)
+
+    def write(self, line: dict[str, Any], step_seconds: float) -> None:
+        step = line["step"]
+        finite = {name: value for name, value in line.items() if math.isfinite(value)}
+        self._file.write(json.dumps(dict.fromkeys(line) | finite) + "\n")
+        self._file.flush()
+        for name in finite.keys() - {"step"}:
+            self._board.add_scalar(name, line[name], step)
+        valid = [f"{name} {value:.4f}" for name, value in line.items() if name.startswith("valid_")]
+        status = self._status(step, line["loss"], line["tokens_per_second"], step_seconds)
+        if valid or not self._bar:
+            log.info("  ".join([f"step {step}/{self._steps}", *[status] * (not self._bar), *valid]))

@@ -1,0 +1,45 @@
+"""The two-tower model with our own recipe. docs/recipes.md has the measurements behind it."""
+
+from clozejax.config import default_config, pick_variant
+
+# width, blocks per tower, heads, vocabulary, row length, rows, steps
+SIZES = {
+    "tiny": (128, 2, 2, 4096, 64, 32, 1800),
+    "small": (384, 4, 6, 16384, 128, 128, 30_000),
+    "base": (768, 6, 12, 32768, 512, 256, 100_000),
+    "large": (1024, 12, 16, 32768, 512, 512, 200_000),
+}
+
+
+def get_config(variant="tiny"):
+    width, layers, heads, vocabulary, length, rows, steps = pick_variant(SIZES, variant)
+    config = default_config()
+    config.tokenizer.vocab_size = vocabulary
+    config.data.max_length = length
+    config.model.update(
+        encoder="two_tower",
+        width=width,
+        layers=layers,
+        heads=heads,
+        ffn_width=3 * width,
+        activation="relu2",
+        bias=False,
+        positions="rotary",
+        query="residual",
+    )
+    config.objective.name = "cloze"
+    config.train.update(steps=steps, batch_size=rows)
+    config.optimizer.update(
+        name="muon",
+        learning_rate=1e-2 * 128 / width,
+        adapt_rate=1e-3 * 128 / width,
+        schedule="hold",
+        warmup=0.05,
+        beta2=0.98,
+        weight_decay=0.01,
+    )
+    if variant == "tiny":
+        config.train.unroll = True
+    else:
+        config.train.update(loss_chunks=16, remat=variant == "large", keep_every=steps // 5)
+    return config
