@@ -9,7 +9,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from clozejax import __version__
+from clozejax import __version__, runtime
 from clozejax.errors import InputError, RunError, suggestion
 
 COMMANDS = {
@@ -98,9 +98,9 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def run() -> None:
     """`main`, with the settings that only the owner of a process should make."""
-    from clozejax.runtime import tune_process
-
-    tune_process()
+    runtime.cache_compilations()
+    if sys.argv[1:2] != ["prepare"]:
+        runtime.keep_freed_memory()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]

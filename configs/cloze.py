@@ -1,17 +1,19 @@
 """The two-tower model with our own recipe. docs/recipes.md has the measurements behind it."""
 
+from typing import Any
+
 from clozejax.config import default_config, pick_variant
 
 # width, blocks per tower, heads, vocabulary, row length, rows, steps
 SIZES = {
-    "tiny": (128, 2, 2, 4096, 64, 32, 1800),
+    "tiny": (128, 2, 2, 4096, 64, 32, 2000),
     "small": (384, 4, 6, 16384, 128, 128, 30_000),
     "base": (768, 6, 12, 32768, 512, 256, 100_000),
     "large": (1024, 12, 16, 32768, 512, 512, 200_000),
 }
 
 
-def get_config(variant="tiny"):
+def get_config(variant: str = "tiny") -> Any:
     width, layers, heads, vocabulary, length, rows, steps = pick_variant(SIZES, variant)
     config = default_config()
     config.tokenizer.vocab_size = vocabulary

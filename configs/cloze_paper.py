@@ -1,9 +1,11 @@
 """The two-tower model as Baevski et al. (2019) published it."""
 
+from typing import Any
+
 from clozejax.config import default_config, pick_variant
 
 
-def bpe_large():
+def bpe_large() -> Any:
     config = default_config()
     config.tokenizer.vocab_size = 55_000
     config.data.max_length = 512  # Assumed: the paper gives this only for its fixed blocks.
@@ -40,7 +42,7 @@ def bpe_large():
     return config
 
 
-def bpe_tiny():
+def bpe_tiny() -> Any:
     """The same recipe, with the size, tokenizer and running time of `cloze:tiny`."""
     config = bpe_large()
     config.tokenizer.vocab_size = 4096
@@ -52,5 +54,5 @@ def bpe_tiny():
     return config
 
 
-def get_config(variant="bpe_tiny"):
+def get_config(variant: str = "bpe_tiny") -> Any:
     return pick_variant({"bpe_tiny": bpe_tiny, "bpe_large": bpe_large}, variant)()

@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import clozejax
+from clozejax.data.records import Record
+from clozejax.data.streams import Texts
 
 if TYPE_CHECKING:
     from clozejax.inference.model import Model
@@ -68,6 +70,32 @@ def add_input(parser: argparse.ArgumentParser, several: bool = False) -> None:
         default="",
         help="how to read FILE (default: by its extension, else lines)",
     )
+
+
+def checked_texts(arguments: argparse.Namespace, source: str) -> Texts:
+    column = arguments.text_column or "text"
+    texts = Texts(source, column, arguments.encoding, arguments.input_format)
+    texts.check()
+    return texts
+
+
+def add_within_word(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--within-word",
+        action="store_true",
+        help="BERT and XLNet: also hide the later pieces of each token's word",
+    )
+
+
+def print_result(result: dict[str, Any], record: Record, used: str | None = None) -> None:
+    """Adds the record's other fields. One that a result would overwrite becomes `input_NAME`."""
+    fields = {}
+    for name, value in record.fields.items():
+        if name != used:
+            while name in result or name in fields:
+                name = f"input_{name}"
+            fields[name] = value
+    print_json(fields | result)
 
 
 def print_json(value: Any) -> None:

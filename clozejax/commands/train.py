@@ -3,6 +3,7 @@
 import argparse
 
 from clozejax.commands.arguments import add_config, read_config
+from clozejax.data import python_docs
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -15,3 +16,7 @@ def run(arguments: argparse.Namespace) -> None:
     from clozejax.training.run import train
 
     train(config, workdir)
+    if config.data.train.startswith(python_docs.SOURCE):
+        from clozejax.commands.tour import show_tour
+
+        show_tour(config, workdir)

@@ -4,21 +4,27 @@ import os
 from pathlib import Path
 
 from clozejax.errors import InputError
+from clozejax.store.huggingface.hub import download
+from clozejax.store.huggingface.reading import read_huggingface
 from clozejax.store.runs import RUN_FILE, read_run
 from clozejax.store.saved import MODEL_FILE, SavedModel, read_model
 
 
 def open_model(source: str | os.PathLike[str]) -> SavedModel:
-    """Reads a workdir, `WORKDIR@STEP` or an exported folder."""
+    """Reads a workdir, `WORKDIR@STEP`, an exported or Hugging Face folder, or `hf:NAME`."""
     name = os.fspath(source)
+    if name.startswith("hf:"):
+        return read_huggingface(download(name.removeprefix("hf:")), name)
     folder = Path(name).expanduser()
     if (folder / MODEL_FILE).is_file():
         return read_model(folder)
     if (folder / RUN_FILE).is_file():
         return read_run(folder)
+    if (folder / "config.json").is_file():
+        return read_huggingface(folder, name)
     workdir, _, step = str(folder).rpartition("@")
     if step.isdecimal() and Path(workdir, RUN_FILE).is_file():
         return read_run(Path(workdir), int(step))
     if not folder.exists():
-        raise InputError(f"{name}: no such model.")
-    raise InputError(f"{name} is not a model: it has no {MODEL_FILE} or {RUN_FILE}.")
+        raise InputError(f"{name}: no such model. For one on the Hugging Face hub, write hf:NAME.")
+    raise InputError(f"{name} is not a model: it has no {MODEL_FILE}, {RUN_FILE} or config.json.")

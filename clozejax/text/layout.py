@@ -61,9 +61,22 @@ class Layout:
     style: str
     specials: Specials
 
+    def slots(self, texts: int) -> list[tuple[str, int, bool]]:
+        """For one text or two: each special token or text, its type id, and if it is pooled."""
+        return _SLOTS[self.style][texts - 1]
+
     def room(self, length: int, texts: int = 1) -> int:
         """How many tokens of text fit in an example of `length` that holds one text or two."""
-        return length - len(_SLOTS[self.style][texts - 1]) + texts
+        return length - len(self.slots(texts)) + texts
+
+    def truncate(self, texts: Sequence[np.ndarray], length: int) -> list[np.ndarray]:
+        """Cuts the ends off one text or two until they fit, from the longer one first."""
+        room = self.room(length, len(texts))
+        if len(texts) == 1:
+            return [texts[0][:room]]
+        first, second = map(len, texts)
+        kept = min(first, max(room - second, (room + (first > second)) // 2))
+        return [texts[0][:kept], texts[1][: room - kept]]
 
     def lay_out(
         self,
@@ -75,7 +88,7 @@ class Layout:
         tokens, type_ids = np.zeros(length, np.int32), np.zeros(length, np.int32)
         real, starts = np.zeros(length, bool), np.ones(length, bool)
         anchors, at = [], 0
-        for name, type_id, pooled in _SLOTS[self.style][len(texts) - 1]:
+        for name, type_id, pooled in self.slots(len(texts)):
             if name in ("A", "B"):
                 which = "AB".index(name)
                 end = at + len(texts[which])
@@ -125,3 +138,10 @@ def stack_rows(rows: Sequence[Row], size: int | None = None) -> Row:
         batch[name] = np.zeros((size or len(rows), *first.shape), first.dtype)
         batch[name][: len(rows)] = [row[name] for row in rows]
     return batch
+
+
+def bucket(length: int, limit: int) -> int:
+    """The row length for an example: 16, 32, 64, 128, then multiples of 128 up to the limit."""
+    if length <= 128:
+        return min(max(16, 1 << (length - 1).bit_length()), limit)
+    return min(-(-length // 128) * 128, limit)

@@ -14,7 +14,7 @@ from clozejax.problem import Problem
 from clozejax.store.saved import Description
 from clozejax.text.tokenizer import Tokenizer
 from clozejax.training.mesh import path_name
-from clozejax.training.precision import compute_dtype
+from clozejax.models.precision import compute_dtype
 from clozejax.training.step import Trainer
 
 log = logging.getLogger(__name__)

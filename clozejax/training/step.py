@@ -14,7 +14,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from clozejax.models.architecture import Batch, Params
 from clozejax.problem import Carry, Knobs, Problem, Term, Terms, mean_loss
 from clozejax.training.mesh import ROWS, shardings
-from clozejax.training.precision import LossScale
+from clozejax.training.loss_scale import LossScale
 
 Metrics = dict[str, jax.Array]
 

@@ -1,0 +1,50 @@
+"""Prints one JSON object: a model's loss on text, or its accuracy on minimal pairs."""
+
+import argparse
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from clozejax.commands import arguments as shared
+from clozejax.data.corpus import Corpus
+from clozejax.data.files import find_files
+from clozejax.data.records import read_records
+from clozejax.errors import InputError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    shared.add_model(parser)
+    shared.add_input(parser, several=True)
+    mode = parser.add_mutually_exclusive_group()
+    mode.add_argument("--pairs", action="store_true", help="minimal pairs in BLiMP's format")
+    mode.add_argument(
+        "--paragraphs", action="store_true", help="read paragraphs, as training does, not lines"
+    )
+    shared.add_within_word(parser)
+
+
+def _texts(arguments: argparse.Namespace, path: Path) -> Iterable[str]:
+    texts = shared.checked_texts(arguments, str(path))
+    if arguments.paragraphs:
+        return (passage.text for passage in Corpus(str(path), texts.column, texts.encoding))
+    return (text for _, text in texts)
+
+
+def _pairs(arguments: argparse.Namespace, path: Path) -> list[Any]:
+    from clozejax.inference.evaluation import MinimalPair
+
+    kind = arguments.input_format or ("" if path.suffix.lower() in (".csv", ".tsv") else "jsonl")
+    records = read_records(path, ["sentence_good"], arguments.encoding, kind)
+    if pairs := list(map(MinimalPair.of, records)):
+        return pairs
+    raise InputError(f"{path} holds no pairs.")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    paths = [path for source in arguments.file for path in find_files(source)]
+
+    from clozejax.inference.evaluation import pair_accuracy, text_loss
+
+    read, measure = (_pairs, pair_accuracy) if arguments.pairs else (_texts, text_loss)
+    files: Any = {str(path): read(arguments, path) for path in paths}
+    shared.print_json(measure(shared.load_model(arguments), files, arguments.within_word))

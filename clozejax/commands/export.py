@@ -1,0 +1,20 @@
+"""Writes a model to a folder that stands alone."""
+
+import argparse
+import logging
+
+import clozejax
+from clozejax.commands import arguments as shared
+
+log = logging.getLogger(__name__)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    shared.add_model(parser, computes=False)
+    parser.add_argument("folder", metavar="DIR", help="new, empty, or an earlier export")
+    parser.add_argument("--format", choices=["orbax", "huggingface"], default="orbax")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    clozejax.load(arguments.model).save(arguments.folder, format=arguments.format)
+    log.info("The model is in %s.", arguments.folder)

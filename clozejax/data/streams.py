@@ -1,0 +1,87 @@
+"""The texts given to a command, streamed in groups of bounded size."""
+
+import dataclasses
+import queue
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from clozejax.data.files import STDIN, find_files
+from clozejax.data.records import Record, read_records
+from clozejax.errors import InputError
+
+_GROUP_RECORDS, _GROUP_CHARACTERS = 4096, 2**19
+# How long a pipe may be silent before what it has sent so far is answered.
+_PATIENCE_SECONDS = 0.05
+
+
+@dataclasses.dataclass(frozen=True)
+class Texts:
+    source: str
+    column: str = "text"
+    encoding: str = "utf-8"
+    kind: str = ""
+
+    @property
+    def _is_pipe(self) -> bool:
+        return any(path == STDIN or not path.is_file() for path in find_files(self.source))
+
+    def _read(self, path: Path) -> Iterator[tuple[Record, str]]:
+        for record in read_records(path, [self.column], self.encoding, self.kind):
+            yield record, record.text(self.column)
+
+    def __iter__(self) -> Iterator[tuple[Record, str]]:
+        empty = True
+        for path in find_files(self.source):
+            for item in self._read(path):
+                empty = False
+                yield item
+        if empty:
+            raise InputError(f"{self.source} holds no text.")
+
+    def check(self) -> None:
+        """Reads files through once, so that a bad line is refused before any work is done."""
+        if not self._is_pipe:
+            for _ in self:
+                pass
+
+    def groups(self) -> Iterator[list[tuple[Record, str]]]:
+        group, characters = [], 0
+        for item in _with_pauses(iter(self)) if self._is_pipe else self:
+            if item is not None:
+                group.append(item)
+                characters += len(item[1])
+            full = len(group) >= _GROUP_RECORDS or characters >= _GROUP_CHARACTERS
+            if group and (full or item is None):
+                yield group
+                group, characters = [], 0
+        if group:
+            yield group
+
+
+def _with_pauses(items: Iterator[Any]) -> Iterator[Any]:
+    """The items, and None wherever the next one is slow to come."""
+    arrived: queue.Queue[Any] = queue.Queue(_GROUP_RECORDS)
+
+    def read() -> None:
+        try:
+            for item in items:
+                arrived.put(item)
+            arrived.put(StopIteration())
+        except Exception as error:
+            arrived.put(error)
+
+    threading.Thread(target=read, daemon=True).start()
+    while True:
+        try:
+            item = arrived.get(timeout=_PATIENCE_SECONDS)
+        except queue.Empty:
+            yield None
+            item = arrived.get()
+        if isinstance(item, Exception):
+            yield None
+            if isinstance(item, StopIteration):
+                return
+            raise item
+        yield item

@@ -1,0 +1,95 @@
+"""One vector for each text."""
+
+import dataclasses
+import functools
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from clozejax.errors import InputError
+from clozejax.inference.batching import Request, Runner
+from clozejax.models.architecture import Batch, Params
+from clozejax.models.layers import Layer, gather
+from clozejax.text.tokenizer import Encoded, Tokenizer
+
+log = logging.getLogger(__name__)
+
+POOLS = ("mean", "max", "cls")
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+def _pooled(encoder: Layer, layer: int, pool: str, params: Params, batch: Batch) -> jax.Array:
+    features: Any = encoder.apply({"params": params}, batch, all_layers=layer != -1)
+    x_BLD = (features.tokens if layer == -1 else features.layers[layer]).astype(jnp.float32)
+    marked_BL1 = batch["marked"][..., None]
+    if pool == "cls":
+        return gather(x_BLD, batch["anchors"]).mean(1)
+    if pool == "max":
+        return jnp.where(marked_BL1, x_BLD, -jnp.inf).max(1)
+    return jnp.where(marked_BL1, x_BLD, 0).sum(1) / jnp.maximum(marked_BL1.sum(1), 1)
+
+
+def embed_texts(
+    runner: Runner, encoder: Layer, texts: Sequence[Encoded], layer: int, pool: str
+) -> np.ndarray:
+    """Pools over the text's own tokens, through as many windows as it takes. No text gives 0."""
+    shape = encoder.architecture
+    layers = shape.layers + 1 + (shape.encoder == "two_tower")
+    if not -layers <= layer < layers:
+        raise InputError(f"There is no layer {layer}: this model has 0 to {layers - 1}.")
+    if pool not in POOLS:
+        raise InputError(f"The pooling must be one of {', '.join(POOLS)}, not {pool!r}.")
+
+    vectors = np.zeros((len(texts), shape.width), np.float32)
+    if pool == "max":
+        vectors[[index for index, text in enumerate(texts) if len(text)]] = -np.inf
+    requests = (
+        Request(view, view.example, view.positions(view.window.owned))
+        for view in runner.views(texts)
+    )
+    for request, vector in runner.run(functools.partial(_pooled, encoder, layer, pool), requests):
+        index = request.key.text
+        if pool == "max":
+            vectors[index] = np.maximum(vectors[index], vector)
+        else:
+            vectors[index] += vector * (len(request.marked) / len(texts[index]))
+    return vectors
+
+
+def embed_as_published(
+    runner: Runner,
+    encoder: Layer,
+    tokenizer: Tokenizer,
+    texts: Sequence[str],
+    recipe: dict[str, Any],
+) -> np.ndarray:
+    """As sentence-transformers does: special tokens are pooled too, and long texts are cut."""
+    if recipe["unsupported"]:
+        raise InputError(
+            f"This model's own pooling uses {recipe['unsupported']}, which clozejax does not have. "
+            "Choose a pooling with --pool."
+        )
+    runner = dataclasses.replace(runner, max_length=min(recipe["max_length"], runner.max_length))
+    room = runner.layout.room(runner.max_length)
+    encoded = tokenizer.encode([(t.lower() if recipe["lowercase"] else t).strip() for t in texts])
+    if cut := sum(len(text) > room for text in encoded):
+        log.warning(
+            "%d text(s) were cut to %d tokens, as this model's own pooling asks. "
+            "--pool mean covers them whole.",
+            *(cut, runner.max_length),
+        )
+    examples = [runner.layout.lay_out([text.ids[:room]]) for text in encoded]
+    requests = [Request(at, example, range(len(example))) for at, example in enumerate(examples)]
+    requests.sort(key=lambda request: len(request.example))
+
+    vectors = np.zeros((len(texts), encoder.architecture.width), np.float32)
+    function = functools.partial(_pooled, encoder, -1, recipe["pool"])
+    for request, vector in runner.run(function, requests):
+        vectors[request.key] = vector
+    if recipe["normalize"]:
+        vectors /= np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
+    return vectors

@@ -1,0 +1,110 @@
+"""Pseudo-log-likelihood: the log-probability of each token, given the others."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Iterator, Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from clozejax.errors import InputError
+from clozejax.inference.batching import Request, Runner, View
+from clozejax.models.architecture import Batch, Params
+from clozejax.models.layers import gather
+from clozejax.objectives import Objective
+from clozejax.objectives.cross_entropy import log_probabilities
+from clozejax.text.tokenizer import Tokenizer
+from clozejax.text.words import word_of_each_piece, word_spans
+
+_LOGITS_AT_ONCE = 2**23
+
+
+@dataclasses.dataclass(frozen=True)
+class Word:
+    word: str
+    start: int
+    end: int
+    surprisal: float
+    """In bits."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Score:
+    text: str
+    tokens: list[str]
+    token_logprobs: list[float]
+    unknown: int
+    conditioning: str
+    offsets: np.ndarray = dataclasses.field(repr=False, compare=False)
+
+    @property
+    def pll(self) -> float:
+        return math.fsum(self.token_logprobs)
+
+    @property
+    def words(self) -> list[Word]:
+        """What white space separates, each with the summed surprisal of its pieces."""
+        spans = word_spans(self.text)
+        bits = -np.array(self.token_logprobs) / math.log(2)
+        sums = np.bincount(word_of_each_piece(spans, self.offsets), bits, len(spans))
+        return [
+            Word(self.text[start:end], start, end, float(total))
+            for (start, end), total in zip(spans, sums, strict=True)
+        ]
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _target_logprobs(objective: Objective, params: Params, batch: Batch) -> jax.Array:
+    """[B, L] for a one-pass model, and [B, 1] for the others."""
+    targets_BT = batch["target"]
+    if objective.one_pass:
+        targets_BT = jnp.broadcast_to(jnp.arange(batch["tokens"].shape[1]), batch["tokens"].shape)
+    states_BTD = objective.states_at(params, batch, batch["marked"], targets_BT)
+    states_BTD, output = objective.read_out(params, states_BTD)
+    chunks = math.ceil(targets_BT.size * len(output.table_VD) / _LOGITS_AT_ONCE)
+    return log_probabilities(states_BTD, output, gather(batch["tokens"], targets_BT), chunks)
+
+
+def _one_by_one(views: Sequence[View], within_word: bool) -> Iterator[Request]:
+    for view in views:
+        owned = view.window.owned
+        for token, position in zip(owned, view.positions(owned), strict=True):
+            end = position + 1
+            while within_word and not view.example.word_starts[end]:
+                end += 1
+            yield Request((view.text, token), view.example, range(position, end), position)
+
+
+def score_texts(
+    runner: Runner,
+    objective: Objective,
+    tokenizer: Tokenizer,
+    texts: Sequence[str],
+    within_word: bool,
+) -> list[Score]:
+    """With `within_word`, the later pieces of a token's word are hidden along with it."""
+    if within_word and objective.one_pass:
+        raise InputError("Within-word scoring needs BERT or XLNet, which can hide several tokens.")
+    encoded = tokenizer.encode([text if text.strip() else "" for text in texts])
+    logprobs = [np.zeros(len(text)) for text in encoded]
+    views, function = runner.views(encoded), functools.partial(_target_logprobs, objective)
+    if objective.one_pass:
+        for request, row in runner.run(function, (Request(view, view.example) for view in views)):
+            view = request.key
+            logprobs[view.text][view.window.owned] = row[view.positions(view.window.owned)]
+    else:
+        for request, row in runner.run(function, _one_by_one(views, within_word)):
+            logprobs[request.key[0]][request.key[1]] = row[0]
+    return [
+        Score(
+            text=text,
+            tokens=[tokenizer.spell(index) for index in pieces.ids.tolist()],
+            token_logprobs=values.tolist(),
+            unknown=int(np.sum(pieces.ids == tokenizer.specials.unk)),
+            conditioning="within-word" if within_word else "bidirectional",
+            offsets=pieces.offsets,
+        )
+        for text, pieces, values in zip(texts, encoded, logprobs, strict=True)
+    ]

@@ -1,0 +1,96 @@
+"""Writing a folder that `transformers` loads with no missing and no unexpected weights."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import safetensors.numpy
+from flax.traverse_util import flatten_dict
+
+from clozejax.errors import InputError, RunError
+from clozejax.models.positions import sinusoids
+from clozejax.store.huggingface.families import ACTIVATIONS, FAMILIES, Family
+from clozejax.store.huggingface.pooling_files import write_pooling
+from clozejax.store.huggingface.tokenizer_files import optional_json, write_tokenizer
+from clozejax.store.huggingface.weights import Arrays, head_names, links, to_tensors
+from clozejax.store.saved import Description, SavedModel, replacing, write_json
+
+log = logging.getLogger(__name__)
+
+_EXPORT_VERSION = 1
+_VERSION_KEY = "clozejax_format_version"
+
+
+def _model_type(description: Description) -> str:
+    """The family that computes the same numbers, or a refusal if there is none."""
+    shape = description.architecture
+    if shape.encoder == "two_tower":
+        raise InputError("transformers has no two-tower model. Export it with --format orbax.")
+    own = "roformer" if shape.positions == "rotary" else shape.encoder
+    model_type = description.model_type or own
+    differing = [k for k, value in FAMILIES[model_type].fixed.items() if getattr(shape, k) != value]
+    differing += ["activation"] * (shape.activation not in ACTIVATIONS.values())
+    if differing:
+        listed = ", ".join(f"model.{name}={getattr(shape, name)}" for name in differing)
+        raise InputError(f"transformers has no {own} with {listed}. Export it with --format orbax.")
+    return model_type
+
+
+def _head(family: Family, description: Description, arrays: Arrays) -> str:
+    """The end of the class name."""
+    if "head/next_sentence/kernel" in arrays and "ForPreTraining" in family.heads:
+        return "ForPreTraining"
+    return next(iter(family.heads)) if description.objective else "Model"
+
+
+def _config(model: SavedModel, model_type: str, head: str) -> dict[str, Any]:
+    family, shape = FAMILIES[model_type], model.description.architecture
+    specials = model.tokenizer.specials
+    ours = vars(shape) | {
+        "activation": next(name for name, ours in ACTIVATIONS.items() if ours == shape.activation),
+        "max_positions": max(shape.max_positions, model.description.max_length)
+        + shape.position_offset,
+        "max_distance": shape.max_distance or -1,
+    }
+    config = {"model_type": model_type, "architectures": [family.stem + head]}
+    config |= {key: ours[name] for name, (key, _) in family.settings.items()}
+    # RoBERTa counts its positions from the padding token's id.
+    pad = shape.position_offset - 1 if shape.position_offset else specials.pad
+    ids = {"pad_token_id": pad, "bos_token_id": specials.cls, "eos_token_id": specials.sep}
+    return config | ids | {_VERSION_KEY: _EXPORT_VERSION}
+
+
+def write_huggingface(folder: Path, model: SavedModel) -> None:
+    description, shape = model.description, model.description.architecture
+    model_type = _model_type(description)
+    family = FAMILIES[model_type]
+    arrays = flatten_dict(jax.device_get(model.params), sep="/")
+    head = _head(family, description, arrays)
+    config = _config(model, model_type, head)
+
+    if head == "Model":
+        prefix, names = "", family.pooler if shape.pooler else {}
+    else:
+        prefix, names = f"{family.prefix}.", head_names(family, head, shape)
+    table = [*links(family.encoder, shape, prefix), *links(names, shape)]
+    if dropped := arrays.keys() - {link.path for link in table}:
+        listed = ", ".join(sorted(dropped))
+        log.warning("%s has no place for these, so they are left out: %s.", family.stem + head, listed)
+    tensors = to_tensors(arrays, table, shape.heads)
+    if model_type == "roformer":
+        positions = jax.numpy.arange(config["max_position_embeddings"])
+        waves = sinusoids(positions, shape.width // shape.heads)
+        tensors[f"{prefix}encoder.embed_positions.weight"] = np.asarray(waves)
+
+    is_ours = _VERSION_KEY in optional_json(folder / "config.json")
+    with replacing(folder, "config.json", is_ours) as staging:
+        try:
+            safetensors.numpy.save_file(tensors, staging / "model.safetensors", {"format": "pt"})
+        except safetensors.SafetensorError as error:
+            raise RunError(f"Could not write {folder}: {error}") from None
+        write_tokenizer(staging, model)
+        if description.sentence_pooling and not description.sentence_pooling["unsupported"]:
+            write_pooling(staging, description.sentence_pooling, shape.width)
+        write_json(staging / "config.json", config)

@@ -1,0 +1,147 @@
+"""Reading a Hugging Face folder. It runs none of the folder's code, and unpickles nothing."""
+
+import dataclasses
+import logging
+import re
+from pathlib import Path
+from typing import Any
+
+import jax
+import safetensors.numpy
+from flax.traverse_util import flatten_dict, unflatten_dict
+
+from clozejax.errors import InputError
+from clozejax.models import build_encoder
+from clozejax.models.architecture import Architecture
+from clozejax.store.huggingface.families import ACTIVATIONS, FAMILIES, Family
+from clozejax.store.huggingface.pooling_files import read_pooling
+from clozejax.store.huggingface.tokenizer_files import read_tokenizer
+from clozejax.store.huggingface.weights import Arrays, Link, head_names, links, to_paths
+from clozejax.store.saved import Description, SavedModel, read_json
+from clozejax.text.layout import stack_rows
+
+log = logging.getLogger(__name__)
+
+# Constants that some versions of transformers save beside the weights.
+_BUFFERS = ("position_ids", "token_type_ids", "embed_positions.weight")
+
+
+def family_of(config: dict[str, Any], where: str) -> str:
+    # The first published BERT configs name no type.
+    original = "type_vocab_size" in config and config.get("architectures", ["Bert"])[0][:4] == "Bert"
+    model_type = config.get("model_type", "bert" if original else None)
+    if model_type not in FAMILIES:
+        raise InputError(
+            f"{where} has the architecture {model_type!r}, which is not supported. Choose a model "
+            f"whose model_type is one of {', '.join(FAMILIES)}."
+        )
+    for key, value in FAMILIES[model_type].required.items():
+        if config.get(key, value) != value:
+            raise InputError(f"{where} has {key}={config[key]!r}; only {value!r} is supported.")
+    return model_type
+
+
+def _architecture(family: Family, config: dict[str, Any], folder: Path) -> Architecture:
+    fields = {name: config.get(*setting) for name, setting in family.settings.items()}
+    if fields["activation"] not in ACTIVATIONS:
+        raise InputError(
+            f"{folder} has the activation {fields['activation']!r}, and only "
+            f"{', '.join(ACTIVATIONS)} are supported."
+        )
+    fields["activation"] = ACTIVATIONS[fields["activation"]]
+    fields["max_distance"] = max(fields.get("max_distance", 0), 0)
+    if family.layout == "roberta":
+        fields["position_offset"] = config.get("pad_token_id", 1) + 1
+        fields["max_positions"] -= fields["position_offset"]
+    return Architecture(**fields, **family.fixed, init="normal")
+
+
+def _read_tensors(folder: Path, where: str) -> Arrays:
+    files, index = ["model.safetensors"], folder / "model.safetensors.index.json"
+    if not (folder / files[0]).is_file():
+        if not index.is_file():
+            raise InputError(
+                f"{where} has no model.safetensors. Pickled weights (pytorch_model.bin) can run "
+                "code, so clozejax never opens them. If you trust the model, load it with "
+                "transformers and call save_pretrained(FOLDER), which writes safetensors. On the "
+                "hub, a converted copy is often at hf:NAME@refs/pr/N."
+            )
+        files = sorted({Path(name).name for name in read_json(index).get("weight_map", {}).values()})
+    tensors = {}
+    for file in files:
+        try:
+            loaded = safetensors.numpy.load_file(folder / file)
+        except (OSError, TypeError, safetensors.SafetensorError) as error:
+            raise InputError(f"{folder / file} cannot be read: {error}") from None
+        for name, tensor in loaded.items():
+            tensors[re.sub(r"\.beta$", ".bias", re.sub(r"\.gamma$", ".weight", name))] = tensor
+    return {name: tensor for name, tensor in tensors.items() if not name.endswith(_BUFFERS)}
+
+
+def _untie(tensors: Arrays, family: Family, shape: Architecture) -> None:
+    """A file may hold either or both copies of a tied weight. This leaves the one in the table."""
+    names = next(iter(family.heads.values()))
+    bias = next(name for name, path in names.items() if path == "head/bias")
+    embedding = f"{family.prefix}.{next(iter(family.encoder))}"
+    for name, copy in ((embedding, f"{family.decoder}.weight"), (bias, f"{family.decoder}.bias")):
+        if copy in tensors and name != copy:
+            tensors.setdefault(name, tensors.pop(copy) if shape.tied_output else tensors[copy])
+    if not shape.tied_output and bias in tensors:
+        tensors.setdefault(f"{family.decoder}.bias", tensors[bias])
+
+
+def _has(tensors: Arrays, table: list[Link]) -> bool:
+    return bool(table) and all(name in tensors for link in table for name in link.names)
+
+
+def _check_shapes(model: SavedModel, where: str) -> None:
+    shape, layout = model.description.architecture, model.layout
+    if model.tokenizer.vocab_size > shape.vocab_size:
+        raise InputError(
+            f"{where}: its tokenizer has {model.tokenizer.vocab_size} pieces with the special "
+            f"tokens, but its weights only {shape.vocab_size}."
+        )
+    batch = stack_rows([layout.pad(layout.lay_out([[0]]), 4)])
+    wanted = jax.eval_shape(build_encoder(shape).init, jax.random.key(0), batch)["params"]
+    found = flatten_dict(model.params, sep="/")
+    for path, array in flatten_dict(wanted, sep="/").items():
+        if found[path].shape != array.shape:
+            raise InputError(
+                f"{where}: config.json gives {path} the shape {array.shape}, but the weights have "
+                f"{found[path].shape}."
+            )
+
+
+def read_huggingface(folder: Path, where: str) -> SavedModel:
+    config = read_json(folder / "config.json")
+    model_type = family_of(config, where)
+    family = FAMILIES[model_type]
+    shape = _architecture(family, config, folder)
+    tensors, tokenizer = _read_tensors(folder, where), read_tokenizer(folder)
+
+    prefix = f"{family.prefix}." if any(n.startswith(f"{family.prefix}.") for n in tensors) else ""
+    if prefix:
+        _untie(tensors, family, shape)
+    table = list(links(family.encoder, shape, prefix))
+    if missing := [name for link in table for name in link.names if name not in tensors]:
+        raise InputError(f"{where} lacks {len(missing)} of its weights, such as {missing[0]}.")
+    optional = [list(links(family.pooler, shape, prefix))]
+    optional += [list(links(head_names(family, head, shape), shape)) for head in family.heads]
+    table += [link for part in optional if _has(tensors, part) for link in part]
+    if unused := tensors.keys() - {name for link in table for name in link.names}:
+        log.warning("%s: these weights are not used: %s.", where, ", ".join(sorted(unused)))
+
+    arrays = to_paths(tensors, table, shape.heads)
+    word_objective = "permutation" if shape.encoder == "xlnet" else "masked"
+    description = Description(
+        architecture=dataclasses.replace(shape, pooler="pooler/dense/kernel" in arrays),
+        layout=family.layout,
+        special_tokens=tokenizer.roles,
+        max_length=shape.max_positions,
+        objective=word_objective if "head/bias" in arrays else None,
+        sentence_pooling=read_pooling(folder, shape.max_positions),
+        model_type=model_type,
+    )
+    model = SavedModel(description, tokenizer, unflatten_dict(arrays, sep="/"))
+    _check_shapes(model, where)
+    return model

@@ -1,0 +1,125 @@
+"""A folder's tokenizer, in whichever of its forms the folder has."""
+
+import json
+import logging
+from pathlib import Path
+from typing import Any
+
+import tokenizers
+from tokenizers import decoders, models, normalizers, pre_tokenizers, processors
+
+from clozejax.errors import InputError
+from clozejax.store.saved import SavedModel, read_json, write_json
+from clozejax.text.tokenizer import Tokenizer
+
+log = logging.getLogger(__name__)
+
+_ROLES = ("pad", "cls", "sep", "mask", "unk")
+# Their setting, and the attribute of a BertNormalizer that it sets.
+_CASING = {
+    "do_lower_case": "lowercase",
+    "strip_accents": "strip_accents",
+    "tokenize_chinese_chars": "handle_chinese_chars",
+}
+
+
+def optional_json(path: Path) -> dict[str, Any]:
+    return read_json(path) if path.is_file() else {}
+
+
+def _content(token: Any) -> str:
+    return token["content"] if isinstance(token, dict) else token
+
+
+def _from_vocabulary(folder: Path, settings: dict[str, Any]) -> tokenizers.Tokenizer:
+    if (folder / "vocab.txt").is_file():
+        lines = (folder / "vocab.txt").read_text(encoding="utf-8-sig").removesuffix("\n").split("\n")
+        unknown = _content(settings.get("unk_token", "[UNK]"))
+        pieces = {piece: index for index, piece in enumerate(lines)}
+        backend = tokenizers.Tokenizer(models.WordPiece(pieces, unk_token=unknown))
+        backend.normalizer = normalizers.BertNormalizer()
+        backend.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
+        backend.decoder = decoders.WordPiece()
+        if "do_lower_case" not in settings and "The" in pieces:
+            log.warning(
+                "%s has a cased vocabulary, but is read in lower case, as transformers reads it. "
+                'To keep the case, add {"do_lower_case": false} as tokenizer_config.json.',
+                folder,
+            )
+    elif (folder / "vocab.json").is_file() and (folder / "merges.txt").is_file():
+        model = models.BPE.from_file(str(folder / "vocab.json"), str(folder / "merges.txt"))
+        backend = tokenizers.Tokenizer(model)
+        backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+        backend.decoder = decoders.ByteLevel()
+    else:
+        raise InputError(
+            f"{folder} has no tokenizer.json, vocab.txt, or vocab.json with merges.txt. If it has "
+            "a SentencePiece model, transformers makes a tokenizer.json of it: "
+            "AutoTokenizer.from_pretrained(NAME).save_pretrained(FOLDER)."
+        )
+    added = {index: {"content": name} for name, index in optional_json(folder / "added_tokens.json").items()}
+    added |= {int(index): token for index, token in settings.get("added_tokens_decoder", {}).items()}
+    for _, token in sorted(added.items()):
+        add = backend.add_special_tokens if token.get("special") else backend.add_tokens
+        add([token["content"]])
+    return backend
+
+
+def read_tokenizer(folder: Path) -> Tokenizer:
+    settings = optional_json(folder / "special_tokens_map.json")
+    settings |= optional_json(folder / "tokenizer_config.json")
+    if settings.get("tokenizer_class", "").startswith(("BertJapanese", "RoFormerTokenizer")):
+        raise InputError(f"{folder} needs {settings['tokenizer_class']}, which is not supported.")
+    try:
+        if (folder / "tokenizer.json").is_file():
+            definition = (folder / "tokenizer.json").read_text(encoding="utf-8-sig")
+            backend = tokenizers.Tokenizer.from_str(definition)
+        else:
+            backend = _from_vocabulary(folder, settings)
+    except InputError:
+        raise
+    except Exception as error:  # tokenizers raises nothing more specific
+        raise InputError(f"{folder}: its tokenizer cannot be read: {error}") from None
+
+    # Where the two files disagree, transformers goes by tokenizer_config.json.
+    if isinstance(backend.normalizer, normalizers.BertNormalizer):
+        for key in _CASING.keys() & settings.keys():
+            setattr(backend.normalizer, _CASING[key], settings[key])
+    if isinstance(backend.pre_tokenizer, pre_tokenizers.ByteLevel) and "add_prefix_space" in settings:
+        backend.pre_tokenizer.add_prefix_space = bool(settings["add_prefix_space"])
+    named = {role: _content(settings.get(f"{role}_token")) for role in _ROLES}
+    known = {role: name for role, name in named.items() if name and backend.token_to_id(name) is not None}
+    return Tokenizer(backend.to_str(), known)
+
+
+def write_tokenizer(folder: Path, model: SavedModel) -> None:
+    """Writes it so that `transformers` adds the special tokens that our layout does."""
+    roles, layout = model.tokenizer.roles, model.layout
+    backend = tokenizers.Tokenizer.from_str(model.tokenizer.definition)
+    spelt = roles | {"A": "$A", "B": "$B"}
+    single, pair = (
+        [f"{spelt[name]}:{type_id}" for name, type_id, _ in layout.slots(texts)] for texts in (1, 2)
+    )
+    ids = [(roles[role], getattr(layout.specials, role)) for role in ("cls", "sep")]
+    steps = [processors.TemplateProcessing(single=single, pair=pair, special_tokens=ids)]
+    settings: dict[str, Any] = {f"{role}_token": name for role, name in roles.items()}
+    if isinstance(backend.pre_tokenizer, pre_tokenizers.ByteLevel):
+        settings["add_prefix_space"] = backend.pre_tokenizer.add_prefix_space
+        steps.insert(0, processors.ByteLevel(settings["add_prefix_space"], trim_offsets=True))
+    if isinstance(backend.normalizer, normalizers.BertNormalizer):
+        settings |= {key: getattr(backend.normalizer, name) for key, name in _CASING.items()}
+    backend.post_processor = processors.Sequence(steps)
+
+    definition = json.loads(backend.to_str())
+    for token in definition["added_tokens"]:
+        # The space before a blank belongs to the piece that fills it.
+        token["lstrip"] |= token["content"] == roles["mask"]
+    write_json(folder / "tokenizer.json", definition)
+    has_types = model.description.architecture.token_types > 1
+    settings |= {
+        "tokenizer_class": "PreTrainedTokenizerFast",
+        "model_max_length": model.description.max_length,
+        "model_input_names": ["input_ids", *["token_type_ids"] * has_types, "attention_mask"],
+        "padding_side": "left" if layout.style == "xlnet" else "right",
+    }
+    write_json(folder / "tokenizer_config.json", settings)

@@ -1,0 +1,23 @@
+"""Overlapping windows that cover a text of any length."""
+
+from typing import NamedTuple
+
+
+class Window(NamedTuple):
+    start: int
+    end: int
+    owned: range
+    """The positions, counted in the whole text, whose results come from this window."""
+
+
+def windows(length: int, room: int) -> list[Window]:
+    """Windows of at most `room` that overlap by half. Each position belongs to exactly one.
+
+    That is the one in which it is most central, so it has context on both sides.
+    """
+    if length <= room:
+        return [Window(0, length, range(length))] if length else []
+    starts = [*range(0, length - room, max(room // 2, 1)), length - room]
+    borders = [(left + right + room) // 2 for left, right in zip(starts, starts[1:], strict=False)]
+    owned = map(range, [0, *borders], [*borders, length])
+    return [Window(start, start + room, span) for start, span in zip(starts, owned, strict=True)]

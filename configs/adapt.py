@@ -1,0 +1,14 @@
+"""Continued pretraining of any `init_from` model, with its own objective, on new text."""
+
+from typing import Any
+
+from clozejax.config import default_config
+
+
+def get_config() -> Any:
+    config = default_config()
+    config.train.update(epochs=1, batch_size=32, eval_every=200, checkpoint_every=200)
+    config.optimizer.update(
+        name="adamw", learning_rate=1e-4, warmup=0.06, schedule="linear", weight_decay=0.01
+    )
+    return config
