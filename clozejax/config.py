@@ -169,9 +169,7 @@ def _check_run(config: Any) -> None:
     _require(train.steps is None or train.epochs is None, "Set train.steps or train.epochs only.")
     _require(train.epochs != 0, "train.epochs must be above 0.")
     _require(config.optimizer.learning_rate, "optimizer.learning_rate must be above 0.")
-    _require(
-        config.data.valid or config.data.hold_out, "Set data.valid, or data.hold_out above 0."
-    )
+    _require(config.data.valid or config.data.hold_out, "Set data.valid, or data.hold_out above 0.")
     _require(
         train.batch_size % train.accumulate == 0,
         f"train.accumulate={train.accumulate} must divide train.batch_size={train.batch_size}.",

@@ -55,7 +55,9 @@ KEYS: dict[str, Key] = {
     "model.layers": _key(4, "blocks (in each tower)", least=1),
     "model.heads": _key(4, "attention heads", least=1),
     "model.ffn_width": _key(0, "the feed-forward layer's width; 0 is 4 × `model.width`"),
-    "model.activation": _one_of("relu relu2 gelu gelu_tanh silu swiglu", "in the feed-forward layer"),
+    "model.activation": _one_of(
+        "relu relu2 gelu gelu_tanh silu swiglu", "in the feed-forward layer"
+    ),
     "model.pre_norm": _key(True, "norms come before each layer, not after its residual"),
     "model.norm_epsilon": _key(1e-5, "LayerNorm's epsilon"),
     "model.bias": _key(True, "dense layers and norms have biases"),

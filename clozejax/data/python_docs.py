@@ -57,7 +57,9 @@ def write_python_docs(folder: Path) -> None:
 
     lines: dict[str, list[str]] = {"train": [], "valid": []}
     for name, texts in _documents():
-        paragraphs = [" ".join(part.split()) for text in texts for part in re.split(r"\n\s*\n", text)]
+        paragraphs = [
+            " ".join(part.split()) for text in texts for part in re.split(r"\n\s*\n", text)
+        ]
         fresh = [
             " ".join(filter(is_new, re.split(r"(?<=[.!?]) ", paragraph)))
             for paragraph in filter(_is_prose, paragraphs)

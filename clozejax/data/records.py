@@ -51,8 +51,10 @@ class Record:
 
 
 def has_fields(path: Path, kind: str = "") -> bool:
-    return kind in ("jsonl", "csv", "tsv") if kind else (
-        is_json_lines(path) or kind_of(path) in ("csv", "tsv")
+    return (
+        kind in ("jsonl", "csv", "tsv")
+        if kind
+        else (is_json_lines(path) or kind_of(path) in ("csv", "tsv"))
     )
 
 

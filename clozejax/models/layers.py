@@ -48,7 +48,9 @@ class Layer(nn.Module):
         return nn.Dense(
             width,
             use_bias=bias and self.architecture.bias,
-            kernel_init=nn.initializers.normal(0.02) if normal else nn.initializers.xavier_uniform(),
+            kernel_init=nn.initializers.normal(0.02)
+            if normal
+            else nn.initializers.xavier_uniform(),
             dtype=self.execution.dtype,
             dot_general=_flat_product,
             name=name,

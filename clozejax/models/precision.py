@@ -9,7 +9,6 @@ import jax
 import jax.numpy as jnp
 
 
-
 def compute_dtype(name: str, device: Any = None) -> Any:
     """The dtype that `train.precision` stands for on this device."""
     if name != "auto":
@@ -21,5 +20,3 @@ def compute_dtype(name: str, device: Any = None) -> Any:
     capability = str(getattr(device, "compute_capability", ""))
     old = capability.split(".")[0] in ("5", "6", "7")
     return jnp.dtype("float16" if old else "bfloat16")
-
-

@@ -79,7 +79,9 @@ class Objective(Problem):
         head = self._word_head.init(word_key, features.tokens, params["embedding"])
         head = dict(head.get("params", {}))
         if self.settings.next_sentence:
-            head["next_sentence"] = self._sentence_head.init(sentence_key, features.pooled)["params"]
+            head["next_sentence"] = self._sentence_head.init(sentence_key, features.pooled)[
+                "params"
+            ]
         return (params | {"head": head}) if head else params
 
     @property

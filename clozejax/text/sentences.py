@@ -3,7 +3,7 @@
 import re
 
 _CLOSERS = "\"'”’»)\\]"
-_ABBREVIATIONS = "Mr Mrs Ms Dr St Jr Sr vs No Prof".split()
+_ABBREVIATIONS = ["Mr", "Mrs", "Ms", "Dr", "St", "Jr", "Sr", "vs", "No", "Prof"]
 _NOT_ABBREVIATED = "".join(rf"(?<!\b{word}\.)" for word in [*_ABBREVIATIONS, "[A-Z]"])
 _END = re.compile(
     rf"[.!?…]{_NOT_ABBREVIATED}[{_CLOSERS}]{{0,3}}(?=\s++[^a-z])|[。！？।][{_CLOSERS}」』]{{0,3}}"

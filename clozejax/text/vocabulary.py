@@ -48,7 +48,9 @@ def train_tokenizer(texts: Iterable[str], kind: str, size: int, lowercase: bool)
     """A tokenizer of `size` pieces, or fewer if the texts do not have that many."""
     backend, trainer = {"bpe": _byte_pairs, "wordpiece": _word_pieces}[kind](size, lowercase)
     shortened = (
-        " ".join(word[:_LONGEST_WORD] for word in text.split()) if len(text) > _LONGEST_WORD else text
+        " ".join(word[:_LONGEST_WORD] for word in text.split())
+        if len(text) > _LONGEST_WORD
+        else text
         for text in texts
     )
     backend.train_from_iterator(shortened, trainer)

@@ -24,7 +24,9 @@ _KEPT = 3
 @jax.jit
 def _checksum(state: TrainState) -> jax.Array:
     """The wrapping sum of all bits, which is the same on any mesh. Orbax keeps none of its own."""
-    words = (jax.lax.bitcast_convert_type(x, f"uint{8 * x.itemsize}") for x in jax.tree.leaves(state))
+    words = (
+        jax.lax.bitcast_convert_type(x, f"uint{8 * x.itemsize}") for x in jax.tree.leaves(state)
+    )
     return jnp.stack([x.sum(dtype=jnp.uint32) for x in words]).sum(dtype=jnp.uint32)
 
 

@@ -10,11 +10,11 @@ import jax
 from clozejax.config import DROPOUTS
 from clozejax.data.rows import Batches
 from clozejax.models.architecture import Architecture, Execution, Params
+from clozejax.models.precision import compute_dtype
 from clozejax.problem import Problem
 from clozejax.store.saved import Description
 from clozejax.text.tokenizer import Tokenizer
 from clozejax.training.mesh import path_name
-from clozejax.models.precision import compute_dtype
 from clozejax.training.step import Trainer
 
 log = logging.getLogger(__name__)

@@ -98,7 +98,9 @@ class Loop:
         steps = range(progress.step, self._steps)
         running: collections.deque[Metrics] = collections.deque()
         self._clock = time.perf_counter()
-        with _prefetch(self._job.batches, steps, local_rows(trainer.mesh, trainer.batch_size)) as data:
+        with _prefetch(
+            self._job.batches, steps, local_rows(trainer.mesh, trainer.batch_size)
+        ) as data:
             for done in steps:
                 asked = time.perf_counter()
                 batch = put_batch(trainer.mesh, next(data))

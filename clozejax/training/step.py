@@ -13,8 +13,8 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from clozejax.models.architecture import Batch, Params
 from clozejax.problem import Carry, Knobs, Problem, Term, Terms, mean_loss
-from clozejax.training.mesh import ROWS, shardings
 from clozejax.training.loss_scale import LossScale
+from clozejax.training.mesh import ROWS, shardings
 
 Metrics = dict[str, jax.Array]
 

@@ -77,7 +77,9 @@ def write_huggingface(folder: Path, model: SavedModel) -> None:
     table = [*links(family.encoder, shape, prefix), *links(names, shape)]
     if dropped := arrays.keys() - {link.path for link in table}:
         listed = ", ".join(sorted(dropped))
-        log.warning("%s has no place for these, so they are left out: %s.", family.stem + head, listed)
+        log.warning(
+            "%s has no place for these, so they are left out: %s.", family.stem + head, listed
+        )
     tensors = to_tensors(arrays, table, shape.heads)
     if model_type == "roformer":
         positions = jax.numpy.arange(config["max_position_embeddings"])

@@ -33,7 +33,9 @@ def download(reference: str) -> Path:
         # Before the weights, so that a model we cannot read is refused at once.
         family_of(read_json(Path(config)), f"hf:{reference}")
         return Path(
-            huggingface_hub.snapshot_download(name, revision=revision or None, allow_patterns=_FILES)
+            huggingface_hub.snapshot_download(
+                name, revision=revision or None, allow_patterns=_FILES
+            )
         )
     except InputError:
         raise

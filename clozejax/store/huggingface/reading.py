@@ -28,7 +28,9 @@ _BUFFERS = ("position_ids", "token_type_ids", "embed_positions.weight")
 
 def family_of(config: dict[str, Any], where: str) -> str:
     # The first published BERT configs name no type.
-    original = "type_vocab_size" in config and config.get("architectures", ["Bert"])[0][:4] == "Bert"
+    original = (
+        "type_vocab_size" in config and config.get("architectures", ["Bert"])[0][:4] == "Bert"
+    )
     model_type = config.get("model_type", "bert" if original else None)
     if model_type not in FAMILIES:
         raise InputError(
@@ -66,7 +68,9 @@ def _read_tensors(folder: Path, where: str) -> Arrays:
                 "transformers and call save_pretrained(FOLDER), which writes safetensors. On the "
                 "hub, a converted copy is often at hf:NAME@refs/pr/N."
             )
-        files = sorted({Path(name).name for name in read_json(index).get("weight_map", {}).values()})
+        files = sorted(
+            {Path(name).name for name in read_json(index).get("weight_map", {}).values()}
+        )
     tensors = {}
     for file in files:
         try:

@@ -33,7 +33,9 @@ def _content(token: Any) -> str:
 
 def _from_vocabulary(folder: Path, settings: dict[str, Any]) -> tokenizers.Tokenizer:
     if (folder / "vocab.txt").is_file():
-        lines = (folder / "vocab.txt").read_text(encoding="utf-8-sig").removesuffix("\n").split("\n")
+        lines = (
+            (folder / "vocab.txt").read_text(encoding="utf-8-sig").removesuffix("\n").split("\n")
+        )
         unknown = _content(settings.get("unk_token", "[UNK]"))
         pieces = {piece: index for index, piece in enumerate(lines)}
         backend = tokenizers.Tokenizer(models.WordPiece(pieces, unk_token=unknown))
@@ -57,8 +59,13 @@ def _from_vocabulary(folder: Path, settings: dict[str, Any]) -> tokenizers.Token
             "a SentencePiece model, transformers makes a tokenizer.json of it: "
             "AutoTokenizer.from_pretrained(NAME).save_pretrained(FOLDER)."
         )
-    added = {index: {"content": name} for name, index in optional_json(folder / "added_tokens.json").items()}
-    added |= {int(index): token for index, token in settings.get("added_tokens_decoder", {}).items()}
+    added = {
+        index: {"content": name}
+        for name, index in optional_json(folder / "added_tokens.json").items()
+    }
+    added |= {
+        int(index): token for index, token in settings.get("added_tokens_decoder", {}).items()
+    }
     for _, token in sorted(added.items()):
         add = backend.add_special_tokens if token.get("special") else backend.add_tokens
         add([token["content"]])
@@ -85,10 +92,15 @@ def read_tokenizer(folder: Path) -> Tokenizer:
     if isinstance(backend.normalizer, normalizers.BertNormalizer):
         for key in _CASING.keys() & settings.keys():
             setattr(backend.normalizer, _CASING[key], settings[key])
-    if isinstance(backend.pre_tokenizer, pre_tokenizers.ByteLevel) and "add_prefix_space" in settings:
+    if (
+        isinstance(backend.pre_tokenizer, pre_tokenizers.ByteLevel)
+        and "add_prefix_space" in settings
+    ):
         backend.pre_tokenizer.add_prefix_space = bool(settings["add_prefix_space"])
     named = {role: _content(settings.get(f"{role}_token")) for role in _ROLES}
-    known = {role: name for role, name in named.items() if name and backend.token_to_id(name) is not None}
+    known = {
+        role: name for role, name in named.items() if name and backend.token_to_id(name) is not None
+    }
     return Tokenizer(backend.to_str(), known)
 
 

@@ -1,0 +1,34 @@
+# Each target makes its own environment in .venv the first time.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test test-ci test-slow lint
+
+demo: $(VENV)/.with-test
+	$(BIN)/clozejax --config demo
+
+test: $(VENV)/.with-test
+	$(BIN)/pytest -q -n 2 --dist loadfile
+
+test-ci: $(VENV)/.with-reference
+	$(BIN)/pytest -q -n 2 --dist loadfile -m ci
+
+test-slow: $(VENV)/.with-reference
+	$(BIN)/pytest -q -m slow
+
+lint: $(VENV)/.with-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/shellcheck .ci/run
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11+ is needed: make PYTHON=python3.11")'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.with-%: pyproject.toml constraints.txt | $(BIN)/pip
+	@echo "Installing into $(VENV). The first time, this takes a few minutes."
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[test,$*]"
+	@touch $@

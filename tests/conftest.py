@@ -1,0 +1,77 @@
+import json
+import os
+import tempfile
+
+import pytest
+from hypothesis import settings
+
+# Before JAX is imported. The tests' models are so small that compiling is nearly all of the cost.
+os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + " --xla_backend_optimization_level=0"
+if "CLOZEJAX_TEST_CACHE" not in os.environ:
+    _cache = tempfile.TemporaryDirectory(prefix="clozejax-tests-")
+    os.environ["CLOZEJAX_TEST_CACHE"] = _cache.name
+os.environ["CLOZEJAX_CACHE"] = os.environ["CLOZEJAX_TEST_CACHE"]
+os.environ["JAX_COMPILATION_CACHE_DIR"] = os.environ["CLOZEJAX_CACHE"] + "/compiled"
+os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"
+
+from clozejax.main import main
+from tests import samples
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def corpus(tmp_path_factory):
+    path = tmp_path_factory.mktemp("corpus") / "stories.txt"
+    path.write_text(samples.prose(400), encoding="utf-8")
+    return path
+
+
+@pytest.fixture(scope="session")
+def tokenizer():
+    from clozejax.text.vocabulary import train_tokenizer
+
+    return train_tokenizer([samples.prose(200)], "bpe", 330, False)
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory, corpus):
+    """Gives the workdir of a small finished run of `cloze`, `bert` or `xlnet`. Do not change it."""
+    root = tmp_path_factory.mktemp("trained")
+
+    def workdir(preset):
+        if not (root / preset).exists():
+            assert main(samples.train_arguments(preset, corpus, root / preset)) == 0
+        return root / preset
+
+    return workdir
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs a command that should succeed, and gives its JSON lines."""
+
+    def run(*arguments):
+        capsys.readouterr()
+        code = main([str(argument) for argument in arguments])
+        output = capsys.readouterr()
+        assert code == 0, output.err
+        run.stderr = output.err
+        return [json.loads(line) for line in output.out.split("\n")[:-1]]
+
+    return run
+
+
+@pytest.fixture
+def refusal(capsys):
+    """Runs a command that should fail, and gives its message."""
+
+    def run(*arguments, code=2):
+        capsys.readouterr()
+        assert main([str(argument) for argument in arguments]) == code
+        output = capsys.readouterr()
+        assert output.out == ""
+        return output.err
+
+    return run

@@ -1,0 +1,126 @@
+import gzip
+import io
+import json
+import textwrap
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from clozejax.data.corpus import LONGEST_EXAMPLE, Corpus, split_examples
+from clozejax.data.python_docs import write_python_docs
+from clozejax.errors import InputError
+from tests import samples
+
+CLEAN = "First paragraph, with an é.\n\nSecond one. It goes on.\n"
+EXAMPLES = ["First paragraph, with an é.", "Second one. It goes on."]
+
+
+def examples(source, **options):
+    return [passage.text for passage in Corpus(str(source), **options)]
+
+
+def split(text, by_line=False):
+    return list(split_examples(io.StringIO(text), by_line, "text"))
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("bom.txt", b"\xef\xbb\xbf" + CLEAN.encode()),
+        ("crlf.txt", CLEAN.replace("\n", "\r\n").encode()),
+        ("unended", CLEAN.rstrip().encode()),
+        ("wrapped.md", CLEAN.replace(", ", ",\n").replace(". ", ".\n  ").encode()),
+        ("spaces.txt", CLEAN.replace("\n\n", "\n \t\n\n").encode()),
+        ("separators.txt", CLEAN.replace(" with ", "\u2028\u2028with\x85\x0c").encode()),
+        ("packed.txt.gz", gzip.compress(CLEAN.encode())),
+        ("records.jsonl", json.dumps({"id": 1, "text": CLEAN}).encode() + b"\n\n"),
+        ("records.JSON.gz", gzip.compress(json.dumps({" Text": CLEAN}).encode())),
+        ("table.csv", f'id,text\n1,"{CLEAN}"\n'.encode()),
+    ],
+)
+def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, name, content):
+    (tmp_path / name).write_bytes(content)
+    assert examples(tmp_path / name) == EXAMPLES
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("latin.txt", b"fine\ncaf\xe9\n", r"latin.txt, line 2: not utf-8.*data.encoding"),
+        ("wide.txt", "text".encode("utf-16-le"), r"wide.txt, line 1: .*NUL.*encoding"),
+        ("empty.txt", b" \n\n", "holds no text"),
+        ("cut.txt.gz", gzip.compress(CLEAN.encode())[:-9], "cut.txt.gz: cannot be read"),
+        ("bad.jsonl", b'{"text": "a"}\n{"text": \n', "bad.jsonl, line 2: not one JSON object"),
+        ("other.jsonl", b'{"body": "a"}\n', r"line 1: has no field 'text', only \['body'\]"),
+        ("null.jsonl", b'{"text": null}\n', "line 1: 'text' must be a string"),
+        ("half.jsonl", b'{"text": "\\ud83d"}\n', "line 1: .*half of a character"),
+    ],
+)
+def test_a_bad_file_is_refused_with_its_name_line_and_cause(tmp_path, name, content, message):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(InputError, match=message):
+        examples(tmp_path / name)
+
+
+def test_another_encoding_can_be_named(tmp_path):
+    (tmp_path / "a.txt").write_text(CLEAN, encoding="cp1252")
+    assert examples(tmp_path / "a.txt", encoding="cp1252") == EXAMPLES
+
+
+def test_folders_globs_and_lists_give_each_file_once_in_order(tmp_path):
+    for name in ("b.txt", "a, [1].txt", "sub/c.txt", ".hidden", ".git/d.txt"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(name)
+    assert examples(tmp_path) == ["a, [1].txt", "b.txt", "sub/c.txt"]
+    assert examples(tmp_path / "a, [1].txt") == ["a, [1].txt"]
+    assert examples(f"{tmp_path}/**/c.*, {tmp_path}/b.txt,{tmp_path}/sub") == ["sub/c.txt", "b.txt"]
+    with pytest.raises(InputError, match="nothing matches"):
+        examples(tmp_path / "*.jsonl")
+    (tmp_path / "void").mkdir()
+    with pytest.raises(InputError, match="holds no files"):
+        examples(tmp_path / "void")
+
+
+def test_a_key_selects_one_example_per_line():
+    assert split("one\ntwo\u2028still two\n\nthree", True) == ["one", "two still two", "three"]
+
+
+@pytest.mark.parametrize("layout", ["one line", "wrapped", "line per paragraph"])
+def test_prose_without_blank_lines_is_cut_at_sentence_ends(layout):
+    paragraphs = samples.prose(600).strip().split("\n\n")
+    line = " ".join(paragraphs)
+    text = {
+        "one line": line,
+        "wrapped": textwrap.fill(line),
+        "line per paragraph": "\n".join(paragraphs),
+    }
+    found = split(text[layout])
+    assert " ".join(found) == line
+    assert len(found) > 2
+    assert all(part.endswith(".") and len(part) <= 2 * LONGEST_EXAMPLE for part in found)
+
+
+def test_a_word_of_a_megabyte_comes_through_whole_in_bounded_pieces():
+    found = split("x" * 2**20)
+    assert "".join(found) == "x" * 2**20
+    assert max(map(len, found)) <= 2 * LONGEST_EXAMPLE
+
+
+@given(
+    st.lists(st.sampled_from(["a", "B. ", " ", "\n", "\n\n", "。", "y" * 3000, " " * 5000])),
+    st.booleans(),
+)
+def test_no_character_is_lost_or_moved(parts, by_line):
+    text = "".join(parts)
+    assert "".join("".join(split(text, by_line)).split()) == "".join(text.split())
+
+
+def test_the_demo_holds_out_whole_documents_and_repeats_no_paragraph(tmp_path):
+    write_python_docs(tmp_path)
+    train, valid = (examples(tmp_path / f"{part}.jsonl") for part in ("train", "valid"))
+    assert len(set(train + valid)) == len(train) + len(valid)
+    assert 200 < len(valid) < len(train) / 5
+    names = [json.loads(line)["name"] for path in tmp_path.iterdir() for line in path.open()]
+    assert len(set(names)) == len(names)
+    assert {"assert", "argparse.py"} <= set(names)

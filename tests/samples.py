@@ -1,0 +1,114 @@
+"""Small inputs that tests make for themselves."""
+
+import json
+import random
+import sys
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+
+from clozejax.models import build_encoder
+from clozejax.models.architecture import Architecture, Execution
+from clozejax.objectives import ObjectiveSettings, build_objective
+from clozejax.text.layout import Layout, Specials, stack_rows
+
+ROOT = Path(__file__).parent.parent
+REAL_DATA = ROOT.parent / "shared" / "data"
+needs_real_data = pytest.mark.skipif(not REAL_DATA.is_dir(), reason="no ../shared/data")
+COMMAND = [sys.executable, "-m", "clozejax.main"]
+
+VOCAB = 40
+SPECIALS = Specials(pad=0, unk=1, cls=2, sep=3, mask=4, reserved=(0, 1, 2, 3, 4))
+SOUNDS = {"cat": "purrs", "dog": "barks", "cow": "moos", "owl": "hoots"}
+PLACES = ["in the barn", "at night", "by the river", "on the hill", "all day"]
+
+
+def sentence(rng):
+    animal = rng.choice(list(SOUNDS))
+    return f"The {animal} {SOUNDS[animal]} {rng.choice(PLACES)}."
+
+
+def prose(paragraphs, seed=0):
+    """Text with one thing to learn: each animal has its own sound."""
+    rng = random.Random(seed)
+    lines = (" ".join(sentence(rng) for _ in range(rng.randint(1, 5))) for _ in range(paragraphs))
+    return "\n\n".join(lines) + "\n"
+
+
+def train_arguments(preset, corpus, workdir, **changes):
+    """A preset's `tiny`, shrunk. `train__steps=5` sets train.steps."""
+    keys = {
+        "data.train": corpus,
+        "data.max_length": 32,
+        "data.hold_out": 0.1,
+        "tokenizer.vocab_size": 200 if preset == "bert" else 330,
+        "model.width": 32,
+        "model.layers": 1 if preset == "cloze" else 2,
+        "model.ffn_width": 64,
+        "model.dropout": 0.05,
+        "optimizer.name": "adamw",
+        "optimizer.learning_rate": 1e-2 if preset == "cloze" else 5e-3,
+        "train.steps": 120,
+        "train.batch_size": 8,
+        "train.unroll": False,
+        "train.log_every": 1,
+        "train.eval_every": 40,
+        "train.checkpoint_every": 20,
+        "train.keep_every": 40,
+    }
+    if preset == "xlnet":
+        keys |= {"objective.memory": 12, "objective.reuse": 8, "objective.reverse": True}
+    keys |= {name.replace("__", "."): value for name, value in changes.items()}
+    flags = [f"--config.{name}={value}" for name, value in keys.items()]
+    return ["--config", f"{preset}:tiny", "--workdir", str(workdir), *flags]
+
+
+def logged(workdir):
+    """`metrics.jsonl` without what depends on the clock."""
+    lines = map(json.loads, (workdir / "metrics.jsonl").read_text().splitlines())
+    timed = ("tokens_per_second", "seconds", "data_wait")
+    return [{name: value for name, value in line.items() if name not in timed} for line in lines]
+
+
+def architecture(encoder="two_tower", **changes):
+    own = {
+        "two_tower": {},
+        "bert": {"positions": "learned", "pre_norm": False, "max_positions": 128},
+        "xlnet": {"positions": "relative", "pre_norm": False},
+    }[encoder]
+    shape = {"vocab_size": VOCAB, "width": 16, "layers": 2, "heads": 2, "ffn_width": 24}
+    return Architecture(encoder, **shape | own | changes)
+
+
+def objective(shape, name=None, execution=None, **settings):
+    name = name or {"two_tower": "cloze", "bert": "masked", "xlnet": "permutation"}[shape.encoder]
+    encoder = build_encoder(shape, execution or Execution())
+    layout = Layout(shape.encoder, SPECIALS)
+    return build_objective(encoder, layout, ObjectiveSettings(name, **settings))
+
+
+def random_params(problem, seed=0):
+    """Every weight random, so that no zero bias or unit scale can hide a mistake."""
+    rng = np.random.default_rng(seed)
+
+    def draw(path, x):
+        centre = float(path[-1].key == "scale")
+        return rng.normal(centre, 0.25, x.shape).astype(np.float32)
+
+    return jax.tree.map_with_path(draw, jax.eval_shape(problem.init, jax.random.key(0)))
+
+
+def random_ids(count, seed=0):
+    return np.random.default_rng(seed).integers(5, VOCAB, count)
+
+
+def packed(layout, rows, length):
+    """A batch from a list of rows, each a list of token lists."""
+    laid_out = [[layout.lay_out([ids]) for ids in row] for row in rows]
+    return stack_rows([layout.pack(row, length) for row in laid_out])
+
+
+def row_keys(count, seed=0):
+    return jax.random.split(jax.random.key(seed), count)
