@@ -86,9 +86,9 @@ def _undecodable_line(path: Path, codec: str) -> str:
     if not path.is_file():
         return ""
     opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
-    with opener(path, "rt", encoding=codec, errors="replace") as file:
-        with contextlib.suppress(UnicodeError):
-            return next((f", line {n}" for n, line in enumerate(file, 1) if "\ufffd" in line), "")
+    file = opener(path, "rt", encoding=codec, errors="replace")
+    with file, contextlib.suppress(UnicodeError):
+        return next((f", line {n}" for n, line in enumerate(file, 1) if "\ufffd" in line), "")
     return ""
 
 

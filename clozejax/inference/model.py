@@ -38,7 +38,7 @@ def _texts(texts: str | Iterable[str]) -> list[str]:
 class Model:
     """An encoder with its tokenizer and its head. Get one from `clozejax.load`."""
 
-    def __init__(self, saved: SavedModel, precision: str = "float32", batch_size: int = 32):
+    def __init__(self, saved: SavedModel, precision: str = "float32", batch_size: int = 32) -> None:
         if precision not in ("auto", "float32", "bfloat16", "float16") or batch_size < 1:
             raise InputError(f"Cannot run with precision={precision!r}, batch_size={batch_size}.")
         description = saved.description

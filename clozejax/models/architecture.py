@@ -51,6 +51,8 @@ class Architecture:
     pooler: bool = False
     pooler_activation: str = "tanh"
     tied_output: bool = True
+    word_activation: str = ""
+    """In the word head, if that does not have the blocks' own."""
 
 
 @dataclasses.dataclass(frozen=True)

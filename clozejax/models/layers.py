@@ -72,7 +72,7 @@ class Layer(nn.Module):
         """An embedding table [rows, D]."""
         width = self.architecture.width
         deviation = 0.02 if self.architecture.init == "normal" else width**-0.5
-        return self.param(name, nn.initializers.normal(deviation), (rows, width))
+        return jnp.asarray(self.param(name, nn.initializers.normal(deviation), (rows, width)))
 
 
 class FeedForward(Layer):

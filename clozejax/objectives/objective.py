@@ -42,7 +42,8 @@ class WordHead(Layer):
         if shape.encoder == "two_tower":
             return x_BTD, OutputLayer(table_VD)
         if shape.encoder == "bert":
-            x_BTD = ACTIVATIONS[shape.activation](self.dense(shape.width, "transform")(x_BTD))
+            activation = ACTIVATIONS[shape.word_activation or shape.activation]
+            x_BTD = activation(self.dense(shape.width, "transform")(x_BTD))
             x_BTD = self.norm("norm")(x_BTD)
         if not shape.tied_output:
             table_VD = self.table("output_embedding", shape.vocab_size)

@@ -52,9 +52,9 @@ def checkpoint_steps(workdir: Path) -> list[int]:
 def read_run(workdir: Path, step: int | None = None) -> SavedModel:
     """The model at a step. By default the finished model or, until then, the newest checkpoint."""
     record, steps = RunRecord.read(workdir), checkpoint_steps(workdir)
-    if step is None and (record.finished or not steps):
-        if (workdir / "model" / MODEL_FILE).exists():
-            return read_model(workdir / "model")
+    exported = (workdir / "model" / MODEL_FILE).exists()
+    if step is None and exported and (record.finished or not steps):
+        return read_model(workdir / "model")
     if not steps:
         raise InputError(f"{workdir} has no checkpoint yet.")
     if step is not None and step not in steps:

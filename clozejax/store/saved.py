@@ -108,9 +108,9 @@ def replacing(folder: Path, marker: str, is_ours: bool) -> Iterator[Path]:
     So a folder with its marker is whole. Only an earlier save of ours is ever replaced.
     """
     staging = folder / ".partial"
-    if folder.exists() and not is_ours and not staging.exists():
-        if not folder.is_dir() or any(folder.iterdir()):
-            raise InputError(f"{folder} exists and holds something else. Choose a new folder.")
+    taken = folder.exists() and (not folder.is_dir() or any(folder.iterdir()))
+    if taken and not is_ours and not staging.exists():
+        raise InputError(f"{folder} exists and holds something else. Choose a new folder.")
     shutil.rmtree(staging, ignore_errors=True)
     staging.mkdir(parents=True)
     yield staging

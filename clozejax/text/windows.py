@@ -1,5 +1,6 @@
 """Overlapping windows that cover a text of any length."""
 
+import itertools
 from typing import NamedTuple
 
 
@@ -18,6 +19,6 @@ def windows(length: int, room: int) -> list[Window]:
     if length <= room:
         return [Window(0, length, range(length))] if length else []
     starts = [*range(0, length - room, max(room // 2, 1)), length - room]
-    borders = [(left + right + room) // 2 for left, right in zip(starts, starts[1:], strict=False)]
+    borders = [(left + right + room) // 2 for left, right in itertools.pairwise(starts)]
     owned = map(range, [0, *borders], [*borders, length])
     return [Window(start, start + room, span) for start, span in zip(starts, owned, strict=True)]

@@ -64,7 +64,9 @@ def _prefetch(batches: Batches, steps: range, rows: range) -> Iterator[Iterator[
 
 
 class Loop:
-    def __init__(self, job: Job, trainer: Trainer, settings: Any, steps: int, workdir: Path):
+    def __init__(
+        self, job: Job, trainer: Trainer, settings: Any, steps: int, workdir: Path
+    ) -> None:
         """`settings` is the config's `train` section."""
         self._job, self._trainer, self._settings = job, trainer, settings
         self._steps, self._workdir = steps, workdir

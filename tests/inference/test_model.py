@@ -82,7 +82,7 @@ def test_the_two_tower_model_takes_one_row_per_sentence_in_few_shapes(load, monk
 
 def test_within_word_scoring_differs_only_before_a_words_last_piece(load):
     model = load("bert")
-    plain, within = (model.score("The catdog purrs.", within_word=on)[0] for on in (False, True))
+    plain, within = (model.score("The cats purrs.", within_word=on)[0] for on in (False, True))
     differs = ~np.isclose(plain.token_logprobs, within.token_logprobs, atol=1e-6)
     assert differs.tolist() == [piece.startswith("##") for piece in [*plain.tokens[1:], ""]]
     assert differs.any()

@@ -28,7 +28,7 @@ def test_the_loss_and_its_gradients_equal_the_dense_ones(chunks):
         jax.jit(jax.value_and_grad(f, (0, 1)))(STATES, OUTPUT) for f in (chunked(chunks), dense)
     )
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, 1e-5, 1e-5), found, expected)
-    assert jax.jit(chunked(chunks))(STATES, OUTPUT) == pytest.approx(expected[0], rel=1e-6)
+    assert jax.jit(chunked(chunks))(STATES, OUTPUT) == pytest.approx(float(expected[0]), rel=1e-6)
 
 
 def test_only_one_chunk_of_logits_ever_exists():

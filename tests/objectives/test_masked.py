@@ -81,4 +81,4 @@ def test_the_next_sentence_term_counts_pairs_only():
     head = params["head"]["next_sentence"]
     log_odds = jax.nn.log_softmax(pooled @ head["kernel"] + head["bias"])
     assert term.count == 2
-    assert term.total == pytest.approx(-log_odds[0, 0] - log_odds[2, 1], rel=1e-5)
+    assert term.total == pytest.approx(float(-log_odds[0, 0] - log_odds[2, 1]), rel=1e-5)

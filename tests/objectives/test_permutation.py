@@ -57,7 +57,7 @@ def test_memory_holds_the_reused_tokens_and_nothing_of_the_next_row(name):
         samples.architecture("xlnet", layers=3), name, memory=10, reuse=REUSE
     )
     params, row = samples.random_params(problem), lane_row(problem, samples.random_ids(16))
-    keys = samples.row_keys(1).repeat(LENGTH + 1)
+    keys = samples.row_keys(1)[np.zeros(LENGTH + 1, int)]
     knobs = problem.knobs | {"keep_share": 1.0}
     carry = problem.init_carry(LENGTH + 1)
     memory = jax.jit(problem.loss)(params, carry, each_token_changed(row), keys, knobs)[1]["memory"]

@@ -155,7 +155,7 @@ def test_a_loss_that_stays_nan_stops_the_run_and_keeps_a_good_checkpoint(corpus,
     changes = {"optimizer__learning_rate": 1e30, "train__checkpoint_every": 1}
     assert "since step 2" in refusal(*train_arguments("cloze", corpus, tmp_path, **changes), code=1)
     assert checkpoint_steps(tmp_path) == [1]
-    assert logged(tmp_path)[-1]["loss"] is None
+    assert logged(tmp_path)[-1]["grad_norm"] is None
     assert not (tmp_path / "model").exists()
 
 

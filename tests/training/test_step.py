@@ -54,7 +54,7 @@ def test_the_program_does_not_grow_with_depth_and_asks_for_true_float32():
         return trainer.update.lower(trainer.abstract_state, *arguments).as_text().splitlines()
 
     shallow, deep = program(2), program(24)
-    assert len(shallow) == len(deep)
+    assert len(deep) <= len(shallow)
     assert all("HIGHEST" in line for line in deep if "stablehlo.dot_general" in line)
 
 

@@ -104,6 +104,7 @@ ROBERTA = dataclasses.replace(
     stem="Roberta",
     prefix="roberta",
     layout="roberta",
+    fixed=BERT.fixed | {"word_activation": "gelu"},
     heads={
         "ForMaskedLM": {
             "lm_head.dense": "head/transform dense",
