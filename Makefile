@@ -12,7 +12,7 @@ test: $(VENV)/.with-test
 	$(BIN)/pytest -q -n 2 --dist loadfile
 
 test-ci: $(VENV)/.with-reference
-	$(BIN)/pytest -q -n 2 --dist loadfile -m ci
+	$(BIN)/pytest -q -n 2 --dist loadfile -m 'ci and not slow'
 
 test-slow: $(VENV)/.with-reference
 	$(BIN)/pytest -q -m slow

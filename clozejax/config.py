@@ -27,6 +27,8 @@ _POSITIONS = {
     "bert": ["learned", "rotary"],
     "xlnet": ["relative"],
 }
+_PRETRAINING = {"data.max_length": 128, "train.eval_every": 500}
+_HEADS = {"crf": "tag", "xlnet": "qa", "kernels": "rank"}
 _TRUTH = {"true": True, "false": False, "1": True, "0": False}
 
 
@@ -139,7 +141,10 @@ def load_config(source: str, overrides: Mapping[str, Any] | None = None) -> Any:
     values |= {name: _typed(name, value) for name, value in _read(*_locate(source)).items()}
     overrides = {name: _typed(name, value) for name, value in (overrides or {}).items()}
     values |= {_CLEARS[name]: None for name in overrides if name in _CLEARS} | overrides
+    if values["task.name"] == "none":
+        values |= {name: value for name, value in _PRETRAINING.items() if values[name] is None}
     config = _nested(values)
+    _check_task(config)
     if config.init_from:
         for name in overrides:
             section, _, leaf = name.partition(".")
@@ -148,6 +153,8 @@ def load_config(source: str, overrides: Mapping[str, Any] | None = None) -> Any:
         if config.optimizer.adapt_rate is not None:
             config.optimizer.learning_rate = config.optimizer.adapt_rate
     else:
+        if config.optimizer.learning_rate is None:
+            config.optimizer.learning_rate = 1e-3
         _check_model(config.model)
         resolve_objective(config)
     _check_run(config)
@@ -168,7 +175,7 @@ def _check_run(config: Any) -> None:
     _require(config.data.train, "data.train is not set. Add --config.data.train=PATH.")
     _require(train.steps is None or train.epochs is None, "Set train.steps or train.epochs only.")
     _require(train.epochs != 0, "train.epochs must be above 0.")
-    _require(config.optimizer.learning_rate, "optimizer.learning_rate must be above 0.")
+    _require(config.optimizer.learning_rate != 0, "optimizer.learning_rate must be above 0.")
     _require(config.data.valid or config.data.hold_out, "Set data.valid, or data.hold_out above 0.")
     _require(
         train.batch_size % train.accumulate == 0,
@@ -182,6 +189,23 @@ def _check_run(config: Any) -> None:
         config.tokenizer.kind != "bpe" or config.tokenizer.vocab_size >= 261,
         "tokenizer.vocab_size must be at least 261 for bpe: the bytes and five special tokens.",
     )
+
+
+def _check_task(config: Any) -> None:
+    task = config.task
+    _require(
+        task.name == "none" or config.init_from,
+        "Fine-tuning starts from a pretrained model. Add --config.init_from=MODEL.",
+    )
+    needed = {f"task.head={task.head}": _HEADS.get(task.head)}
+    needed |= {f"task.{key}": "classify" for key in ("multi_label", "class_weights") if task[key]}
+    for name, owner in needed.items():
+        _require(owner in (None, task.name), f"{name} is for the task {owner} only.")
+    _require(
+        task.name != "none" or not (task.frozen or task.metric or config.train.patience),
+        "task.frozen, task.metric and train.patience are for fine-tuning only.",
+    )
+    _require(0 < config.optimizer.layer_decay <= 1, "optimizer.layer_decay must be in (0, 1].")
 
 
 def _check_model(model: Any) -> None:
@@ -201,6 +225,14 @@ def _check_model(model: Any) -> None:
         )
 
 
+def check_length(config: Any) -> None:
+    model, length = config.model, config.data.max_length
+    _require(
+        model.positions != "learned" or length <= model.max_positions,
+        f"data.max_length={length} is more than model.max_positions={model.max_positions}.",
+    )
+
+
 def resolve_objective(config: Any) -> None:
     """Settles `objective.name`, and checks the objective against the model."""
     model, objective, length = config.model, config.objective, config.data.max_length
@@ -212,10 +244,7 @@ def resolve_objective(config: Any) -> None:
         f"objective.name={objective.name} does not train a {model.encoder} encoder; "
         f"{' or '.join(fitting)} does.",
     )
-    _require(
-        model.positions != "learned" or length <= model.max_positions,
-        f"data.max_length={length} is more than model.max_positions={model.max_positions}.",
-    )
+    check_length(config)
     _require(objective.mask_share, "objective.mask_share must be above 0.")
     _require(
         objective.keep_share + objective.random_share <= 1,

@@ -41,9 +41,15 @@ KEYS: dict[str, Key] = {
     "data.train": _free("", "a file, a folder, a glob, or a comma-separated list of those"),
     "data.valid": _free("", "the same for validation; unset, some training data is held out"),
     "data.hold_out": _key(0.02, "the share held out when `data.valid` is unset", below=0.5),
-    "data.max_length": _key(128, "tokens per row", least=8),
+    "data.max_length": _key(
+        None, "tokens per row; unset, 128 or what suits the task", kind=int, least=8
+    ),
     "data.examples": _one_of("paragraph line", "what one example of a corpus is"),
     "data.text_column": _key("", "the field that holds the text, if not `text`"),
+    "data.pair_column": _key("", "tasks: the field that holds a pair's second text"),
+    "data.label_column": _key("", "tasks: the field that holds the label"),
+    "data.depth": _key(100, "rank: the first stage's documents for each query", least=1),
+    "data.query_ids": _one_of("auto number position", "rank: what judgments call a topic by"),
     "data.encoding": _key("utf-8", "the encoding of the files"),
     "data.cache": _free("", "where token stores go; unset, the user's cache folder"),
     "tokenizer.path": _key("", "a `tokenizer.json` or a MODEL whose tokenizer to use"),
@@ -85,12 +91,30 @@ KEYS: dict[str, Key] = {
     "objective.memory": _key(0, "XLNet: positions of memory"),
     "objective.reuse": _key(0, "XLNet: tokens that a lane advances by; 0 gives packed rows"),
     "objective.reverse": _key(False, "XLNet: half of each batch is reversed text"),
+    "task.name": _one_of(
+        "none classify regress tag choice parse qa rank", "what to fine-tune for; `none` pretrains"
+    ),
+    "task.head": _one_of(
+        "auto crf xlnet kernels", "`crf` for tag, `xlnet` for qa, `kernels` for rank"
+    ),
+    "task.frozen": _key(False, "train only the head, on a learned mix of the encoder's layers"),
+    "task.dropout": _key(
+        None, "dropout before the head; unset, 0.1, or 0.3 with `crf`", kind=float, below=1
+    ),
+    "task.multi_label": _key(False, "classify: a cell may list several labels"),
+    "task.class_weights": _key("", "classify: `balanced`, or a list such as `spam=3,ham=1`"),
+    "task.metric": _key("", "what the best model is chosen by; unset, the task's first metric"),
     "train.steps": _free(None, "updates; setting it clears `train.epochs`", kind=int, least=1),
-    "train.epochs": _free(None, "passes over the data; 1 if neither is set", kind=float),
+    "train.epochs": _free(
+        None, "passes over the data; with neither, 1 or what suits the task", kind=float
+    ),
     "train.batch_size": _key(32, "rows per update, over all devices", least=1),
     "train.accumulate": _free(1, "how many parts an update is computed in", least=1),
     "train.log_every": _free(10, "steps between lines of `metrics.jsonl`", least=1),
-    "train.eval_every": _free(500, "steps between validations; 0 validates only at the end"),
+    "train.eval_every": _free(
+        None, "steps between validations; unset, 500 or a task's epoch; 0 is the end only", kind=int
+    ),
+    "train.patience": _free(0, "tasks: stop after so many validations with no gain; 0 never does"),
     "train.eval_batches": _key(50, "the most batches of a corpus that are validated; 0 is all"),
     "train.checkpoint_every": _free(500, "steps between checkpoints; 0 saves only at the end"),
     "train.keep_every": _free(0, "steps between checkpoints that are kept for good"),
@@ -99,7 +123,11 @@ KEYS: dict[str, Key] = {
     "train.unroll": _free(False, "unroll the blocks: faster steps, but longer compilation"),
     "train.loss_chunks": _free(4, "how many parts the logits are computed in", least=1),
     "optimizer.name": _one_of("adamw muon sgd", "`sgd` has Nesterov momentum"),
-    "optimizer.learning_rate": _key(1e-3, "the peak rate"),
+    "optimizer.learning_rate": _key(
+        None, "the peak rate; unset, 0.001 or what suits the weights of `init_from`", kind=float
+    ),
+    "optimizer.head_rate": _key(None, "the head's peak rate, if it has its own", kind=float),
+    "optimizer.layer_decay": _key(1.0, "each block's rate, as a share of the next one's"),
     "optimizer.adapt_rate": _key(
         None, "the peak rate with `init_from`; setting `learning_rate` clears it", kind=float
     ),

@@ -14,9 +14,12 @@ from clozejax.errors import InputError, RunError, suggestion
 
 COMMANDS = {
     "train": "train a model; run it again to resume",
+    "sweep": "fine-tune with several rates and seeds, and keep the best",
     "prepare": "train the tokenizer and tokenise ahead of time",
     "evaluate": "measure a model on files",
+    "predict": "a fine-tuned model's answer for each example",
     "score": "the log-probability of each token and line",
+    "rescore": "the best hypothesis of each n-best list",
     "fill": "the likeliest pieces for each [MASK]",
     "embed": "a vector for each line",
     "export": "write a model to a folder that stands alone",
@@ -50,7 +53,7 @@ def _parse(argv: list[str]) -> tuple[Any, argparse.Namespace]:
     command = importlib.import_module(f"clozejax.commands.{name}")
     parser = argparse.ArgumentParser(f"clozejax {name}", description=command.__doc__)
     command.add_arguments(parser)
-    overrides = {}
+    overrides: dict[str, str] = {}
     if parser.get_default("overrides") is not None:
         overrides, rest = _take_overrides(rest)
     arguments = parser.parse_intermixed_args(rest)

@@ -21,7 +21,7 @@ class Term(NamedTuple):
     """A part of the loss. Sums and counts add up across batches and hosts; means would not."""
 
     total: Any
-    count: Any  # type: ignore[assignment]
+    count: Any
 
 
 Terms = dict[str, Term]

@@ -8,7 +8,5 @@ from clozejax.config import default_config
 def get_config() -> Any:
     config = default_config()
     config.train.update(epochs=1, batch_size=32, eval_every=200, checkpoint_every=200)
-    config.optimizer.update(
-        name="adamw", learning_rate=1e-4, warmup=0.06, schedule="linear", weight_decay=0.01
-    )
+    config.optimizer.update(name="adamw", warmup=0.06, schedule="linear", weight_decay=0.01)
     return config

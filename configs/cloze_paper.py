@@ -49,7 +49,7 @@ def bpe_tiny() -> Any:
     config.data.max_length = 64
     config.model.update(width=128, layers=2, heads=2, ffn_width=512, combination_heads=4)
     config.train = default_config().train
-    config.train.update(steps=1600, batch_size=32, unroll=True)
+    config.train.update(steps=2100, batch_size=32, unroll=True)
     config.optimizer.warmup = 0.1
     return config
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import clozejax
 from clozejax.data.records import Record
-from clozejax.data.streams import Texts
+from clozejax.data.streams import Stream, texts_in
 
 if TYPE_CHECKING:
     from clozejax.inference.model import Model
@@ -55,7 +55,7 @@ def load_model(arguments: argparse.Namespace) -> "Model":
     )
 
 
-def add_input(parser: argparse.ArgumentParser, several: bool = False) -> None:
+def add_input(parser: argparse.ArgumentParser, several: bool = False, tasks: bool = False) -> None:
     parser.add_argument(
         "file",
         metavar="FILE",
@@ -66,17 +66,20 @@ def add_input(parser: argparse.ArgumentParser, several: bool = False) -> None:
     parser.add_argument("--encoding", default="utf-8")
     parser.add_argument(
         "--input-format",
-        choices=["lines", "csv", "tsv", "jsonl"],
+        choices=["lines", "csv", "tsv", "jsonl", *["conll", "brackets"] * tasks],
         default="",
         help="how to read FILE (default: by its extension, else lines)",
     )
 
 
-def checked_texts(arguments: argparse.Namespace, source: str) -> Texts:
-    column = arguments.text_column or "text"
-    texts = Texts(source, column, arguments.encoding, arguments.input_format)
-    texts.check()
-    return texts
+def text_column(arguments: argparse.Namespace) -> str:
+    return arguments.text_column or "text"
+
+
+def checked_texts(arguments: argparse.Namespace, source: str) -> Stream[tuple[Record, str]]:
+    return texts_in(
+        source, text_column(arguments), arguments.encoding, arguments.input_format
+    ).checked()
 
 
 def add_within_word(parser: argparse.ArgumentParser) -> None:
@@ -87,11 +90,11 @@ def add_within_word(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def print_result(result: dict[str, Any], record: Record, used: str | None = None) -> None:
+def print_result(result: dict[str, Any], record: Record, *used: str | None) -> None:
     """Adds the record's other fields. One that a result would overwrite becomes `input_NAME`."""
     fields = {}
     for name, value in record.fields.items():
-        if name != used:
+        if name not in used:
             while name in result or name in fields:
                 name = f"input_{name}"
             fields[name] = value

@@ -1,4 +1,4 @@
-"""Prints one JSON object: a model's loss on text, or its accuracy on minimal pairs."""
+"""Prints one JSON object: a task's metrics, the loss on text, or the accuracy on minimal pairs."""
 
 import argparse
 from collections.abc import Iterable
@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from clozejax.commands import arguments as shared
+from clozejax.commands.task_arguments import add_task, predictor_of, reading_of
 from clozejax.data.corpus import Corpus
 from clozejax.data.files import find_files
 from clozejax.data.records import read_records
@@ -14,19 +15,21 @@ from clozejax.errors import InputError
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     shared.add_model(parser)
-    shared.add_input(parser, several=True)
+    shared.add_input(parser, several=True, tasks=True)
     mode = parser.add_mutually_exclusive_group()
     mode.add_argument("--pairs", action="store_true", help="minimal pairs in BLiMP's format")
     mode.add_argument(
         "--paragraphs", action="store_true", help="read paragraphs, as training does, not lines"
     )
     shared.add_within_word(parser)
+    add_task(parser)
 
 
 def _texts(arguments: argparse.Namespace, path: Path) -> Iterable[str]:
     texts = shared.checked_texts(arguments, str(path))
     if arguments.paragraphs:
-        return (passage.text for passage in Corpus(str(path), texts.column, texts.encoding))
+        corpus = Corpus(str(path), shared.text_column(arguments), arguments.encoding)
+        return (passage.text for passage in corpus)
     return (text for _, text in texts)
 
 
@@ -45,6 +48,12 @@ def run(arguments: argparse.Namespace) -> None:
 
     from clozejax.inference.evaluation import pair_accuracy, text_loss
 
+    model = shared.load_model(arguments)
+    if model._saved.description.task and not (arguments.pairs or arguments.paragraphs):
+        predictor = predictor_of(model, arguments)
+        reading = reading_of(predictor, arguments, labelled=True)
+        shared.print_json(predictor.evaluate(predictor.task.format.read(paths, reading)))
+        return
     read, measure = (_pairs, pair_accuracy) if arguments.pairs else (_texts, text_loss)
     files: Any = {str(path): read(arguments, path) for path in paths}
-    shared.print_json(measure(shared.load_model(arguments), files, arguments.within_word))
+    shared.print_json(measure(model, files, arguments.within_word))

@@ -26,5 +26,5 @@ def run(arguments: argparse.Namespace) -> None:
             if arguments.words:
                 result["words"] = [dataclasses.asdict(word) for word in score.words]
                 result["conditioning"] = score.conditioning
-            shared.print_result(result, record, record.find([texts.column]))
+            shared.print_result(result, record, record.find([shared.text_column(arguments)]))
         sys.stdout.flush()

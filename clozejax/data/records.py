@@ -3,6 +3,7 @@
 import csv
 import dataclasses
 import itertools
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TextIO
@@ -13,6 +14,8 @@ from clozejax.errors import InputError
 # A header must be among a table's first rows; the rows above it are a title.
 _HEADER_ROWS = 10
 _FIELD_LIMIT = 2**31 - 1
+# The one GLUE table without a header.
+_COLA_ROW = re.compile(r"[^\t]*\t *[01] *\t[*? ]*\t[^\t]*")
 
 
 def _plain(name: object) -> str:
@@ -39,7 +42,7 @@ class Record:
         if field is None:
             raise InputError(
                 f"{self.where}: has no field {names[0]!r}, only {list(self.fields)}. Name another "
-                "with --text-column, or with the --config.data.*_column keys for training."
+                "with a --*-column option, or with a --config.data.*_column key for training."
             )
         return self.fields[field]
 
@@ -73,9 +76,13 @@ def read_records(
     with open_text(path, encoding) as file:
         if kind in ("csv", "tsv"):
             yield from _table(file, path, kind, text_columns)
-            return
-        for number, line in enumerate(file, 1):
-            yield Record({text_columns[0]: line.removesuffix("\n")}, f"{path}, line {number}")
+        else:
+            yield from plain_lines(file, path, text_columns[0])
+
+
+def plain_lines(lines: Iterable[str], path: Path, field: str) -> Iterator[Record]:
+    for number, line in enumerate(lines, 1):
+        yield Record({field: line.removesuffix("\n")}, f"{path}, line {number}")
 
 
 def _cells(
@@ -115,6 +122,9 @@ def _table(file: TextIO, path: Path, kind: str, text_columns: Sequence[str]) -> 
     if not "".join(top).strip():
         return
     found = _find_header(top, kind, text_columns)
+    skipped = found[0] if found else -1
+    if found is None and all(_COLA_ROW.fullmatch(line) for line in top if line.strip()):
+        top, found = [f"source\tlabel\tnotation\t{text_columns[0]}\n", *top], (0, "\t")
     if found is None:
         raise InputError(
             f"{path}: no header names a column {text_columns[0]!r}; the file begins "
@@ -123,7 +133,7 @@ def _table(file: TextIO, path: Path, kind: str, text_columns: Sequence[str]) -> 
         )
     index, delimiter = found
     # In a TSV, quotes are text: GLUE has lone ones.
-    rows = _cells(itertools.chain(top[index:], file), delimiter, path, kind == "csv", index)
+    rows = _cells(itertools.chain(top[index:], file), delimiter, path, kind == "csv", skipped)
     number, cells = next(rows)
     header = [name.strip().strip('"') for name in cells]
     named = [_plain(name) for name in header if name]

@@ -1,15 +1,17 @@
-"""The texts given to a command, streamed in groups of bounded size."""
+"""The inputs given to a command, streamed in groups of bounded size."""
 
 import dataclasses
 import queue
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from clozejax.data.files import STDIN, find_files
 from clozejax.data.records import Record, read_records
 from clozejax.errors import InputError
+
+Input = TypeVar("Input")
 
 _GROUP_RECORDS, _GROUP_CHARACTERS = 4096, 2**19
 # How long a pipe may be silent before what it has sent so far is answered.
@@ -17,47 +19,51 @@ _PATIENCE_SECONDS = 0.05
 
 
 @dataclasses.dataclass(frozen=True)
-class Texts:
+class Stream(Generic[Input]):
     source: str
-    column: str = "text"
-    encoding: str = "utf-8"
-    kind: str = ""
+    read: Callable[[list[Path]], Iterable[Input]]
+    characters: Callable[[Input], int]
 
     @property
     def _is_pipe(self) -> bool:
         return any(path == STDIN or not path.is_file() for path in find_files(self.source))
 
-    def _read(self, path: Path) -> Iterator[tuple[Record, str]]:
-        for record in read_records(path, [self.column], self.encoding, self.kind):
-            yield record, record.text(self.column)
-
-    def __iter__(self) -> Iterator[tuple[Record, str]]:
+    def __iter__(self) -> Iterator[Input]:
         empty = True
-        for path in find_files(self.source):
-            for item in self._read(path):
-                empty = False
-                yield item
+        for item in self.read(find_files(self.source)):
+            empty = False
+            yield item
         if empty:
             raise InputError(f"{self.source} holds no text.")
 
-    def check(self) -> None:
+    def checked(self) -> "Stream[Input]":
         """Reads files through once, so that a bad line is refused before any work is done."""
         if not self._is_pipe:
             for _ in self:
                 pass
+        return self
 
-    def groups(self) -> Iterator[list[tuple[Record, str]]]:
+    def groups(self) -> Iterator[list[Input]]:
         group, characters = [], 0
         for item in _with_pauses(iter(self)) if self._is_pipe else self:
             if item is not None:
                 group.append(item)
-                characters += len(item[1])
+                characters += self.characters(item)
             full = len(group) >= _GROUP_RECORDS or characters >= _GROUP_CHARACTERS
             if group and (full or item is None):
                 yield group
                 group, characters = [], 0
         if group:
             yield group
+
+
+def texts_in(source: str, column: str, encoding: str, kind: str) -> Stream[tuple[Record, str]]:
+    def read(paths: list[Path]) -> Iterator[tuple[Record, str]]:
+        for path in paths:
+            for record in read_records(path, [column], encoding, kind):
+                yield record, record.text(column)
+
+    return Stream(source, read, lambda item: len(item[1]))
 
 
 def _with_pauses(items: Iterator[Any]) -> Iterator[Any]:

@@ -9,6 +9,7 @@ from typing import Any
 from clozejax.data.records import Record
 from clozejax.errors import InputError
 from clozejax.inference.model import Model
+from clozejax.inference.predicting import with_files
 from clozejax.inference.scoring import Score
 
 _TEXTS_AT_ONCE = 4096
@@ -18,10 +19,6 @@ def _scores(model: Model, texts: Iterable[str], within_word: bool) -> Iterator[S
     waiting = iter(texts)
     while group := list(itertools.islice(waiting, _TEXTS_AT_ONCE)):
         yield from model.score(group, within_word=within_word)
-
-
-def _with_files(pooled: dict[str, Any], by_file: dict[str, Any]) -> dict[str, Any]:
-    return pooled | ({"by_file": by_file} if len(by_file) > 1 else {})
 
 
 def text_loss(
@@ -43,7 +40,7 @@ def text_loss(
             raise InputError(f"{name} holds no text.")
         sums[name] = (examples, tokens, pll)
     pooled = summary(*map(sum, zip(*sums.values(), strict=True)))
-    return _with_files(pooled, {name: summary(*values) for name, values in sums.items()})
+    return with_files(pooled, {name: summary(*values) for name, values in sums.items()})
 
 
 @dataclasses.dataclass(frozen=True)
@@ -78,4 +75,4 @@ def pair_accuracy(
             by_phenomenon[pair.phenomenon or name].append(right)
     pooled = summary([right for results in by_file.values() for right in results])
     pooled["by_phenomenon"] = {name: summary(by_phenomenon[name]) for name in sorted(by_phenomenon)}
-    return _with_files(pooled, {name: summary(results) for name, results in by_file.items()})
+    return with_files(pooled, {name: summary(results) for name, results in by_file.items()})

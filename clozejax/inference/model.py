@@ -3,24 +3,29 @@
 import dataclasses
 import logging
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from clozejax.data.files import check_text
+from clozejax.data.labelled.items import Reading
+from clozejax.data.records import Record
 from clozejax.errors import InputError
 from clozejax.inference.batching import Runner
 from clozejax.inference.embedding import embed_as_published, embed_texts
 from clozejax.inference.filling import Blank, fill_blanks
+from clozejax.inference.predicting import Predictor
 from clozejax.inference.scoring import Score, score_texts
 from clozejax.models import build_encoder
 from clozejax.models.architecture import Execution, Params
 from clozejax.models.precision import compute_dtype
 from clozejax.objectives import Objective, ObjectiveSettings, build_objective
 from clozejax.store.saved import SavedModel, write_model
+from clozejax.tasks import TASKS
 from clozejax.text.layout import Row, stack_rows
 
 log = logging.getLogger(__name__)
@@ -59,6 +64,28 @@ class Model:
             )
         return build_objective(self.module, self._saved.layout, ObjectiveSettings(name))
 
+    @property
+    def _predictor(self) -> Predictor:
+        settings = self._saved.description.task
+        if settings is None:
+            raise InputError(
+                "This model has no trained head for a task, so it cannot predict. Fine-tune it "
+                "first: `--config finetune:TASK --config.init_from=MODEL`."
+            )
+        task = TASKS[settings.name](self.module, self._saved.layout, settings)
+        return Predictor(task, self._saved.tokenizer, self.params, self._runner.batch_size)
+
+    def predict(self, records: Iterable[str | Mapping[str, Any]]) -> list[dict[str, Any]]:
+        """For each record of the model's task, or plain text, the fields that `predict` prints."""
+        predictor, items = self._predictor, []
+        reading = Reading(labelled=False, columns=predictor.task.settings.columns)
+        for index, given in enumerate([records] if isinstance(records, str | Mapping) else records):
+            if not isinstance(given, str | Mapping):
+                raise InputError(f"Record {index} is neither a string nor a dict: {given!r:.40}")
+            record = Record({"text": given} if isinstance(given, str) else given, f"Record {index}")
+            items.append(predictor.task.format.item(record, reading))
+        return predictor.predict(items)
+
     def score(self, texts: str | Iterable[str], *, within_word: bool = False) -> list[Score]:
         """The log-probability of each token given the others, for texts of any length."""
         tokenizer = self._saved.tokenizer
@@ -69,7 +96,7 @@ class Model:
     ) -> list[Blank]:
         """For each `[MASK]`, its `top` pieces, or the `candidates` in order of probability."""
         tokenizer, words = self._saved.tokenizer, _texts(candidates or [])
-        return fill_blanks(self._runner, self._objective, tokenizer, *_texts([text]), top, words)
+        return fill_blanks(self._runner, self._objective, tokenizer, _texts([text])[0], top, words)
 
     def embed(
         self, texts: str | Iterable[str], *, layer: int | None = None, pool: str | None = None
@@ -108,7 +135,7 @@ class Model:
             if old.get(name) != new.get(name):
                 raise InputError(f"params{name} must have shape {old.get(name)}: {new.get(name)}.")
         arrays = [jnp.asarray(x, jnp.float32) for x in jax.tree.leaves(params)]
-        params = jax.tree.structure(self.params).unflatten(arrays)
+        params = jax.tree.unflatten(jax.tree.structure(self.params), arrays)
         saved = dataclasses.replace(self._saved, params=params)
         return Model(saved, self._precision, self._runner.batch_size)
 

@@ -27,7 +27,7 @@ class RecurrentObjective(Objective):
         return {"memory": jnp.zeros(size, self.encoder.execution.dtype)}
 
     def encode(
-        self, params: Params, carry: Carry, batch: Batch, seeds_B: Seeds, **streams: jax.Array
+        self, params: Params, carry: Carry, batch: Batch, seeds_B: Seeds, **streams: Any
     ) -> tuple[Features, Carry]:
         """Runs the encoder. `streams` are XLNet's order and targets."""
         size, reuse = self.settings.memory, self.settings.reuse

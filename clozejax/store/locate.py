@@ -20,6 +20,8 @@ def open_model(source: str | os.PathLike[str]) -> SavedModel:
         return read_model(folder)
     if (folder / RUN_FILE).is_file():
         return read_run(folder)
+    if (folder / "sweep.json").is_file():
+        return read_model(folder / "model")
     if (folder / "config.json").is_file():
         return read_huggingface(folder, name)
     workdir, _, step = str(folder).rpartition("@")

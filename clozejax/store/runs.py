@@ -29,6 +29,8 @@ class RunRecord:
     """A fingerprint of the contents behind each data key."""
     steps: int
     finished: bool = False
+    best: dict[str, float] | None = None
+    """For a finished task: the step of the model that was kept, and its validation metrics."""
 
     def to_json(self) -> dict[str, Any]:
         fields = dataclasses.asdict(self) | {"description": self.description.to_json()}
@@ -38,7 +40,8 @@ class RunRecord:
     def read(cls, workdir: Path) -> "RunRecord":
         path = workdir / RUN_FILE
         fields = without_version(read_json(path), RUN_VERSION, path)
-        return cls(**fields | {"description": Description.from_json(fields["description"], path)})
+        fields["description"] = Description.from_json(fields["description"], path)
+        return cls(**fields)
 
     def tokenizer(self, workdir: Path) -> Tokenizer:
         return Tokenizer.from_file(workdir / "tokenizer.json", self.description.special_tokens)

@@ -13,6 +13,7 @@ import numpy as np
 
 from clozejax.errors import InputError, RunError
 from clozejax.models.architecture import Architecture, Params
+from clozejax.task_settings import TaskSettings
 from clozejax.text.layout import Layout
 from clozejax.text.tokenizer import Tokenizer
 
@@ -34,6 +35,8 @@ class Description:
     """A sentence-transformers folder's `pool`, `normalize`, `max_length` and `lowercase`."""
     model_type: str | None = None
     """The Hugging Face family that it was imported from."""
+    task: TaskSettings | None = None
+    """The task whose head the model has, if it has one."""
 
     def to_json(self) -> dict[str, Any]:
         return {"format_version": MODEL_VERSION} | dataclasses.asdict(self)
@@ -42,8 +45,10 @@ class Description:
     def from_json(cls, values: dict[str, Any], path: Path) -> "Description":
         fields = without_version(values, MODEL_VERSION, path)
         try:
-            return cls(**fields | {"architecture": Architecture(**fields["architecture"])})
-        except (TypeError, KeyError) as error:
+            fields["task"] = fields.get("task") and TaskSettings.from_json(fields["task"])
+            fields["architecture"] = Architecture(**fields["architecture"])
+            return cls(**fields)
+        except (TypeError, KeyError, AttributeError) as error:
             raise InputError(f"{path} does not describe a model: {error}") from None
 
 

@@ -1,7 +1,7 @@
 """Where each encoder family puts its special tokens, and how laid-out examples fill a row."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 
 import numpy as np
 
@@ -69,6 +69,10 @@ class Layout:
         """How many tokens of text fit in an example of `length` that holds one text or two."""
         return length - len(self.slots(texts)) + texts
 
+    def length(self, texts: Sequence[Sized]) -> int:
+        """Of the example that one text or two would make."""
+        return sum(map(len, texts)) - self.room(0, len(texts))
+
     def truncate(self, texts: Sequence[np.ndarray], length: int) -> list[np.ndarray]:
         """Cuts the ends off one text or two until they fit, from the longer one first."""
         room = self.room(length, len(texts))
@@ -84,7 +88,7 @@ class Layout:
         word_starts: Sequence[np.ndarray] | None = None,
     ) -> Example:
         """Adds the special tokens to the ids of one text or two."""
-        length = sum(map(len, texts)) - self.room(0, len(texts))
+        length = self.length(texts)
         tokens, type_ids = np.zeros(length, np.int32), np.zeros(length, np.int32)
         real, starts = np.zeros(length, bool), np.ones(length, bool)
         anchors, at = [], 0

@@ -5,6 +5,7 @@ import functools
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import tokenizers
@@ -21,6 +22,7 @@ _ROLES = {
     "mask": ("<mask>", "[MASK]"),
     "unk": ("<unk>", "[UNK]"),
 }
+_TEXTS_AT_ONCE = 4096
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,16 +61,17 @@ class Tokenizer:
             for index, token in backend.get_added_tokens_decoder().items()
             if token.special
         }
-        ids = {role: backend.token_to_id(name) for role, name in self.roles.items()}
-        self.specials = Specials(**{"unk": None} | ids, reserved=tuple(sorted(reserved)))
+        ids: dict[str, Any] = {"unk": None}
+        ids |= {role: backend.token_to_id(name) for role, name in self.roles.items()}
+        self.specials = Specials(**ids, reserved=tuple(sorted(reserved)))
         self.vocab_size: int = max(backend.get_vocab().values()) + 1
 
         backend.encode_special_tokens = True
         backend.post_processor = None
         # Some models also hold the special tokens as ordinary pieces. Parting a name after its
         # first character keeps text from ever becoming one.
-        names = [f"{re.escape(name[0])}(?={re.escape(name[1:])})" for name in reserved.values()]
-        part = pre_tokenizers.Split(tokenizers.Regex("|".join(names)), "merged_with_previous")
+        starts = [f"{re.escape(name[0])}(?={re.escape(name[1:])})" for name in reserved.values()]
+        part = pre_tokenizers.Split(tokenizers.Regex("|".join(starts)), "merged_with_previous")
         steps = [backend.pre_tokenizer, part] if backend.pre_tokenizer else [part]
         if not isinstance(
             backend.pre_tokenizer, pre_tokenizers.ByteLevel | pre_tokenizers.BertPreTokenizer
@@ -95,6 +98,16 @@ class Tokenizer:
             offsets = np.array(encoding.offsets, np.int64).reshape(-1, 2)
             encoded.append(Encoded(np.array(encoding.ids, np.int32), word_starts, offsets))
         return encoded
+
+    def ids(self, texts: Sequence[str]) -> list[np.ndarray]:
+        """The pieces alone, which is quicker. A text that repeats is tokenised once."""
+        distinct = list(dict.fromkeys(texts))
+        found: dict[str, np.ndarray] = {}
+        for start in range(0, len(distinct), _TEXTS_AT_ONCE):
+            group = distinct[start : start + _TEXTS_AT_ONCE]
+            encodings = self._backend.encode_batch_fast(group, add_special_tokens=False)
+            found |= {t: np.array(e.ids, np.int32) for t, e in zip(group, encodings, strict=True)}
+        return [found[text] for text in texts]
 
     @functools.cached_property
     def _spellings(self) -> dict[int, str]:

@@ -1,8 +1,12 @@
 """Aligning a text's pieces with its words and its blanks."""
 
+import dataclasses
+import itertools
 import re
+from collections.abc import Iterator, Sequence
 
 import numpy as np
+from tokenizers import Regex, pre_tokenizers
 
 from clozejax.errors import InputError
 from clozejax.text.tokenizer import Tokenizer
@@ -14,12 +18,65 @@ BLANK = "[MASK]"
 _STAND_IN = "\u3400"
 
 
+_HAN_APART = pre_tokenizers.Split(Regex(r"\p{Han}"), "isolated")
+_AT_PUNCTUATION = pre_tokenizers.Sequence([pre_tokenizers.BertPreTokenizer(), _HAN_APART])
+# A clitic; the word before n't; initials; a title; a number; a word; a dash or dots; any other.
+_TREEBANK_WORD = (
+    r"(?i)(?<=\w)(n['’]t|['’](s|re|ve|ll|d|m))\b|\w+?(?=n['’]t\b)|(\p{L}\.){2,}|(mrs?|ms|dr|prof)\."
+    r"|\d+([.,:]\d+)+|\w+(['’](?!(s|re|ve|ll|d|m)\b)\w+)*|-{2,}|\.{2,}|\S"
+)
+_AS_IN_TREEBANKS = pre_tokenizers.Sequence(
+    [pre_tokenizers.Split(Regex(_TREEBANK_WORD), "removed", invert=True), _HAN_APART]
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Sentence:
+    """Words, with each one's first character in the text and the one after its last."""
+
+    text: str
+    spans: Sequence[tuple[int, int]]
+
+    @property
+    def words(self) -> tuple[str, ...]:
+        return tuple(self.text[start:end] for start, end in self.spans)
+
+    @classmethod
+    def of_words(cls, words: Sequence[str]) -> "Sentence":
+        starts = itertools.accumulate((len(word) + 1 for word in words), initial=0)
+        return cls(" ".join(words), [(a, b - 1) for a, b in itertools.pairwise(starts)])
+
+    @classmethod
+    def of_text(cls, text: str, treebank: bool = False) -> "Sentence":
+        """Parts it at spaces and punctuation, or as the Penn Treebank does: `do n't`."""
+        splitter = _AS_IN_TREEBANKS if treebank else _AT_PUNCTUATION
+        return cls(text, [span for _, span in splitter.pre_tokenize_str(text)])
+
+
+def encode_words(
+    tokenizer: Tokenizer, sentences: Sequence[Sequence[str]]
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """For each sentence, its pieces and the index of each word's first one.
+
+    A word that the tokenizer reduces to nothing becomes the unknown token, and keeps its place.
+    """
+    specials = tokenizer.specials
+    unknown = specials.mask if specials.unk is None else specials.unk
+    joined = list(map(Sentence.of_words, sentences))
+    for sentence, encoded in zip(joined, tokenizer.encode([s.text for s in joined]), strict=True):
+        word_of, words = word_of_each_piece(sentence.spans, encoded.offsets), len(sentence.spans)
+        counts = np.bincount(word_of, minlength=words)
+        places = np.searchsorted(word_of, np.flatnonzero(counts == 0))
+        counts = np.maximum(counts, 1)
+        yield np.insert(encoded.ids, places, unknown), np.cumsum(counts) - counts
+
+
 def word_spans(text: str) -> list[tuple[int, int]]:
     """The start and end of each run of characters between white space."""
     return [match.span() for match in re.finditer(r"\S+", text)]
 
 
-def word_of_each_piece(spans: list[tuple[int, int]], offsets: np.ndarray) -> np.ndarray:
+def word_of_each_piece(spans: Sequence[tuple[int, int]], offsets: np.ndarray) -> np.ndarray:
     """For each piece, the index of its word. White space goes with the word after it."""
     ends = [end for _, end in spans]
     last_characters = np.maximum(offsets[:, 1] - 1, offsets[:, 0])

@@ -72,7 +72,7 @@ class Checkpoints:
         with ocp.Checkpointer(ocp.CompositeCheckpointHandler()) as checkpointer:
             read = checkpointer.restore(self._folder / str(step), items)
         structure = jax.tree.structure(abstract.replace(params=None))
-        state = structure.unflatten([read["state"][name] for name in rest])
+        state = jax.tree.unflatten(structure, [read["state"][name] for name in rest])
         state, progress = state.replace(params=read["params"]), dict(read["progress"])
         if progress.pop("checksum") != int(_checksum(state)):
             raise ValueError("its contents do not match their checksum.")

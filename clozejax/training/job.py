@@ -2,26 +2,37 @@
 
 import dataclasses
 import logging
+import re
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 
 from clozejax.config import DROPOUTS
 from clozejax.data.rows import Batches
 from clozejax.models.architecture import Architecture, Execution, Params
 from clozejax.models.precision import compute_dtype
 from clozejax.problem import Problem
-from clozejax.store.saved import Description
+from clozejax.store.saved import Description, SavedModel
 from clozejax.text.tokenizer import Tokenizer
 from clozejax.training.mesh import path_name
 from clozejax.training.step import Trainer
 
 log = logging.getLogger(__name__)
 
+_RELATIVE_STEP = 0.02
+
 Controller = Callable[[Any, dict[str, float]], tuple[dict[str, float], Any]]
 """`(state, line of metrics) -> (knobs, state)`, called after each validation. Its state starts as
 None, and is checkpointed as JSON."""
+
+
+class Validation(NamedTuple):
+    metrics: dict[str, float]
+    """`loss`, and any others."""
+    description: Description | None = None
+    """The model's, if validation has tuned something in it."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,12 +41,15 @@ class Job:
     description: Description
     tokenizer: Tokenizer
     batches: Batches
-    validate: Callable[[Trainer, Params], dict[str, float]]
-    """Gives `loss`, and any other metrics."""
+    validate: Callable[[Trainer, Params], Validation]
     data: dict[str, str]
     """A fingerprint of the contents behind each data key."""
     pretrained: Params | None = None
     controller: Controller | None = None
+    epochs: float = 1
+    """The run's length, if the config has none."""
+    metric: str | None = None
+    """If set, the model that is kept is the one with the most of this, and not the last."""
 
 
 def execution_of(config: Any) -> Execution:
@@ -50,6 +64,24 @@ def adopt_architecture(config: Any, architecture: Architecture) -> Architecture:
     for name in config.model:
         config.model[name] = getattr(architecture, name)
     return architecture
+
+
+def suited_rate(start: SavedModel) -> float:
+    """A peak rate for going on from trained weights: larger for larger weights and narrower layers.
+
+    An Adam step moves each weight by about the rate, and so a layer's output by about
+    rate × √width ÷ (the weights' size) of itself.
+    """
+    leaves = jax.tree.leaves_with_path(start.params)
+    kernels = [x for path, x in leaves if re.fullmatch(r"\w+/blocks/.*kernel", path_name(path))]
+    size = np.sqrt(sum(np.square(x).sum() for x in kernels) / sum(x.size for x in kernels))
+    return float(_RELATIVE_STEP * size / start.description.architecture.width**0.5)
+
+
+def settle_rate(config: Any, rate: float) -> None:
+    if config.optimizer.learning_rate is None:
+        config.optimizer.learning_rate = float(f"{rate:.2g}")
+        log.info("optimizer.learning_rate is %g.", config.optimizer.learning_rate)
 
 
 def match_pretrained(wanted: Params, pretrained: Params) -> Params:

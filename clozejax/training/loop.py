@@ -17,7 +17,7 @@ import numpy as np
 
 from clozejax.data.rows import Batches
 from clozejax.errors import RunError, Stopped
-from clozejax.store.saved import SavedModel, write_model
+from clozejax.store.saved import Description, SavedModel, write_model
 from clozejax.text.layout import Row
 from clozejax.training.checkpoint import Checkpoints
 from clozejax.training.job import Job, match_pretrained
@@ -32,6 +32,10 @@ log = logging.getLogger(__name__)
 _MOST_BAD_STEPS = 20
 
 
+class Diverged(RunError):
+    """The loss stayed NaN or infinite."""
+
+
 @dataclasses.dataclass
 class Progress:
     """The host's part of a run's state. It is checkpointed with the devices' part."""
@@ -43,6 +47,10 @@ class Progress:
     seconds: float = 0.0
     bad_steps: int = 0
     """How many updates in a row were skipped because they were not finite."""
+    best: dict[str, float] | None = None
+    """The step of the model in `model/`, and its validation metrics."""
+    stale: int = 0
+    """Validations since then."""
 
 
 @dataclasses.dataclass
@@ -74,15 +82,25 @@ class Loop:
         self._progress, self._window = Progress(job.problem.knobs), _Window()
         self._clock = 0.0
 
-    def run(self) -> None:
-        """Trains from the newest checkpoint to the last step, and writes `model/`."""
+    def run(self) -> Progress:
+        """Trains from the newest checkpoint to the end, and writes `model/`."""
         with stop_requests() as stop, contextlib.closing(self._checkpoints):
             state = self._start()
             with Tracker(self._workdir, self._progress.step, self._steps) as tracker:
-                if self._progress.step < self._steps:
+                if not self._ended:
                     state = self._train(state, tracker, stop)
-            model = SavedModel(self._job.description, self._job.tokenizer, state.params)
-            write_model(self._workdir / "model", model)
+            if not self._job.metric:
+                self._write_model(state, self._job.description)
+        return self._progress
+
+    @property
+    def _ended(self) -> bool:
+        progress = self._progress
+        return progress.step >= self._steps or 0 < self._settings.patience <= progress.stale
+
+    def _write_model(self, state: TrainState, description: Description) -> None:
+        model = SavedModel(description, self._job.tokenizer, state.params)
+        write_model(self._workdir / "model", model)
 
     def _start(self) -> TrainState:
         abstract = self._trainer.abstract_state
@@ -117,10 +135,12 @@ class Loop:
                 # Metrics are read one step late, so that the devices always have work queued.
                 while len(running) > (0 if validating or saving else 1):
                     self._finish_step(running.popleft(), tracker, state, validating and not running)
-                if saving and self._healthy(state):
+                if (saving or self._ended) and self._healthy(state):
                     self._checkpoints.save(step, state, dataclasses.asdict(progress))
                     self._clock = time.perf_counter()
-                if stopping and step < self._steps:
+                if self._ended:
+                    break
+                if stopping:
                     raise Stopped(f"Stopped at step {step}. Run the same command to resume.")
         return state
 
@@ -150,7 +170,7 @@ class Loop:
 
         valid: dict[str, float] = {}
         if validating:
-            valid = self._job.validate(self._trainer, state.params)
+            valid = self._validate(state)
             self._clock = time.perf_counter()
         if validating or self._due(progress.step, self._settings.log_every):
             line = {"step": progress.step, **values}
@@ -169,12 +189,25 @@ class Loop:
                 progress.knobs = progress.knobs | knobs
         self._check_finite(state, valid.get("loss", 0.0))
 
+    def _validate(self, state: TrainState) -> dict[str, float]:
+        """Also keeps a task's best model. The loss decides between equals."""
+        valid, description = self._job.validate(self._trainer, state.params)
+        progress, name = self._progress, self._job.metric
+        if name and math.isfinite(valid["loss"]):
+            best = progress.best
+            if best is None or (valid[name], -valid["loss"]) > (best[name], -best["loss"]):
+                self._write_model(state, description or self._job.description)
+                progress.best, progress.stale = {"step": progress.step} | valid, 0
+            else:
+                progress.stale += 1
+        return valid
+
     def _check_finite(self, state: TrainState, valid_loss: float) -> None:
         progress = self._progress
         ended_badly = progress.step == self._steps and not self._healthy(state)
         if progress.bad_steps >= _MOST_BAD_STEPS or ended_badly or not math.isfinite(valid_loss):
             first = progress.step - max(progress.bad_steps - 1, 0)
-            raise RunError(
+            raise Diverged(
                 f"The loss or its gradient has been NaN or infinite since step {first}. Earlier "
                 "checkpoints are kept. Try a lower optimizer.learning_rate."
             )

@@ -35,6 +35,8 @@ class OptimizerSettings:
     bias_correction: bool = True
     weight_decay: float = 0.0
     clip_norm: float = 1.0
+    head_rate: float | None = None
+    layer_decay: float = 1.0
 
 
 def build_schedule(settings: OptimizerSettings, steps: int) -> Callable[[int], np.float32]:
@@ -109,8 +111,36 @@ def _nesterov(settings: OptimizerSettings) -> optax.GradientTransformation:
     return optax.trace(settings.momentum, nesterov=True)
 
 
-def build_optimizer(settings: OptimizerSettings) -> optax.GradientTransformation:
-    """Gradients in, the direction to descend out."""
+def _by_depth(settings: OptimizerSettings) -> optax.GradientTransformation:
+    """Scales the updates, since Adam would undo a scale on the gradients."""
+    decay = settings.layer_decay
+    head = 1.0 if settings.head_rate is None else settings.head_rate / settings.learning_rate
+
+    def scaled(updates: Any, params: Any) -> Any:
+        named = {path_name(path): x for path, x in jax.tree.leaves_with_path(updates)}
+        stacked = {name for name in named if name.split("/")[1:2] == ["blocks"]}
+        depth = max((len(named[name]) for name in stacked), default=0)
+
+        def factor(name: str) -> Any:
+            if name.startswith("head/"):
+                return head
+            if name in stacked:
+                below_top = np.arange(depth, dtype=np.float32)[::-1]
+                return (decay**below_top).reshape(-1, *[1] * (named[name].ndim - 1))
+            return decay**depth if "embedding" in name else 1.0
+
+        return jax.tree.map(lambda x, share: x * share, updates, _by_path(updates, factor))
+
+    return optax.identity() if head == decay == 1 else optax.stateless(scaled)
+
+
+def build_optimizer(settings: OptimizerSettings, frozen: bool = False) -> Any:
+    """Gradients in, the direction to descend out. With `frozen`, only the head moves."""
+    if frozen:
+        return optax.partition(
+            {"head": build_optimizer(settings), "encoder": optax.set_to_zero()},
+            lambda params: {name: "head" if name == "head" else "encoder" for name in params},
+        )
 
     def decayed(params: Params) -> Any:
         return _by_path(params, lambda name: name.endswith(("kernel", "embedding")))
@@ -119,4 +149,5 @@ def build_optimizer(settings: OptimizerSettings) -> optax.GradientTransformation
         optax.clip_by_global_norm(settings.clip_norm) if settings.clip_norm else optax.identity(),
         {"sgd": _nesterov, "adamw": _adam, "muon": _muon}[settings.name](settings),
         optax.add_decayed_weights(settings.weight_decay, decayed),
+        _by_depth(settings),
     )

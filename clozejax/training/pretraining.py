@@ -22,7 +22,14 @@ from clozejax.store.saved import Description
 from clozejax.text.layout import Layout
 from clozejax.text.tokenizer import Tokenizer
 from clozejax.training.corpora import Corpora
-from clozejax.training.job import Job, adopt_architecture, execution_of
+from clozejax.training.job import (
+    Job,
+    Validation,
+    adopt_architecture,
+    execution_of,
+    settle_rate,
+    suited_rate,
+)
 from clozejax.training.mesh import local_rows, put_batch
 from clozejax.training.step import Trainer
 from clozejax.training.workdir import Workdir
@@ -51,10 +58,11 @@ def _adopt(config: Any, description: Description) -> Description:
         description,
         architecture=dataclasses.replace(architecture, pooler=pooler),
         max_length=max(description.max_length, config.data.max_length),
+        task=None,
     )
 
 
-def _validate(batches: Batches, most: int, trainer: Trainer, params: Params) -> dict[str, float]:
+def _validate(batches: Batches, most: int, trainer: Trainer, params: Params) -> Validation:
     size, problem = trainer.batch_size, trainer.problem
     rows = local_rows(trainer.mesh, size)
     carry = jax.tree.map(np.asarray, problem.init_carry(size))
@@ -65,7 +73,7 @@ def _validate(batches: Batches, most: int, trainer: Trainer, params: Params) -> 
         parts.append(jax.device_get(terms))
     sums = jax.tree.map(lambda *values: math.fsum(values), *parts)
     means = {name: term.total / max(term.count, 1) for name, term in sums.items()}
-    return {"loss": sum(means.values())} | (means if len(means) > 1 else {})
+    return Validation({"loss": sum(means.values())} | (means if len(means) > 1 else {}))
 
 
 def set_up_pretraining(config: Any, workdir: Workdir, earlier: RunRecord | None) -> Job:
@@ -75,11 +83,13 @@ def set_up_pretraining(config: Any, workdir: Workdir, earlier: RunRecord | None)
         tokenizer, description = earlier.tokenizer(workdir.path), earlier.description
         if config.init_from:
             _adopt(config, description)
+            settle_rate(config, workdir.config().optimizer.learning_rate)
         workdir.check_restart(config, corpora.fingerprints, earlier)
     elif config.init_from:
         start = open_model(config.init_from)
         tokenizer, pretrained = start.tokenizer, start.params
         description = _adopt(config, start.description)
+        settle_rate(config, suited_rate(start))
     else:
         tokenizer = corpora.tokenizer()
         description = _describe_new(config, tokenizer)

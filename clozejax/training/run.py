@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from clozejax.store.runs import RunRecord
+from clozejax.training.finetuning import set_up_finetuning
 from clozejax.training.job import Job
 from clozejax.training.loop import Loop
 from clozejax.training.mesh import build_mesh, check_batch
@@ -18,10 +19,15 @@ from clozejax.training.workdir import Workdir, claim
 log = logging.getLogger(__name__)
 
 
+def _set_up(config: Any, workdir: Workdir, earlier: RunRecord | None) -> Job:
+    set_up = set_up_pretraining if config.task.name == "none" else set_up_finetuning
+    return set_up(config, workdir, earlier)
+
+
 def prepare(config: Any, path: Path) -> Job:
     """Does a run's work on its data, which the cache keeps, and writes nothing to the workdir."""
     workdir = Workdir(path)
-    return set_up_pretraining(config, workdir, workdir.earlier_run())
+    return _set_up(config, workdir, workdir.earlier_run())
 
 
 def optimizer_settings(config: Any) -> OptimizerSettings:
@@ -36,8 +42,9 @@ def train(config: Any, path: Path) -> None:
     check_batch(mesh, settings.batch_size, settings.accumulate)
     with claim(path) as workdir:
         earlier = workdir.earlier_run()
-        job = set_up_pretraining(config, workdir, earlier)
-        steps = settings.steps or math.ceil((settings.epochs or 1) * job.batches.steps_per_epoch)
+        job = _set_up(config, workdir, earlier)
+        epochs = settings.epochs or job.epochs
+        steps = settings.steps or math.ceil(epochs * job.batches.steps_per_epoch)
         record = RunRecord(job.description, job.data, steps)
         if earlier and earlier.finished and earlier.steps == steps and (path / "model").exists():
             log.info("%s has finished its %d steps. Raise train.steps to go on.", path, steps)
@@ -47,13 +54,18 @@ def train(config: Any, path: Path) -> None:
         optimizer = optimizer_settings(config)
         trainer = Trainer(
             job.problem,
-            build_optimizer(optimizer),
+            build_optimizer(optimizer, config.task.frozen),
             build_schedule(optimizer, steps),
             mesh,
             settings.batch_size,
             settings.accumulate,
             config.seed,
         )
-        Loop(job, trainer, settings, steps, path).run()
-        workdir.record(dataclasses.replace(record, finished=True))
+        progress = Loop(job, trainer, settings, steps, path).run()
+        workdir.record(dataclasses.replace(record, finished=True, best=progress.best))
+        if progress.step < steps:
+            log.info("Stopped early, after %d validations with no gain.", progress.stale)
+        if best := progress.best:
+            name = str(job.metric)
+            log.info("The best %s is %.4f, at step %d.", name, best[name], best["step"])
         log.info("The model is in %s.", path / "model")

@@ -87,9 +87,11 @@ class Trainer:
     ) -> tuple[Params, Terms, Carry]:
         """The gradient of the whole batch's scaled mean loss, computed in `accumulate` parts."""
 
-        def of_part(part: Any, counts: dict[str, jax.Array] | None) -> Any:
+        def of_part(
+            part: tuple[Carry, Batch, jax.Array], counts: dict[str, jax.Array] | None
+        ) -> Any:
             def scaled_loss(params: Params) -> tuple[jax.Array, tuple[Terms, Carry]]:
-                terms, carry = self.problem.loss(params, *part, knobs)
+                terms, carry = self.problem.loss(params, *part, knobs=knobs)
                 shares = terms
                 if counts is not None:
                     shares = {name: Term(term.total, counts[name]) for name, term in terms.items()}

@@ -47,8 +47,11 @@ class Workdir:
             "--workdir (and --config.init_from to go on from its weights)."
         )
 
+    def config(self) -> Any:
+        return load_config(str(self.path / "config.json"))
+
     def check_restart(self, config: Any, data: dict[str, str], earlier: RunRecord) -> None:
-        before = dict(flatten(load_config(str(self.path / "config.json"))))
+        before = dict(flatten(self.config()))
         changes = [
             f"{name}={before[name]!r}, not {value!r}"
             for name, value in flatten(config)
@@ -58,7 +61,7 @@ class Workdir:
             raise self._refuse("; ".join(changes))
         for name in sorted(data.keys() | earlier.data.keys()):
             if data.get(name) != earlier.data.get(name):
-                raise self._refuse(f"a different corpus as {name} (then {before[name]!r})")
+                raise self._refuse(f"different data as {name} (then {before[name]!r})")
 
     def begin(
         self, config: Any, record: RunRecord, tokenizer: Tokenizer, earlier: RunRecord | None

@@ -56,7 +56,8 @@ def save_peer(folder, family, auto="AutoModelForMaskedLM", **settings):
     if family == "xlnet" and auto == "AutoModelForMaskedLM":
         auto = "AutoModelForCausalLM"
     torch.manual_seed(0)
-    model = getattr(transformers, auto).from_config(config).eval()
+    kind = getattr(transformers, auto)
+    model = (kind.from_config(config) if auto.startswith("Auto") else kind(config)).eval()
     with torch.no_grad():
         for weight in model.parameters():
             if weight.requires_grad:

@@ -13,6 +13,7 @@ from clozejax.errors import InputError, RunError
 from clozejax.models.positions import sinusoids
 from clozejax.store.huggingface.families import ACTIVATIONS, FAMILIES, Family
 from clozejax.store.huggingface.pooling_files import write_pooling
+from clozejax.store.huggingface.task_heads import head_class, head_config, unstandardised
 from clozejax.store.huggingface.tokenizer_files import optional_json, write_tokenizer
 from clozejax.store.huggingface.weights import Arrays, head_names, links, to_tensors
 from clozejax.store.saved import Description, SavedModel, replacing, write_json
@@ -40,6 +41,8 @@ def _model_type(description: Description) -> str:
 
 def _head(family: Family, description: Description, arrays: Arrays) -> str:
     """The end of the class name."""
+    if description.task:
+        return head_class(family, description.task, arrays)
     if "head/next_sentence/kernel" in arrays and "ForPreTraining" in family.heads:
         return "ForPreTraining"
     return next(iter(family.heads)) if description.objective else "Model"
@@ -48,17 +51,24 @@ def _head(family: Family, description: Description, arrays: Arrays) -> str:
 def _config(model: SavedModel, model_type: str, head: str) -> dict[str, Any]:
     family, shape = FAMILIES[model_type], model.description.architecture
     specials = model.tokenizer.specials
-    ours = vars(shape) | {
+    ours: dict[str, Any] = vars(shape) | {
         "activation": next(name for name, ours in ACTIVATIONS.items() if ours == shape.activation),
-        "max_positions": max(shape.max_positions, model.description.max_length)
+        "max_positions": max(
+            shape.max_positions, (model.description.task or model.description).max_length
+        )
         + shape.position_offset,
         "max_distance": shape.max_distance or -1,
     }
-    config = {"model_type": model_type, "architectures": [family.stem + head]}
+    config: dict[str, Any] = {"model_type": model_type, "architectures": [family.stem + head]}
     config |= {key: ours[name] for name, (key, _) in family.settings.items()}
     # RoBERTa counts its positions from the padding token's id.
     pad = shape.position_offset - 1 if shape.position_offset else specials.pad
     ids = {"pad_token_id": pad, "bos_token_id": specials.cls, "eos_token_id": specials.sep}
+    if task := model.description.task:
+        config |= head_config(task, model.description.to_json()["task"])
+    if (model_type, head) == ("roformer", "ForMultipleChoice"):
+        config |= {"summary_type": "first", "summary_use_proj": True}
+        config["summary_activation"] = ours["activation"]
     return config | ids | {_VERSION_KEY: _EXPORT_VERSION}
 
 
@@ -69,6 +79,8 @@ def write_huggingface(folder: Path, model: SavedModel) -> None:
     arrays = flatten_dict(jax.device_get(model.params), sep="/")
     head = _head(family, description, arrays)
     config = _config(model, model_type, head)
+    if description.task:
+        arrays = unstandardised(description.task, arrays)
 
     if head == "Model":
         prefix, names = "", family.pooler if shape.pooler else {}

@@ -37,6 +37,7 @@ class Family:
     """Part of the bare encoder, if the family has one there."""
     heads: dict[str, Names]
     """By the end of the class name. The first is the word head's."""
+    task_heads: dict[str, Names]
     decoder: str
     """The output layer, which is stored only when it is not tied."""
     required: dict[str, Any] = dataclasses.field(default_factory=dict)
@@ -80,7 +81,18 @@ _BERT_WORDS = {
     "cls.predictions.transform.LayerNorm": "head/norm norm",
     "cls.predictions.bias": "head/bias",
 }
-_POOLER = "pooler/dense dense"
+_POOLER, _CLASSIFIER = "pooler/dense dense", "head/classifier dense"
+_TOKEN_HEADS = {
+    "ForTokenClassification": {"classifier": _CLASSIFIER},
+    "ForQuestionAnswering": {"qa_outputs": _CLASSIFIER},
+}
+_OWN_POOLER = {"classifier.dense": _POOLER, "classifier.out_proj": _CLASSIFIER}
+
+
+def _task_heads(sequence: Names, choice: Names | None = None) -> dict[str, Names]:
+    pooled = {"ForSequenceClassification": sequence, "ForMultipleChoice": choice or sequence}
+    return _TOKEN_HEADS | pooled
+
 
 BERT = Family(
     stem="Bert",
@@ -95,6 +107,7 @@ BERT = Family(
         "ForPreTraining": _BERT_WORDS
         | {"bert.pooler.dense": _POOLER, "cls.seq_relationship": "head/next_sentence dense"},
     },
+    task_heads=_task_heads({"bert.pooler.dense": _POOLER, "classifier": _CLASSIFIER}),
     decoder="cls.predictions.decoder",
     required={"position_embedding_type": "absolute", "is_decoder": False},
 )
@@ -112,6 +125,9 @@ ROBERTA = dataclasses.replace(
             "lm_head.bias": "head/bias",
         },
     },
+    task_heads=_task_heads(
+        _OWN_POOLER, {"roberta.pooler.dense": _POOLER, "classifier": _CLASSIFIER}
+    ),
     decoder="lm_head.decoder",
 )
 
@@ -128,6 +144,9 @@ ROFORMER = dataclasses.replace(
     },
     pooler={},
     heads={"ForMaskedLM": _BERT_WORDS},
+    task_heads=_task_heads(
+        _OWN_POOLER, {"sequence_summary.summary": _POOLER, "classifier": _CLASSIFIER}
+    ),
     required={"rotary_value": False, "is_decoder": False},
 )
 
@@ -168,6 +187,7 @@ DISTILBERT = Family(
             "vocab_projector.bias": "head/bias",
         },
     },
+    task_heads=_task_heads({"pre_classifier": _POOLER, "classifier": _CLASSIFIER}),
     decoder="vocab_projector",
 )
 
@@ -209,8 +229,20 @@ XLNET = Family(
     },
     pooler={},
     heads={"LMHeadModel": {"lm_loss.bias": "head/bias"}},
+    task_heads=_task_heads({"sequence_summary.summary": _POOLER, "logits_proj": _CLASSIFIER})
+    | {
+        "ForQuestionAnsweringSimple": _TOKEN_HEADS["ForQuestionAnswering"],
+        "ForQuestionAnswering": {
+            "start_logits.dense": "head/start dense",
+            "end_logits.dense_0": "head/end_hidden dense",
+            "end_logits.LayerNorm": "head/end_norm norm",
+            "end_logits.dense_1": "head/end dense",
+            "answer_class.dense_0": "head/null_hidden dense",
+            "answer_class.dense_1.weight": "head/null/kernel transposed",
+        },
+    },
     decoder="lm_loss",
-    required={"attn_type": "bi"},
+    required={"attn_type": "bi", "summary_type": "last", "summary_activation": "tanh"},
 )
 
 FAMILIES = {

@@ -15,6 +15,7 @@ from clozejax.models import build_encoder
 from clozejax.models.architecture import Architecture
 from clozejax.store.huggingface.families import ACTIVATIONS, FAMILIES, Family
 from clozejax.store.huggingface.pooling_files import read_pooling
+from clozejax.store.huggingface.task_heads import head_of, read_task
 from clozejax.store.huggingface.tokenizer_files import read_tokenizer
 from clozejax.store.huggingface.weights import Arrays, Link, head_names, links, to_paths
 from clozejax.store.saved import Description, SavedModel, read_json
@@ -98,6 +99,17 @@ def _has(tensors: Arrays, table: list[Link]) -> bool:
     return bool(table) and all(name in tensors for link in table for name in link.names)
 
 
+def _task_head(
+    family: Family, config: dict[str, Any], tensors: Arrays, shape: Architecture
+) -> str | None:
+    """The head that the folder's class names, if its weights are there and we compute it alike."""
+    head = head_of(family, config)
+    if (family.stem, head) == ("RoFormer", "ForMultipleChoice"):
+        summary = config.get("summary_type"), config.get("summary_activation")
+        head = head if summary == ("first", config.get("hidden_act")) else None
+    return head if head and _has(tensors, list(links(family.task_heads[head], shape))) else None
+
+
 def _check_shapes(model: SavedModel, where: str) -> None:
     shape, layout = model.description.architecture, model.layout
     if model.tokenizer.vocab_size > shape.vocab_size:
@@ -129,9 +141,13 @@ def read_huggingface(folder: Path, where: str) -> SavedModel:
     table = list(links(family.encoder, shape, prefix))
     if missing := [name for link in table for name in link.names if name not in tensors]:
         raise InputError(f"{where} lacks {len(missing)} of its weights, such as {missing[0]}.")
-    optional = [list(links(family.pooler, shape, prefix))]
-    optional += [list(links(head_names(family, head, shape), shape)) for head in family.heads]
+    head = _task_head(family, config, tensors, shape)
+    optional = [] if head else [list(links(family.pooler, shape, prefix))]
+    heads = [head] if head else family.heads
+    optional += [list(links(head_names(family, name, shape), shape)) for name in heads]
     table += [link for part in optional if _has(tensors, part) for link in part]
+    if model_type == "roformer":
+        shape = dataclasses.replace(shape, pooler_activation=shape.activation)
     if unused := tensors.keys() - {name for link in table for name in link.names}:
         log.warning("%s: these weights are not used: %s.", where, ", ".join(sorted(unused)))
 
@@ -145,6 +161,7 @@ def read_huggingface(folder: Path, where: str) -> SavedModel:
         objective=word_objective if "head/bias" in arrays else None,
         sentence_pooling=read_pooling(folder, shape.max_positions),
         model_type=model_type,
+        task=read_task(head, config, arrays, shape.max_positions) if head else None,
     )
     model = SavedModel(description, tokenizer, unflatten_dict(arrays, sep="/"))
     _check_shapes(model, where)

@@ -113,7 +113,7 @@ def write_tokenizer(folder: Path, model: SavedModel) -> None:
         [f"{spelt[name]}:{type_id}" for name, type_id, _ in layout.slots(texts)] for texts in (1, 2)
     )
     ids = [(roles[role], getattr(layout.specials, role)) for role in ("cls", "sep")]
-    steps = [processors.TemplateProcessing(single=single, pair=pair, special_tokens=ids)]
+    steps: list[Any] = [processors.TemplateProcessing(single=single, pair=pair, special_tokens=ids)]
     settings: dict[str, Any] = {f"{role}_token": name for role, name in roles.items()}
     if isinstance(backend.pre_tokenizer, pre_tokenizers.ByteLevel):
         settings["add_prefix_space"] = backend.pre_tokenizer.add_prefix_space
@@ -130,7 +130,7 @@ def write_tokenizer(folder: Path, model: SavedModel) -> None:
     has_types = model.description.architecture.token_types > 1
     settings |= {
         "tokenizer_class": "PreTrainedTokenizerFast",
-        "model_max_length": model.description.max_length,
+        "model_max_length": (model.description.task or model.description).max_length,
         "model_input_names": ["input_ids", *["token_type_ids"] * has_types, "attention_mask"],
         "padding_side": "left" if layout.style == "xlnet" else "right",
     }

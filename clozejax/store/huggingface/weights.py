@@ -39,7 +39,7 @@ def links(names: Names, shape: Architecture, prefix: str = "") -> Iterator[Link]
 
 
 def head_names(family: Family, head: str, shape: Architecture) -> Names:
-    names = family.heads[head]
+    names = (family.heads | family.task_heads)[head]
     if "head/bias" in names.values() and not shape.tied_output:
         return names | {
             f"{family.decoder}.weight": "head/output_embedding",

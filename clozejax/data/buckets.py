@@ -1,0 +1,72 @@
+"""Batches of one example to a row, in which examples of like length go together."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from clozejax.text.layout import Row, stack_rows
+
+# Each row length costs a compilation, so one more must save this share of all positions.
+_WORTH_COMPILING = 0.08
+
+
+def choose_widths(lengths: Sequence[int], limit: int, most: int) -> list[int]:
+    """At most `most` row lengths that waste few positions on these examples."""
+    rounded = np.minimum(-(-np.asarray(lengths) // 8) * 8, limit)
+    candidates, counts = np.unique(rounded, return_counts=True)
+
+    def positions(widths: list[int]) -> int:
+        return int(np.take(widths, np.searchsorted(widths, candidates)) @ counts)
+
+    widths = [int(candidates[-1])]
+    while len(widths) < most:
+        best = min((sorted({*widths, int(width)}) for width in candidates), key=positions)
+        if positions(best) > (1 - _WORTH_COMPILING) * positions(widths):
+            break
+        widths = best
+    return widths
+
+
+class Buckets:
+    """Every example once in each epoch. Without a seed, they come shortest first."""
+
+    def __init__(
+        self, widths: Sequence[int], row: Callable[[int, int], Row], size: int, seed: int | None
+    ) -> None:
+        """`widths` has each example's row length, and `row(index, length)` lays one out."""
+        self._widths, self._row, self._size, self._seed = np.asarray(widths), row, size, seed
+        self._epoch = functools.lru_cache(2)(self._plan)
+
+    def __len__(self) -> int:
+        return len(self._widths)
+
+    @property
+    def steps_per_epoch(self) -> int:
+        return math.ceil(len(self) / self._size)
+
+    def _plan(self, epoch: int) -> list[np.ndarray]:
+        if self._seed is None:
+            order = np.argsort(self._widths, kind="stable")
+            return np.split(order, range(self._size, len(self), self._size))
+        random = np.random.default_rng([self._seed, epoch])
+        order = random.permutation(len(self))
+        order = order[np.argsort(self._widths[order], kind="stable")]
+        # Even parts, so that no update rests on a last handful of examples.
+        batches = np.array_split(order, self.steps_per_epoch)
+        return [batches[index] for index in random.permutation(len(batches))]
+
+    def members(self, step: int) -> np.ndarray:
+        """The examples in the first rows of the step's batch. Any other rows are empty."""
+        epoch, index = divmod(step, self.steps_per_epoch)
+        return self._epoch(epoch)[index]
+
+    def at(self, step: int, rows: range) -> Row:
+        members = self.members(step)
+        width = int(self._widths[members].max())
+        own = [self._row(index, width) for index in members[rows.start : rows.stop].tolist()]
+        blank = (
+            [] if own else [{k: np.zeros_like(x) for k, x in self._row(members[0], width).items()}]
+        )
+        return stack_rows(own or blank, len(rows))

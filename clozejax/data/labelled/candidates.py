@@ -1,0 +1,136 @@
+"""Pairs of a query and a document to rank: as flat records, or from a collection's first stage."""
+
+import dataclasses
+import logging
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from clozejax.data.bm25 import bm25_scores
+from clozejax.data.labelled.collection import Collection, part_of, read_collection
+from clozejax.data.labelled.items import Format, Item, Parts, Reading, by_file
+from clozejax.data.records import Record, read_records
+from clozejax.errors import InputError
+
+log = logging.getLogger(__name__)
+
+
+class Candidate(NamedTuple):
+    query_id: str
+    doc_id: str
+    judgments: Mapping[str, int] | None
+    """All of its query's, also those of documents that the first stage missed."""
+
+
+@dataclasses.dataclass(frozen=True)
+class _Retrieved(Record):
+    judgments: Mapping[str, int]
+
+
+def trec_order(scores: Mapping[str, float]) -> list[str]:
+    """The best first. trec_eval breaks ties by id, backwards, and reads scores as float32."""
+    return sorted(scores, key=lambda name: (np.float32(scores[name]), name), reverse=True)
+
+
+def _queries(collection: Collection, how: str) -> dict[str, str]:
+    """By the ids that the judgments and the run use."""
+    used = collection.judgments.keys() | collection.run.keys()
+    by_number = {re.sub("^0+(?=[0-9]+$)", "", k): text for k, text in collection.queries.items()}
+    by_number = collection.queries if used <= collection.queries.keys() else by_number
+    by_position = {str(at): text for at, text in enumerate(collection.queries.values(), 1)}
+    if how == "auto" and not used <= by_number.keys() and used <= by_position.keys():
+        log.warning("Not every judged topic is a query's number, so they are taken as positions.")
+        how = "position"
+    queries = by_position if how == "position" else by_number
+    if missing := sorted(used - queries.keys()):
+        raise InputError(f"{len(missing)} topic(s) have no query, such as {missing[0]!r}.")
+    return {
+        name: text
+        for name, text in queries.items()
+        if name in (collection.judgments or used or queries)
+    }
+
+
+def _first_stage(collection: Collection, queries: dict[str, str], depth: int) -> None:
+    names = list(collection.documents)
+    scored = bm25_scores(list(collection.documents.values()), list(queries.values()))
+    for query, scores in zip(queries, scored, strict=True):
+        top = np.argsort(-scores, kind="stable")[:depth]
+        collection.run[query] = {names[at]: float(scores[at]) for at in top}
+
+
+def _retrieved(paths: Sequence[Path], reading: Reading) -> Iterator[Record]:
+    collection = read_collection(paths, reading.encoding)
+    for part in ("documents", "queries", *["judgments"] * reading.labelled):
+        if not getattr(collection, part):
+            raise InputError(
+                f"There are no {part} in {', '.join(map(str, paths))}. Give a collection's files "
+                "together: as a folder, or as a list with commas."
+            )
+    queries = _queries(collection, reading.query_ids)
+    if not collection.run:
+        _first_stage(collection, queries, reading.depth)
+    if missing := queries.keys() - collection.run.keys():
+        log.warning("%d judged queries are not in the run, and are left out.", len(missing))
+    for query, text in queries.items():
+        scores, grades = collection.run.get(query, {}), collection.judgments.get(query, {})
+        for document in trec_order(scores)[: reading.depth]:
+            if document not in collection.documents:
+                raise InputError(f"The run has {document!r} for query {query}: no such document.")
+            fields = {"query_id": query, "query": text, "doc_id": document}
+            fields |= {"text": collection.documents[document], "first_stage": scores[document]}
+            graded = {"label": grades.get(document, 0)} if collection.judgments else {}
+            yield _Retrieved(fields | graded, f"query {query}, document {document}", grades)
+
+
+def _is_collection(paths: Sequence[Path], reading: Reading) -> bool:
+    flat = reading.kind or reading.named.text
+    return not flat and any(part_of(path, reading.encoding) for path in paths)
+
+
+def _records(paths: Sequence[Path], reading: Reading) -> Iterator[Record]:
+    if _is_collection(paths, reading):
+        yield from _retrieved(paths, reading)
+        return
+    seen: dict[tuple[str, str], str] = {}
+    for path in paths:
+        names = reading.names("text", "query")
+        for record in read_records(path, names, reading.encoding, reading.kind):
+            query, document, _ = _item(record, reading).detail
+            if (first := seen.setdefault((query, document), record.where)) != record.where:
+                raise InputError(f"{record.where}: has the same query and document as {first}.")
+            yield record
+
+
+def _grade(record: Record, reading: Reading) -> int:
+    value = record.get(*reading.names("label", "label", "relevance"))
+    if isinstance(value, bool):
+        return int(value)
+    if not re.fullmatch(r"\s*-?[0-9]{1,9}([.,]0)?\s*", str(value)):
+        raise InputError(f"{record.where}: a grade is a whole number, not {value!r:.40}.")
+    return int(float(str(value).replace(",", ".")))
+
+
+def _item(record: Record, reading: Reading) -> Item:
+    """Its `detail` is a `Candidate`. A text that has no id stands for itself."""
+    texts = (
+        record.text(*reading.names("text", "query")),
+        record.text(*reading.names("pair", "text", "document", "passage")),
+    )
+    query, document = (
+        str(record.get(name)).strip() if record.find([name]) else text
+        for name, text in zip(("query_id", "doc_id"), texts, strict=True)
+    )
+    candidate = Candidate(query, document, getattr(record, "judgments", None))
+    return Item(record, texts, _grade(record, reading) if reading.labelled else None, candidate)
+
+
+def _parts(paths: Sequence[Path], reading: Reading) -> Parts:
+    together = {", ".join(map(str, paths)): list(paths)}
+    return together if _is_collection(paths, reading) else by_file(paths, reading)
+
+
+CANDIDATES = Format(_records, _item, _parts)

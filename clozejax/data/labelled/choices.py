@@ -1,0 +1,109 @@
+"""Multiple-choice questions, from SWAG's CSV, RACE's files, JSON Lines or a table."""
+
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from clozejax.data.files import kind_of
+from clozejax.data.labelled.items import (
+    Format,
+    Item,
+    Parts,
+    Reading,
+    each_file,
+    json_objects,
+    strings,
+)
+from clozejax.data.records import Record, read_records
+from clozejax.errors import InputError
+
+_CONTEXTS = ("text", "sent1", "article", "context", "question")
+_OPTION_COLUMN = re.compile(r"\s*(ending|option|choice)[ _]?([0-9]+|[a-z])\s*", re.IGNORECASE)
+_BLANK = re.compile(r"\s*(?<!\w)_+(?!\w)\s*")
+
+
+def _race_questions(record: Record) -> Iterator[Record]:
+    questions = strings(record, "questions")
+    lists = {"options": record.get("options")}
+    if record.find(["answers"]):
+        lists["label"] = record.get("answers")
+    if not all(isinstance(v, list) and len(v) == len(questions) for v in lists.values()):
+        raise InputError(f"{record.where}: needs options and an answer for each of its questions.")
+    shared = {"id": record.fields.get("id"), "text": record.text("article")}
+    for index, question in enumerate(questions):
+        own = {name: values[index] for name, values in lists.items()}
+        yield Record(shared | {"question": question} | own, f"{record.where}, question {index + 1}")
+
+
+def _records(path: Path, reading: Reading) -> Iterator[Record]:
+    if (kind := reading.kind or kind_of(path)) in ("csv", "tsv"):
+        yield from read_records(path, reading.names("text", *_CONTEXTS), reading.encoding, kind)
+        return
+    for record in json_objects(path, reading.encoding):
+        yield from _race_questions(record) if record.find(["questions"]) else [record]
+
+
+def _options(record: Record) -> tuple[str, ...]:
+    columns = [name for name in record.fields if _OPTION_COLUMN.fullmatch(name)]
+    if record.find(["options", "choices", "endings"]) or not columns:
+        return strings(record, "options", "choices", "endings")
+    # By name, so that an index means the same whatever order the columns are in.
+    columns.sort(key=lambda name: (len(name.strip()), name.strip().lower()))
+    options = [record.text(name) for name in columns]
+    while options and not options[-1].strip():
+        options.pop()
+    return tuple(options)
+
+
+def _answer(value: Any, options: tuple[str, ...], where: str) -> int:
+    """From an index, a letter, or the option itself."""
+    text = str(value).strip()
+    spellings = [
+        [str(index) for index in range(len(options))],
+        [f"{index}.0" for index in range(len(options))],
+        [option.strip() for option in options],
+        list("ABCDEFGHIJKLMNOPQRSTUVWXYZ"[: len(options)]),
+        list("abcdefghijklmnopqrstuvwxyz"[: len(options)]),
+    ]
+    for names in spellings:
+        if text in names:
+            return names.index(text)
+    raise InputError(
+        f"{where}: the answer {value!r:.40} is none of its {len(options)} options. Give an index "
+        "from 0, a letter from A, or the option's text."
+    )
+
+
+def _completed(stem: str, option: str) -> str:
+    if _BLANK.search(stem):
+        return _BLANK.sub(lambda _: f" {option} ", stem, count=1).strip()
+    return f"{stem} {option}".strip()
+
+
+def _item(record: Record, reading: Reading) -> Item:
+    """Its texts are the context, then the question completed by each option."""
+    contexts = reading.names("text", *_CONTEXTS)
+    context, options = record.text(*contexts), _options(record)
+    if len(options) < 2:
+        raise InputError(f"{record.where}: has {len(options)} option(s), and needs two or more.")
+    stems = reading.names("pair", "sent2", "question")
+    has_stem = reading.named.pair or record.find(stems) not in (None, record.find(contexts))
+    stem = record.text(*stems) if has_stem else ""
+    gold = None
+    if reading.labelled:
+        gold = _answer(
+            record.get(*reading.names("label", "label", "answer")), options, record.where
+        )
+    return Item(record, (context, *(_completed(stem, option) for option in options)), gold)
+
+
+def _levels(paths: Sequence[Path], reading: Reading) -> Parts:
+    """RACE has a file for each passage, and a folder for each level."""
+    parts: Parts = {}
+    for path in paths:
+        parts.setdefault(str(path.parent if path.suffix == ".txt" else path), []).append(path)
+    return parts
+
+
+QUESTIONS = Format(each_file(_records), _item, _levels)

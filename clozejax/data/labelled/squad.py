@@ -1,0 +1,88 @@
+"""Questions about a context, from SQuAD's JSON or from flat records."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from clozejax.data.files import kind_of
+from clozejax.data.labelled.items import Format, Item, Reading, each_file, json_objects
+from clozejax.data.records import Record, read_records
+from clozejax.errors import InputError
+
+
+class Answer(NamedTuple):
+    text: str
+    start: int
+
+
+def _children(record: Record, name: str, noun: str) -> Iterator[Record]:
+    values = record.get(name)
+    if not isinstance(values, list) or not all(isinstance(value, dict) for value in values):
+        raise InputError(f"{record.where}: {name!r} must be a list of objects.")
+    return (Record(fields, f"{record.where}, {noun} {n}") for n, fields in enumerate(values, 1))
+
+
+def _questions(record: Record) -> Iterator[Record]:
+    """Goes down from a file, an article or a paragraph."""
+    if record.find(["qas"]):
+        for question in _children(record, "qas", "question"):
+            yield Record({"context": record.get("context"), **question.fields}, question.where)
+    elif not record.find(["question", "context"]) and record.find(["data", "paragraphs"]):
+        names = ("data", "article") if record.find(["data"]) else ("paragraphs", "paragraph")
+        for child in _children(record, *names):
+            yield from _questions(child)
+    else:
+        yield record
+
+
+def _records(path: Path, reading: Reading) -> Iterator[Record]:
+    kind = reading.kind or kind_of(path)
+    if kind in ("csv", "tsv"):
+        records = read_records(path, reading.names("text", "question"), reading.encoding, kind)
+    else:
+        records = (q for record in json_objects(path, reading.encoding) for q in _questions(record))
+    for number, record in enumerate(records):
+        has_id = record.find(["id"])
+        yield record if has_id else Record({"id": str(number), **record.fields}, record.where)
+
+
+def _located(text: Any, start: Any, context: str, where: str) -> Answer:
+    """At the occurrence nearest to `start`, which editing a context often leaves a little off."""
+    if not isinstance(text, str) or not isinstance(start, int | None):
+        raise InputError(f"{where}: an answer needs a text and a whole answer_start, not {text!r}.")
+    text = text.strip()
+    places = [found.start() for found in re.finditer(f"(?={re.escape(text)})", context)]
+    if not places:
+        raise InputError(f"{where}: the answer {text!r:.60} is not in its context.")
+    return Answer(text, min(places, key=lambda place: abs(place - (start or 0))))
+
+
+def _answers(record: Record, reading: Reading, context: str) -> list[Answer]:
+    if record.fields.get("is_impossible") is True:
+        return []
+    given = record.get(*reading.names("label", "answers", "answer"))
+    if isinstance(given, dict) and isinstance(given.get("text"), list):
+        starts = given.get("answer_start")
+        starts = starts if isinstance(starts, list) else []
+        pairs = list(zip(given["text"], starts + [None] * len(given["text"]), strict=False))
+    else:
+        pairs = [
+            (answer.get("text"), answer.get("answer_start"))
+            if isinstance(answer, dict)
+            else (answer, None)
+            for answer in (given if isinstance(given, list) else [given])
+        ]
+    answers = [_located(text, start, context, record.where) for text, start in pairs]
+    return [answer for answer in answers if answer.text]
+
+
+def _item(record: Record, reading: Reading) -> Item:
+    """Its texts are the question and the context, and its `detail` the id."""
+    question = record.text(*reading.names("text", "question"))
+    context = record.text(*reading.names("pair", "context"))
+    gold = _answers(record, reading, context) if reading.labelled else None
+    return Item(record, (question, context), gold, record.fields.get(record.find(["id"]) or "id"))
+
+
+QUESTIONS = Format(each_file(_records), _item)

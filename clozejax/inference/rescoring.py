@@ -1,0 +1,103 @@
+"""Choosing among a recogniser's or a translator's hypotheses with a model's score."""
+
+import dataclasses
+import itertools
+import logging
+import re
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from clozejax.data.nbest import NBest
+
+log = logging.getLogger(__name__)
+
+_WEIGHTS = [0.0, *np.geomspace(0.01, 5, 28).round(3).tolist()]
+_LENGTH_BONUSES = sorted(np.arange(-3, 6.1, 0.25).tolist(), key=abs)
+
+
+class Weights(NamedTuple):
+    """A total is the first pass's score + `weight` × the model's + `length_bonus` × words."""
+
+    weight: float
+    length_bonus: float
+
+
+def as_sentence(text: str) -> str:
+    """`I SAID I'D GO` as `I said I'd go.`"""
+    text = re.sub(r"\bi\b(?!\.\w)", "I", text.lower().strip())
+    return text[:1].upper() + text[1:] + "." * text[-1:].isalnum()
+
+
+_NORMALISERS: dict[str, Any] = {"none": str, "lower": str.lower, "sentence": as_sentence}
+
+
+def _normaliser(name: str, lists: Sequence[NBest]) -> Callable[[str], str]:
+    if name == "auto":
+        shouted = "".join(text for nbest in lists for text in nbest.texts)
+        name = "sentence" if re.sub(r"<\w+>", "", shouted).isupper() else "none"
+        if name == "sentence":
+            log.info("The hypotheses are in upper case, so they are scored as sentences.")
+    return _NORMALISERS[name]
+
+
+def word_errors(reference: str, hypothesis: str) -> int:
+    """The fewest substitutions, insertions and deletions of words."""
+    words = np.array(hypothesis.split(), object)
+    steps = row = np.arange(len(words) + 1)
+    for word in reference.split():
+        row = np.append(row[0] + 1, np.minimum(row[1:] + 1, row[:-1] + (words != word)))
+        row = np.minimum.accumulate(row - steps) + steps
+    return int(row[-1])
+
+
+@dataclasses.dataclass(frozen=True)
+class Rescored:
+    """Arrays are [lists, hypotheses]. A place past a list's end has a first-pass score of -inf."""
+
+    lists: Sequence[NBest]
+    first_pass: np.ndarray
+    pll: np.ndarray
+    words: np.ndarray
+    errors: np.ndarray
+
+    @classmethod
+    def of(cls, lists: Sequence[NBest], score: Callable[..., Any], normalise: str) -> "Rescored":
+        """`score` is a model's. Errors are counted on the hypotheses as they were written."""
+        plain = _normaliser(normalise, lists)
+        texts = list(dict.fromkeys(plain(text) for nbest in lists for text in nbest.texts))
+        groups = (texts[start : start + 4096] for start in range(0, len(texts), 4096))
+        pll = {s.text: s.pll for s in itertools.chain.from_iterable(map(score, groups))}
+        table = np.zeros((4, len(lists), max(len(nbest.texts) for nbest in lists)))
+        table[0] = -np.inf
+        for row, nbest in enumerate(lists):
+            for rank, text in enumerate(nbest.texts):
+                errors = word_errors(nbest.reference or "", text)
+                table[:, row, rank] = (
+                    nbest.scores[rank],
+                    pll[plain(text)],
+                    len(text.split()),
+                    errors,
+                )
+        return cls(lists, *table)
+
+    def totals(self, weights: Weights) -> np.ndarray:
+        return self.first_pass + weights.weight * self.pll + weights.length_bonus * self.words
+
+    def _errors_with(self, weights: Weights) -> float:
+        return self.errors[np.arange(len(self.lists)), self.totals(weights).argmax(1)].sum()
+
+    def tune(self) -> Weights:
+        """The fewest errors. Among equals, the weights that change the first pass least."""
+        grid = itertools.starmap(Weights, itertools.product(_WEIGHTS, _LENGTH_BONUSES))
+        return min(grid, key=self._errors_with)
+
+    def error_rates(self, weights: Weights) -> dict[str, float]:
+        words = max(sum(len(str(nbest.reference).split()) for nbest in self.lists), 1)
+        fewest = np.where(np.isfinite(self.first_pass), self.errors, np.inf).min(1).sum()
+        return {
+            "first_pass_wer": float(self._errors_with(Weights(0, 0)) / words),
+            "rescored_wer": float(self._errors_with(weights) / words),
+            "oracle_wer": float(fewest / words),
+        }

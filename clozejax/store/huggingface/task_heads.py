@@ -1,0 +1,99 @@
+"""Fine-tuned heads: their class and config for our task, and our task for theirs."""
+
+from typing import Any
+
+from clozejax.errors import InputError
+from clozejax.store.huggingface.families import Family
+from clozejax.store.huggingface.weights import Arrays
+from clozejax.task_settings import TaskSettings
+
+_CLASSES = {
+    ("classify", "linear"): "ForSequenceClassification",
+    ("regress", "linear"): "ForSequenceClassification",
+    ("rank", "linear"): "ForSequenceClassification",
+    ("tag", "linear"): "ForTokenClassification",
+    ("choice", "linear"): "ForMultipleChoice",
+    ("qa", "linear"): "ForQuestionAnswering",
+    ("qa", "xlnet"): "ForQuestionAnswering",
+}
+# Where an export keeps what their config has no place for.
+_OWN_KEY = "clozejax_task"
+_CROSS_ENCODER_KEYS = {"sbert_ce_default_activation_function", "sentence_transformers"}
+_QUESTION_ROW = 384
+
+
+def head_class(family: Family, task: TaskSettings, arrays: Arrays) -> str:
+    """The end of the class name."""
+    head = _CLASSES.get((task.name, task.head), "")
+    if task.name == "qa" and family.layout == "xlnet":
+        head += "Simple" * (task.head == "linear")
+    elif task.head == "xlnet":
+        head = ""
+    paths = [target.split()[0] for target in family.task_heads.get(head, {}).values()]
+    lacks_pooler = "pooler/dense" in paths and "pooler/dense/kernel" not in arrays
+    if not head or lacks_pooler or "head/layer_mix" in arrays:
+        frozen = " on a frozen encoder" * task.frozen
+        raise InputError(
+            f"transformers has no {family.stem} model for {task.name} with a {task.head} head"
+            f"{frozen}. Export it with --format orbax."
+        )
+    return head
+
+
+def head_config(task: TaskSettings, own: dict[str, Any]) -> dict[str, Any]:
+    """`own` is the task as our formats store it."""
+    counts = {"qa": 2, "regress": 1, "rank": 1}
+    names = list(map(str, task.labels)) or [f"LABEL_{n}" for n in range(counts.get(task.name, 0))]
+    config: dict[str, Any] = {_OWN_KEY: own | {"centre": 0.0, "spread": 1.0}}
+    if names:
+        config["id2label"] = dict(enumerate(names))
+        config["label2id"] = {name: index for index, name in enumerate(names)}
+    if task.name == "classify":
+        config["problem_type"] = f"{'multi' if task.multi_label else 'single'}_label_classification"
+    if task.name == "regress":
+        config["problem_type"] = "regression"
+    if task.name == "rank":
+        config["sbert_ce_default_activation_function"] = "torch.nn.modules.linear.Identity"
+    return config
+
+
+def unstandardised(task: TaskSettings, arrays: Arrays) -> Arrays:
+    """With a regression's head giving the target itself."""
+    if task.name != "regress":
+        return arrays
+    kernel, bias = "head/classifier/kernel", "head/classifier/bias"
+    scaled = {kernel: arrays[kernel] * task.spread, bias: arrays[bias] * task.spread + task.centre}
+    return arrays | scaled
+
+
+def head_of(family: Family, config: dict[str, Any]) -> str | None:
+    """The task head that a folder's class has, if any."""
+    classes = config.get("architectures") or []
+    return next((head for head in family.task_heads for c in classes if c.endswith(head)), None)
+
+
+def read_task(head: str, config: dict[str, Any], arrays: Arrays, limit: int) -> TaskSettings:
+    if head.startswith("ForQuestionAnswering"):
+        kind = "xlnet" if "head/start/kernel" in arrays else "linear"
+        task = TaskSettings("qa", min(limit, _QUESTION_ROW), head=kind)
+    elif head == "ForMultipleChoice":
+        task = TaskSettings("choice", limit)
+    else:
+        outputs, problem = len(arrays["head/classifier/bias"]), config.get("problem_type")
+        names = config.get("id2label") or {}
+        labels = tuple(names.get(str(index), f"LABEL_{index}") for index in range(outputs))
+        several = problem == "multi_label_classification"
+        if len(set(labels)) < outputs or (problem == "regression" and outputs > 1):
+            raise InputError("config.json must name one label for each output, or one regression.")
+        if head == "ForTokenClassification":
+            task = TaskSettings("tag", limit, labels, numbered=True)
+        elif outputs > 1 or several:
+            task = TaskSettings("classify", limit, labels, numbered=True, multi_label=several)
+        else:
+            ranks = problem != "regression" and _CROSS_ENCODER_KEYS & config.keys()
+            task = TaskSettings("rank" if ranks else "regress", limit)
+    # transformers carries our key along when it fine-tunes the model for something else.
+    own = config.get(_OWN_KEY) and TaskSettings.from_json(config[_OWN_KEY])
+    if own and (own.name, tuple(map(str, own.labels))) == (task.name, task.labels):
+        return own
+    return task

@@ -1,0 +1,36 @@
+"""What a fine-tuned model remembers of its task. Tasks and the saved formats both read it."""
+
+import dataclasses
+from typing import Any
+
+from clozejax.data.labelled.items import Columns, Label
+
+
+@dataclasses.dataclass(frozen=True)
+class TaskSettings:
+    name: str
+    max_length: int
+    labels: tuple[Label, ...] = ()
+    """In the order of the head's outputs, and spelt as the training data first had them."""
+    numbered: bool = False
+    """A file may give a label by its index, as those that published heads were trained on do."""
+    multi_label: bool = False
+    columns: Columns = dataclasses.field(default_factory=Columns)
+    head: str = "linear"
+    frozen: bool = False
+    centre: float = 0.0
+    spread: float = 1.0
+    """A regression's head predicts (target - centre) / spread."""
+    bounds: tuple[float, ...] = ()
+    """Its lowest and highest training target."""
+    tags: tuple[str, ...] = ()
+    root: str = "TOP"
+    """A parser's parts of speech, and what its treebank calls the bracket round a whole tree."""
+    null_threshold: float | None = None
+    """How far "no answer" must outscore the best span. None: every question has an answer."""
+
+    @classmethod
+    def from_json(cls, values: dict[str, Any]) -> "TaskSettings":
+        fields: dict[str, Any] = {k: tuple(v) for k, v in values.items() if isinstance(v, list)}
+        fields["columns"] = Columns(**values["columns"])
+        return cls(**values | fields)

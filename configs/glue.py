@@ -1,0 +1,27 @@
+"""GLUE's nine tasks, each judged by its own metric. `data.train` may be the task's folder."""
+
+from typing import Any
+
+from clozejax.config import load_config, pick_variant
+
+METRICS = {
+    "cola": "matthews",
+    "sst2": "accuracy",
+    "mrpc": "f1",
+    "stsb": "spearman",
+    "qqp": "f1",
+    "mnli": "accuracy",
+    "qnli": "accuracy",
+    "rte": "accuracy",
+    "wnli": "accuracy",
+}
+
+
+def get_config(name: str = "sst2") -> Any:
+    metric = pick_variant(METRICS, name)
+    preset = "finetune:regress" if name == "stsb" else "finetune:classify"
+    config = load_config(preset, {"init_from": "unset", "data.train": "unset"})
+    config.init_from = config.data.train = ""
+    config.task.metric = metric
+    config.data.max_length = 128
+    return config

@@ -1,0 +1,52 @@
+import jiwer
+import pytest
+
+import clozejax
+from clozejax.inference.rescoring import as_sentence
+from tests.samples import SOUNDS
+from tests.tasks import sets
+
+
+@pytest.fixture
+def lists():
+    def nbest(animal, place):
+        other = "barks" if animal == "cat" else "purrs"
+        wrong, right = (f"the {animal} {s} {place}".upper() for s in (other, SOUNDS[animal]))
+        hypotheses = [{"text": wrong, "score": -1}, {"text": right, "score": -1.5}]
+        return {"id": animal, "hypotheses": hypotheses, "reference": right, "speaker": 3}
+
+    return [nbest(*case) for case in sets.CASES]
+
+
+def test_tuned_weights_mend_the_first_pass(lists, trained, cli, tmp_path):
+    lists[-1]["hypotheses"].pop()
+    dev, test = (
+        sets.write(tmp_path / "d.jsonl", lists[::2]),
+        sets.write(tmp_path / "t", lists[1::2]),
+    )
+    (summary,) = cli("rescore", trained("cloze"), test, "--tune", dev, "--summary")
+    lines = cli("rescore", trained("cloze"), test, "--tune", dev)
+    references = [nbest["reference"] for nbest in lists[1::2]]
+    first = [nbest["hypotheses"][0]["text"] for nbest in lists[1::2]]
+    assert summary["first_pass_wer"] == pytest.approx(jiwer.wer(references, first))
+    assert summary["rescored_wer"] == pytest.approx(
+        jiwer.wer(references, [x["text"] for x in lines])
+    )
+    assert 0 < summary["oracle_wer"] <= summary["rescored_wer"] < summary["first_pass_wer"] / 2
+
+
+def test_a_total_adds_the_weighted_score_and_the_length(lists, trained, cli, tmp_path):
+    path = sets.write(tmp_path / "t.jsonl", lists[:1])
+    (line,) = cli("rescore", trained("cloze"), path, "--weight", 2, "--length-bonus", 0.5)
+    (score,) = clozejax.load(trained("cloze")).score("The cat purrs in the barn.")
+    assert (line["index"], line["speaker"]) == (1, 3)
+    assert line["score"] == pytest.approx(-1.5 + 2 * score.pll + 3, abs=1e-4)
+
+
+def test_tuning_needs_references(lists, trained, refusal, tmp_path):
+    path = sets.write(tmp_path / "t.jsonl", [{"hypotheses": lists[0]["hypotheses"]}])
+    assert "has no references" in refusal("rescore", trained("cloze"), path, "--tune", path)
+
+
+def test_shouting_becomes_a_sentence():
+    assert list(map(as_sentence, ["SO I SAID I'D GO", ""])) == ["So I said I'd go.", ""]
