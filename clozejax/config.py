@@ -201,9 +201,11 @@ def _check_task(config: Any) -> None:
     needed |= {f"task.{key}": "classify" for key in ("multi_label", "class_weights") if task[key]}
     for name, owner in needed.items():
         _require(owner in (None, task.name), f"{name} is for the task {owner} only.")
+    for name in ("task.frozen", "task.metric", "train.patience", "optimizer.sparse"):
+        _require(task.name != "none" or not config[name], f"{name} is for fine-tuning only.")
     _require(
-        task.name != "none" or not (task.frozen or task.metric or config.train.patience),
-        "task.frozen, task.metric and train.patience are for fine-tuning only.",
+        config.optimizer.name != "sgd" or not config.optimizer.sparse,
+        "optimizer.name=sgd needs optimizer.sparse=false.",
     )
     _require(0 < config.optimizer.layer_decay <= 1, "optimizer.layer_decay must be in (0, 1].")
 

@@ -142,6 +142,7 @@ KEYS: dict[str, Key] = {
     "optimizer.epsilon": _key(1e-8, "Adam's epsilon"),
     "optimizer.bias_correction": _key(True, "Adam corrects its moments' bias"),
     "optimizer.weight_decay": _key(0.0, "decoupled decay, on matrices and embeddings only"),
+    "optimizer.sparse": _key(False, "tasks: update only the batch's words, without momentum"),
     "optimizer.clip_norm": _key(1.0, "the largest gradient norm; 0 clips nothing"),
     "mesh.data": _free(-1, "devices that split the batch; one axis may be −1", least=-1),
     "mesh.fsdp": _free(1, "devices that split the batch and the weights", least=-1),

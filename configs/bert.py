@@ -51,7 +51,7 @@ def tiny() -> Any:
         activation="gelu",
         pre_norm=False,
         positions="rotary",
-        init="normal",
+        init="xavier",
     )
     config.objective.update(name="masked", mask_share=0.3)
     config.train.update(steps=3000, batch_size=32, unroll=True, loss_chunks=1)

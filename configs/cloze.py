@@ -1,4 +1,4 @@
-"""The two-tower model with our own recipe. docs/recipes.md has the measurements behind it."""
+"""The two-tower model with our own recipe. docs/results.md has the measurements behind it."""
 
 from typing import Any
 

@@ -19,4 +19,5 @@ def get_config(task: str = "classify") -> Any:
     config.optimizer.update(
         name="adamw", head_rate=1e-3, warmup=0.1, schedule="linear", weight_decay=0.01
     )
+    config.optimizer.sparse = True
     return config

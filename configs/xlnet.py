@@ -55,7 +55,7 @@ def tiny() -> Any:
         activation="gelu",
         pre_norm=False,
         positions="relative",
-        init="normal",
+        init="xavier",
     )
     config.objective.update(name="permutation", partial=3, max_span=1)
     config.train.update(steps=2000, batch_size=32, unroll=True, loss_chunks=1)

@@ -69,10 +69,12 @@ class Layer(nn.Module):
 
     @nn.nowrap
     def table(self, name: str, rows: int) -> jax.Array:
-        """An embedding table [rows, D]."""
+        """An embedding table [rows, D], or as many of its rows as the parameters hold."""
+        if self.has_variable("params", name):
+            return jnp.asarray(self.get_variable("params", name))
         width = self.architecture.width
         deviation = 0.02 if self.architecture.init == "normal" else width**-0.5
-        return jnp.asarray(self.param(name, nn.initializers.normal(deviation), (rows, width)))
+        return self.param(name, nn.initializers.normal(deviation), (rows, width))
 
 
 class FeedForward(Layer):

@@ -45,7 +45,7 @@ from clozejax.training.workdir import Workdir
 log = logging.getLogger(__name__)
 
 # Without a length in the config: enough epochs for so many updates, within these bounds.
-_UPDATES, _FEWEST_EPOCHS, _MOST_EPOCHS = 1000, 4, 30
+_UPDATES, _FEWEST_EPOCHS, _MOST_EPOCHS = 1000, 3, 30
 # A run compiles its step for this many row lengths at most, and its validation for that many.
 _TRAINING_WIDTHS, _VALIDATION_WIDTHS = 5, 2
 

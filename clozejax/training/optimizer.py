@@ -15,6 +15,7 @@ import optax
 
 from clozejax.models.architecture import Params
 from clozejax.training.mesh import path_name
+from clozejax.training.sparse import TABLE, scale_rows
 
 _BLOCK = 4096
 
@@ -37,6 +38,7 @@ class OptimizerSettings:
     clip_norm: float = 1.0
     head_rate: float | None = None
     layer_decay: float = 1.0
+    sparse: bool = False
 
 
 def build_schedule(settings: OptimizerSettings, steps: int) -> Callable[[int], np.float32]:
@@ -145,9 +147,15 @@ def build_optimizer(settings: OptimizerSettings, frozen: bool = False) -> Any:
     def decayed(params: Params) -> Any:
         return _by_path(params, lambda name: name.endswith(("kernel", "embedding")))
 
+    core = {"sgd": _nesterov, "adamw": _adam, "muon": _muon}[settings.name](settings)
+    if settings.sparse:
+        core = optax.partition(
+            {"table": scale_rows(settings.beta2, settings.epsilon), "rest": core},
+            lambda params: {name: "table" if name == TABLE else "rest" for name in params},
+        )
     return optax.chain(
         optax.clip_by_global_norm(settings.clip_norm) if settings.clip_norm else optax.identity(),
-        {"sgd": _nesterov, "adamw": _adam, "muon": _muon}[settings.name](settings),
+        core,
         optax.add_decayed_weights(settings.weight_decay, decayed),
         _by_depth(settings),
     )

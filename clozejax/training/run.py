@@ -60,6 +60,7 @@ def train(config: Any, path: Path) -> None:
             settings.batch_size,
             settings.accumulate,
             config.seed,
+            optimizer.sparse,
         )
         progress = Loop(job, trainer, settings, steps, path).run()
         workdir.record(dataclasses.replace(record, finished=True, best=progress.best))

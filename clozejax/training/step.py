@@ -15,6 +15,7 @@ from clozejax.models.architecture import Batch, Params
 from clozejax.problem import Carry, Knobs, Problem, Term, Terms, mean_loss
 from clozejax.training.loss_scale import LossScale
 from clozejax.training.mesh import ROWS, shardings
+from clozejax.training.sparse import narrowed, widened
 
 Metrics = dict[str, jax.Array]
 
@@ -41,6 +42,8 @@ class Trainer:
     batch_size: int
     accumulate: int = 1
     seed: int = 0
+    sparse: bool = False
+    """Whether the optimiser was built to update only the batch's rows of the word table."""
 
     def _fresh_state(self, key: jax.Array, given: Params | None = None) -> TrainState:
         params = self.problem.init(key)
@@ -143,6 +146,13 @@ class Trainer:
             metrics["loss_scale"] = scale.value
         return TrainState(state.step + 1, params, optimizer, carry, scale), metrics
 
+    def _sparse_update(
+        self, state: TrainState, batch: Batch, *rest: Any
+    ) -> tuple[TrainState, Metrics]:
+        narrow, batch, ids = narrowed(state, batch)
+        narrow, metrics = self._update(narrow, batch, *rest)
+        return widened(state, narrow, ids), metrics
+
     @functools.cached_property
     def update(self) -> Any:
         """`(state, batch, knobs, seed, rate) -> (state, metrics)`. It consumes the old state.
@@ -152,7 +162,7 @@ class Trainer:
         everywhere = NamedSharding(self.mesh, PartitionSpec())
         rows = NamedSharding(self.mesh, ROWS)
         return jax.jit(
-            self._update,
+            self._sparse_update if self.sparse else self._update,
             in_shardings=(self._shardings, rows, everywhere, everywhere, everywhere),
             out_shardings=(self._shardings, everywhere),
             donate_argnums=0,

@@ -121,6 +121,8 @@ def test_a_users_own_gradient_step_can_be_saved_and_moved(load, tmp_path):
 
 
 def test_lower_precision_gives_nearly_the_same_scores(load):
-    exact, rough = (load(precision=name).score(SHORT)[0].pll for name in ("float32", "bfloat16"))
+    exact, rough = (
+        load("bert", precision=name).score(SHORT)[0].pll for name in ("float32", "bfloat16")
+    )
     assert rough == pytest.approx(exact, abs=0.1)
     assert rough != exact

@@ -1,0 +1,137 @@
+"""Fine-tuning beside `transformers` on PyTorch, with the same settings and the same batches.
+
+    python benchmarks/finetuning.py --data DATA [--tasks sst2 wnut17] [--seeds 0 1 2]
+
+Our run is the preset as it stands. The peer then gets its rates, schedule, decay and clipping, and
+its batches cut to their longest example. It uses fused AdamW. Both are judged by our scorer, after
+each epoch. Seconds are those of training steps, with compilation and without.
+"""
+
+import argparse
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+
+from clozejax.config import load_config
+from clozejax.data.files import find_files
+from clozejax.data.labelled.items import Reading
+from clozejax.inference.predicting import batches_of, gather_answers
+from clozejax.training import run
+from clozejax.training.optimizer import build_schedule
+from clozejax.training.tracker import read_metrics
+
+BERT = "google/bert_uncased_L-2_H-128_A-2"
+RUNS = {
+    "sst2": ("glue:sst2", "glue/SST-2/train.tsv", "glue/SST-2/dev.tsv"),
+    "wnut17": ("finetune:tag", "ner/wnut17/wnut17train.conll", "ner/wnut17/emerging.dev.conll"),
+}
+
+
+def ours(preset: str, keys: dict[str, Any], workdir: Path) -> dict[str, float]:
+    flags = [f"--config.{name}={value}" for name, value in keys.items()]
+    command = [sys.executable, "-m", "clozejax.main", "--config", preset, "--workdir", workdir]
+    subprocess.run([*command, *flags], check=True, stderr=subprocess.DEVNULL)
+    lines, best = read_metrics(workdir), json.loads((workdir / "run.json").read_text())["best"]
+    # Every row length has been compiled by the end of the first epoch.
+    first, last = next(line for line in lines if "valid_loss" in line), lines[-1]
+    steady = (last["seconds"] - first["seconds"]) / (last["step"] - first["step"]) * last["step"]
+    return {"metric": list(best.values())[2], "seconds": steady, "with_compiling": last["seconds"]}
+
+
+def peer_logits(model: Any, batch: dict[str, np.ndarray]) -> tuple[Any, dict[str, Any]]:
+    present = batch["segment_ids"] > 0
+    rows, length = present[:, 0].sum(), present.sum(1).max()
+    cut = {k: torch.tensor(x[:rows, :length] if x.ndim > 1 else x[:rows]) for k, x in batch.items()}
+    logits = model(input_ids=cut["tokens"].long(), attention_mask=cut["segment_ids"] > 0).logits
+    if "word_at" in cut:
+        logits = logits[torch.arange(rows)[:, None], cut["word_at"].long()]
+    return logits, cut
+
+
+def peer_optimizer(model: Any, settings: Any) -> Any:
+    torch.nn.init.zeros_(model.classifier.weight)
+    groups: dict[tuple[float, float], list[Any]] = {}
+    for name, weight in model.named_parameters():
+        share = settings.head_rate / settings.learning_rate if "classifier" in name else 1.0
+        groups.setdefault((share, settings.weight_decay * (weight.ndim > 1)), []).append(weight)
+    listed = [{"params": w, "share": s, "weight_decay": d} for (s, d), w in groups.items()]
+    return torch.optim.AdamW(listed, fused=True)
+
+
+def peer(workdir: Path, steps: int, compiled: bool) -> dict[str, float]:
+    config = load_config(str(workdir / "config.json"))
+    job, size = run.prepare(config, workdir), config.train.batch_size
+    task: Any = job.problem
+    items = list(task.format.items(find_files(config.data.valid), Reading(True)))
+    instances = task.instances(job.tokenizer, items)
+    valid = batches_of(task, instances, [instance.length for instance in instances], size, None)
+
+    torch.manual_seed(config.seed)
+    tagging = config.task.name == "tag"
+    kind = getattr(transformers, f"AutoModelFor{'Token' if tagging else 'Sequence'}Classification")
+    model = kind.from_pretrained(BERT, num_labels=task.outputs)
+    optimizer = peer_optimizer(model, config.optimizer)
+    forward = torch.compile(model, dynamic=True) if compiled else model
+    planned = json.loads((workdir / "run.json").read_text())["steps"]
+    schedule = build_schedule(run.optimizer_settings(config), planned)
+
+    def answers(step: int) -> Any:
+        odds = peer_logits(model, valid.at(step, range(size)))[0].softmax(-1).numpy()
+        return (odds.argmax(-1), odds.max(-1)) if tagging else odds
+
+    seconds, best = [], 0.0
+    for step in range(steps):
+        batch, rate = job.batches.at(step, range(size)), float(schedule(step))
+        for group in optimizer.param_groups:
+            group["lr"] = rate * group["share"]
+        model.train()
+        start = time.perf_counter()
+        logits, cut = peer_logits(forward, batch)
+        pair = (logits[cut["is_word"]], cut["tags"][cut["is_word"]]) if tagging else None
+        logits, targets = pair or (logits, cut["target"])
+        torch.nn.functional.cross_entropy(logits, targets.long()).backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), config.optimizer.clip_norm)
+        optimizer.step()
+        optimizer.zero_grad()
+        seconds.append(time.perf_counter() - start)
+        if (step + 1) % config.train.eval_every == 0:
+            model.eval()
+            with torch.no_grad():
+                answered = gather_answers(valid, instances, len(items), answers)
+            measured = task.measure(items, list(map(task.decode, items, answered)))
+            best = max(best, measured[job.metric])
+    steady = statistics.mean(seconds[20:]) * steps
+    return {"metric": best, "seconds": steady, "with_compiling": sum(seconds)}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, required=True)
+    parser.add_argument("--tasks", nargs="+", choices=RUNS, default=list(RUNS))
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0])
+    parser.add_argument("--compile", action="store_true", help="give the peer torch.compile")
+    arguments = parser.parse_args()
+    transformers.logging.set_verbosity_error()
+    for name in arguments.tasks:
+        preset, train, valid = RUNS[name]
+        keys = {"data.train": arguments.data / train, "data.valid": arguments.data / valid}
+        for seed in arguments.seeds:
+            with tempfile.TemporaryDirectory() as folder:
+                workdir = Path(folder)
+                mine = ours(preset, keys | {"init_from": f"hf:{BERT}", "seed": seed}, workdir)
+                theirs = peer(workdir, read_metrics(workdir)[-1]["step"], arguments.compile)
+            ratio = {"speed_ratio": theirs["seconds"] / mine["seconds"]}
+            print(json.dumps({"task": name, "seed": seed, "ours": mine, "peer": theirs} | ratio))
+
+
+if __name__ == "__main__":
+    main()
