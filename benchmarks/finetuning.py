@@ -3,12 +3,14 @@
     python benchmarks/finetuning.py --data DATA [--tasks sst2 wnut17] [--seeds 0 1 2]
 
 Our run is the preset as it stands. The peer then gets its rates, schedule, decay and clipping, and
-its batches cut to their longest example. It uses fused AdamW. Both are judged by our scorer, after
+its batches cut to their longest example. It uses fused AdamW, which
+has no counterpart of `optimizer.sparse`. Both are judged by our scorer, after
 each epoch. Seconds are those of training steps, with compilation and without.
 """
 
 import argparse
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -39,7 +41,8 @@ RUNS = {
 def ours(preset: str, keys: dict[str, Any], workdir: Path) -> dict[str, float]:
     flags = [f"--config.{name}={value}" for name, value in keys.items()]
     command = [sys.executable, "-m", "clozejax.main", "--config", preset, "--workdir", workdir]
-    subprocess.run([*command, *flags], check=True, stderr=subprocess.DEVNULL)
+    cold = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"}
+    subprocess.run([*command, *flags], check=True, stderr=subprocess.DEVNULL, env=cold)
     lines, best = read_metrics(workdir), json.loads((workdir / "run.json").read_text())["best"]
     # Every row length has been compiled by the end of the first epoch.
     first, last = next(line for line in lines if "valid_loss" in line), lines[-1]
@@ -130,7 +133,10 @@ def main() -> None:
                 mine = ours(preset, keys | {"init_from": f"hf:{BERT}", "seed": seed}, workdir)
                 theirs = peer(workdir, read_metrics(workdir)[-1]["step"], arguments.compile)
             ratio = {"speed_ratio": theirs["seconds"] / mine["seconds"]}
-            print(json.dumps({"task": name, "seed": seed, "ours": mine, "peer": theirs} | ratio))
+            print(
+                json.dumps({"task": name, "seed": seed, "ours": mine, "peer": theirs} | ratio),
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

@@ -51,7 +51,7 @@ ROWS = {
         "{data}/glue/SST-2/train.tsv",
         "{data}/glue/SST-2/dev.tsv",
         "accuracy",
-        {"train.steps": 1000, "train.eval_every": 250},
+        {"train.steps": 600, "train.eval_every": 200},
     ),
     "stsb": Row(
         "regress",
@@ -65,7 +65,7 @@ ROWS = {
         "{data}/ner/wnut17/wnut17train.conll",
         "{data}/ner/wnut17/emerging.dev.conll",
         "f1",
-        {"train.epochs": 6},
+        {"train.epochs": 4},
     ),
     "race": Row(
         "choice",
@@ -150,7 +150,10 @@ def untrained(source: str, folder: Path) -> str:
     if not folder.exists():
         model = clozejax.load(source)
         fresh = jax.jit(model._objective.init)(jax.random.key(0))
-        model.with_params(fresh).save(folder)
+        # Fine-tuning drops the pretraining head.
+        model.with_params(fresh | {k: x for k, x in model.params.items() if k == "head"}).save(
+            folder
+        )
     return str(folder)
 
 
@@ -175,9 +178,8 @@ def main() -> None:
     out = arguments.out
     out.mkdir(parents=True, exist_ok=True)
     derive_files(arguments.data, out)
-    starts = {}
-    for name, source in (("bert", BERT), ("cloze", arguments.cloze)):
-        starts |= {name: source, f"{name}-untrained": untrained(source, out / f"{name}-untrained")}
+    starts = {"bert": BERT, "cloze": arguments.cloze}
+    starts |= {f"{k}-untrained": untrained(v, out / f"{k}-untrained") for k, v in starts.items()}
 
     print("| data | task | metric | baseline | BERT | untrained | `cloze:tiny` | untrained |")
     print("|---" * 8 + "|")
@@ -194,7 +196,7 @@ def main() -> None:
         for name, row in rows.items():
             how, floor = baseline(row.task, read(row.task, row.train), read(row.task, row.valid))
             cells = [name, row.task, row.metric, f"{floor:.3f} ({how})"]
-            cells += [f"{run.result():.3f}" for run in runs[name]]
+            cells += [f"{run.result():.3f}" for run in (*runs[name][::2], *runs[name][1::2])]
             print("|", " | ".join(cells), "|", flush=True)
 
 

@@ -1,6 +1,7 @@
 """Reading a config from a preset, a Python file or JSON, with overrides; and checking it."""
 
 import json
+import logging
 import runpy
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -10,6 +11,8 @@ from ml_collections import ConfigDict
 
 from clozejax.errors import InputError, suggestion
 from clozejax.keys import KEYS
+
+log = logging.getLogger(__name__)
 
 CONFIG_VERSION = 1
 DROPOUTS = ("dropout", "attention_dropout", "activation_dropout")
@@ -145,13 +148,20 @@ def load_config(source: str, overrides: Mapping[str, Any] | None = None) -> Any:
         values |= {name: value for name, value in _PRETRAINING.items() if values[name] is None}
     config = _nested(values)
     _check_task(config)
+    if config.task.frozen or config.task.head == "kernels":
+        # Only the head learns, so there is only one rate.
+        optimizer, config.task.frozen = config.optimizer, True
+        if optimizer.learning_rate is None:
+            optimizer.learning_rate = optimizer.head_rate or 1e-3
+        optimizer.head_rate = None
     if config.init_from:
         for name in overrides:
             section, _, leaf = name.partition(".")
             if section in ("model", "tokenizer") and leaf not in DROPOUTS:
                 raise InputError(f"{name} cannot be set with init_from, which brings its own.")
-        if config.optimizer.adapt_rate is not None:
-            config.optimizer.learning_rate = config.optimizer.adapt_rate
+        if (rate := config.optimizer.adapt_rate) not in (None, config.optimizer.learning_rate):
+            config.optimizer.learning_rate = rate
+            log.info("With init_from, the peak rate is optimizer.adapt_rate: %g.", rate)
     else:
         if config.optimizer.learning_rate is None:
             config.optimizer.learning_rate = 1e-3

@@ -120,7 +120,9 @@ KEYS: dict[str, Key] = {
     "train.keep_every": _free(0, "steps between checkpoints that are kept for good"),
     "train.precision": _one_of("auto float32 bfloat16 float16", "what the model computes in"),
     "train.remat": _free(False, "recompute each block in the backward pass, to save memory"),
-    "train.unroll": _free(False, "unroll the blocks: faster steps, but longer compilation"),
+    "train.unroll": _free(
+        None, "faster steps, but longer compilation; unset, true for up to two layers", kind=bool
+    ),
     "train.loss_chunks": _free(4, "how many parts the logits are computed in", least=1),
     "optimizer.name": _one_of("adamw muon sgd", "`sgd` has Nesterov momentum"),
     "optimizer.learning_rate": _key(
@@ -129,7 +131,7 @@ KEYS: dict[str, Key] = {
     "optimizer.head_rate": _key(None, "the head's peak rate, if it has its own", kind=float),
     "optimizer.layer_decay": _key(1.0, "each block's rate, as a share of the next one's"),
     "optimizer.adapt_rate": _key(
-        None, "the peak rate with `init_from`; setting `learning_rate` clears it", kind=float
+        None, "the peak rate with `init_from`; a `learning_rate` flag clears it", kind=float
     ),
     "optimizer.schedule": _one_of(
         "cosine linear hold", "the decay after warm-up; `hold` stays level for half, then is linear"

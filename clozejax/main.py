@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from clozejax import __version__, runtime
-from clozejax.errors import InputError, RunError, suggestion
+from clozejax.errors import InputError, RunError, is_out_of_memory, suggestion
 
 COMMANDS = {
     "train": "train a model; run it again to resume",
@@ -92,6 +92,15 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (RunError, OSError) as error:
         log.error("failed: %s", error)
+        return EXIT_FAILED
+    except (MemoryError, RuntimeError) as error:
+        if not is_out_of_memory(error):
+            raise
+        log.error(
+            "failed: out of memory. Lower --batch-size or, in training, raise train.accumulate or "
+            "set train.remat. (%.200s)",
+            error,
+        )
         return EXIT_FAILED
     except KeyboardInterrupt as error:
         log.error("%s", str(error) or "Stopped.")

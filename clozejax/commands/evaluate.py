@@ -28,7 +28,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def _texts(arguments: argparse.Namespace, path: Path) -> Iterable[str]:
     texts = shared.checked_texts(arguments, str(path))
     if arguments.paragraphs:
-        corpus = Corpus(str(path), shared.text_column(arguments), arguments.encoding)
+        column, kind = shared.text_column(arguments), arguments.input_format
+        corpus = Corpus(str(path), column, arguments.encoding, kind=kind)
         return (passage.text for passage in corpus)
     return (text for _, text in texts)
 

@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import NamedTuple, TextIO
 
 from clozejax.data.files import STDIN, check_text, digest, find_files, open_text
-from clozejax.data.records import has_fields, read_records
+from clozejax.data.records import has_fields, read_records, require_fields
 from clozejax.errors import InputError
 from clozejax.text.sentences import sentence_ends
 
 LONGEST_EXAMPLE = 8192
-"""In characters. Longer text is cut, at a sentence's end if it has one."""
+"""In characters. Text is cut once it has grown past this, at a sentence's end if it has one."""
 
 
 class Passage(NamedTuple):
@@ -62,6 +62,7 @@ class Corpus:
     text_column: str = "text"
     encoding: str = "utf-8"
     by_line: bool = False
+    kind: str = ""
 
     @property
     def files(self) -> list[Path]:
@@ -69,6 +70,7 @@ class Corpus:
         for file in files:
             if file == STDIN or not file.is_file():
                 raise InputError(f"{file}: a corpus is read more than once, so it must be a file.")
+        require_fields(files, self.text_column, self.kind)
         return files
 
     def identity(self) -> list[object]:
@@ -78,8 +80,8 @@ class Corpus:
 
     def _documents(self) -> Iterator[Iterator[str]]:
         for path in self.files:
-            if has_fields(path):
-                for record in read_records(path, [self.text_column], self.encoding):
+            if has_fields(path, self.kind):
+                for record in read_records(path, [self.text_column], self.encoding, self.kind):
                     text = io.StringIO(record.text(self.text_column), newline=None)
                     yield split_examples(text, self.by_line, record.where)
             else:

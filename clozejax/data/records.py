@@ -19,7 +19,7 @@ _COLA_ROW = re.compile(r"[^\t]*\t *[01] *\t[*? ]*\t[^\t]*")
 
 
 def _plain(name: object) -> str:
-    return str(name).strip().casefold()
+    return "_".join(str(name).casefold().split())
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,6 +61,15 @@ def has_fields(path: Path, kind: str = "") -> bool:
     )
 
 
+def require_fields(paths: Sequence[Path], column: str, kind: str = "") -> None:
+    """A column that the user has named shows that these files are not meant as plain text."""
+    if column != "text" and not any(has_fields(path, kind) for path in paths):
+        raise InputError(
+            f"{paths[0]} is read as plain text, so it has no column {column!r}. Name it .jsonl, "
+            ".csv or .tsv, or give --input-format."
+        )
+
+
 def read_records(
     path: Path, text_columns: Sequence[str] = ("text",), encoding: str = "utf-8", kind: str = ""
 ) -> Iterator[Record]:
@@ -95,7 +104,8 @@ def _cells(
     number = skipped + 1
     try:
         for cells in reader:
-            if any(cell.strip() for cell in cells):
+            # `""` alone is how a table of one column writes an empty text.
+            if any(cell.strip() for cell in cells) or cells == [""]:
                 yield number, cells
             number = skipped + reader.line_num + 1
     except csv.Error as error:
@@ -112,13 +122,22 @@ def _find_header(top: list[str], kind: str, names: Sequence[str]) -> tuple[int, 
         }
         fitting = [key for key, cells in splits.items() if wanted & set(map(_plain, cells))]
         if fitting:
-            return index, max(fitting, key=lambda delimiter: len(splits[delimiter]))
+            delimiter = max(fitting, key=lambda delimiter: len(splits[delimiter]))
+            rows = (next(csv.reader([row], delimiter=delimiter), []) for row in top[: index + 1])
+            *above, own = (sum(bool(cell.strip()) for cell in cells) for cells in rows)
+            # Right under a row as full as itself, this is data that happens to read "text".
+            is_data = above and above[-1] >= own and (own > 1 or len(above) > 1)
+            return None if is_data else (index, delimiter)
     return None
 
 
 def _table(file: TextIO, path: Path, kind: str, text_columns: Sequence[str]) -> Iterator[Record]:
     csv.field_size_limit(_FIELD_LIMIT)
-    top = [check_text(line, str(path)) for line in itertools.islice(file, _HEADER_ROWS)]
+    top: list[str] = []
+    for line in file:
+        top.append(check_text(line, str(path)))
+        if len(top) >= _HEADER_ROWS and line.strip():
+            break
     if not "".join(top).strip():
         return
     found = _find_header(top, kind, text_columns)
@@ -126,9 +145,10 @@ def _table(file: TextIO, path: Path, kind: str, text_columns: Sequence[str]) -> 
     if found is None and all(_COLA_ROW.fullmatch(line) for line in top if line.strip()):
         top, found = [f"source\tlabel\tnotation\t{text_columns[0]}\n", *top], (0, "\t")
     if found is None:
+        first = next(filter(str.strip, top)).strip()
         raise InputError(
             f"{path}: no header names a column {text_columns[0]!r}; the file begins "
-            f"{top[0].strip()[:80]!r}. Name another with --text-column, or with "
+            f"{first[:80]!r}. Name another with --text-column, or with "
             "--config.data.text_column for training."
         )
     index, delimiter = found
@@ -141,6 +161,8 @@ def _table(file: TextIO, path: Path, kind: str, text_columns: Sequence[str]) -> 
         raise InputError(f"{path}, line {number}: two columns have the same name: {header}.")
     for number, cells in rows:
         where = f"{path}, line {number}"
+        if cells == [""] and len(named) > 1:
+            continue
         if len(cells) < len(named) or any(cell.strip() for cell in cells[len(header) :]):
             raise InputError(f"{where}: has {len(cells)} fields, but the header has {len(header)}.")
         pairs = enumerate(zip(header, cells, strict=False), 1)

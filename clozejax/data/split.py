@@ -61,7 +61,7 @@ def _sample(store: TokenStore, unit: str, wanted: float) -> list[Stretch]:
     for index, size in enumerate(store.sizes):
         seen += size
         bounds = np.append(getattr(store.shard(index), unit), size)
-        short = np.flatnonzero(np.diff(bounds) <= min(4 * wanted, total / 2))
+        short = np.flatnonzero(np.diff(bounds) <= min(4 * wanted, total / 2, _MOST_HELD_OUT))
         for pick in random.permutation(short):
             if taken >= wanted * seen / total:
                 break

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from clozejax.data.files import STDIN, find_files
-from clozejax.data.records import Record, read_records
+from clozejax.data.records import Record, read_records, require_fields
 from clozejax.errors import InputError
 
 Input = TypeVar("Input")
@@ -59,6 +59,7 @@ class Stream(Generic[Input]):
 
 def texts_in(source: str, column: str, encoding: str, kind: str) -> Stream[tuple[Record, str]]:
     def read(paths: list[Path]) -> Iterator[tuple[Record, str]]:
+        require_fields(paths, column, kind)
         for path in paths:
             for record in read_records(path, [column], encoding, kind):
                 yield record, record.text(column)

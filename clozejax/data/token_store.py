@@ -6,6 +6,7 @@ sentences start; and `examples` and `documents`, the offsets of their first toke
 
 import contextlib
 import dataclasses
+import functools
 import json
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -25,6 +26,8 @@ STORE_VERSION = 1
 SHARD_TOKENS = 2**24
 _CHARACTERS_AT_ONCE = 2**19
 _FILES = ("tokens", "flags", "examples", "documents")
+# Each holds four file descriptors, and a process often has only 256 or 1,024.
+_OPEN_SHARDS = 32
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,16 +44,14 @@ class TokenStore:
         index = json.loads((folder / "store.json").read_text(encoding="utf-8"))
         self.sizes: list[int] = index["shards"]
         self._dtypes = (index["dtype"], "uint8", "int64", "int64")
-        self._open: dict[int, Shard] = {}
+        self.shard = functools.lru_cache(_OPEN_SHARDS)(self._open)
 
-    def shard(self, index: int) -> Shard:
-        if index not in self._open:
-            maps = (
-                np.memmap(self.folder / f"{index:05}.{name}", dtype, "r")
-                for name, dtype in zip(_FILES, self._dtypes, strict=True)
-            )
-            self._open[index] = Shard(*map(np.asarray, maps))
-        return self._open[index]
+    def _open(self, index: int) -> Shard:
+        maps = (
+            np.memmap(self.folder / f"{index:05}.{name}", dtype, "r")
+            for name, dtype in zip(_FILES, self._dtypes, strict=True)
+        )
+        return Shard(*map(np.asarray, maps))
 
 
 def _groups(passages: Iterable[Passage]) -> Iterator[list[Passage]]:

@@ -46,6 +46,8 @@ class Classify(PooledTask):
                 f"takes 2 to {_MOST_LABELS:,}. Check data.label_column; for numbers, use "
                 "finetune:regress."
             )
+        if len({str(label).casefold() for label in labels}) < len(labels):
+            log.warning("Some labels differ only in letter case. They are separate classes.")
         shown = ", ".join(map(str, labels[:20])) + ", …" * (len(labels) > 20)
         log.info("%d labels in the column %r: %s.", len(labels), column, shown)
         return dataclasses.replace(settings, labels=labels, multi_label=several)

@@ -21,8 +21,8 @@ def distinct(labels: Iterable[Label]) -> tuple[Label, ...]:
     for label in dict.fromkeys(labels):
         first.setdefault(label_key(label), label)
 
-    def rank(key: str) -> tuple[float, str]:
-        return float(key) if re.fullmatch(r"-?[0-9]{1,15}", key) else math.inf, key
+    def rank(key: str) -> tuple[float, str, str]:
+        return float(key) if re.fullmatch(r"-?[0-9]{1,15}", key) else math.inf, key.casefold(), key
 
     return tuple(first[key] for key in sorted(first, key=rank))
 

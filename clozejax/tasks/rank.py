@@ -123,7 +123,9 @@ class Rank(Task):
     def measure(self, items: Sequence[Item], predictions: Sequence[Prediction]) -> dict[str, Any]:
         run, first_stage, judgments = (collections.defaultdict(dict) for _ in range(3))  # type: ignore[var-annotated]
         for item, prediction in zip(items, predictions, strict=True):
-            query, document, grades = item.detail
+            # Files that are measured together may each have a query 1.
+            (name, document, grades), text = item.detail, item.texts[0]
+            query = f"{name}\t{text}"
             run[query][document] = prediction["score"]
             if grades is None:
                 judgments[query][document] = item.gold

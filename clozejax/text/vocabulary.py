@@ -1,6 +1,8 @@
 """Training a tokenizer on a corpus."""
 
+import collections
 from collections.abc import Iterable
+from typing import Any
 
 import tokenizers
 from tokenizers import decoders, models, normalizers, pre_tokenizers, trainers
@@ -11,7 +13,7 @@ from clozejax.text.tokenizer import Tokenizer
 _LONGEST_WORD = 200
 
 
-def _byte_pairs(size: int, lowercase: bool) -> tuple[tokenizers.Tokenizer, trainers.Trainer]:
+def _byte_pairs(texts: Iterable[str], size: int, lowercase: bool) -> tokenizers.Tokenizer:
     """Byte-level, so that no text is unknown. Any run of white space is one space."""
     backend = tokenizers.Tokenizer(models.BPE())
     steps = [
@@ -22,36 +24,56 @@ def _byte_pairs(size: int, lowercase: bool) -> tuple[tokenizers.Tokenizer, train
     backend.normalizer = normalizers.Sequence(steps + [normalizers.Lowercase()] * lowercase)
     backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=True)
     backend.decoder = decoders.ByteLevel()
-    return backend, trainers.BpeTrainer(
+    trainer = trainers.BpeTrainer(
         vocab_size=size,
         special_tokens=["<pad>", "<unk>", "<s>", "<sep>", "<mask>"],
         initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
         show_progress=False,
     )
+    backend.train_from_iterator(texts, trainer)
+    return backend
 
 
-def _word_pieces(size: int, lowercase: bool) -> tuple[tokenizers.Tokenizer, trainers.Trainer]:
-    backend = tokenizers.Tokenizer(models.WordPiece(unk_token="[UNK]"))
+def _word_piece_backend(pieces: dict[str, int], lowercase: bool) -> tokenizers.Tokenizer:
+    backend = tokenizers.Tokenizer(models.WordPiece(pieces, unk_token="[UNK]"))
     backend.normalizer = normalizers.BertNormalizer(lowercase=lowercase)
     backend.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
     backend.decoder = decoders.WordPiece()
-    return backend, trainers.WordPieceTrainer(
+    return backend
+
+
+def _word_pieces(texts: Iterable[str], size: int, lowercase: bool) -> tokenizers.Tokenizer:
+    """Left alone, the trainer numbers the characters at random and breaks ties by that."""
+    backend: Any = _word_piece_backend({}, lowercase)
+    texts, inner = list(texts), set()
+    counts: collections.Counter[str] = collections.Counter()
+    for run, count in collections.Counter(run for text in texts for run in text.split()).items():
+        for word, _ in backend.pre_tokenizer.pre_tokenize_str(
+            backend.normalizer.normalize_str(run)
+        ):
+            inner.update(word[1:])
+            counts.update(dict.fromkeys(word, count))
+    # A character takes two entries: at the start of a word, and within one.
+    alphabet = sorted(counts, key=lambda character: (-counts[character], character))[: size // 8]
+    continuations = [f"##{character}" for character in alphabet if character in inner]
+    trainer = trainers.WordPieceTrainer(
         vocab_size=size,
-        special_tokens=["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"],
-        # A character takes two entries: at the start of a word, and within one.
-        limit_alphabet=size // 8,
+        special_tokens=["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *continuations],
+        initial_alphabet=alphabet,
+        limit_alphabet=len(alphabet),
         show_progress=False,
     )
+    backend.train_from_iterator(texts, trainer)
+    return _word_piece_backend(backend.get_vocab(), lowercase)
 
 
 def train_tokenizer(texts: Iterable[str], kind: str, size: int, lowercase: bool) -> Tokenizer:
     """A tokenizer of `size` pieces, or fewer if the texts do not have that many."""
-    backend, trainer = {"bpe": _byte_pairs, "wordpiece": _word_pieces}[kind](size, lowercase)
     shortened = (
         " ".join(word[:_LONGEST_WORD] for word in text.split())
         if len(text) > _LONGEST_WORD
         else text
         for text in texts
     )
-    backend.train_from_iterator(shortened, trainer)
-    return Tokenizer(backend.to_str())
+    train = {"bpe": _byte_pairs, "wordpiece": _word_pieces}[kind]
+    return Tokenizer(train(shortened, size, lowercase).to_str())

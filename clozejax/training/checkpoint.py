@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import orbax.checkpoint as ocp
 
-from clozejax.errors import RunError
+from clozejax.errors import RunError, is_out_of_memory
 from clozejax.store.runs import checkpoint_steps
 from clozejax.training.mesh import path_name
 from clozejax.training.step import TrainState
@@ -51,6 +51,8 @@ class Checkpoints:
             try:
                 restored = self._read(step, abstract)
             except Exception as error:  # Orbax and TensorStore raise many kinds.
+                if is_out_of_memory(error):
+                    raise MemoryError(error) from None
                 log.warning("The checkpoint at step %d is damaged: %.200s", step, error)
                 damaged.append(step)
                 continue

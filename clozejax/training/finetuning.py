@@ -56,7 +56,6 @@ def _settle(config: Any, kind: type[Task], description: Description) -> Descript
     limit = architecture.max_positions if architecture.positions == "learned" else kind.longest
     config.data.max_length = config.data.max_length or min(kind.longest, limit)
     check_length(config)
-    config.task.frozen |= config.task.head == "kernels"
     if config.task.dropout is None:
         config.task.dropout = 0.3 if config.task.head == "crf" else 0.1
     return dataclasses.replace(description, architecture=architecture)
@@ -70,6 +69,8 @@ def _head_fits(old: TaskSettings | None, new: TaskSettings) -> bool:
     known = LabelList(old.labels)
     return (
         all(getattr(old, name) == getattr(new, name) for name in same)
+        and (new.name != "classify" or len(new.labels) == len(old.labels))
+        and (new.centre, new.spread) == (old.centre, old.spread)
         and all(known.find(label) is not None for label in new.labels)
         and set(new.tags) <= set(old.tags)
     )
@@ -88,8 +89,8 @@ def _adapt(config: Any, kind: type[Task], start: SavedModel, data: TaskData) -> 
     )
     settings, params, old = kind.fit(settings, data.labelled), start.params, description.task
     if _head_fits(old, settings):
-        kept = {name: getattr(old, name) for name in ("labels", "tags", "centre", "spread")}
-        settings = dataclasses.replace(settings, **kept)
+        assert old is not None
+        settings = dataclasses.replace(settings, labels=old.labels, tags=old.tags)
     else:
         params = {name: part for name, part in params.items() if name != "head"}
 
@@ -174,6 +175,8 @@ def set_up_finetuning(config: Any, workdir: Workdir, earlier: RunRecord | None) 
         _settle(config, kind, description)
         settle_rate(config, workdir.config().optimizer.learning_rate)
         workdir.check_restart(config, data.fingerprints, earlier)
+        if workdir.starts_over(earlier):
+            pretrained = _adapt(config, kind, open_model(config.init_from), data).params
     else:
         start = _adapt(config, kind, open_model(config.init_from), data)
         tokenizer, description, pretrained = start.tokenizer, start.description, start.params

@@ -54,7 +54,8 @@ class Job:
 
 def execution_of(config: Any) -> Execution:
     train = config.train
-    return Execution(compute_dtype(train.precision), train.remat, train.unroll, train.loss_chunks)
+    unroll = config.model.layers <= 2 if train.unroll is None else train.unroll
+    return Execution(compute_dtype(train.precision), train.remat, unroll, train.loss_chunks)
 
 
 def adopt_architecture(config: Any, architecture: Architecture) -> Architecture:

@@ -115,10 +115,15 @@ def _nesterov(settings: OptimizerSettings) -> optax.GradientTransformation:
 
 def _by_depth(settings: OptimizerSettings) -> optax.GradientTransformation:
     """Scales the updates, since Adam would undo a scale on the gradients."""
-    decay = settings.layer_decay
-    head = 1.0 if settings.head_rate is None else settings.head_rate / settings.learning_rate
+    decay, rate = settings.layer_decay, settings.learning_rate
+    if settings.head_rate is None and decay == 1:
+        return optax.identity()
 
-    def scaled(updates: Any, params: Any) -> Any:
+    def init(params: Any) -> jax.Array:
+        """The head's share is state, so that runs with other rates have the same program."""
+        return jax.numpy.float32(1 if settings.head_rate is None else settings.head_rate / rate)
+
+    def update(updates: Any, head: Any, params: Any = None) -> tuple[Any, Any]:
         named = {path_name(path): x for path, x in jax.tree.leaves_with_path(updates)}
         stacked = {name for name in named if name.split("/")[1:2] == ["blocks"]}
         depth = max((len(named[name]) for name in stacked), default=0)
@@ -131,9 +136,9 @@ def _by_depth(settings: OptimizerSettings) -> optax.GradientTransformation:
                 return (decay**below_top).reshape(-1, *[1] * (named[name].ndim - 1))
             return decay**depth if "embedding" in name else 1.0
 
-        return jax.tree.map(lambda x, share: x * share, updates, _by_path(updates, factor))
+        return jax.tree.map(lambda x, share: x * share, updates, _by_path(updates, factor)), head
 
-    return optax.identity() if head == decay == 1 else optax.stateless(scaled)
+    return optax.GradientTransformation(init, update)
 
 
 def build_optimizer(settings: OptimizerSettings, frozen: bool = False) -> Any:

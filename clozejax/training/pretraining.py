@@ -7,7 +7,6 @@ import math
 from typing import Any
 
 import jax
-import numpy as np
 
 from clozejax.config import DROPOUTS, resolve_objective
 from clozejax.data.lanes import Lanes
@@ -52,6 +51,8 @@ def _describe_new(config: Any, tokenizer: Tokenizer) -> Description:
 def _adopt(config: Any, description: Description) -> Description:
     """The description of a model that goes on from this one."""
     architecture = adopt_architecture(config, description.architecture)
+    if config.objective.name == "auto":
+        config.objective.name = description.objective or "auto"
     resolve_objective(config)
     pooler = architecture.pooler or config.objective.next_sentence
     return dataclasses.replace(
@@ -63,10 +64,9 @@ def _adopt(config: Any, description: Description) -> Description:
 
 
 def _validate(batches: Batches, most: int, trainer: Trainer, params: Params) -> Validation:
-    size, problem = trainer.batch_size, trainer.problem
+    size = trainer.batch_size
     rows = local_rows(trainer.mesh, size)
-    carry = jax.tree.map(np.asarray, problem.init_carry(size))
-    parts = []
+    carry, parts = trainer.fresh_carry(), []
     for step in range(min(math.ceil(len(batches) / size), most or len(batches))):
         batch = put_batch(trainer.mesh, batches.at(step, rows))
         terms, carry = trainer.validate(params, carry, batch, step * size)
@@ -79,12 +79,14 @@ def _validate(batches: Batches, most: int, trainer: Trainer, params: Params) -> 
 def set_up_pretraining(config: Any, workdir: Workdir, earlier: RunRecord | None) -> Job:
     corpora, pretrained = Corpora(config), None
     if earlier:
-        # A tokenizer's training is not repeatable, so a restart takes the one it began with.
+        # Another release might train another tokenizer, so a restart takes the one it began with.
         tokenizer, description = earlier.tokenizer(workdir.path), earlier.description
         if config.init_from:
             _adopt(config, description)
             settle_rate(config, workdir.config().optimizer.learning_rate)
         workdir.check_restart(config, corpora.fingerprints, earlier)
+        if config.init_from and workdir.starts_over(earlier):
+            pretrained = open_model(config.init_from).params
     elif config.init_from:
         start = open_model(config.init_from)
         tokenizer, pretrained = start.tokenizer, start.params

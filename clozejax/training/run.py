@@ -47,7 +47,8 @@ def train(config: Any, path: Path) -> None:
         steps = settings.steps or math.ceil(epochs * job.batches.steps_per_epoch)
         record = RunRecord(job.description, job.data, steps)
         if earlier and earlier.finished and earlier.steps == steps and (path / "model").exists():
-            log.info("%s has finished its %d steps. Raise train.steps to go on.", path, steps)
+            patience = " and train.patience" * bool(settings.patience)
+            log.info("%s has finished. Raise train.steps%s to go on.", path, patience)
             return
         workdir.begin(config, record, job.tokenizer, earlier)
 

@@ -85,6 +85,11 @@ class Trainer:
         create = jax.jit(self._fresh_state, out_shardings=self._shardings)
         return create(jax.random.key(self.seed), given)
 
+    @functools.cached_property
+    def fresh_carry(self) -> Callable[[], Carry]:
+        create = functools.partial(self.problem.init_carry, self.batch_size)
+        return jax.jit(create, out_shardings=self._shardings.carry)
+
     def _gradients(
         self, state: TrainState, batch: Batch, keys_B: jax.Array, knobs: Knobs
     ) -> tuple[Params, Terms, Carry]:

@@ -30,12 +30,16 @@ class TaskData:
 
 
 def _sources(data: Any) -> dict[str, list[Path]]:
-    """A GLUE folder stands for its `train.tsv` as training data, and else for its `dev*.tsv`."""
+    """A GLUE folder stands for its `train.tsv` as training data, and else for its dev files."""
     sources = {}
-    for key, pattern in (("train", "train.tsv"), ("valid", "dev*.tsv")):
+    for key in ("train", "valid"):
         folder = Path(data[key] or data.train).expanduser()
-        if (folder / "train.tsv").is_file() and list(folder.glob("dev*.tsv")):
-            sources[f"data.{key}"] = sorted(folder.glob(pattern))
+        train, dev = (
+            folder / "train.tsv",
+            [*folder.glob("dev.tsv"), *folder.glob("dev_*matched.tsv")],
+        )
+        if train.is_file() and dev:
+            sources[f"data.{key}"] = [train] if key == "train" else sorted(dev)
             log.info("data.%s is %s.", key, ", ".join(map(str, sources[f"data.{key}"])))
         elif data[key]:
             sources[f"data.{key}"] = find_files(data[key])

@@ -41,6 +41,10 @@ class Workdir:
         saved = checkpoint_steps(self.path) or (self.path / "model" / MODEL_FILE).exists()
         return RunRecord.read(self.path) if saved else None
 
+    def starts_over(self, earlier: RunRecord | None) -> bool:
+        """Whether training begins at step 0. A task's model may be there before a checkpoint is."""
+        return not (checkpoint_steps(self.path) or (earlier and earlier.finished))
+
     def _refuse(self, difference: str) -> InputError:
         return InputError(
             f"{self.path} holds a run with {difference}. Restart it as it was, or choose a new "
@@ -70,6 +74,11 @@ class Workdir:
             raise self._refuse(
                 f"{earlier.steps} steps, which train.steps or train.epochs may raise but not cut "
                 f"to {record.steps}"
+            )
+        if earlier and earlier.finished and not checkpoint_steps(self.path):
+            raise InputError(
+                f"{self.path} has finished, and has no checkpoint left to go on from. Choose a new "
+                f"--workdir, with --config.init_from={self.path}."
             )
         self.record(record)
         write_atomically(self.path / "config.json", to_json(config))

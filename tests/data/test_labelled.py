@@ -12,6 +12,7 @@ from clozejax.data.bm25 import bm25_scores
 from clozejax.data.buckets import Buckets, choose_widths
 from clozejax.data.files import find_files
 from clozejax.data.labelled.items import Columns, Reading
+from clozejax.data.labelled.tables import several_labels
 from clozejax.data.nbest import read_nbest
 from clozejax.errors import InputError
 from clozejax.tasks import TASKS
@@ -89,6 +90,13 @@ SQUAD = {
             [("a", 4)],
         ),
         ("qa", "a.csv", "question,context,answer\nq,a b,b\n", ("q", "a b"), [("b", 2)]),
+        (
+            "qa",
+            "b.csv",
+            "question,context,answer,answer_start\nq,a a,a,2\n",
+            ("q", "a a"),
+            [("a", 2)],
+        ),
         ("rank", "a.tsv", "query\ttext\tlabel\nq\td\t2.0\n", ("q", "d"), 2),
     ],
 )
@@ -105,6 +113,8 @@ def test_a_file_as_people_save_it_is_read(task, name, text, texts, gold, saved):
         ("classify", "a.jsonl", '{"body": "a"}', "line 1: has no 'text' and 'text_pair', only"),
         ("regress", "a.csv", "text,label\na,nan\n", "line 2: expected a plain number"),
         ("regress", "a.csv", 'text,label\na,3\nb,"1,234"\n', "line 3: it is not clear"),
+        ("regress", "a.csv", "text;label\na;12.500\nb;950\n", "line 2: it is not clear"),
+        ("rank", "a.csv", "Query ID,query,text,label\n,q,d,1\n", "line 2: its query, query_id"),
         ("tag", "a.conll", "a O\nb\n", "line 2: has 1 column(s), the lines above 2"),
         ("tag", "a.jsonl", '{"words": ["a", "b"], "tags": ["O"]}', "has 2 words"),
         ("choice", "a.jsonl", '{"text": "t", "options": ["x", "y"], "label": 2}', "none of its 2"),
@@ -154,7 +164,7 @@ BEIR = {
 }
 MARCO = {
     "collection.tsv": "a\tred & fox\nb\towl\n",
-    "queries.tsv": "51\towl\n",
+    "queries.tsv": "qid\ttext\n51\towl\n",
     "j": TREC["judged"],
 }
 
@@ -237,3 +247,41 @@ def test_an_epoch_has_every_example_once_however_the_hosts_share_it(lengths, hal
         np.testing.assert_array_equal(np.vstack(shares), batches.at(step, range(2 * half))["id"])
         seen += np.vstack(shares)[:, 0].tolist()
     assert sorted(filter(None, seen)) == list(range(1, len(lengths) + 1))
+
+
+@pytest.mark.parametrize(
+    ("text", "count"),
+    [
+        ("She made a U-turn\n", 1),
+        ("Take I-95\nSend E-mail\n", 2),
+        ("-DOCSTART- O\n\nGo O\n", 1),
+        ("# id = 1\nThe DT\ncat NN\nsat VBD\nup RP\n. .\n", 1),
+    ],
+)
+def test_a_sentence_that_ends_like_a_tag_is_still_a_sentence(text, count, saved):
+    items = read("tag", saved("a.txt", text), labelled=False)
+    assert (len(items), "tags" in items[0].record.fields) == (count, text[0] in "-#")
+
+
+def test_an_answer_with_two_readings_is_refused_unless_its_form_settles_it(saved):
+    race = RACE | {"options": [["B", "A"]], "answers": ["A"]}
+    numbers = {"text": "t", "options": ["1", "2"], "label": 1}
+    assert [read("choice", saved("a.json", json.dumps(x)))[0].gold for x in (race, numbers)] == [
+        0,
+        1,
+    ]
+    with pytest.raises(InputError, match="one option's text, and another's index"):
+        read("choice", saved("a.csv", "text,option_a,option_b,label\nt,1,2,1\n"))
+
+
+def test_lists_of_labels_in_a_cell():
+    cells = ["a; b c", """['a', "b c"]""", "[1, 2]", "[]", ""]
+    assert [several_labels(cell, "") for cell in cells] == [["a", "b c"]] * 2 + [["1", "2"], [], []]
+
+
+def test_predicting_takes_unjudged_queries_too_and_a_models_own_columns(saved, tmp_path):
+    for name, text in BEIR.items():
+        saved(name, text)
+    assert {item.detail.query_id for item in read("rank", tmp_path, labelled=False)} == {"51", "52"}
+    flat = saved("flat.jsonl", '{"asked": "q", "body": "d", "label": 1}')
+    assert read("rank", flat, columns=Columns("asked", "body"))[0].texts == ("q", "d")

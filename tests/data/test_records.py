@@ -27,6 +27,11 @@ def test_a_table_as_people_save_it_reads_like_a_clean_one(tmp_path, content):
     assert read(tmp_path, "t.csv", content) == [("1.0", "NA"), ("2", "a, b")]
 
 
+def test_an_empty_text_in_a_table_of_one_column_keeps_its_place(tmp_path):
+    (tmp_path / "t.csv").write_text("\n" * 12 + 'text\na\n""\n\nb\n')
+    assert [record.text("text") for record in read_records(tmp_path / "t.csv")] == ["a", "", "b"]
+
+
 def test_quotes_in_a_tsv_are_text(tmp_path):
     content = 'id\ttext\n1\t"open\n2\tnull\n3\tshut"\n'
     assert read(tmp_path, "t.tsv", content) == [("1", '"open'), ("2", "null"), ("3", 'shut"')]
@@ -36,6 +41,7 @@ def test_quotes_in_a_tsv_are_text(tmp_path):
     ("content", "message"),
     [
         ("id,body\n1,a\n", r"no header names a column 'text'.*id,body.*--text-column"),
+        ("id,type\n1,image\n2,text\n3,text\n", "no header names a column 'text'"),
         ("id,text\n1,a\n2,b,c\n", "line 3: has 3 fields, but the header has 2"),
         ('id,text\n1,"open\n2,b\n', "line 2: a quote is out of place"),
         ("id,text,Text\n1,a,b\n", "line 1: two columns have the same name"),

@@ -30,7 +30,7 @@ CASES += [
     ("tag", "bert", {"task__head": "crf", "task__frozen": True}),
     pytest.param("tag", "cloze", {"task__head": "crf"}, marks=pytest.mark.ci),
     pytest.param("qa", "xlnet", {"task__head": "xlnet"}, marks=pytest.mark.ci),
-    pytest.param("rank", "xlnet", {"task__head": "kernels"}, marks=pytest.mark.ci),
+    pytest.param("rank", "cloze", {"task__head": "kernels"}, marks=pytest.mark.ci),
 ]
 
 

@@ -89,3 +89,9 @@ def test_a_pair_is_cut_from_its_longer_text_until_it_fits(first, second, length)
     assert sum(map(len, cut)) == min(first + second, length - 3)
     for whole, kept, other in [(first, *map(len, cut)), (second, *map(len, cut[::-1]))]:
         assert kept == whole or kept >= other - 1
+
+
+@pytest.mark.parametrize("kind", ["bpe", "wordpiece"])
+def test_training_gives_the_same_tokenizer_every_time(kind):
+    texts = [samples.prose(50), "Quizzical vexed Jews jump, 1234567890!"]
+    assert len({train_tokenizer(texts, kind, 300, False).definition for _ in range(5)}) == 1

@@ -47,6 +47,18 @@ def test_a_run_with_nothing_set_resumes_exactly(arguments, cli, tmp_path):
     assert same_weights(tmp_path / "cut", tmp_path / "run")
 
 
+def test_a_run_killed_before_its_first_checkpoint_starts_from_init_from_again(
+    arguments, cli, refusal, tmp_path
+):
+    cli(*arguments(train__steps=4))
+    expected, record = logged(tmp_path / "run"), tmp_path / "run/run.json"
+    shutil.rmtree(tmp_path / "run/checkpoints")
+    assert "no checkpoint left" in refusal(*arguments(train__steps=5))
+    record.write_text(json.dumps(json.loads(record.read_text()) | {"finished": False}))
+    cli(*arguments(train__steps=4))
+    assert logged(tmp_path / "run") == expected
+
+
 def test_a_run_that_stops_gaining_ends_early_and_keeps_its_best_model(arguments, cli, tmp_path):
     # The labels are moved on by one animal, so fitting the training set only does harm.
     records = sets.records("classify")
@@ -69,7 +81,7 @@ def test_a_frozen_encoder_does_not_move_and_a_known_head_goes_on(
     assert after.pop("head")["classifier"]["kernel"].any()
     assert jax.tree.all(jax.tree.map(np.array_equal, after, {name: before[name] for name in after}))
 
-    some = sets.write(tmp_path / "some.jsonl", sets.records("classify")[5:15])
+    some = sets.write(tmp_path / "some.jsonl", sets.records("classify")[5:])
     again = {"task__frozen": True, "train__steps": 1}
     cli(*sets.arguments("classify", tmp_path / "run", some, tmp_path / "again", **again))
     assert "Newly initialised weights: none" in cli.stderr

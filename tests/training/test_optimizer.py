@@ -64,3 +64,21 @@ def test_weight_decay_spares_biases():
     direction = directions(jax.tree.map(np.zeros_like, PARAMS), weight_decay=0.1)
     np.testing.assert_allclose(direction["blocks"]["kernel"], 0.1 * PARAMS["blocks"]["kernel"])
     assert not direction["blocks"]["bias"].any()
+
+
+def test_the_head_has_its_own_rate_and_lower_layers_have_less():
+    params = {
+        "embedding": np.ones((3, 2)),
+        "stack": {"blocks": {"ffn": {"kernel": np.ones((3, 2, 2))}}},
+        "pooler": {"bias": np.ones(2)},
+        "head": {"stack": {"blocks": {"bias": np.ones((2, 2))}}},
+    }
+    settings = OptimizerSettings(learning_rate=1e-4, head_rate=1e-3, layer_decay=0.5)
+    optimizer = build_optimizer(settings)
+    # Adam's first direction is the gradient's sign.
+    direction, _ = optimizer.update(params, optimizer.init(params), params)
+    blocks = direction["stack"]["blocks"]["ffn"]["kernel"][:, 0, 0]
+    np.testing.assert_allclose(blocks, [0.25, 0.5, 1], rtol=1e-4)
+    np.testing.assert_allclose(direction["embedding"], 0.125, rtol=1e-4)
+    np.testing.assert_allclose(direction["pooler"]["bias"], 1, rtol=1e-4)
+    np.testing.assert_allclose(direction["head"]["stack"]["blocks"]["bias"], 10, rtol=1e-4)

@@ -35,7 +35,7 @@ def trec_order(scores: Mapping[str, float]) -> list[str]:
     return sorted(scores, key=lambda name: (np.float32(scores[name]), name), reverse=True)
 
 
-def _queries(collection: Collection, how: str) -> dict[str, str]:
+def _queries(collection: Collection, how: str, labelled: bool) -> dict[str, str]:
     """By the ids that the judgments and the run use."""
     used = collection.judgments.keys() | collection.run.keys()
     by_number = {re.sub("^0+(?=[0-9]+$)", "", k): text for k, text in collection.queries.items()}
@@ -47,11 +47,8 @@ def _queries(collection: Collection, how: str) -> dict[str, str]:
     queries = by_position if how == "position" else by_number
     if missing := sorted(used - queries.keys()):
         raise InputError(f"{len(missing)} topic(s) have no query, such as {missing[0]!r}.")
-    return {
-        name: text
-        for name, text in queries.items()
-        if name in (collection.judgments or used or queries)
-    }
+    wanted = collection.judgments if labelled else collection.run or queries
+    return {name: text for name, text in queries.items() if name in wanted}
 
 
 def _first_stage(collection: Collection, queries: dict[str, str], depth: int) -> None:
@@ -70,7 +67,7 @@ def _retrieved(paths: Sequence[Path], reading: Reading) -> Iterator[Record]:
                 f"There are no {part} in {', '.join(map(str, paths))}. Give a collection's files "
                 "together: as a folder, or as a list with commas."
             )
-    queries = _queries(collection, reading.query_ids)
+    queries = _queries(collection, reading.query_ids, reading.labelled)
     if not collection.run:
         _first_stage(collection, queries, reading.depth)
     if missing := queries.keys() - collection.run.keys():
@@ -88,7 +85,9 @@ def _retrieved(paths: Sequence[Path], reading: Reading) -> Iterator[Record]:
 
 def _is_collection(paths: Sequence[Path], reading: Reading) -> bool:
     flat = reading.kind or reading.named.text
-    return not flat and any(part_of(path, reading.encoding) for path in paths)
+    parts = {part_of(path, reading.encoding) for path in paths}
+    # Flat JSON Lines with the model's own columns look like documents and nothing else.
+    return not flat and bool(parts - {None, "documents" if reading.columns.text else None})
 
 
 def _records(paths: Sequence[Path], reading: Reading) -> Iterator[Record]:
@@ -124,6 +123,8 @@ def _item(record: Record, reading: Reading) -> Item:
         str(record.get(name)).strip() if record.find([name]) else text
         for name, text in zip(("query_id", "doc_id"), texts, strict=True)
     )
+    if not (query.strip() and texts[0].strip()) or (record.find(["doc_id"]) and not document):
+        raise InputError(f"{record.where}: its query, query_id or doc_id is blank.")
     candidate = Candidate(query, document, getattr(record, "judgments", None))
     return Item(record, texts, _grade(record, reading) if reading.labelled else None, candidate)
 

@@ -1,6 +1,7 @@
 """Multiple-choice questions, from SWAG's CSV, RACE's files, JSON Lines or a table."""
 
 import re
+import string
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -30,7 +31,7 @@ def _race_questions(record: Record) -> Iterator[Record]:
         lists["label"] = record.get("answers")
     if not all(isinstance(v, list) and len(v) == len(questions) for v in lists.values()):
         raise InputError(f"{record.where}: needs options and an answer for each of its questions.")
-    shared = {"id": record.fields.get("id"), "text": record.text("article")}
+    shared = {"id": record.fields.get("id"), "article": record.text("article")}
     for index, question in enumerate(questions):
         own = {name: values[index] for name, values in lists.items()}
         yield Record(shared | {"question": question} | own, f"{record.where}, question {index + 1}")
@@ -56,19 +57,22 @@ def _options(record: Record) -> tuple[str, ...]:
     return tuple(options)
 
 
-def _answer(value: Any, options: tuple[str, ...], where: str) -> int:
-    """From an index, a letter, or the option itself."""
-    text = str(value).strip()
-    spellings = [
-        [str(index) for index in range(len(options))],
-        [f"{index}.0" for index in range(len(options))],
-        [option.strip() for option in options],
-        list("ABCDEFGHIJKLMNOPQRSTUVWXYZ"[: len(options)]),
-        list("abcdefghijklmnopqrstuvwxyz"[: len(options)]),
-    ]
-    for names in spellings:
-        if text in names:
-            return names.index(text)
+def _answer(value: Any, options: tuple[str, ...], where: str, lettered: bool) -> int:
+    """From an index, a letter, or the option itself. RACE always has letters."""
+    text, count = str(value).strip(), len(options)
+    indices = [[f"{index}{end}" for index in range(count)] for end in ("", ".0")]
+    letters = [list(string.ascii_uppercase[:count]), list(string.ascii_lowercase[:count])]
+    spellings = [*indices, *letters, [option.strip() for option in options]]
+    if isinstance(value, int) or (lettered and text in letters[0]):
+        spellings.pop()
+    readings = {names.index(text) for names in spellings if text in names}
+    if len(readings) > 1:
+        raise InputError(
+            f"{where}: the answer {text!r} is one option's text, and another's index or letter. "
+            "Give indices as numbers in JSON Lines."
+        )
+    if readings:
+        return readings.pop()
     raise InputError(
         f"{where}: the answer {value!r:.40} is none of its {len(options)} options. Give an index "
         "from 0, a letter from A, or the option's text."
@@ -92,9 +96,8 @@ def _item(record: Record, reading: Reading) -> Item:
     stem = record.text(*stems) if has_stem else ""
     gold = None
     if reading.labelled:
-        gold = _answer(
-            record.get(*reading.names("label", "label", "answer")), options, record.where
-        )
+        given = record.get(*reading.names("label", "label", "answer"))
+        gold = _answer(given, options, record.where, lettered=bool(record.find(["article"])))
     return Item(record, (context, *(_completed(stem, option) for option in options)), gold)
 
 

@@ -43,7 +43,8 @@ def part_of(path: Path, encoding: str) -> str | None:
         top = "".join(itertools.islice(filter(str.strip, file), 20))
     by_name = "queries" if _QUERIES_NAME.search(path.name) else "documents"
     if is_json_lines(path):
-        return None if re.search(r'"\s*query\s*"\s*:', top, re.IGNORECASE) else by_name
+        _, fields = next(json_lines(path, encoding), ("", {}))
+        return None if Record(fields, "").find(["query"]) else by_name
     for part, sign in _SIGNS:
         if sign.search(top) if top.lstrip().startswith("<") else sign.match(top):
             return part
@@ -95,7 +96,8 @@ def _texts(path: Path, encoding: str) -> Iterator[tuple[str, str, str]]:
         return
     for number, line in enumerate(text.split("\n"), 1):
         name, tab, body = line.partition("\t")
-        if line.strip():
+        is_header = number == 1 and re.fullmatch(r"(doc|query|[pq])?[-_ ]?id", name.strip().lower())
+        if line.strip() and not is_header:
             yield f"{path}, line {number}", name if tab else "", body
 
 

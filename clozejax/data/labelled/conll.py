@@ -12,7 +12,7 @@ from clozejax.errors import InputError
 from clozejax.text.words import Sentence
 
 _NAMED = re.compile(r"\.(conll\w*|iob2?|bio(es)?)(\.|$)", re.IGNORECASE)
-_TAGGED_LINE = re.compile(r"\S[ \t]+(O|[BIESLU]-\S+)\s*$")
+_CHUNK_TAG = re.compile(r"O|[BIESLU]-\S+")
 _COMMENT = re.compile(r"# \S+( \S+)? = ")
 _WORDS, _TAGS = ("words", "tokens"), ("tags", "ner_tags", "labels")
 
@@ -56,9 +56,22 @@ def _sentences(lines: Iterable[str], path: Path, reading: Reading) -> Iterator[R
             if reading.labelled and width == 1:
                 raise InputError(f"{where}: has no tag. Expected a word, a space or tab, a tag.")
             words.append(_column(text if width > 1 else "", 0, cells, where))
-            tags += [_column(label, -1, cells, where)] if width > 1 else []
+            if reading.labelled or (width > 1 and not (label.isdecimal() and int(label) > width)):
+                tags.append(_column(label, -1, cells, where))
         fields = {"words": words} | ({"tags": tags} if tags else {})
         yield Record(fields, f"{path}, the sentence at line {rows[0][0]}")
+
+
+def _look_like_columns(top: list[str]) -> bool:
+    """A single line is never enough, so that a pipe of sentences is always read as those."""
+    if any(line.startswith("-DOCSTART-") for line in top):
+        return True
+    rows = [_cells(line) for line in top if line.strip() and not _COMMENT.match(line)]
+    if len(rows) < 2 or len(rows[0]) < 2 or any(len(row) != len(rows[0]) for row in rows):
+        return False
+    tags = [row[-1] for row in rows]
+    chunks = "O" in tags and all(map(_CHUNK_TAG.fullmatch, tags))
+    return chunks or (len(rows) >= 5 and "".join(tags).isupper())
 
 
 def _records(path: Path, reading: Reading) -> Iterator[Record]:
@@ -70,9 +83,8 @@ def _records(path: Path, reading: Reading) -> Iterator[Record]:
     with open_text(path, reading.encoding) as file:
         in_columns = reading.labelled or kind == "conll" or _NAMED.search(path.name)
         top = [] if in_columns else list(itertools.islice(file, 20 if path.is_file() else 1))
-        filled = [line for line in top if line.strip() and "-DOCSTART-" not in line]
         lines = itertools.chain(top, file)
-        if in_columns or (filled and all(map(_TAGGED_LINE.search, filled))):
+        if in_columns or _look_like_columns(top):
             yield from _sentences(lines, path, reading)
         elif kind == "tsv":
             yield from read_records(path, names, reading.encoding, kind)

@@ -49,13 +49,17 @@ def _records(path: Path, reading: Reading) -> Iterator[Record]:
 
 def _located(text: Any, start: Any, context: str, where: str) -> Answer:
     """At the occurrence nearest to `start`, which editing a context often leaves a little off."""
-    if not isinstance(text, str) or not isinstance(start, int | None):
-        raise InputError(f"{where}: an answer needs a text and a whole answer_start, not {text!r}.")
-    text = text.strip()
+    offset = re.fullmatch(r"\s*(-?[0-9]{1,12})(\.0)?\s*", str(start or 0))
+    if not isinstance(text, str) or not offset:
+        raise InputError(
+            f"{where}: an answer needs a text and a whole answer_start, not {text!r:.40} and "
+            f"{start!r:.20}."
+        )
+    text, start = text.strip(), int(offset[1])
     places = [found.start() for found in re.finditer(f"(?={re.escape(text)})", context)]
     if not places:
         raise InputError(f"{where}: the answer {text!r:.60} is not in its context.")
-    return Answer(text, min(places, key=lambda place: abs(place - (start or 0))))
+    return Answer(text, min(places, key=lambda place: abs(place - start)))
 
 
 def _answers(record: Record, reading: Reading, context: str) -> list[Answer]:
@@ -70,7 +74,7 @@ def _answers(record: Record, reading: Reading, context: str) -> list[Answer]:
         pairs = [
             (answer.get("text"), answer.get("answer_start"))
             if isinstance(answer, dict)
-            else (answer, None)
+            else (answer, record.fields.get(record.find(["answer_start"]) or ""))
             for answer in (given if isinstance(given, list) else [given])
         ]
     answers = [_located(text, start, context, record.where) for text, start in pairs]

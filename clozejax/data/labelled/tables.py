@@ -29,6 +29,7 @@ _LABELS = (
     *("sentiment", "target", "score", "rating"),
 )
 _NUMBER = re.compile(r"[-+]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][-+]?[0-9]+)?")
+_LISTED = re.compile(r"""'([^']*)'|"([^"]*)"|([^,\s]+)""")
 _GROUPED = re.compile(r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}")
 
 
@@ -64,7 +65,7 @@ def _item(record: Record, reading: Reading) -> Item:
     if reading.columns.texts == 1 and (record.fields.get("text_pair") or reading.named.pair):
         raise InputError(f"{record.where}: is a pair, but this model was trained on single texts.")
     if columns is None:
-        wanted = " and ".join(map(repr, _layouts(reading)[0]))
+        wanted = " and ".join(map(repr, [*_layouts(reading), ("text", "text_pair")][0]))
         raise InputError(
             f"{record.where}: has no {wanted}, only {list(record.fields)}. Name the columns with "
             "--text-column and --pair-column, or with --config.data.text_column and "
@@ -80,7 +81,9 @@ def _item(record: Record, reading: Reading) -> Item:
 def several_labels(value: Any, where: str) -> list[Label]:
     """A list, or a cell in which commas, semicolons or bars part the labels. It may be empty."""
     if isinstance(value, str):
-        value = [part for part in re.split("[,;|]", value) if part.strip()]
+        listed = re.fullmatch(r"\s*\[(.*)\]\s*", value)  # As pandas writes a list.
+        parts = _LISTED.findall(listed[1]) if listed else [[x] for x in re.split("[,;|]", value)]
+        value = [label for label in map("".join, parts) if label.strip()]
     return [as_label(part, where) for part in (value if isinstance(value, list) else [value])]
 
 
@@ -95,20 +98,21 @@ def _number(value: Any, where: str) -> float:
 
 
 def _numeric_records(path: Path, reading: Reading) -> Iterator[Record]:
-    """Refuses a file in which `1,234` could be a thousand or one."""
+    """Refuses a file in which `1,234` or `1.234` could be a thousand or one."""
     marks: dict[str, tuple[str, str]] = {}
-    decimal = set()
+    decimal, hundreds = set(), False
     for record in _records(path, reading):
         yield record
         gold = _item(record, reading).gold
+        hundreds |= bool(re.fullmatch(r"\s*-?[1-9][0-9]{2}\s*", str(gold)))
         for mark in {".", ","} & set(gold if isinstance(gold, str) else ""):
             marks.setdefault(mark, (record.where, gold))
             decimal |= set() if _GROUPED.fullmatch(gold.strip()) else {mark}
-    if "," in marks and ("," not in decimal or "." in marks):
-        where, value = marks[","]
+    unclear = {",": "," not in decimal or "." in marks, ".": "." not in decimal and hundreds}
+    for where, value in (marks[mark] for mark in marks if unclear[mark]):
         raise InputError(
-            f"{where}: it is not clear whether the comma in {value!r} marks decimals or thousands. "
-            "Write the column with a decimal point and no separators."
+            f"{where}: it is not clear whether {value!r} has decimals or thousands. Write the "
+            "column with no separators, and with a decimal point as in 950.0."
         )
 
 

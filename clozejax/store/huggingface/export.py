@@ -11,17 +11,20 @@ from flax.traverse_util import flatten_dict
 
 from clozejax.errors import InputError, RunError
 from clozejax.models.positions import sinusoids
-from clozejax.store.huggingface.families import ACTIVATIONS, FAMILIES, Family
-from clozejax.store.huggingface.pooling_files import write_pooling
+from clozejax.store.huggingface.families import (
+    ACTIVATIONS,
+    EXPORT_VERSION,
+    FAMILIES,
+    VERSION_KEY,
+    Family,
+)
+from clozejax.store.huggingface.pooling_files import remove_pooling, write_pooling
 from clozejax.store.huggingface.task_heads import head_class, head_config, unstandardised
 from clozejax.store.huggingface.tokenizer_files import optional_json, write_tokenizer
 from clozejax.store.huggingface.weights import Arrays, head_names, links, to_tensors
 from clozejax.store.saved import Description, SavedModel, replacing, write_json
 
 log = logging.getLogger(__name__)
-
-_EXPORT_VERSION = 1
-_VERSION_KEY = "clozejax_format_version"
 
 
 def _model_type(description: Description) -> str:
@@ -69,7 +72,7 @@ def _config(model: SavedModel, model_type: str, head: str) -> dict[str, Any]:
     if (model_type, head) == ("roformer", "ForMultipleChoice"):
         config |= {"summary_type": "first", "summary_use_proj": True}
         config["summary_activation"] = ours["activation"]
-    return config | ids | {_VERSION_KEY: _EXPORT_VERSION}
+    return config | ids | {VERSION_KEY: EXPORT_VERSION}
 
 
 def write_huggingface(folder: Path, model: SavedModel) -> None:
@@ -98,13 +101,16 @@ def write_huggingface(folder: Path, model: SavedModel) -> None:
         waves = sinusoids(positions, shape.width // shape.heads)
         tensors[f"{prefix}encoder.embed_positions.weight"] = np.asarray(waves)
 
-    is_ours = _VERSION_KEY in optional_json(folder / "config.json")
+    is_ours = VERSION_KEY in optional_json(folder / "config.json")
     with replacing(folder, "config.json", is_ours) as staging:
         try:
             safetensors.numpy.save_file(tensors, staging / "model.safetensors", {"format": "pt"})
         except safetensors.SafetensorError as error:
             raise RunError(f"Could not write {folder}: {error}") from None
         write_tokenizer(staging, model)
-        if description.sentence_pooling and not description.sentence_pooling["unsupported"]:
-            write_pooling(staging, description.sentence_pooling, shape.width)
+        remove_pooling(folder)
+        if (pooling := description.sentence_pooling) and pooling["unsupported"]:
+            log.warning("The pooling is left out, since it uses %s.", pooling["unsupported"])
+        elif pooling:
+            write_pooling(staging, pooling, shape.width)
         write_json(staging / "config.json", config)

@@ -9,6 +9,9 @@ from typing import Any
 
 Names = dict[str, str]
 
+# In the config.json of our own exports.
+VERSION_KEY, EXPORT_VERSION = "clozejax_format_version", 1
+
 ACTIVATIONS = {
     "gelu": "gelu",
     "gelu_new": "gelu_tanh",

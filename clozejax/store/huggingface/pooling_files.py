@@ -1,5 +1,6 @@
 """The files in which sentence-transformers says how a text becomes one vector."""
 
+import shutil
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +34,12 @@ def read_pooling(folder: Path, max_length: int) -> dict[str, Any] | None:
         "lowercase": bool(reading.get("do_lower_case")),
         "unsupported": ", ".join(unsupported),
     }
+
+
+def remove_pooling(folder: Path) -> None:
+    for name in ("modules.json", "sentence_bert_config.json"):
+        (folder / name).unlink(missing_ok=True)
+    shutil.rmtree(folder / "1_Pooling", ignore_errors=True)
 
 
 def write_pooling(folder: Path, recipe: dict[str, Any], width: int) -> None:

@@ -13,7 +13,13 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from clozejax.errors import InputError
 from clozejax.models import build_encoder
 from clozejax.models.architecture import Architecture
-from clozejax.store.huggingface.families import ACTIVATIONS, FAMILIES, Family
+from clozejax.store.huggingface.families import (
+    ACTIVATIONS,
+    EXPORT_VERSION,
+    FAMILIES,
+    VERSION_KEY,
+    Family,
+)
 from clozejax.store.huggingface.pooling_files import read_pooling
 from clozejax.store.huggingface.task_heads import head_of, read_task
 from clozejax.store.huggingface.tokenizer_files import read_tokenizer
@@ -28,10 +34,11 @@ _BUFFERS = ("position_ids", "token_type_ids", "embed_positions.weight")
 
 
 def family_of(config: dict[str, Any], where: str) -> str:
+    if config.get(VERSION_KEY, EXPORT_VERSION) != EXPORT_VERSION:
+        raise InputError(f"{where} was exported by a newer clozejax. Upgrade to read it.")
     # The first published BERT configs name no type.
-    original = (
-        "type_vocab_size" in config and config.get("architectures", ["Bert"])[0][:4] == "Bert"
-    )
+    named = (config.get("architectures") or ["Bert"])[0]
+    original = "type_vocab_size" in config and named.startswith("Bert")
     model_type = config.get("model_type", "bert" if original else None)
     if model_type not in FAMILIES:
         raise InputError(
