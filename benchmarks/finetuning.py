@@ -5,7 +5,8 @@
 Our run is the preset as it stands. The peer then gets its rates, schedule, decay and clipping, and
 its batches cut to their longest example. It uses fused AdamW, which
 has no counterpart of `optimizer.sparse`. Both are judged by our scorer, after
-each epoch. Seconds are those of training steps, with compilation and without.
+each epoch. Seconds are those of training steps, with compilation and without. `unsorted_seconds`
+extrapolates from 150 steps on randomly drawn batches, which is what their Trainer makes by default.
 """
 
 import argparse
@@ -91,9 +92,7 @@ def peer(workdir: Path, steps: int, compiled: bool) -> dict[str, float]:
         odds = peer_logits(model, valid.at(step, range(size)))[0].softmax(-1).numpy()
         return (odds.argmax(-1), odds.max(-1)) if tagging else odds
 
-    seconds, best = [], 0.0
-    for step in range(steps):
-        batch, rate = job.batches.at(step, range(size)), float(schedule(step))
+    def timed_step(batch: dict[str, np.ndarray], rate: float) -> float:
         for group in optimizer.param_groups:
             group["lr"] = rate * group["share"]
         model.train()
@@ -105,15 +104,28 @@ def peer(workdir: Path, steps: int, compiled: bool) -> dict[str, float]:
         torch.nn.utils.clip_grad_norm_(model.parameters(), config.optimizer.clip_norm)
         optimizer.step()
         optimizer.zero_grad()
-        seconds.append(time.perf_counter() - start)
+        return time.perf_counter() - start
+
+    seconds, best = [], 0.0
+    for step in range(steps):
+        seconds.append(timed_step(job.batches.at(step, range(size)), float(schedule(step))))
         if (step + 1) % config.train.eval_every == 0:
             model.eval()
             with torch.no_grad():
                 answered = gather_answers(valid, instances, len(items), answers)
             measured = task.measure(items, list(map(task.decode, items, answered)))
             best = max(best, measured[job.metric])
-    steady = statistics.mean(seconds[20:]) * steps
-    return {"metric": best, "seconds": steady, "with_compiling": sum(seconds)}
+
+    items = list(task.format.items(find_files(config.data.train), Reading(True)))
+    instances = task.instances(job.tokenizer, items)
+    mixed = batches_of(task, instances, [config.data.max_length] * len(instances), size, 0)
+    unsorted = [timed_step(mixed.at(step, range(size)), 1e-6) for step in range(150)]
+    return {
+        "metric": best,
+        "seconds": statistics.mean(seconds[20:]) * steps,
+        "with_compiling": sum(seconds),
+        "unsorted_seconds": statistics.mean(unsorted) * steps,
+    }
 
 
 def main() -> None:

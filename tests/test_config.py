@@ -73,3 +73,10 @@ def test_the_manual_lists_every_key_with_its_meaning():
     manual = (ROOT / "docs/config.md").read_text(encoding="utf-8")
     rows = dict(re.findall(r"^\| `([\w.]+)` \|.*\| (.*) \|$", manual, re.MULTILINE))
     assert {name: rows.get(name) for name in KEYS} == {n: key.meaning for n, key in KEYS.items()}
+
+
+def test_a_frozen_encoder_leaves_one_rate_which_is_the_heads():
+    keys = DATA | {"init_from": "model", "task.frozen": True}
+    for given, expected in (({}, 1e-3), ({"optimizer.learning_rate": 0.1}, 0.1)):
+        optimizer = load_config("finetune:tag", keys | given).optimizer
+        assert (optimizer.learning_rate, optimizer.head_rate) == (expected, None)

@@ -127,6 +127,7 @@ def test_mistakes_get_a_message_and_no_output(refusal, model, lines, tmp_path):
         (["score", model, tmp_path / "empty.txt"], "holds no text"),
         (["score", model, tmp_path / "late.jsonl"], "late.jsonl, line 5001"),
         (["score", model, lines, "--within-word"], "needs BERT or XLNet"),
+        (["score", model, lines, "--text-column", "body"], "is read as plain text"),
         (["fill", model, "no blank"], "no [MASK]"),
         (["embed", model, lines, "--out", lines], "not a .npy file"),
         (["embed", model, lines, "--out", tmp_path / "x.npy", "--layer", 3], "has 0 to 2"),
@@ -147,3 +148,11 @@ assert main(["--config", "demo", "--config.seeed=1"]) == 2
 assert not {"jax", "flax", "orbax", "grain", "tokenizers"} & sys.modules.keys()
 """
     subprocess.run([sys.executable, "-c", program], cwd=ROOT, check=True, capture_output=True)
+
+
+def test_running_out_of_memory_gets_a_message(refusal, model, lines, monkeypatch):
+    def exhausted(*_, **__):
+        raise RuntimeError("RESOURCE_EXHAUSTED: Out of memory allocating 9 bytes.")
+
+    monkeypatch.setattr("clozejax.load", exhausted)
+    assert "Lower --batch-size" in refusal("score", model, lines, code=1)

@@ -176,3 +176,17 @@ import clozejax
 clozejax.load(sys.argv[1]).save(sys.argv[1], format="huggingface")
 """
     subprocess.run([sys.executable, "-c", program, folder], cwd=samples.ROOT, check=True)
+
+
+def test_an_export_over_an_earlier_one_does_not_inherit_its_pooling(original, folder):
+    edit(folder / "1_Pooling/config.json", pooling_mode_cls_token=True)
+    edit(folder / "config.json", architectures=None)
+    assert not np.allclose(clozejax.load(folder).embed(TEXTS), original[0].embed(TEXTS), atol=1e-3)
+    original[0].save(folder, format="huggingface")
+    np.testing.assert_array_equal(clozejax.load(folder).embed(TEXTS), original[0].embed(TEXTS))
+
+
+def test_an_export_from_a_newer_release_is_refused(folder):
+    edit(folder / "config.json", clozejax_format_version=99)
+    with pytest.raises(clozejax.InputError, match="newer clozejax"):
+        clozejax.load(folder)

@@ -10,7 +10,7 @@ import pytest
 import clozejax
 from clozejax.main import main
 from clozejax.store.runs import checkpoint_steps
-from tests.samples import COMMAND, logged
+from tests.samples import COMMAND, REAL_DATA, logged, needs_real_data
 from tests.tasks import sets
 
 
@@ -144,3 +144,14 @@ def test_metrics_do_not_depend_on_the_number_of_devices(task, trained, cli, tmp_
     subprocess.run([*COMMAND, *command], env=os.environ | {"JAX_NUM_CPU_DEVICES": "4"}, check=True)
     for one, four in zip(logged(tmp_path / "one"), logged(tmp_path / "four"), strict=True):
         assert four == pytest.approx(one, abs=1e-4)
+
+
+@needs_real_data
+@pytest.mark.parametrize("name", ["CoLA", "MRPC", "STS-B", "QQP", "MNLI", "QNLI", "RTE", "WNLI"])
+def test_a_glue_folder_is_enough_for_its_preset(name, trained, cli, tmp_path):
+    preset = f"glue:{name.lower().replace('-', '')}"
+    keys = [f"--config.init_from={trained('bert')}", f"--config.data.train={REAL_DATA}/glue/{name}"]
+    (prepared,) = cli("prepare", "--config", preset, "--workdir", tmp_path, *keys)
+    lines = (REAL_DATA / "glue" / name / "train.tsv").read_bytes().strip().count(b"\n") + 1
+    assert prepared["rows"] == lines - (name != "CoLA")
+    assert ("dev_mismatched.tsv" in cli.stderr) == (name == "MNLI")
