@@ -31,6 +31,7 @@ def formatted(tuned, capsys):
     return lines
 
 
+@pytest.mark.ci
 def test_labels_come_back_as_written_with_the_other_fields(trained, cli, tmp_path):
     rows = [
         f"{r['text']};{'1.0' if r['label'] == 'pet' else ' 0 '}" for r in sets.records("classify")

@@ -26,8 +26,8 @@ CASES = [
     for column, encoder in enumerate(ENCODERS)
 ]
 CASES += [
-    ("several", "bert", {"task__class_weights": "balanced"}),
-    ("tag", "bert", {"task__head": "crf", "task__frozen": True}),
+    pytest.param("several", "bert", {"task__class_weights": "balanced"}, marks=pytest.mark.ci),
+    pytest.param("tag", "bert", {"task__head": "crf", "task__frozen": True}, marks=pytest.mark.ci),
     pytest.param("tag", "cloze", {"task__head": "crf"}, marks=pytest.mark.ci),
     pytest.param("qa", "xlnet", {"task__head": "xlnet"}, marks=pytest.mark.ci),
     pytest.param("rank", "cloze", {"task__head": "kernels"}, marks=pytest.mark.ci),

@@ -73,6 +73,7 @@ def test_a_run_that_stops_gaining_ends_early_and_keeps_its_best_model(arguments,
     assert same_weights(workdir, f"{workdir}@{best['step']}")
 
 
+@pytest.mark.ci
 def test_a_frozen_encoder_does_not_move_and_a_known_head_goes_on(
     arguments, trained, cli, data, tmp_path
 ):
@@ -103,6 +104,7 @@ def test_mistakes_are_refused_before_training(arguments, refusal, tmp_path):
     assert not (tmp_path / "run/run.json").exists()
 
 
+@pytest.mark.ci
 def test_class_weights_tilt_what_the_texts_leave_open(trained, cli, tmp_path):
     rows = [{"text": "The cat", "label": label} for label in ["a"] * 15 + ["b"] * 5]
     data = sets.write(tmp_path / "even.jsonl", rows)
@@ -112,6 +114,7 @@ def test_class_weights_tilt_what_the_texts_leave_open(trained, cli, tmp_path):
     assert odds["b"] == pytest.approx(60 / 75, abs=0.04)
 
 
+@pytest.mark.ci
 def test_a_sweep_resumes_and_keeps_the_best_model(arguments, capsys, tmp_path):
     def table(*seeds):
         options = ["--rates", "1e-6,5e-3", "--seeds", *seeds]
@@ -146,6 +149,7 @@ def test_metrics_do_not_depend_on_the_number_of_devices(task, trained, cli, tmp_
         assert four == pytest.approx(one, abs=1e-4)
 
 
+@pytest.mark.ci
 @needs_real_data
 @pytest.mark.parametrize("name", ["CoLA", "MRPC", "STS-B", "QQP", "MNLI", "QNLI", "RTE", "WNLI"])
 def test_a_glue_folder_is_enough_for_its_preset(name, trained, cli, tmp_path):

@@ -73,6 +73,7 @@ def test_the_head_has_its_own_rate_and_lower_layers_have_less():
         "pooler": {"bias": np.ones(2)},
         "head": {"stack": {"blocks": {"bias": np.ones((2, 2))}}},
     }
+    params = jax.tree.map(np.float32, params)
     settings = OptimizerSettings(learning_rate=1e-4, head_rate=1e-3, layer_decay=0.5)
     optimizer = build_optimizer(settings)
     # Adam's first direction is the gradient's sign.

@@ -118,8 +118,8 @@ def test_any_other_change_is_refused_by_name_and_overwrites_nothing(
         ({"seed": 1}, "seed=0, not 1"),
         ({"model__width": 64}, "model.width=32, not 64"),
         ({"train__steps": 50}, "train.steps"),
-        ({"data__train": tmp_path / "other.txt"}, "different corpus as data.train"),
-        ({"data__valid": corpus}, "different corpus as data.valid"),
+        ({"data__train": tmp_path / "other.txt"}, "different data as data.train"),
+        ({"data__valid": corpus}, "different data as data.valid"),
         ({"mesh__fsdp": 2}, "mesh.fsdp=2"),
     ]:
         assert message in refusal(*train_arguments("cloze", corpus, workdir, **change))
@@ -208,9 +208,8 @@ def test_init_from_brings_the_architecture_the_tokenizer_and_the_weights(
     assert "Resuming" in cli.stderr
 
 
-@pytest.mark.parametrize(
-    "preset", ["cloze", *(pytest.param(name, marks=pytest.mark.ci) for name in ("bert", "xlnet"))]
-)
+@pytest.mark.ci
+@pytest.mark.parametrize("preset", ["cloze", "bert", "xlnet"])
 def test_eight_devices_match_one_and_one_resumes_from_eight(corpus, cli, tmp_path, preset):
     def arguments(name, **changes):
         changes |= {"train__steps": 8, "train__checkpoint_every": 4, "optimizer__name": "muon"}
