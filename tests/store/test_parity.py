@@ -54,7 +54,9 @@ def assert_same_gradients(model, gradients, peer, folder):
     """Ours are exported as if they were weights, which gives them the peer's names and shapes."""
     model.with_params(gradients).save(folder, format="huggingface")
     ours = safetensors.numpy.load_file(folder / "model.safetensors")
-    compared = [(name, w.grad) for name, w in peer.named_parameters() if w.grad is not None]
+    # A tied weight has two names, of which a file holds one.
+    stored = {id(w): n for n, w in peer.named_parameters(remove_duplicate=False) if n in ours}
+    compared = [(stored[id(w)], w.grad) for w in peer.parameters() if w.grad is not None]
     assert len(compared) > 30
     for name, theirs in compared:
         np.testing.assert_allclose(ours[name], theirs, atol=1e-4, rtol=0, err_msg=name)
