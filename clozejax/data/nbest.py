@@ -41,11 +41,11 @@ def _by_id(path: Path, encoding: str) -> dict[str, tuple[str, str]]:
     """Each id's text and place, from Kaldi's `id text` or sclite's `text (id)`."""
     with open_text(path, encoding) as file:
         lines = [(f"{path}, line {n}", line) for n, line in enumerate(file, 1) if line.strip()]
-    id_last = all(_TRN_LINE.fullmatch(line) for _, line in lines) and ".trn" in path.suffixes
+    id_last = ".trn" in path.suffixes
     found: dict[str, tuple[str, str]] = {}
     for where, line in lines:
         match = _TRN_LINE.fullmatch(check_text(line, where))
-        if ".trn" in path.suffixes and not id_last and not match:
+        if id_last and not match:
             raise InputError(f"{where}: expected `text (id)`.")
         name, text = (match[2], match[1]) if match and id_last else [*line.split(None, 1), ""][:2]
         if name in found:

@@ -14,6 +14,14 @@ from clozejax.text.tokenizer import Encoded
 from clozejax.text.windows import Window, windows
 
 
+def batch_rows(count: int, limit: int) -> int:
+    """The size of a batch for `count` rows: a power of 4, up to the limit."""
+    size = 1
+    while size < min(count, limit):
+        size = min(4 * size, limit)
+    return size
+
+
 class Request(NamedTuple):
     """A row to compute."""
 
@@ -66,8 +74,7 @@ class Runner:
         waiting, size = iter(requests), 1
         while group := list(itertools.islice(waiting, self.batch_size)):
             # A few rows run in a small batch, and the last of many in the shape of the others.
-            while size < len(group):
-                size = min(4 * size, self.batch_size)
+            size = max(size, batch_rows(len(group), self.batch_size))
             length = bucket(max(len(request.example) for request in group), self.max_length)
             batch = stack_rows([self._row(request, length) for request in group], size)
             yield from zip(group, jax.device_get(function(self.params, batch)), strict=False)

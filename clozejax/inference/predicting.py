@@ -10,6 +10,7 @@ import jax
 
 from clozejax.data.buckets import Buckets
 from clozejax.data.labelled.items import Item
+from clozejax.inference.batching import batch_rows
 from clozejax.models.architecture import Batch, Params
 from clozejax.tasks.task import Answered, Instance, Prediction, Task
 from clozejax.text.layout import bucket
@@ -68,11 +69,10 @@ class Predictor:
     batch_size: int
 
     def predict(self, items: Sequence[Item]) -> list[Prediction]:
-        task, size = self.task, 1
+        task = self.task
         instances = task.instances(self.tokenizer, items)
         widths = [bucket(instance.length, task.settings.max_length) for instance in instances]
-        while size < min(len(instances), self.batch_size):
-            size = min(4 * size, self.batch_size)
+        size = batch_rows(len(instances), self.batch_size)
         batches = batches_of(task, instances, widths, size, None)
         answered = gather_answers(
             batches,

@@ -15,7 +15,7 @@ from clozejax.models.architecture import Batch, Features, Params
 from clozejax.models.dropout import Seeds, branch
 from clozejax.problem import Term
 from clozejax.tasks.heads import Head, PooledHead
-from clozejax.tasks.task import Answered, Instance, Prediction, Task, in_use
+from clozejax.tasks.task import Answered, Instance, Prediction, Task, in_use, pieces_of
 from clozejax.text.layout import Row, stack_rows
 from clozejax.text.tokenizer import Tokenizer
 
@@ -39,8 +39,7 @@ class Choice(Task):
         return 2
 
     def instances(self, tokenizer: Tokenizer, items: Sequence[Item]) -> list[Instance]:
-        pieces = iter(tokenizer.ids([text.strip() for item in items for text in item.texts]))
-        encoded = [[next(pieces) for _ in item.texts] for item in items]
+        encoded = pieces_of(tokenizer, items)
         whole = [[[context, option] for option in options] for context, *options in encoded]
         most = max(map(len, whole), default=0)
         return [

@@ -11,7 +11,7 @@ from clozejax.data.labelled.items import Columns, Item
 from clozejax.errors import InputError
 from clozejax.task_settings import TaskSettings
 from clozejax.tasks.heads import Head, PooledHead
-from clozejax.tasks.task import Instance, Prediction, Task, Writer
+from clozejax.tasks.task import Instance, Prediction, Task, Writer, pieces_of
 from clozejax.text.layout import Row
 from clozejax.text.tokenizer import Tokenizer
 
@@ -56,8 +56,7 @@ class PooledTask(Task):
 
     def instances(self, tokenizer: Tokenizer, items: Sequence[Item]) -> list[Instance]:
         targets = self.targets(items)
-        pieces = iter(tokenizer.ids([text.strip() for item in items for text in item.texts]))
-        fitting = self.truncated([[[next(pieces) for _ in item.texts]] for item in items])
+        fitting = self.truncated([[ids] for ids in pieces_of(tokenizer, items)])
         return [
             Instance(index, self.layout.length(ids), (ids, targets[index]))
             for index, (ids,) in enumerate(fitting)

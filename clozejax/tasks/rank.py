@@ -21,7 +21,7 @@ from clozejax.problem import Term
 from clozejax.task_settings import TaskSettings
 from clozejax.tasks.heads import Head, PooledHead
 from clozejax.tasks.ranking_metrics import ranking_metrics
-from clozejax.tasks.task import Answered, Instance, Prediction, Task, Writer, in_use
+from clozejax.tasks.task import Answered, Instance, Prediction, Task, Writer, in_use, pieces_of
 from clozejax.text.layout import Row
 from clozejax.text.tokenizer import Tokenizer
 
@@ -90,8 +90,7 @@ class Rank(Task):
         return 2
 
     def instances(self, tokenizer: Tokenizer, items: Sequence[Item]) -> list[Instance]:
-        pieces = iter(tokenizer.ids([text.strip() for item in items for text in item.texts]))
-        pairs = [[[next(pieces), next(pieces)]] for _ in items]
+        pairs = [[ids] for ids in pieces_of(tokenizer, items)]
         # Apart, the two texts have one more marker than a pair has, at most.
         spare = int(self.settings.head == "kernels")
         return [

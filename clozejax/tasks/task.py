@@ -174,6 +174,12 @@ class Task(Problem):
         """The `metrics`, and any details."""
 
 
+def pieces_of(tokenizer: Tokenizer, items: Sequence[Item]) -> list[list[np.ndarray]]:
+    """For each item, the ids of each of its texts."""
+    pieces = iter(tokenizer.ids([text.strip() for item in items for text in item.texts]))
+    return [[next(pieces) for _ in item.texts] for item in items]
+
+
 def word_fields(first_pieces: Sequence[int] | np.ndarray, length: int) -> Row:
     """For heads that score words: where each word's first piece is, and which words exist."""
     word_at = np.zeros(length, np.int32)
