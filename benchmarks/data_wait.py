@@ -11,10 +11,10 @@ from pathlib import Path
 
 import numpy as np
 
+from clozejax.commands.runtime import keep_freed_memory
 from clozejax.config import load_config
-from clozejax.runtime import keep_freed_memory
+from clozejax.runs import run
 from clozejax.store.runs import read_metrics
-from clozejax.training import run
 
 
 def main() -> None:

@@ -28,8 +28,8 @@ from clozejax.config import load_config
 from clozejax.data.files import find_files
 from clozejax.data.labelled.items import Reading
 from clozejax.inference.predicting import batches_of, gather_answers
+from clozejax.runs import run
 from clozejax.store.runs import read_metrics
-from clozejax.training import run
 from clozejax.training.optimizer import build_schedule
 
 BERT = "google/bert_uncased_L-2_H-128_A-2"

@@ -24,7 +24,7 @@ from runs import COMMAND, SMALL_BERT, sentences
 from timing import Work, summary, take_turns
 
 import clozejax
-from clozejax.runtime import keep_freed_memory
+from clozejax.commands.runtime import keep_freed_memory
 
 # The method, the model, its class in transformers, and how many sentences.
 LOADED = {

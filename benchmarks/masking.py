@@ -16,12 +16,12 @@ import numpy as np
 from runs import SMALL_BERT, mean_and_spread, print_table, side_by_side, train
 
 from clozejax.config import load_config
+from clozejax.devices.mesh import build_mesh
+from clozejax.runs import run
+from clozejax.runs.job import match_pretrained
 from clozejax.store.locate import open_model
 from clozejax.store.runs import read_metrics
-from clozejax.training import run
-from clozejax.training.job import match_pretrained
-from clozejax.training.mesh import build_mesh
-from clozejax.tuning.bandit import Bandit, grid_arms
+from clozejax.training.tuning.bandit import Bandit, grid_arms
 
 SEEDS, INTERACTIONS, UPDATES = (0, 1, 2), 50, 20
 POLICIES = {name: {"tuner.name": name} for name in ("gp_ts", "random")}

@@ -19,9 +19,9 @@ import numpy as np
 from runs import print_table
 
 from clozejax.config import load_config
-from clozejax.training.mesh import build_mesh
-from clozejax.training.planning import blank_batch, plan, problem_of
-from clozejax.training.run import trainer_of
+from clozejax.devices.mesh import build_mesh
+from clozejax.runs.planning import blank_batch, plan, problem_of
+from clozejax.runs.run import trainer_of
 
 PRESETS = [f"cloze_paper:{name}" for name in ("cnn_base", "cnn_large", "bpe_large")]
 PRESETS += [f"{name}:{size}" for name in ("cloze", "bert", "xlnet") for size in ("base", "large")]

@@ -21,15 +21,15 @@ import jax.numpy as jnp
 import numpy as np
 from timing import Work, products, ratio, summary, take_turns
 
+from clozejax.commands.runtime import keep_freed_memory
 from clozejax.data.packing import pack
-from clozejax.models import build_encoder
-from clozejax.models.architecture import Architecture, Execution
-from clozejax.models.fused import kernel_for
-from clozejax.objectives import ObjectiveSettings, build_objective
-from clozejax.runtime import keep_freed_memory
+from clozejax.devices.mesh import put_batch
+from clozejax.families import build_encoder
+from clozejax.layers.architecture import Architecture, Execution
+from clozejax.layers.fused import kernel_for
+from clozejax.problems.objectives import ObjectiveSettings, build_objective
+from clozejax.runs.flops import flops_per_token
 from clozejax.text.layout import WORD_START, Layout, Specials, stack_rows
-from clozejax.training.flops import flops_per_token
-from clozejax.training.mesh import put_batch
 from clozejax.training.optimizer import OptimizerSettings, build_optimizer
 from clozejax.training.step import Trainer
 

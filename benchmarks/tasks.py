@@ -20,11 +20,11 @@ from runs import SMALL_BERT, best, train
 import clozejax
 from clozejax.data.files import find_files
 from clozejax.data.labelled.items import Item, Reading
-from clozejax.tasks import TASKS
-from clozejax.tasks.entities import entity_f1
-from clozejax.tasks.evalb import bracket_f1
-from clozejax.tasks.qa import answer_scores
-from clozejax.tasks.ranking_metrics import ranking_metrics
+from clozejax.problems.tasks import TASKS
+from clozejax.problems.tasks.entities import entity_f1
+from clozejax.problems.tasks.evalb import bracket_f1
+from clozejax.problems.tasks.qa import answer_scores
+from clozejax.problems.tasks.ranking_metrics import ranking_metrics
 from clozejax.text.trees import Span
 
 # The rate that is chosen for trained weights would be far too low for random ones.

@@ -9,10 +9,10 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from clozejax import checks
+from clozejax.disk.paths import as_path, is_remote
 from clozejax.errors import InputError, suggestion
-from clozejax.keys import KEYS
-from clozejax.paths import as_path, is_remote
+from clozejax.spec import checks
+from clozejax.spec.keys import KEYS
 
 log = logging.getLogger(__name__)
 

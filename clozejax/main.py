@@ -9,7 +9,8 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from clozejax import __version__, runtime
+from clozejax import __version__
+from clozejax.commands import runtime
 from clozejax.errors import InputError, explain, suggestion
 
 COMMANDS = {

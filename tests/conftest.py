@@ -30,7 +30,7 @@ settings.load_profile("seeded")
 def no_reports():
     """Drawing one takes longer than most of these runs. The report's own tests put it back."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("clozejax.training.run.write_report", lambda workdir: None)
+        patch.setattr("clozejax.runs.run.write_report", lambda workdir: None)
         yield
 
 

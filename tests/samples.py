@@ -9,9 +9,9 @@ import jax
 import numpy as np
 import pytest
 
-from clozejax.models import build_encoder
-from clozejax.models.architecture import Architecture, Execution
-from clozejax.objectives import ObjectiveSettings, build_objective
+from clozejax.families import build_encoder
+from clozejax.layers.architecture import Architecture, Execution
+from clozejax.problems.objectives import ObjectiveSettings, build_objective
 from clozejax.text.layout import Layout, Specials, stack_rows
 from clozejax.text.spelling import Lexicon
 

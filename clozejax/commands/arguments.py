@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 import clozejax
 from clozejax.data.records import Record
 from clozejax.data.streams import Stream, texts_in
+from clozejax.disk.paths import as_path, copy, is_remote
 from clozejax.errors import InputError
-from clozejax.paths import as_path, copy, is_remote
 
 if TYPE_CHECKING:
     from clozejax.inference.model import Model

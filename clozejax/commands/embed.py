@@ -4,7 +4,7 @@ import argparse
 import logging
 
 from clozejax.commands import arguments as shared
-from clozejax.paths import as_path
+from clozejax.disk.paths import as_path
 
 log = logging.getLogger(__name__)
 

@@ -24,7 +24,7 @@ def run(arguments: argparse.Namespace) -> None:
 
     config = load_config(arguments.config, arguments.overrides, needs_data=False)
 
-    from clozejax.training.planning import plan
+    from clozejax.runs.planning import plan
 
     planned = plan(config, arguments.devices)
     if config.task.name != "none":

@@ -14,7 +14,7 @@ def run(arguments: argparse.Namespace) -> None:
     config, workdir = shared.read_config(arguments)
     shared.check_processes(arguments)
 
-    from clozejax.training.run import prepare, prepare_share
+    from clozejax.runs.run import prepare, prepare_share
 
     if arguments.num_processes:
         ready, parts = prepare_share(config, workdir, arguments.process_id, arguments.num_processes)

@@ -4,7 +4,7 @@ import argparse
 import logging
 
 from clozejax.commands.arguments import replacing_file
-from clozejax.paths import as_path
+from clozejax.disk.paths import as_path
 
 log = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ from typing import Any, TextIO
 
 from clozejax.commands import arguments as shared
 from clozejax.data.streams import Stream
-from clozejax.paths import as_path
+from clozejax.disk.paths import as_path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

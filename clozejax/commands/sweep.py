@@ -36,7 +36,7 @@ def run(arguments: argparse.Namespace) -> None:
     if not arguments.workdir:
         workdir = workdir.with_name(f"{workdir.name}-sweep")
 
-    from clozejax.training.sweep import sweep
+    from clozejax.runs.sweep import sweep
 
     summary = sweep(config, workdir, rates, seeds)
     print(f"| rate | mean {summary['best']['metric']} | spread | by seed |\n|---|---|---|---|")

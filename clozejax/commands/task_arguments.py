@@ -37,7 +37,7 @@ def add_task(parser: argparse.ArgumentParser) -> None:
 
 
 def predictor_of(model: "Model", arguments: argparse.Namespace) -> "Predictor":
-    from clozejax.tasks import TASKS
+    from clozejax.problems.tasks import TASKS
 
     predictor, shape = model._predictor, model.module.architecture
     task = predictor.task

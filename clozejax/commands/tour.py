@@ -9,8 +9,8 @@ from typing import Any
 
 import clozejax
 from clozejax.data.unigram import unigram_loss
+from clozejax.runs.corpora import Corpora
 from clozejax.store.runs import RunRecord, read_metrics
-from clozejax.training.corpora import Corpora
 
 _BLANKS = [
     "Return the number [MASK] items in the list.",

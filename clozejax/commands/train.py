@@ -38,7 +38,7 @@ def _company(arguments: argparse.Namespace, workdir: Path) -> Any:
     if not (address or arguments.distributed):
         return contextlib.nullcontext()
 
-    from clozejax.training.cluster import Cluster, joined
+    from clozejax.devices.cluster import Cluster, joined
 
     return joined(Cluster(address, count, arguments.process_id, arguments.host_timeout), workdir)
 
@@ -46,7 +46,7 @@ def _company(arguments: argparse.Namespace, workdir: Path) -> Any:
 def run(arguments: argparse.Namespace) -> None:
     config, workdir = shared.read_config(arguments)
     with _company(arguments, workdir):
-        from clozejax.training.run import train
+        from clozejax.runs.run import train
 
         train(config, workdir)
     alone = not (arguments.coordinator or arguments.distributed)

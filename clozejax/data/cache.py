@@ -12,7 +12,7 @@ import shutil
 from collections.abc import Callable
 from pathlib import Path
 
-from clozejax.paths import as_path, copy, is_remote
+from clozejax.disk.paths import as_path, copy, is_remote
 
 # In a bucket, this is written after all the other files of an entry.
 _WHOLE = "whole"

@@ -12,8 +12,8 @@ from clozejax.data.cache import Cache
 from clozejax.data.digests import digest
 from clozejax.data.files import STDIN, check_text, find_files, open_text
 from clozejax.data.records import has_fields, read_records, require_fields
+from clozejax.disk.paths import size_of
 from clozejax.errors import InputError
-from clozejax.paths import size_of
 from clozejax.text.sentences import sentence_ends
 
 LONGEST_EXAMPLE = 8192

@@ -6,7 +6,7 @@ from typing import Any
 
 from clozejax.data.cache import Cache, fingerprint
 from clozejax.data.tfds import DatasetSplit
-from clozejax.paths import is_remote, size_of
+from clozejax.disk.paths import is_remote, size_of
 
 _HASHED_EVERY_TIME = 2**26
 

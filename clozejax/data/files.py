@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from clozejax.data import tfds
+from clozejax.disk.paths import as_path, is_remote
 from clozejax.errors import InputError, is_passing
-from clozejax.paths import as_path, is_remote
 
 STDIN = Path("-")
 

@@ -9,8 +9,8 @@ from typing import Any
 
 from clozejax.data.files import check_text, find_files, json_lines, open_text
 from clozejax.data.records import Record
+from clozejax.disk.paths import as_path
 from clozejax.errors import InputError
-from clozejax.paths import as_path
 
 _RANK_FOLDER = re.compile(r"(\d+)best_recog")
 _TENSOR = re.compile(r"tensor\(([^,()]*).*\)")

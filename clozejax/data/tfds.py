@@ -18,8 +18,8 @@ from typing import Any
 
 import numpy as np
 
+from clozejax.disk.paths import as_path
 from clozejax.errors import InputError
-from clozejax.paths import as_path
 
 PREFIX = "tfds:"
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from clozejax.errors import InputError
-from clozejax.models.architecture import Batch, Params
+from clozejax.layers.architecture import Batch, Params
 from clozejax.text.layout import Example, Layout, Row, stack_rows
 from clozejax.text.tokenizer import Encoded
 from clozejax.text.windows import Window, windows

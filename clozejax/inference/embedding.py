@@ -12,8 +12,8 @@ import numpy as np
 
 from clozejax.errors import InputError
 from clozejax.inference.batching import Request, Runner
-from clozejax.models.architecture import Batch, Params
-from clozejax.models.layers import Layer, einsum, gather
+from clozejax.layers.architecture import Batch, Params
+from clozejax.layers.basic import Layer, einsum, gather
 from clozejax.text.tokenizer import Encoded, Tokenizer
 
 log = logging.getLogger(__name__)

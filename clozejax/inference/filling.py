@@ -8,8 +8,8 @@ import jax
 import numpy as np
 
 from clozejax.inference.batching import Request, Runner
-from clozejax.models.architecture import Batch, Params
-from clozejax.objectives import Objective
+from clozejax.layers.architecture import Batch, Params
+from clozejax.problems.objectives import Objective
 from clozejax.text.tokenizer import Tokenizer
 from clozejax.text.words import candidate_id, encode_blanks
 

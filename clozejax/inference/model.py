@@ -13,16 +13,16 @@ import numpy as np
 from clozejax.data.files import check_text
 from clozejax.data.labelled.items import Reading
 from clozejax.data.records import Record
+from clozejax.devices.precision import compute_dtype
+from clozejax.disk.paths import as_path
 from clozejax.errors import InputError
+from clozejax.families import build_encoder
 from clozejax.inference.batching import Runner
 from clozejax.inference.embedding import embed_as_published, embed_texts
 from clozejax.inference.filling import Blank, fill_blanks
 from clozejax.inference.scoring import Score, score_texts
-from clozejax.models import build_encoder
-from clozejax.models.architecture import Execution, Params
-from clozejax.models.precision import compute_dtype
-from clozejax.objectives import Objective, ObjectiveSettings, build_objective
-from clozejax.paths import as_path
+from clozejax.layers.architecture import Execution, Params
+from clozejax.problems.objectives import Objective, ObjectiveSettings, build_objective
 from clozejax.store.saved import SavedModel, write_model
 from clozejax.text.layout import Row, stack_rows
 
@@ -68,7 +68,7 @@ class Model:
     @property
     def _predictor(self) -> "Predictor":
         from clozejax.inference.predicting import Predictor
-        from clozejax.tasks import TASKS
+        from clozejax.problems.tasks import TASKS
 
         settings = self._saved.description.task
         if settings is None:

@@ -12,8 +12,8 @@ import jax.numpy as jnp
 from clozejax.data.buckets import Buckets
 from clozejax.data.labelled.items import Item
 from clozejax.inference.batching import Request, Runner, batch_rows, refuse_nan, with_files
-from clozejax.models.architecture import Batch, Params
-from clozejax.tasks.task import Answered, Instance, Prediction, Task
+from clozejax.layers.architecture import Batch, Params
+from clozejax.problems.tasks.task import Answered, Instance, Prediction, Task
 from clozejax.text.layout import bucket
 from clozejax.text.tokenizer import Tokenizer
 

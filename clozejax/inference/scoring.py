@@ -12,10 +12,10 @@ import numpy as np
 
 from clozejax.errors import InputError
 from clozejax.inference.batching import Request, Runner, View
-from clozejax.models.architecture import Batch, Params
-from clozejax.models.layers import gather
-from clozejax.objectives import Objective
-from clozejax.objectives.cross_entropy import over_chunks
+from clozejax.layers.architecture import Batch, Params
+from clozejax.layers.basic import gather
+from clozejax.layers.cross_entropy import over_chunks
+from clozejax.problems.objectives import Objective
 from clozejax.text.tokenizer import Tokenizer
 from clozejax.text.words import word_of_each_piece, word_spans
 

@@ -10,12 +10,12 @@ import numpy as np
 
 from clozejax.config import flatten, load_config
 from clozejax.errors import InputError
-from clozejax.keys import KEYS
 from clozejax.report.charts import Series, chart, colour
 from clozejax.report.page import Markup, element, opening, table
+from clozejax.spec.keys import KEYS
 from clozejax.store.runs import RUN_FILE, RunRecord, read_metrics
-from clozejax.tuning.bandit import GRID
-from clozejax.tuning.masking import KNOBS, MaskingTuner
+from clozejax.training.tuning.bandit import GRID
+from clozejax.training.tuning.masking import KNOBS, MaskingTuner
 
 _CAPTIONS = {
     "loss": "Training loss",

@@ -2,8 +2,8 @@
 
 import os
 
+from clozejax.disk.paths import as_path, local_copy
 from clozejax.errors import InputError
-from clozejax.paths import as_path, local_copy
 from clozejax.store.huggingface.hub import download
 from clozejax.store.huggingface.reading import read_huggingface
 from clozejax.store.runs import RUN_FILE, read_run

@@ -5,8 +5,8 @@ import json
 from pathlib import Path
 from typing import Any
 
+from clozejax.disk.paths import is_remote
 from clozejax.errors import InputError
-from clozejax.paths import is_remote
 from clozejax.store.saved import (
     MODEL_FILE,
     Description,

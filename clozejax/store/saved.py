@@ -11,10 +11,10 @@ from typing import Any
 import jax
 import numpy as np
 
+from clozejax.disk.paths import copy, is_remote, local_copy, remove_folder
 from clozejax.errors import InputError, RunError
-from clozejax.models.architecture import Architecture, Params
-from clozejax.paths import copy, is_remote, local_copy, remove_folder
-from clozejax.task_settings import TaskSettings
+from clozejax.layers.architecture import Architecture, Params
+from clozejax.problems.task_settings import TaskSettings
 from clozejax.text.layout import Layout
 from clozejax.text.open_vocabulary import SpellingTokenizer
 from clozejax.text.tokenizer import Tokenizer

@@ -15,16 +15,16 @@ import jax
 import numpy as np
 
 from clozejax.data.rows import Batches
+from clozejax.devices import hosts
+from clozejax.devices.mesh import local_rows, put_batch
+from clozejax.devices.signals import stop_requests
 from clozejax.errors import RunError, Stopped
+from clozejax.runs.checkpoint import Checkpoints
+from clozejax.runs.job import Job, match_pretrained
+from clozejax.runs.tracker import Tracker
 from clozejax.store.saved import Description, SavedModel, write_model
 from clozejax.text.layout import Row
-from clozejax.training import hosts
-from clozejax.training.checkpoint import Checkpoints
-from clozejax.training.job import Job, match_pretrained
-from clozejax.training.mesh import local_rows, put_batch
-from clozejax.training.signals import stop_requests
 from clozejax.training.step import Metrics, Trainer, TrainState
-from clozejax.training.tracker import Tracker
 
 log = logging.getLogger(__name__)
 

@@ -15,8 +15,8 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from clozejax.models.architecture import Params
-from clozejax.training.mesh import path_name
+from clozejax.devices.mesh import path_name
+from clozejax.layers.architecture import Params
 from clozejax.training.sparse import TABLE, scale_rows
 
 _BLOCK = 4096

@@ -10,8 +10,8 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from clozejax.models.architecture import Batch
-from clozejax.training.mesh import path_name
+from clozejax.devices.mesh import path_name
+from clozejax.layers.architecture import Batch
 
 TABLE = "embedding"
 

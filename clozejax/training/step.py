@@ -11,10 +11,10 @@ import jax.numpy as jnp
 import optax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from clozejax.models.architecture import Batch, Params
-from clozejax.problem import Carry, Knobs, Problem, Term, Terms, mean_loss
+from clozejax.devices.mesh import ROWS, shardings
+from clozejax.layers.architecture import Batch, Params
+from clozejax.problems.problem import Carry, Knobs, Problem, Term, Terms, mean_loss
 from clozejax.training.loss_scale import LossScale
-from clozejax.training.mesh import ROWS, shardings
 from clozejax.training.sparse import narrowed, widened
 
 Metrics = dict[str, jax.Array]

@@ -9,10 +9,10 @@ import pytest
 
 import clozejax
 from clozejax.config import load_config
+from clozejax.runs.run import prepare
 from clozejax.text.spelling import spell_words
-from clozejax.training.run import prepare
+from tests.problems.tasks import sets
 from tests.samples import logged, train_arguments
-from tests.tasks import sets
 
 
 def test_an_unknown_word_keeps_its_bytes_as_input_and_is_unknown_as_a_target(trained):

@@ -4,7 +4,7 @@ import pytest
 
 import clozejax
 from clozejax.main import main
-from tests.tasks import sets
+from tests.problems.tasks import sets
 
 
 @pytest.fixture(scope="module")

@@ -3,8 +3,8 @@ import pytest
 
 import clozejax
 from clozejax.inference.rescoring import as_sentence
+from tests.problems.tasks import sets
 from tests.samples import SOUNDS
-from tests.tasks import sets
 
 
 @pytest.fixture

@@ -15,7 +15,7 @@ from clozejax.data.labelled.items import Columns, Reading
 from clozejax.data.labelled.tables import several_labels
 from clozejax.data.nbest import read_nbest
 from clozejax.errors import InputError
-from clozejax.tasks import TASKS
+from clozejax.problems.tasks import TASKS
 from tests.samples import REAL_DATA, needs_real_data
 
 

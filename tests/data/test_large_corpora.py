@@ -15,7 +15,7 @@ from clozejax.data.packs import Packs
 from clozejax.data.rows import RowPlan
 from clozejax.data.split import Split, Stretch
 from clozejax.data.token_store import TokenStore, write_store
-from clozejax.training import corpora
+from clozejax.runs import corpora
 from tests import samples
 
 PASSAGES = [Passage(text, False) for text in samples.prose(300).split("\n\n")]

@@ -14,7 +14,7 @@ from clozejax.data.labelled import squad, tables
 from clozejax.data.labelled.items import Reading
 from clozejax.errors import InputError
 from tests import samples
-from tests.tasks import sets
+from tests.problems.tasks import sets
 
 pytest.importorskip("array_record")
 

@@ -7,7 +7,7 @@ import pytest
 
 import clozejax
 from clozejax.main import main
-from clozejax.training.run import write_report
+from clozejax.runs.run import write_report
 from tests.samples import logged, train_arguments
 
 HOSTILE = '<script>alert("x")</script> $\\frac{$'
@@ -58,7 +58,7 @@ def test_a_report_overlays_runs_lists_their_differences_and_keeps_text_as_text(
 
 
 def test_a_run_writes_its_report_also_when_it_diverges(corpus, cli, refusal, tmp_path, monkeypatch):
-    monkeypatch.setattr("clozejax.training.run.write_report", write_report)
+    monkeypatch.setattr("clozejax.runs.run.write_report", write_report)
     cli(*train_arguments("cloze", corpus, tmp_path / "good", train__steps=2))
     assert "2 of 2" in (tmp_path / "good/report.html").read_text()
     refusal(

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 import clozejax
+from tests.problems.tasks.test_fitting import rounded
+from tests.runs.test_runs import cut_back
 from tests.samples import ROOT, logged
-from tests.tasks.test_fitting import rounded
-from tests.training.test_runs import cut_back
 
 RUNS = {"cloze": "score", "bert": "score", "xlnet": "score", "tag": "predict"}
 

@@ -7,10 +7,10 @@ import safetensors.numpy
 import clozejax
 from clozejax.data.files import find_files
 from clozejax.data.labelled.items import Reading
-from clozejax.tasks import TASKS
+from clozejax.problems.tasks import TASKS
+from tests.problems.tasks import sets
 from tests.samples import REAL_DATA, needs_real_data
 from tests.store import peers
-from tests.tasks import sets
 
 pytestmark = pytest.mark.ci
 

@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 
 from clozejax.config import load_config
+from clozejax.runs.run import optimizer_settings
 from clozejax.training.optimizer import OptimizerSettings, build_optimizer, build_schedule
-from clozejax.training.run import optimizer_settings
 
 rng = np.random.default_rng(0)
 PARAMS = {

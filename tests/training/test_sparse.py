@@ -2,10 +2,10 @@ import jax
 import numpy as np
 import optax
 
-from clozejax.task_settings import TaskSettings
-from clozejax.tasks import TASKS
+from clozejax.devices.mesh import build_mesh
+from clozejax.problems.task_settings import TaskSettings
+from clozejax.problems.tasks import TASKS
 from clozejax.text.layout import stack_rows
-from clozejax.training.mesh import build_mesh
 from clozejax.training.optimizer import OptimizerSettings, build_optimizer
 from clozejax.training.step import Trainer
 from tests import samples

@@ -3,8 +3,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from clozejax.models.architecture import Execution
-from clozejax.training.mesh import build_mesh
+from clozejax.devices.mesh import build_mesh
+from clozejax.layers.architecture import Execution
 from clozejax.training.optimizer import OptimizerSettings, build_optimizer
 from clozejax.training.step import Trainer
 from tests import samples

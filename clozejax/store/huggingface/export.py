@@ -10,7 +10,7 @@ import safetensors.numpy
 from flax.traverse_util import flatten_dict
 
 from clozejax.errors import InputError, RunError
-from clozejax.models.positions import sinusoids
+from clozejax.layers.positions import sinusoids
 from clozejax.store.huggingface.families import (
     ACTIVATIONS,
     EXPORT_VERSION,

@@ -11,8 +11,8 @@ import safetensors.numpy
 from flax.traverse_util import flatten_dict, unflatten_dict
 
 from clozejax.errors import InputError
-from clozejax.models import build_encoder
-from clozejax.models.architecture import Architecture
+from clozejax.families import build_encoder
+from clozejax.layers.architecture import Architecture
 from clozejax.store.huggingface.families import (
     ACTIVATIONS,
     EXPORT_VERSION,

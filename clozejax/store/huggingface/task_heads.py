@@ -3,9 +3,9 @@
 from typing import Any
 
 from clozejax.errors import InputError
+from clozejax.problems.task_settings import TaskSettings
 from clozejax.store.huggingface.families import Family
 from clozejax.store.huggingface.weights import Arrays
-from clozejax.task_settings import TaskSettings
 
 _CLASSES = {
     ("classify", "linear"): "ForSequenceClassification",

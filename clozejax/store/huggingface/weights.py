@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from clozejax.models.architecture import Architecture
+from clozejax.layers.architecture import Architecture
 from clozejax.store.huggingface.families import Family, Names
 
 Arrays = dict[str, np.ndarray]

@@ -1,0 +1,1 @@
+"""The mesh, the hosts, and the precision and kernel that suit a device."""

@@ -1,0 +1,1 @@
+"""Paths, who owns what is on disk, and replacing it whole."""

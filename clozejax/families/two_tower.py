@@ -1,0 +1,113 @@
+"""The two-tower cloze model of Baevski et al. (2019).
+
+A forward tower F reads left to right and a backward tower B right to left. The combination layer
+then predicts token i from F[j < i] and B[j > i], none of which has seen it.
+"""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from clozejax.families.char_cnn import CharacterCNN
+from clozejax.layers.architecture import Batch, Features
+from clozejax.layers.attention import Attention, Geometry
+from clozejax.layers.basic import FeedForward, Layer, gather
+from clozejax.layers.dropout import Seeds, branch, dropout
+from clozejax.layers.fused import Pattern
+from clozejax.layers.positions import absolute_sinusoids, sinusoids
+from clozejax.layers.stack import Stack, Stacked
+
+_PAPER_POOLING_SCALE = 16
+
+
+def _neighbours(
+    forward_BLD: jax.Array, backward_BLD: jax.Array, segment_ids_BL: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """F[i-1] and B[i+1], which are zero past the ends of each example."""
+    joined = (segment_ids_BL[:, 1:] == segment_ids_BL[:, :-1])[..., None]
+    left = jnp.pad(jnp.where(joined, forward_BLD[:, :-1], 0), [(0, 0), (1, 0), (0, 0)])
+    right = jnp.pad(jnp.where(joined, backward_BLD[:, 1:], 0), [(0, 0), (0, 1), (0, 0)])
+    return left, right
+
+
+class Combination(Layer):
+    @nn.compact
+    def __call__(
+        self,
+        forward_BLD: jax.Array,
+        backward_BLD: jax.Array,
+        batch: Batch,
+        cloze: bool,
+        seeds_B: Seeds,
+    ) -> jax.Array:
+        shape = self.architecture
+        heads = shape.combination_heads or shape.heads
+        residual = shape.query == "residual"
+
+        left, right = _neighbours(forward_BLD, backward_BLD, batch["segment_ids"])
+        query = left + right if shape.query == "sum" else jnp.concatenate([left, right], axis=-1)
+        if residual:
+            query = self.dense(shape.width, "merge")(query)
+
+        waves_BLE = None
+        if shape.positions == "rotary":
+            waves_BLE = sinusoids(batch["positions"], shape.width // heads)
+        orders = ("before", "after") if cloze else ("all", "all")
+        geometry = Geometry.of(Pattern(batch["segment_ids"], orders), waves_BLE)
+        keys_BKD = jnp.concatenate([forward_BLD, backward_BLD], axis=1)
+        attention = self.part(Attention, "attention", heads=heads, scaled=shape.scale_combination)
+        x_BLD = attention(query, keys_BKD, geometry, branch(seeds_B, 0))
+        x_BLD = dropout(x_BLD, shape.dropout, branch(seeds_B, 1))
+        if residual:
+            x_BLD += query
+
+        update = self.part(FeedForward, "ffn")(self.norm("ffn_norm")(x_BLD), branch(seeds_B, 2))
+        x_BLD += dropout(update, shape.dropout, branch(seeds_B, 3))
+        return self.norm("final_norm")(x_BLD) if residual else x_BLD
+
+
+class TwoTower(Layer):
+    @nn.compact
+    def __call__(
+        self, batch: Batch, seeds_B: Seeds = None, all_layers: bool = False, cloze: bool = False
+    ) -> Features:
+        """With `cloze`, position i knows every token but its own. Without, it knows them all."""
+        shape = self.architecture
+        if shape.characters:
+            x_BLD = self.part(CharacterCNN, "characters")(batch["bytes"])
+        else:
+            x_BLD = self.table("embedding", shape.vocab_size)[batch["tokens"]]
+        x_BLD *= shape.width**0.5
+        waves_BLE = None
+        if shape.positions == "rotary":
+            waves_BLE = sinusoids(batch["positions"], shape.width // shape.heads)
+        else:
+            x_BLD += absolute_sinusoids(batch["positions"], shape.width)
+        x_BLD = dropout(x_BLD.astype(self.execution.dtype), shape.dropout, branch(seeds_B, 0))
+
+        def tower(name: str, order: str, site: int) -> Stacked:
+            geometry = Geometry.of(Pattern(batch["segment_ids"], (order,)), waves_BLE)
+            return self.part(Stack, name)(x_BLD, geometry, branch(seeds_B, site), all_layers)
+
+        forward_BLD, forward_NBLD, raw_forward_BLD = tower("forward", "up to", 1)
+        backward_BLD, backward_NBLD, raw_backward_BLD = tower("backward", "from", 2)
+        directions = _neighbours(raw_forward_BLD, raw_backward_BLD, batch["segment_ids"])
+
+        if shape.combination:
+            tokens_BLD = self.part(Combination, "combination")(
+                forward_BLD, backward_BLD, batch, cloze, branch(seeds_B, 3)
+            )
+            if shape.query == "residual" and not cloze:
+                # The query path was trained not to know its own word, which a task needs most.
+                tokens_BLD = (tokens_BLD + forward_BLD + backward_BLD) * 3**-0.5
+        else:
+            tokens_BLD = (forward_BLD + backward_BLD) * 2**-0.5
+
+        markers = gather(tokens_BLD, batch["anchors"])
+        pooled = markers.reshape(*markers.shape[:-2], -1)
+        if shape.combination and shape.query != "residual":
+            pooled *= _PAPER_POOLING_SCALE
+        layers = None
+        if forward_NBLD is not None and backward_NBLD is not None:
+            layers = jnp.concatenate([(forward_NBLD + backward_NBLD) / 2, tokens_BLD[None]])
+        return Features(tokens_BLD, pooled, layers, directions=directions)

@@ -1,0 +1,1 @@
+"""The parts that encoders are made of. They know nothing of files, losses or meshes."""

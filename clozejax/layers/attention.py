@@ -1,0 +1,160 @@
+"""The one attention function, and the layer around it."""
+
+import functools
+
+import flax.linen as nn
+import flax.struct
+import jax
+import jax.numpy as jnp
+
+from clozejax.layers.basic import EXACT, Layer, einsum, gather
+from clozejax.layers.dropout import Seeds, dropout
+from clozejax.layers.fused import Kernel, Pattern
+from clozejax.layers.positions import align_distances, rotate
+
+
+class Relative(flax.struct.PyTreeNode):
+    """What Transformer-XL's attention knows of each query and key besides their content."""
+
+    waves_RD: jax.Array
+    other_type_BQK: jax.Array
+    reversed_B: jax.Array | None
+    targets_BT: jax.Array | None
+
+
+class Geometry(flax.struct.PyTreeNode):
+    """Who sees whom, and where they stand. All layers of a stack share it."""
+
+    visible_BQK: jax.Array
+    query_waves_BQE: jax.Array | None = None
+    key_waves_BKE: jax.Array | None = None
+    relative: Relative | None = None
+    pattern: Pattern | None = None
+    """What `visible_BQK` was made of, if a fused kernel could use that."""
+
+    @classmethod
+    def of(cls, pattern: Pattern, waves_BLE: jax.Array | None) -> "Geometry":
+        key_waves = None if waves_BLE is None else jnp.tile(waves_BLE, (1, len(pattern.orders), 1))
+        return cls(pattern.visible(), waves_BLE, key_waves, pattern=pattern)
+
+    def at(self, queries_BT: jax.Array) -> "Geometry":
+        """For some of the queries only."""
+        waves = self.query_waves_BQE
+        waves_BTE = None if waves is None else gather(waves, queries_BT)
+        return Geometry(gather(self.visible_BQK, queries_BT), waves_BTE, self.key_waves_BKE)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(2,))
+def _softmax(scores: jax.Array, visible: jax.Array, zero_slot: bool) -> jax.Array:
+    """Hidden keys get exactly 0, also in a row where every key is hidden."""
+    scores = jnp.where(visible, scores, -jnp.inf)
+    peak = jnp.maximum(scores.max(-1, keepdims=True), 0.0 if zero_slot else -1e30)
+    weights = jnp.exp(scores - peak)
+    total = weights.sum(-1, keepdims=True) + (jnp.exp(-peak) if zero_slot else 0)
+    # The peak contributes exp(0), so the total is below 1 only if nothing is visible.
+    return weights * (1 / jnp.maximum(total, 1))
+
+
+@_softmax.defjvp
+def _softmax_jvp(
+    zero_slot: bool, primals: tuple[jax.Array, ...], tangents: tuple[jax.Array, ...]
+) -> tuple[jax.Array, jax.Array]:
+    weights = _softmax(primals[0], primals[1], zero_slot)
+    return weights, weights * (tangents[0] - (weights * tangents[0]).sum(-1, keepdims=True))
+
+
+def attend(
+    query_BQHE: jax.Array,
+    key_BKHE: jax.Array,
+    value_BKHE: jax.Array,
+    visible_BQK: jax.Array,
+    *,
+    scale: float,
+    bias_BHQK: jax.Array | None = None,
+    zero_slot: bool = False,
+    rate: float = 0.0,
+    seeds_B: Seeds = None,
+    pattern: Pattern | None = None,
+    kernel: Kernel | None = None,
+) -> jax.Array:
+    """Dot-product attention. `zero_slot` adds an all-zero key and value that every query sees."""
+    plain = bias_BHQK is not None or (rate and seeds_B is not None)
+    if kernel and pattern and not plain and kernel.takes(query_BQHE, pattern, zero_slot):
+        return kernel(query_BQHE * scale, key_BKHE, value_BKHE, pattern, zero_slot)
+    scores_BHQK = einsum("bqhe,bkhe->bhqk", query_BQHE * scale, key_BKHE).astype(jnp.float32)
+    if bias_BHQK is not None:
+        scores_BHQK += bias_BHQK * scale
+    weights_BHQK = _softmax(scores_BHQK, visible_BQK[:, None], zero_slot)
+    weights_BHQK = dropout(weights_BHQK.astype(value_BKHE.dtype), rate, seeds_B)
+    # `einsum` would put the values first, and so transpose the weights, which are larger.
+    return jnp.matmul(weights_BHQK, value_BKHE.swapaxes(1, 2), precision=EXACT).swapaxes(1, 2)
+
+
+class Attention(Layer):
+    heads: int = 0
+    zero_slot: bool = False
+    scaled: bool = True
+
+    @nn.compact
+    def __call__(
+        self, queries_BQD: jax.Array, keys_BKD: jax.Array, geometry: Geometry, seeds_B: Seeds
+    ) -> jax.Array:
+        shape = self.architecture
+        head_width = shape.width // self.heads
+        biased = geometry.relative is None
+
+        def project(x: jax.Array, name: str) -> jax.Array:
+            projected = self.dense(shape.width, name, biased)(x)
+            return projected.reshape(*x.shape[:-1], self.heads, head_width)
+
+        query = project(queries_BQD, "query")
+        key, value = project(keys_BKD, "key"), project(keys_BKD, "value")
+        if geometry.query_waves_BQE is not None and geometry.key_waves_BKE is not None:
+            query = rotate(query, geometry.query_waves_BQE)
+            key = rotate(key, geometry.key_waves_BKE)
+        bias = None
+        if geometry.relative is not None:
+            bias = self._relative_scores(query, geometry.relative)
+            query += self._head_vectors("content_bias")
+        mixed_BQHE = attend(
+            query,
+            key,
+            value,
+            geometry.visible_BQK,
+            scale=head_width**-0.5 if self.scaled else 1.0,
+            bias_BHQK=bias,
+            zero_slot=self.zero_slot,
+            rate=shape.attention_dropout,
+            seeds_B=seeds_B,
+            pattern=geometry.pattern,
+            kernel=self.execution.kernel,
+        )
+        return self.dense(shape.width, "output", biased)(mixed_BQHE.reshape(*query.shape[:2], -1))
+
+    @nn.nowrap
+    def _head_vectors(self, name: str, *leading: int) -> jax.Array:
+        size = (*leading, self.heads, self.architecture.width // self.heads)
+        return self.param(name, nn.initializers.normal(0.02), size).astype(self.execution.dtype)
+
+    @nn.nowrap
+    def _relative_scores(self, query_BQHE: jax.Array, relative: Relative) -> jax.Array:
+        """The position and segment terms of the scores: [B, H, Q, K]."""
+        project = self.dense(self.architecture.width, "distance", bias=False)
+        by_head = (-1, *query_BQHE.shape[2:])
+        query = query_BQHE + self._head_vectors("position_bias")
+        distance_RHE = project(relative.waves_RD).reshape(by_head)
+        if relative.reversed_B is None:
+            scores_BHQR = einsum("bqhe,rhe->bhqr", query, distance_RHE)
+        else:
+            # Negating a distance negates its sines.
+            sin, cos = jnp.split(relative.waves_RD, 2, axis=-1)
+            negated_RHE = project(jnp.concatenate([-sin, cos], axis=-1)).reshape(by_head)
+            flip = relative.reversed_B[:, None, None, None]
+            distance_BRHE = jnp.where(flip, negated_RHE, distance_RHE)
+            scores_BHQR = einsum("bqhe,brhe->bhqr", query, distance_BRHE)
+        keys = relative.other_type_BQK.shape[-1]
+        query = query_BQHE + self._head_vectors("type_bias")
+        types_BHQ2 = einsum("bqhe,the->bhqt", query, self._head_vectors("type_keys", 2))
+        return align_distances(scores_BHQR, keys, relative.targets_BT) + jnp.where(
+            relative.other_type_BQK[:, None], types_BHQ2[..., 1:], types_BHQ2[..., :1]
+        )

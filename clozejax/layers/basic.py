@@ -1,0 +1,101 @@
+"""The small layers that every encoder is made of."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from clozejax.layers.architecture import Architecture, Execution
+from clozejax.layers.dropout import Seeds, dropout
+from clozejax.layers.norm import LayerNorm
+
+# Without this, a float32 product runs in TF32 on recent GPUs and in bfloat16 on TPUs.
+EXACT = jax.lax.Precision.HIGHEST
+einsum = functools.partial(jnp.einsum, precision=EXACT)
+
+ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
+    "relu": jax.nn.relu,
+    "relu2": lambda x: jax.nn.relu(x) ** 2,
+    "gelu": lambda x: 0.5 * x * (1 + jax.lax.erf(x * 0.5**0.5)),
+    "gelu_tanh": jax.nn.gelu,
+    "silu": jax.nn.silu,
+    "swiglu": jax.nn.silu,
+    "tanh": jnp.tanh,
+}
+
+
+def _flat_product(by_rows: Any, x: jax.Array, kernel: jax.Array, *_: Any, **__: Any) -> jax.Array:
+    """`x @ kernel` on two axes. With more, XLA's CPU back end copies `x` to get the gradient."""
+    flat = jnp.dot(by_rows(x.reshape(-1, x.shape[-1])), kernel, precision=EXACT)
+    return by_rows(flat).reshape(*x.shape[:-1], -1)
+
+
+class Layer(nn.Module):
+    """A module that builds its parts as the architecture says."""
+
+    architecture: Architecture
+    execution: Execution = Execution()
+
+    @nn.nowrap
+    def part(self, module: type["Layer"], name: str, **fields: Any) -> Any:
+        return module(self.architecture, self.execution, name=name, **fields)
+
+    @nn.nowrap
+    def dense(self, width: int, name: str, bias: bool = True, **options: Any) -> nn.Dense:
+        normal = self.architecture.init == "normal"
+        return nn.Dense(
+            width,
+            use_bias=bias and self.architecture.bias,
+            kernel_init=nn.initializers.normal(0.02)
+            if normal
+            else nn.initializers.xavier_uniform(),
+            dtype=self.execution.dtype,
+            dot_general=functools.partial(_flat_product, self.execution.by_rows),
+            name=name,
+            **options,
+        )
+
+    @nn.nowrap
+    def norm(self, name: str) -> LayerNorm:
+        shape = self.architecture
+        return LayerNorm(shape.norm_epsilon, shape.bias, self.execution.dtype, name=name)
+
+    @nn.nowrap
+    def table(self, name: str, rows: int, width: int = 0) -> jax.Array:
+        """An embedding table [rows, D], or as many of its rows as the parameters hold."""
+        if self.has_variable("params", name):
+            return self.execution.whole_rows(jnp.asarray(self.get_variable("params", name)))
+        width = width or self.architecture.width
+        deviation = 0.02 if self.architecture.init == "normal" else width**-0.5
+        return self.param(name, nn.initializers.normal(deviation), (rows, width))
+
+
+class FeedForward(Layer):
+    @nn.compact
+    def __call__(self, x_BLD: jax.Array, seeds_B: Seeds) -> jax.Array:
+        shape = self.architecture
+        hidden_BLF = ACTIVATIONS[shape.activation](self.dense(shape.ffn_width, "expand")(x_BLD))
+        if shape.activation == "swiglu":
+            hidden_BLF *= self.dense(shape.ffn_width, "linear")(x_BLD)
+        hidden_BLF = dropout(hidden_BLF, shape.activation_dropout, seeds_B)
+        return self.dense(shape.width, "contract")(hidden_BLF)
+
+
+def gather(x_BLD: jax.Array, positions: jax.Array) -> jax.Array:
+    """The vectors at `positions` [B, ...] of each row: [B, ..., D]."""
+    return jax.vmap(lambda x_LD, index: x_LD[index])(x_BLD, positions)
+
+
+class Pooler(Layer):
+    """The class token's state, through a dense layer if the model has one."""
+
+    @nn.compact
+    def __call__(self, x_BLD: jax.Array, anchors: jax.Array) -> jax.Array:
+        shape = self.architecture
+        pooled = gather(x_BLD, anchors[..., 0])
+        if not shape.pooler:
+            return pooled
+        return ACTIVATIONS[shape.pooler_activation](self.dense(shape.width, "dense")(pooled))

@@ -1,0 +1,167 @@
+"""Cross-entropy over a vocabulary, without ever holding all the logits.
+
+The targets are cut into chunks along the length, which leaves the rows sharded as they were. A
+chunk's gradients are taken while its logits exist, so nothing is stored or computed twice. Chunks
+after the last counted target are passed over, so a buffer with room to spare costs little.
+"""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import chex
+import jax
+import jax.numpy as jnp
+
+from clozejax.layers.basic import einsum
+
+_wide_einsum = functools.partial(einsum, preferred_element_type=jnp.float32)
+
+
+class OutputLayer(NamedTuple):
+    table_VD: jax.Array
+    bias_V: jax.Array | None = None
+
+    def logits(self, states: jax.Array) -> jax.Array:
+        """[..., D] to float32 [..., V]."""
+        table_VD = self.table_VD.astype(states.dtype)
+        logits = _wide_einsum("...d,vd->...v", states, table_VD)
+        return logits if self.bias_V is None else logits + self.bias_V
+
+    @property
+    def size(self) -> int:
+        return len(self.table_VD)
+
+    def log_distribution(self, states: jax.Array) -> jax.Array:
+        return jax.nn.log_softmax(self.logits(states))
+
+    def log_probabilities(
+        self, states_BTD: jax.Array, labels_BT: jax.Array, counted_BT: jax.Array, chunks: int
+    ) -> jax.Array:
+        """[B, T]: the log-probability of each counted label, and 0 for the others."""
+
+        def one_chunk(_: None, states: jax.Array, labels: jax.Array, counted: jax.Array) -> Any:
+            # With the table first, and the labels' logits made apart, fewer arrays are copied.
+            table_VD = self.table_VD.astype(states.dtype)
+            logits_VC = _wide_einsum("vd,cd->vc", table_VD, states)
+            own_C = _wide_einsum("cd,cd->c", table_VD[labels], states)
+            if self.bias_V is not None:
+                logits_VC, own_C = logits_VC + self.bias_V[:, None], own_C + self.bias_V[labels]
+            logprobs_C = jnp.minimum(own_C - jax.nn.logsumexp(logits_VC, axis=0), 0)
+            return None, jnp.where(counted, logprobs_C, 0)
+
+        return over_chunks(one_chunk, None, states_BTD, labels_BT, counted_BT, chunks)[1]
+
+    def loss(
+        self,
+        states_BTD: jax.Array,
+        labels_BT: jax.Array,
+        counted_BT: jax.Array,
+        chunks: int,
+        shards: int = 1,
+    ) -> jax.Array:
+        return cross_entropy(states_BTD, self, labels_BT, counted_BT, chunks, shards)
+
+
+def _chunked(x: jax.Array, chunks: int) -> jax.Array:
+    """[B, T, ...] to [chunks, C, ...], where C = B × T / chunks, padded with zeros."""
+    x = jnp.pad(x, [(0, 0), (0, -x.shape[1] % chunks)] + [(0, 0)] * (x.ndim - 2))
+    x = x.reshape(x.shape[0], chunks, -1, *x.shape[2:]).swapaxes(0, 1)
+    return x.reshape(chunks, -1, *x.shape[3:])
+
+
+def _joined(x: jax.Array, rows: int, length: int) -> jax.Array:
+    rest = x.shape[2:]
+    return x.reshape(len(x), rows, -1, *rest).swapaxes(0, 1).reshape(rows, -1, *rest)[:, :length]
+
+
+def _picked(logits_CV: jax.Array, labels_C: jax.Array) -> jax.Array:
+    return jnp.take_along_axis(logits_CV, labels_C[:, None], axis=-1)[:, 0]
+
+
+def over_chunks(
+    function: Callable[[Any, jax.Array, jax.Array, jax.Array], tuple[Any, jax.Array]],
+    sums: Any,
+    states_BTD: jax.Array,
+    labels_BT: jax.Array,
+    counted_BT: jax.Array,
+    chunks: int,
+) -> tuple[Any, jax.Array]:
+    """Scans `(sums, states, labels, counted) -> (sums, output)`. Outputs passed over are zero."""
+    chunks = min(chunks, labels_BT.shape[1])
+    parts = [_chunked(x, chunks) for x in (states_BTD, labels_BT, counted_BT)]
+    first = [part[0] for part in parts]
+    if chunks == 1:
+        sums, output = function(sums, *first)
+        return sums, _joined(output[None], *labels_BT.shape)
+
+    def step(index: jax.Array, carry: tuple[Any, jax.Array]) -> tuple[Any, jax.Array]:
+        sums, output = function(carry[0], *(part[index] for part in parts))
+        return sums, carry[1].at[index].set(output)
+
+    shape = jax.eval_shape(function, sums, *first)[1]
+    needed = jnp.where(parts[2].any(-1), jnp.arange(chunks) + 1, 0).max()
+    zeros = jnp.zeros((chunks, *shape.shape), shape.dtype)
+    sums, outputs = jax.lax.fori_loop(0, needed, step, (sums, zeros))
+    return sums, _joined(outputs, *labels_BT.shape)
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(4, 5))
+def cross_entropy(
+    states_BTD: jax.Array,
+    output: OutputLayer,
+    labels_BT: jax.Array,
+    counted_BT: jax.Array,
+    chunks: int,
+    shards: int = 1,
+) -> jax.Array:
+    """The summed negative log-probability of the labels where `counted_BT` is true.
+
+    If `shards` devices share the rows, each keeps its own sums until the last chunk is done.
+    """
+    chex.assert_equal_shape([labels_BT, counted_BT])
+    return -output.log_probabilities(states_BTD, labels_BT, counted_BT, chunks).sum()
+
+
+def _loss_and_gradients(
+    states_BTD: jax.Array,
+    output: OutputLayer,
+    labels_BT: jax.Array,
+    counted_BT: jax.Array,
+    chunks: int,
+    shards: int,
+) -> tuple[jax.Array, Any]:
+    table_VD, shards = output.table_VD.astype(states_BTD.dtype), math.gcd(shards, len(labels_BT))
+
+    def one_chunk(sums: Any, states: jax.Array, labels: jax.Array, counted: jax.Array) -> Any:
+        logits_CV = output.logits(states)
+        peak_C = logits_CV.max(-1)
+        weights_CV = jnp.exp(logits_CV - peak_C[..., None])
+        total_C = weights_CV.sum(-1)
+        loss = jnp.where(counted, jnp.log(total_C) + peak_C - _picked(logits_CV, labels), 0)
+        is_label_CV = (labels[..., None] == jnp.arange(len(table_VD))) & counted[..., None]
+        error_CV = weights_CV * (counted / total_C)[..., None] - is_label_CV
+        narrow_CV = error_CV.astype(states.dtype)
+        loss_SC, states_SCD, counted_SC, error_SCV = (
+            x.reshape(shards, -1, *x.shape[1:]) for x in (loss, states, counted * 1.0, error_CV)
+        )
+        # On a CPU, a product sums the bias's long columns much faster than `sum` does.
+        gradient = OutputLayer(
+            _wide_einsum("scv,scd->svd", error_SCV.astype(states.dtype), states_SCD),
+            None if output.bias_V is None else einsum("sc,scv->sv", counted_SC, error_SCV),
+        )
+        sums = jax.tree.map(jnp.add, sums, (loss_SC.sum(1), gradient))
+        return sums, einsum("cv,vd->cd", narrow_CV, table_VD)
+
+    zeros = jax.tree.map(lambda x: jnp.zeros((shards, *x.shape)), (jnp.zeros(()), output))
+    sums, state_gradients = over_chunks(one_chunk, zeros, states_BTD, labels_BT, counted_BT, chunks)
+    loss, output_gradient = jax.tree.map(lambda x: x.sum(0), sums)
+    return loss, (state_gradients, output_gradient)
+
+
+def _scale_gradients(chunks: int, shards: int, gradients: Any, scale: jax.Array) -> tuple[Any, ...]:
+    return *jax.tree.map(lambda x: (x * scale).astype(x.dtype), gradients), None, None
+
+
+cross_entropy.defvjp(_loss_and_gradients, _scale_gradients)

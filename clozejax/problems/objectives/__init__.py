@@ -1,0 +1,20 @@
+"""Pretraining objectives."""
+
+from clozejax.layers.basic import Layer
+from clozejax.problems.objectives.cloze import Bilm, Cloze, Triplet
+from clozejax.problems.objectives.masked import Masked
+from clozejax.problems.objectives.objective import Objective, ObjectiveSettings
+from clozejax.problems.objectives.permutation import Permutation
+from clozejax.text.layout import Layout
+
+OBJECTIVES: dict[str, type[Objective]] = {
+    "cloze": Cloze,
+    "bilm": Bilm,
+    "triplet": Triplet,
+    "masked": Masked,
+    "permutation": Permutation,
+}
+
+
+def build_objective(encoder: Layer, layout: Layout, settings: ObjectiveSettings) -> Objective:
+    return OBJECTIVES[settings.name](encoder, layout, settings)

@@ -1,0 +1,145 @@
+"""What the pretraining objectives share: settings, the word head, and predicting hidden tokens."""
+
+import abc
+import dataclasses
+from typing import Any, ClassVar
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from clozejax.data.rows import RowPlan
+from clozejax.layers.adaptive_softmax import AdaptiveSoftmax, Tail
+from clozejax.layers.architecture import Batch, Features, Params
+from clozejax.layers.basic import ACTIVATIONS, Layer
+from clozejax.layers.cross_entropy import OutputLayer
+from clozejax.problems.problem import Problem, Term, Terms
+from clozejax.text.layout import Layout, stack_rows
+
+
+@dataclasses.dataclass(frozen=True)
+class ObjectiveSettings:
+    """The config's `objective` section, which explains each."""
+
+    name: str
+    mask_share: float = 0.15
+    keep_share: float = 0.1
+    random_share: float = 0.1
+    whole_words: bool = False
+    next_sentence: bool = False
+    partial: int = 6
+    max_span: int = 5
+    memory: int = 0
+    reuse: int = 0
+    reverse: bool = False
+    direction_weight: float = 0.15
+    most_share: float = 0.0
+    """If a tuner turns `mask_share`: the largest that it may choose."""
+
+
+class WordHead(Layer):
+    """The output layer, and what stands between the encoder and that."""
+
+    @nn.nowrap
+    def _adaptive(self) -> AdaptiveSoftmax:
+        """Each tail is a quarter as wide as the cluster before it."""
+        width, (common, *rare) = self.architecture.width, self.architecture.clusters
+        tails = []
+        for number, size in enumerate(rare, 1):
+            narrow = max(width // 4**number, 1)
+            init = nn.initializers.xavier_uniform()
+            projection = self.param(f"tail_{number}_kernel", init, (width, narrow))
+            table = self.table(f"tail_{number}_embedding", size, narrow)
+            tails.append(Tail(projection, OutputLayer(table)))
+        head = OutputLayer(self.table("output_embedding", common + len(rare)))
+        return AdaptiveSoftmax(head, tuple(tails))
+
+    @nn.compact
+    def __call__(
+        self, x_BTD: jax.Array, table_VD: jax.Array
+    ) -> tuple[jax.Array, OutputLayer | AdaptiveSoftmax]:
+        shape = self.architecture
+        if shape.characters or shape.cutoffs:
+            return x_BTD, self._adaptive()
+        table_VD = self.execution.whole_rows(table_VD)
+        if shape.encoder == "two_tower":
+            return x_BTD, OutputLayer(table_VD)
+        if shape.encoder == "bert":
+            activation = ACTIVATIONS[shape.word_activation or shape.activation]
+            x_BTD = activation(self.dense(shape.width, "transform")(x_BTD))
+            x_BTD = self.norm("norm")(x_BTD)
+        if not shape.tied_output:
+            table_VD = self.table("output_embedding", shape.vocab_size)
+        bias_V = self.param("bias", nn.initializers.zeros, (shape.vocab_size,))
+        return x_BTD, OutputLayer(table_VD, bias_V)
+
+
+@dataclasses.dataclass(frozen=True)
+class Objective(Problem):
+    encoder: Layer
+    layout: Layout
+    settings: ObjectiveSettings
+
+    one_pass: ClassVar[bool] = False
+    """Whether one pass predicts every token from all the others, so that none need be hidden."""
+    conditioning: ClassVar[str] = "bidirectional"
+
+    @property
+    def rows(self) -> RowPlan:
+        """The rows that this objective trains on."""
+        settings = self.settings
+        return RowPlan(settings.next_sentence, settings.reuse, settings.reverse)
+
+    @abc.abstractmethod
+    def states_at(
+        self, params: Params, batch: Batch, hidden_BL: jax.Array, targets_BT: jax.Array
+    ) -> jax.Array:
+        """[B, T, D]: states at the targets that know neither their own token nor a hidden one."""
+
+    def init(self, key: jax.Array) -> Params:
+        encoder_key, word_key, sentence_key = jax.random.split(key, 3)
+        batch = stack_rows([self.layout.pad(self.layout.lay_out([[0]]), 4)])
+        features, variables = self.encoder.init_with_output(encoder_key, batch)
+        params = dict(variables["params"])
+        head = self._word_head.init(word_key, features.tokens, params.get("embedding"))
+        head = dict(head.get("params", {}))
+        if self.settings.next_sentence:
+            head["next_sentence"] = self._sentence_head.init(sentence_key, features.pooled)[
+                "params"
+            ]
+        return (params | {"head": head}) if head else params
+
+    @property
+    def _word_head(self) -> WordHead:
+        return WordHead(self.encoder.architecture, self.encoder.execution)
+
+    @property
+    def _sentence_head(self) -> nn.Dense:
+        return nn.Dense(2, kernel_init=nn.initializers.normal(0.02), precision="highest")
+
+    def read_out(self, params: Params, states_BTD: jax.Array) -> Any:
+        """The states after the head, and the output layer that turns those into logits."""
+        variables = {"params": params.get("head", {})}
+        return self._word_head.apply(variables, states_BTD, params.get("embedding"))
+
+    def sentence_logits(self, params: Params, pooled: jax.Array) -> Any:
+        """[..., 2]. The first says that the second text follows the first."""
+        return self._sentence_head.apply({"params": params["head"]["next_sentence"]}, pooled)
+
+    def word_term(
+        self, params: Params, states_BTD: jax.Array, labels_BT: jax.Array, counted_BT: jax.Array
+    ) -> Terms:
+        states_BTD, output = self.read_out(params, states_BTD)
+        execution = self.encoder.execution
+        total = output.loss(
+            states_BTD, labels_BT, counted_BT, execution.loss_chunks, execution.shards
+        )
+        return {"words": Term(total, counted_BT.sum())}
+
+    def sentence_term(self, params: Params, features: Features, batch: Batch) -> Terms:
+        if not self.settings.next_sentence:
+            return {}
+        log_odds_BS2 = jax.nn.log_softmax(self.sentence_logits(params, features.pooled))
+        picked_BS = jnp.where(batch["random_next"], log_odds_BS2[..., 1], log_odds_BS2[..., 0])
+        paired_BS = batch["paired"]
+        return {"next_sentence": Term(-jnp.where(paired_BS, picked_BS, 0).sum(), paired_BS.sum())}

@@ -1,0 +1,74 @@
+"""A problem is what an encoder is trained to do: a pretraining objective or a task."""
+
+import abc
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from clozejax.layers.architecture import Batch, Params
+from clozejax.layers.basic import Layer
+
+Carry = Any
+"""State between steps. Every array in it has the batch's rows on its first axis."""
+
+Knobs = Mapping[str, Any]
+"""Scalars that are traced, so that changing one compiles nothing."""
+
+
+class Term(NamedTuple):
+    """A part of the loss. Sums and counts add up across batches and hosts; means would not."""
+
+    total: Any
+    count: Any
+
+
+Terms = dict[str, Term]
+
+
+def mean_loss(terms: Terms) -> jax.Array:
+    """The sum of the terms' means. A term that counted nothing adds zero."""
+    return jnp.asarray(sum(term.total / jnp.maximum(term.count, 1) for term in terms.values()))
+
+
+class Problem(abc.ABC):
+    """Parameters are the encoder's, with the problem's own beside them under `head`."""
+
+    encoder: Layer
+
+    @property
+    def knobs(self) -> dict[str, float]:
+        """The configured knobs: where a run starts, and what validation always uses."""
+        return {}
+
+    def learns(self, part: str) -> bool:
+        """Whether training moves the parameters under this top-level name."""
+        return True
+
+    def held(self, params: Params) -> Params:
+        """The parameters, with no gradient for the parts that do not learn."""
+        return {k: x if self.learns(k) else jax.lax.stop_gradient(x) for k, x in params.items()}
+
+    @abc.abstractmethod
+    def init(self, key: jax.Array) -> Params:
+        """Fresh parameters."""
+
+    def init_carry(self, rows: int) -> Carry:
+        return ()
+
+    @abc.abstractmethod
+    def loss(
+        self,
+        params: Params,
+        carry: Carry,
+        batch: Batch,
+        keys_B: jax.Array,
+        knobs: Knobs,
+        train: bool = True,
+    ) -> tuple[Terms, Carry]:
+        """The loss terms, and the next step's carry. `train` turns dropout on.
+
+        Each row has its own key, so it draws the same masks however the batch is divided.
+        Counts must not depend on `params`.
+        """

@@ -1,0 +1,69 @@
+"""What classification and regression share: one text or a pair as input, and GLUE's format."""
+
+import abc
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+
+from clozejax.data.labelled.items import Columns, Item
+from clozejax.errors import InputError
+from clozejax.problems.task_settings import TaskSettings
+from clozejax.problems.tasks.heads import Head, PooledHead
+from clozejax.problems.tasks.task import Instance, Prediction, Task, Writer, pieces_of
+from clozejax.text.layout import Example, Row
+from clozejax.text.tokenizer import Tokenizer
+
+_UNSAFE_CELL = re.compile(r"[\t\r\n]|^[=@]|^[-+](?![0-9.]+$)")
+
+
+def write_glue(settings: TaskSettings, results: Iterable[tuple[Item, Prediction]]) -> Iterator[str]:
+    if settings.multi_label:
+        raise InputError("GLUE's format has one label to an example, and this model has several.")
+    yield "index\tprediction"
+    for number, (item, prediction) in enumerate(results):
+        index, label = item.record.find(["index", "idx", "id"]), prediction["label"]
+        if settings.name == "regress":
+            # GLUE refuses a score outside the scale.
+            label = f"{np.clip(label, *settings.bounds or (None, np.inf)):.3f}"
+        cells = [str(item.record.fields[index] if index else number).strip(), str(label)]
+        if unsafe := next(filter(_UNSAFE_CELL.search, cells), None):
+            raise InputError(
+                f"{item.record.where}: {unsafe!r} would not stay text in a spreadsheet. "
+                "Leave out --format to get JSON."
+            )
+        yield "\t".join(cells)
+
+
+class PooledTask(Task):
+    heads: ClassVar[dict[str, type[Head]]] = {"linear": PooledHead}
+    writers: ClassVar[dict[str, Writer]] = {"glue": write_glue}
+
+    @classmethod
+    def columns_of(cls, items: Sequence[Item]) -> Columns:
+        for item in items:
+            if len(item.texts) != len(items[0].texts):
+                raise InputError(
+                    f"{item.record.where}: has {len(item.texts)} text(s), but "
+                    f"{items[0].record.where} has {len(items[0].texts)}."
+                )
+        return items[0].detail
+
+    @abc.abstractmethod
+    def targets(self, items: Sequence[Item]) -> np.ndarray:
+        """Each item's row of `batch["target"]`, which is zero if it has no gold label."""
+
+    def instances(self, tokenizer: Tokenizer, items: Sequence[Item]) -> list[Instance]:
+        targets = self.targets(items)
+        fitting = self.truncated([[ids] for ids in pieces_of(tokenizer, items)])
+        return [
+            Instance(index, self.layout.length(ids), (ids, targets[index]))
+            for index, (ids,) in enumerate(fitting)
+        ]
+
+    def row(self, parts: Any, length: int) -> Row:
+        return self.layout.pad(self.layout.lay_out(parts[0]), length) | {"target": parts[1]}
+
+    def packable(self, parts: Any) -> tuple[Example, np.ndarray]:
+        return self.layout.lay_out(parts[0]), np.zeros(0, int)

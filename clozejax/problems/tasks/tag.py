@@ -1,0 +1,183 @@
+"""A tag for each word: entities, chunks or parts of speech."""
+
+import dataclasses
+import functools
+import logging
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from clozejax.data.labelled import conll
+from clozejax.data.labelled.items import Item, Label
+from clozejax.errors import InputError
+from clozejax.layers.architecture import Batch
+from clozejax.problems.problem import Term
+from clozejax.problems.task_settings import TaskSettings
+from clozejax.problems.tasks import crf
+from clozejax.problems.tasks.entities import CHUNK_TAG, as_bio, bio_tag, entities, entity_f1
+from clozejax.problems.tasks.heads import Head, LstmCrfHead, WordsHead
+from clozejax.problems.tasks.labels import LabelList, distinct
+from clozejax.problems.tasks.task import Answered, Instance, Prediction, Task, Writer, word_fields
+from clozejax.text.layout import Example, Row
+from clozejax.text.tokenizer import Tokenizer
+from clozejax.text.windows import windows
+from clozejax.text.words import encode_words
+
+log = logging.getLogger(__name__)
+
+
+def write_conll(_: TaskSettings, results: Iterable[tuple[Item, Prediction]]) -> Iterator[str]:
+    """The word, the input's own tag if it has one, and the prediction: what conlleval reads."""
+    for item, prediction in results:
+        given: Any = item.record.fields.get("tags")
+        has_tags = isinstance(given, list) and len(given) == len(item.texts)
+        for cells in zip(item.texts, *[given] * has_tags, prediction["tags"], strict=True):
+            yield "\t".join(re.sub(r"\s", "_", str(cell)) or "_" for cell in cells)
+        yield ""
+
+
+def _has_prefixes(tags: Iterable[Label]) -> bool:
+    return any(re.match("[BIS]-.", str(tag)) for tag in tags)
+
+
+def _check_prefixes(item: Item) -> None:
+    for tag in item.gold:
+        if tag != "O" and not CHUNK_TAG.fullmatch(str(tag)):
+            raise InputError(
+                f"{item.record.where}: has the tag {tag!r}, where the others are O or have a "
+                "prefix such as B- or I-."
+            )
+
+
+class Tag(Task):
+    """Tags with prefixes are learnt and predicted as BIO, whichever scheme the files have."""
+
+    format = conll.TAGGED
+    heads: ClassVar[dict[str, type[Head]]] = {"linear": WordsHead, "crf": LstmCrfHead}
+    writers: ClassVar[dict[str, Writer]] = {"conll": write_conll}
+    echoed = ("text", "words")
+    pace = 2.0
+
+    @classmethod
+    def fit(cls, settings: TaskSettings, items: Sequence[Item]) -> TaskSettings:
+        labels = distinct(tag for item in items for tag in item.gold)
+        if _has_prefixes(labels):
+            for item in items:
+                _check_prefixes(item)
+            kinds = sorted({entity.type for tag in labels for entity in entities([tag])})
+            labels = ("O", *(bio_tag(prefix, kind) for kind in kinds for prefix in "BI"))
+        if not 2 <= len(labels) <= 2000:
+            raise InputError(
+                f"The training data has {len(labels):,} distinct tag(s), and a tagger takes 2 to "
+                "2,000. The tag is in the last column, unless data.label_column numbers another."
+            )
+        log.info("%d tags: %s.", len(labels), ", ".join(map(str, labels[:50])))
+        return dataclasses.replace(settings, labels=labels)
+
+    @property
+    def outputs(self) -> int:
+        return len(self.settings.labels)
+
+    @functools.cached_property
+    def _labels(self) -> LabelList:
+        return LabelList(self.settings.labels, self.settings.numbered)
+
+    @functools.cached_property
+    def _prefixed(self) -> bool:
+        return _has_prefixes(self.settings.labels)
+
+    @functools.cached_property
+    def _finds_entities(self) -> bool:
+        return self._prefixed or "O" in self.settings.labels
+
+    def _gold(self, item: Item) -> list[int]:
+        tags, where = item.gold, item.record.where
+        if self._prefixed and all(isinstance(tag, str) for tag in tags):
+            _check_prefixes(item)
+            # A published tagger may know an entity's start only by the name it had in the file.
+            pairs = zip(as_bio(tags), tags, strict=True)
+            tags = [given if self._labels.find(bio) is None else bio for bio, given in pairs]
+        return [self._labels.index(tag, where) for tag in tags]
+
+    def instances(self, tokenizer: Tokenizer, items: Sequence[Item]) -> list[Instance]:
+        """A long sentence has windows, and each tags the words that are central in it."""
+        golds = [self._gold(item) if item.gold else [0] * len(item.texts) for item in items]
+        room, instances = self.layout.room(self.settings.max_length), []
+        for index, (ids, firsts) in enumerate(encode_words(tokenizer, [i.texts for i in items])):
+            for window in windows(len(ids), room):
+                words = slice(*np.searchsorted(firsts, (window.owned.start, window.owned.stop)))
+                if len(firsts[words]):
+                    pieces = ids[window.start : window.end]
+                    parts = (pieces, firsts[words] - window.start, golds[index][words])
+                    instances.append(Instance(index, self.layout.length([pieces]), parts))
+        return instances
+
+    def _laid_out(self, parts: Any) -> tuple[Example, np.ndarray]:
+        example = self.layout.lay_out([parts[0]])
+        return example, parts[1] + example.real.argmax()
+
+    def row(self, parts: Any, length: int) -> Row:
+        (example, firsts), tags = self._laid_out(parts), np.zeros(length, np.int32)
+        tags[: len(firsts)] = parts[2]
+        return self.layout.pad(example, length) | word_fields(firsts, length) | {"tags": tags}
+
+    def packable(self, parts: Any) -> tuple[Example, np.ndarray] | None:
+        return self._laid_out(parts) if self.heads[self.settings.head] is WordsHead else None
+
+    def term(self, scores: Any, batch: Batch) -> Term:
+        emissions_BWC, transitions = scores
+        is_word_BW, tags_BW = batch["is_word"], batch["tags"]
+        if transitions is None:
+            losses_BW = optax.softmax_cross_entropy_with_integer_labels(emissions_BWC, tags_BW)
+            return Term(jnp.where(is_word_BW, losses_BW, 0).sum(), is_word_BW.sum())
+        chains = (emissions_BWC, transitions, is_word_BW)
+        losses_B = jax.vmap(crf.log_partition, (0, None, 0))(*chains)
+        losses_B -= jax.vmap(crf.path_score, (0, None, 0, 0))(*chains, tags_BW)
+        return Term(jnp.where(is_word_BW[:, 0], losses_B, 0).sum(), is_word_BW.sum())
+
+    def answers(self, scores: Any, batch: Batch) -> jax.Array:
+        """[B, W, 2]: each word's tag, and the probability of that."""
+        emissions_BWC, transitions = scores
+        if transitions is None:
+            tags_BW, odds_BWC = emissions_BWC.argmax(-1), jax.nn.softmax(emissions_BWC)
+        else:
+            chains = (emissions_BWC, transitions, batch["is_word"])
+            tags_BW = jax.vmap(crf.viterbi, (0, None, 0))(*chains)
+            # The partition function's gradient is each tag's marginal probability.
+            odds_BWC = jax.vmap(jax.grad(crf.log_partition), (0, None, 0))(*chains)
+        return jnp.dstack([tags_BW, jnp.take_along_axis(odds_BWC, tags_BW[..., None], -1)])
+
+    def decode(self, item: Item, answered: Answered) -> Prediction:
+        tags, odds, sentence = [], [], item.detail
+        for instance, answers_W2 in answered:
+            for index, probability in answers_W2[: len(instance.parts[1])].tolist():
+                tags.append(self.settings.labels[int(index)])
+                odds.append(probability)
+        found = []
+        for kind, first, last in entities(tags) if self._finds_entities else []:
+            start, end = sentence.spans[first][0], sentence.spans[last - 1][1]
+            place = {"text": sentence.text[start:end], "start": start, "end": end}
+            found.append({"type": kind, **place, "probability": min(odds[first:last])})
+        return {
+            "text": sentence.text,
+            "words": list(sentence.words),
+            "tags": tags,
+            "probabilities": odds,
+            "entities": found,
+        }
+
+    @property
+    def metrics(self) -> tuple[str, ...]:
+        return ("f1", "precision", "recall", "accuracy") if self._finds_entities else ("accuracy",)
+
+    def measure(self, items: Sequence[Item], predictions: Sequence[Prediction]) -> dict[str, Any]:
+        gold = [[self.settings.labels[index] for index in self._gold(item)] for item in items]
+        sentences = list(zip(gold, (found["tags"] for found in predictions), strict=True))
+        right = [a == b for tags in sentences for a, b in zip(*tags, strict=True)]
+        accuracy = {"accuracy": sum(right) / max(len(right), 1)}
+        return entity_f1(sentences) | accuracy if self._finds_entities else accuracy

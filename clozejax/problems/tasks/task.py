@@ -1,0 +1,201 @@
+"""What a task is: items become rows, a head scores those, and its answers are decoded."""
+
+import abc
+import dataclasses
+import logging
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, ClassVar, NamedTuple
+
+import jax
+import numpy as np
+
+from clozejax.data.labelled.items import Columns, Format, Item
+from clozejax.families import features_at
+from clozejax.layers.architecture import Batch, Features, Params
+from clozejax.layers.basic import Layer
+from clozejax.layers.dropout import Seeds, branch, row_seeds
+from clozejax.problems.problem import Carry, Knobs, Problem, Term, Terms
+from clozejax.problems.task_settings import TaskSettings
+from clozejax.problems.tasks.heads import Head
+from clozejax.text.layout import Example, Layout, Row, stack_rows
+from clozejax.text.tokenizer import Tokenizer
+
+log = logging.getLogger(__name__)
+
+Prediction = dict[str, Any]
+Writer = Callable[[TaskSettings, Iterable[tuple[Item, Prediction]]], Iterator[str]]
+"""Gives the lines of a task's customary format."""
+
+
+class Instance(NamedTuple):
+    """One input to the encoder. An item may have none, one, or one for each of its windows."""
+
+    item: int
+    length: int
+    parts: Any
+
+
+Answered = Sequence[tuple[Instance, Any]]
+"""One item's instances in order, each with its row of `Task.answers`."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Task(Problem):
+    encoder: Layer
+    layout: Layout
+    settings: TaskSettings
+    dropout: float = 0.0
+    """Before the head."""
+    class_weights: tuple[float, ...] = ()
+
+    format: ClassVar[Format]
+    writers: ClassVar[dict[str, Writer]] = {}
+    heads: ClassVar[dict[str, type[Head]]]
+    """By `task.head`. The first is the default."""
+    echoed: ClassVar[tuple[str, ...]] = ()
+    """Fields of a prediction that only repeat its input."""
+    longest: ClassVar[int] = 256
+    """The row length, if the config has none and the model allows it."""
+    pace: ClassVar[float] = 1.0
+    """Multiplies the rate that is chosen when the config has none."""
+
+    # From items to rows.
+
+    @classmethod
+    def fit(cls, settings: TaskSettings, items: Sequence[Item]) -> TaskSettings:
+        """The settings with what the training data decides, such as the labels."""
+        return settings
+
+    @classmethod
+    def columns_of(cls, items: Sequence[Item]) -> Columns | None:
+        """The columns that the items were found in, if a reader chose among several."""
+        return None
+
+    @classmethod
+    def group_of(cls, item: Item, index: int) -> Any:
+        """Items of one group are held out together."""
+        return index
+
+    @abc.abstractmethod
+    def instances(self, tokenizer: Tokenizer, items: Sequence[Item]) -> list[Instance]:
+        """In the order of the items. This is where a gold label is refused."""
+
+    @abc.abstractmethod
+    def row(self, parts: Any, length: int) -> Row:
+        """An all-zero row must count for nothing."""
+
+    def packable(self, parts: Any) -> tuple[Example, np.ndarray] | None:
+        """The example and where its words start, if the head lets it share a row with others."""
+        return None
+
+    def truncated(
+        self, examples: Sequence[Sequence[Sequence[np.ndarray]]], spare: int = 0
+    ) -> list[Any]:
+        """Each example's texts or pairs, cut to fit a row. It says how many examples lost some."""
+        limit = self.settings.max_length - spare
+        if cut := sum(max(map(self.layout.length, rows)) > limit for rows in examples):
+            log.warning("%d of %d examples were cut to %d tokens.", cut, len(examples), limit)
+        return [[self.layout.truncate(ids, limit) for ids in rows] for rows in examples]
+
+    # On the device.
+
+    @property
+    @abc.abstractmethod
+    def outputs(self) -> int:
+        """How many numbers the head gives for each thing that it scores."""
+
+    @property
+    def head(self) -> Head:
+        kind = self.heads[self.settings.head]
+        shape, execution = self.encoder.architecture, self.encoder.execution
+        return kind(shape, execution, self.outputs, self.dropout)
+
+    def learns(self, part: str) -> bool:
+        """A character CNN stays as pretraining left it, as in the paper."""
+        return part == "head" if self.settings.frozen else part != "characters"
+
+    def encode(self, params: Params, batch: Batch, seeds_B: Seeds) -> Features:
+        frozen = self.settings.frozen
+        params, seeds_B = self.held(params), None if frozen else seeds_B
+        if self.head.pooled:
+            return features_at(self.encoder, params, batch, seeds_B, batch["tokens"][:, :0])
+        features: Any = self.encoder.apply({"params": params}, batch, seeds_B, all_layers=frozen)
+        return features
+
+    def sample(self) -> Row:
+        """A row with all that the head reads, to shape the parameters by."""
+        return self.layout.pad(self.layout.lay_out([[0]] * self.texts), 8) | word_fields([1], 8)
+
+    def init(self, key: jax.Array) -> Params:
+        encoder_key, head_key = jax.random.split(key)
+        batch = stack_rows([self.sample()])
+        params = dict(self.encoder.init(encoder_key, batch)["params"])
+        features = Task.encode(self, params, batch, None)
+        return params | {"head": self.head.init(head_key, features, batch, None)["params"]}
+
+    @property
+    def texts(self) -> int:
+        """In a row. That decides how wide the pooled features are."""
+        return self.settings.columns.texts or 1
+
+    def scores(self, params: Params, batch: Batch, seeds_B: Seeds = None) -> Any:
+        features = self.encode(params, batch, seeds_B)
+        # The encoders branch their seeds from 0 upwards.
+        return self.head.apply({"params": params["head"]}, features, batch, branch(seeds_B, 99))
+
+    @abc.abstractmethod
+    def term(self, scores: Any, batch: Batch) -> Term:
+        """The loss."""
+
+    def answers(self, scores: Any, batch: Batch) -> Any:
+        """What the host needs in order to decode: arrays whose first axis is the rows."""
+        return scores
+
+    def loss(
+        self,
+        params: Params,
+        carry: Carry,
+        batch: Batch,
+        keys_B: jax.Array,
+        knobs: Knobs,
+        train: bool = True,
+    ) -> tuple[Terms, Carry]:
+        scores = self.scores(params, batch, row_seeds(keys_B) if train else None)
+        return {self.settings.name: self.term(scores, batch)}, carry
+
+    # From answers to results.
+
+    @abc.abstractmethod
+    def decode(self, item: Item, answered: Answered) -> Prediction:
+        """The fields that `predict` prints."""
+
+    def tuned(self, items: Sequence[Item], answered: Sequence[Answered]) -> TaskSettings:
+        """The settings with what the validation data decides."""
+        return self.settings
+
+    @property
+    @abc.abstractmethod
+    def metrics(self) -> tuple[str, ...]:
+        """Those that the best model can be chosen by. The first is the default."""
+
+    @abc.abstractmethod
+    def measure(self, items: Sequence[Item], predictions: Sequence[Prediction]) -> dict[str, Any]:
+        """The `metrics`, and any details."""
+
+
+def pieces_of(tokenizer: Tokenizer, items: Sequence[Item]) -> list[list[np.ndarray]]:
+    """For each item, the ids of each of its texts."""
+    pieces = iter(tokenizer.ids([text.strip() for item in items for text in item.texts]))
+    return [[next(pieces) for _ in item.texts] for item in items]
+
+
+def word_fields(first_pieces: Sequence[int] | np.ndarray, length: int) -> Row:
+    """For heads that score words: where each word's first piece is, and which words exist."""
+    word_at = np.zeros(length, np.int32)
+    word_at[: len(first_pieces)] = first_pieces
+    return {"word_at": word_at, "is_word": np.arange(length) < len(first_pieces)}
+
+
+def in_use(batch: Batch) -> jax.Array:
+    """False for the rows, or a row's options, that only fill up a batch."""
+    return batch["segment_ids"][..., 0] > 0

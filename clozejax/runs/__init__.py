@@ -1,0 +1,1 @@
+"""A run on disk: setting it up, its folder, its checkpoints and its metrics."""

@@ -1,0 +1,151 @@
+"""Asynchronous Orbax checkpoints, and going back to the newest one that is whole."""
+
+import contextlib
+import logging
+import re
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import orbax.checkpoint as ocp
+
+from clozejax.devices import hosts
+from clozejax.devices.mesh import path_name
+from clozejax.disk.paths import absolute
+from clozejax.errors import RunError, is_out_of_memory, is_passing
+from clozejax.store.runs import checkpoint_steps
+from clozejax.store.saved import on_this_host
+from clozejax.training.step import TrainState
+
+log = logging.getLogger(__name__)
+
+_KEPT = 3
+# These say nothing about the checkpoint itself.
+_OUT_OF_REACH = re.compile(r"permission.denied|unauthenticated|forbidden|too many open", re.I)
+
+
+@jax.jit
+def _checksum(state: TrainState) -> jax.Array:
+    """The wrapping sum of all bits, which is the same on any mesh. Orbax keeps none of its own."""
+    words = (
+        jax.lax.bitcast_convert_type(x, f"uint{8 * x.itemsize}") for x in jax.tree.leaves(state)
+    )
+    return jnp.stack([x.sum(dtype=jnp.uint32) for x in words]).sum(dtype=jnp.uint32)
+
+
+def _besides_params(state: TrainState) -> dict[str, Any]:
+    """By flat name, so that a checkpoint does not depend on optax's classes."""
+    leaves = jax.tree.leaves_with_path(state.replace(params=None))
+    return {path_name(path).replace("/", "."): leaf for path, leaf in leaves}
+
+
+class Checkpoints:
+    """Each has `params`, the rest of the `state`, and the loop's `progress` as JSON."""
+
+    def __init__(self, workdir: Path, keep_every: int) -> None:
+        self._workdir, self._folder = workdir, absolute(workdir) / "checkpoints"
+        self._keep_every = keep_every
+        self._manager: Any = None
+
+    def restore(self, abstract: TrainState) -> tuple[TrainState, dict[str, Any]] | None:
+        """The newest whole checkpoint, sharded as `abstract` is. Damaged ones are set aside."""
+        damaged: list[int] = []
+        for step in reversed(hosts.from_leader(lambda: checkpoint_steps(self._workdir))):
+            restored, fault = None, ""
+            try:
+                restored = self._read(step, abstract)
+            except Exception as error:  # Orbax and TensorStore raise many kinds.
+                if is_out_of_memory(error):
+                    raise MemoryError(error) from None
+                if is_passing(error):
+                    raise
+                if _OUT_OF_REACH.search(str(error)):
+                    raise RunError(f"Could not read {self._folder}: {error!s:.300}") from None
+                fault = f"{error!s:.200}" or repr(error)
+            # Each host has read only its own shards.
+            fault = max(hosts.gather(fault))
+            if (
+                restored
+                and not fault
+                and restored[1].pop("checksum", None) == int(_checksum(restored[0]))
+            ):
+                hosts.from_leader(lambda: self._set_aside(damaged))
+                return restored
+            cause = fault or "its contents do not match their checksum."
+            log.warning("The checkpoint at step %d is damaged: %s", step, cause)
+            damaged.append(step)
+        if damaged:
+            raise RunError(
+                f"No checkpoint in {self._folder} is whole. To start again, move it away."
+            )
+        return None
+
+    def _set_aside(self, steps: list[int]) -> None:
+        for step in steps:
+            aside = self._workdir / f"damaged-{step}-{uuid.uuid4().hex[:8]}"
+            (self._folder / str(step)).replace(aside)
+
+    def _read(self, step: int, abstract: TrainState) -> tuple[TrainState, dict[str, Any]]:
+        rest, alone = _besides_params(abstract), {"multiprocessing_options": on_this_host()}
+        items = ocp.args.Composite(
+            params=ocp.args.StandardRestore(abstract.params),
+            state=ocp.args.StandardRestore(rest),
+            progress=ocp.args.JsonRestore(),
+        )
+        with ocp.Checkpointer(ocp.CompositeCheckpointHandler(), **alone) as checkpointer:
+            read = checkpointer.restore(self._folder / str(step), items)
+        structure = jax.tree.structure(abstract.replace(params=None))
+        state = jax.tree.unflatten(structure, [read["state"][name] for name in rest])
+        return state.replace(params=read["params"]), dict(read["progress"])
+
+    def save(self, step: int, state: TrainState, progress: dict[str, Any]) -> None:
+        """Returns once the state is copied off the devices. Writing goes on behind."""
+        items = ocp.args.Composite(
+            params=ocp.args.StandardSave(state.params),
+            state=ocp.args.StandardSave(_besides_params(state)),
+            progress=ocp.args.JsonSave(progress | {"checksum": int(_checksum(state))}),
+        )
+        with self._explaining_failure():
+            self._manager = self._manager or self._open()
+            milestone = bool(self._keep_every) and step % self._keep_every == 0
+            self._manager.save(step, args=items, metrics={"milestone": milestone}, force=True)
+
+    def _open(self) -> Any:
+        policies = ocp.checkpoint_managers
+        options = ocp.CheckpointManagerOptions(
+            cleanup_tmp_directories=True,
+            best_fn=lambda metrics: metrics["milestone"],
+            preservation_policy=policies.AnyPreservationPolicy(
+                [policies.LatestN(_KEPT), _Milestones()]
+            ),
+        )
+        return ocp.CheckpointManager(self._folder, options=options)
+
+    def close(self) -> None:
+        """Waits for the last save, which is when Orbax tells whether it failed."""
+        if self._manager:
+            with self._explaining_failure():
+                self._manager.close()
+
+    @contextlib.contextmanager
+    def _explaining_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self._manager = None
+            if is_passing(error):
+                raise
+            raise RunError(
+                f"Could not write a checkpoint to {self._folder}: {error!s:.300}\n"
+                "Is the disk full? Earlier checkpoints are intact."
+            ) from None
+
+
+class _Milestones:
+    """Keeps what was saved as a milestone, even if a restart has since changed `keep_every`."""
+
+    def should_preserve(self, checkpoints: Any, *, context: Any) -> list[bool]:
+        return [bool(info.metrics and info.metrics["milestone"]) for info in checkpoints]

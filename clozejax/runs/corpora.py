@@ -1,0 +1,124 @@
+"""From a config's corpora to a tokenizer and token stores, through the cache."""
+
+import functools
+import itertools
+import logging
+import math
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from clozejax.data import python_docs
+from clozejax.data.cache import Cache, cached_folder, fingerprint
+from clozejax.data.corpus import Corpus
+from clozejax.data.split import Split, hold_out
+from clozejax.data.token_store import STORE_VERSION, TokenStore, write_store
+from clozejax.disk.paths import as_path, size_of
+from clozejax.errors import InputError
+from clozejax.store.locate import open_model
+from clozejax.store.runs import RunRecord
+from clozejax.text.open_vocabulary import SpellingTokenizer
+from clozejax.text.tokenizer import Tokenizer
+from clozejax.text.vocabulary import train_tokenizer
+
+log = logging.getLogger(__name__)
+
+PART_BYTES = 2**28
+"""Files are tokenised in groups of at least this size, which processes can share."""
+
+# A larger corpus is sampled, since a tokenizer's training holds all its distinct words.
+_LEAST_SAMPLE, _SAMPLE_PER_PIECE, _SAMPLED_FILES = 2**25, 2**12, 64
+
+
+def part_bytes(earlier: RunRecord | None) -> int:
+    return earlier.part_bytes if earlier else PART_BYTES
+
+
+def named_tokenizer(source: str) -> Tokenizer:
+    path = as_path(source)
+    return (
+        Tokenizer.from_file(path) if path.is_file() else open_model(source, weights=False).tokenizer
+    )
+
+
+class Corpora:
+    def __init__(self, config: Any, part_bytes: int) -> None:
+        self._config, self._cache, self._part_bytes = (
+            config,
+            Cache.at(config.data.cache),
+            part_bytes,
+        )
+        sources = {f"data.{part}": config.data[part] for part in ("train", "valid")}
+        self._corpora = {key: self._corpus(source) for key, source in sources.items() if source}
+        self.fingerprints = {key: self._fingerprint(own) for key, own in self._corpora.items()}
+
+    def _fingerprint(self, corpus: Corpus) -> str:
+        return fingerprint(STORE_VERSION, corpus.identity(self._cache))
+
+    def _corpus(self, source: str) -> Corpus:
+        data = self._config.data
+        if source.startswith(python_docs.SOURCE):
+            folder = self._cache.local / "python-docs" / fingerprint(STORE_VERSION, sys.version)
+            cached_folder(folder, python_docs.write_python_docs)
+            source = str(folder / f"{source.removeprefix(python_docs.SOURCE)}.jsonl")
+        return Corpus(source, data.text_column or "text", data.encoding, data.examples == "line")
+
+    def _sample(self) -> Iterator[str]:
+        """Evenly spaced passages, of evenly spaced files."""
+        corpus = self._corpora["data.train"]
+        wanted = max(_LEAST_SAMPLE, _SAMPLE_PER_PIECE * self._config.tokenizer.vocab_size)
+        files, surplus = corpus.files, sum(map(size_of, corpus.files)) // wanted
+        if (stride := min(surplus, len(files) // _SAMPLED_FILES)) > 1:
+            corpus = corpus.only(files[::stride])
+        every = max(math.ceil(sum(map(size_of, corpus.files)) / wanted), 1)
+        return (passage.text for passage in itertools.islice(corpus, 0, None, every))
+
+    def plain_tokenizer(self) -> Tokenizer:
+        """The one that the config names, or one trained on the training corpus."""
+        settings = self._config.tokenizer
+        if settings.path:
+            return named_tokenizer(settings.path)
+        recipe = (settings.kind, settings.vocab_size, settings.lowercase)
+
+        def fill(folder: Path) -> None:
+            log.info("Training a %s tokenizer of %d pieces.", *recipe[:2])
+            train_tokenizer(self._sample(), *recipe).save(folder / "tokenizer.json")
+
+        name = f"tokenizers/{fingerprint(self.fingerprints['data.train'], recipe)}"
+        return Tokenizer.from_file(self._cache.entry(name, fill) / "tokenizer.json")
+
+    def _parts(self, key: str, tokenizer: Tokenizer) -> list[tuple[str, Any]]:
+        """Each part's name in the cache, and what fills it."""
+        parts = self._corpora[key].parts(self._part_bytes)
+        recipe = [fingerprint(tokenizer.definition), isinstance(tokenizer, SpellingTokenizer)]
+
+        def fill(index: int, folder: Path) -> None:
+            which = f", part {index + 1} of {len(parts)}" * (len(parts) > 1)
+            log.info("Tokenising %s%s.", self._config[key], which)
+            write_store(folder, parts[index], tokenizer)
+
+        names = (fingerprint(self._fingerprint(part), recipe) for part in parts)
+        return [(f"tokens/{name}", functools.partial(fill, at)) for at, name in enumerate(names)]
+
+    def tokenise(self, tokenizer: Tokenizer, process: int, processes: int) -> tuple[int, int]:
+        """Does one process's share. Gives how many parts are then ready, and how many there are."""
+        parts = [part for key in self._corpora for part in self._parts(key, tokenizer)]
+        for name, fill in parts[process::processes]:
+            self._cache.entry(name, fill, resumes=True)
+        return sum(self._cache.has(name) for name, _ in parts), len(parts)
+
+    def _store(self, key: str, tokenizer: Tokenizer) -> TokenStore:
+        folders = [self._cache.entry(*part, resumes=True) for part in self._parts(key, tokenizer)]
+        store = TokenStore(*folders, cache=self._cache)
+        if not store.sizes:
+            raise InputError(f"{self._config[key]} holds no text that the tokenizer keeps.")
+        return store
+
+    def splits(self, tokenizer: Tokenizer) -> tuple[Split, Split]:
+        """The training text and the validation text."""
+        stores, data = [self._store(key, tokenizer) for key in self._corpora], self._config.data
+        train, valid = (
+            map(Split.whole, stores) if data.valid else hold_out(stores[0], data.hold_out)
+        )
+        return train.capped(data.max_tokens), valid

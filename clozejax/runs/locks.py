@@ -1,0 +1,80 @@
+"""Keeping a second run out of a workdir, in a way that no kill can leave locked for good."""
+
+import contextlib
+import fcntl
+import logging
+import os
+import threading
+import time
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+
+from clozejax.disk.paths import is_remote
+from clozejax.errors import EXIT_FAILED, InputError
+
+log = logging.getLogger(__name__)
+
+_RENEWAL_SECONDS, _EXPIRY_SECONDS = 4, 20
+
+
+def _taken(folder: Path) -> InputError:
+    return InputError(f"Another run is using {folder}. Choose another --workdir.")
+
+
+@contextlib.contextmanager
+def _flock(file: Path) -> Iterator[None]:
+    """The system drops this when the process ends, however it ends."""
+    file.parent.mkdir(parents=True, exist_ok=True)
+    with file.open("w") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise _taken(file.parent) from None
+        yield
+
+
+@contextlib.contextmanager
+def _lease(file: Path) -> Iterator[None]:
+    """A bucket has no locks. The holder keeps rewriting a file, and one that rests is free."""
+
+    def held() -> str:
+        with contextlib.suppress(FileNotFoundError):
+            return file.read_text()
+        return ""
+
+    if before := held():
+        log.info("Waiting %d s to see whether another run is using this workdir.", _EXPIRY_SECONDS)
+        for _ in range(_EXPIRY_SECONDS):
+            time.sleep(1)
+            if held() not in (before, ""):
+                raise _taken(file.parent)
+    token, released = uuid.uuid4().hex, threading.Event()
+    file.write_text(token)
+    # Of two runs that start together, the later writer wins.
+    time.sleep(1)
+    if held() != token:
+        raise _taken(file.parent)
+
+    def renew() -> None:
+        while not released.wait(_RENEWAL_SECONDS):
+            with contextlib.suppress(Exception):  # The next try may get through.
+                if held()[: len(token)] not in (token, ""):
+                    log.error("failed: this run stalled, and another has taken %s.", file.parent)
+                    os._exit(EXIT_FAILED)
+                file.write_text(f"{token} {time.time_ns()}")
+
+    renewing = threading.Thread(target=renew, daemon=True)
+    renewing.start()
+    try:
+        yield
+    finally:
+        released.set()
+        renewing.join()
+        file.unlink(missing_ok=True)
+
+
+def locked(folder: Path) -> contextlib.AbstractContextManager[None]:
+    if folder.is_file():
+        raise InputError(f"The workdir {folder} is a file.")
+    return (_lease if is_remote(folder) else _flock)(folder / ".lock")

@@ -1,0 +1,1 @@
+"""From a config to the frozen values that a run is built from."""
