@@ -24,11 +24,12 @@ from timing import Work, products, ratio, summary, take_turns
 from clozejax.commands.runtime import keep_freed_memory
 from clozejax.data.packing import pack
 from clozejax.devices.mesh import put_batch
-from clozejax.families import build_encoder
+from clozejax.families import build_encoder, family_of
+from clozejax.families.bert import BertArchitecture
+from clozejax.families.two_tower_words import TwoTowerArchitecture
 from clozejax.layers.architecture import Architecture, Execution
 from clozejax.layers.fused import kernel_for
 from clozejax.problems.objectives import ObjectiveSettings, build_objective
-from clozejax.runs.flops import flops_per_token
 from clozejax.text.layout import WORD_START, Layout, Specials, stack_rows
 from clozejax.training.optimizer import OptimizerSettings, build_optimizer
 from clozejax.training.step import Trainer
@@ -38,10 +39,13 @@ BERT |= {"dropout": 0.1, "attention_dropout": 0.1}
 CLOZE = {"activation": "relu2", "bias": False, "positions": "rotary", "query": "residual"}
 # The shape, and the row length.
 MODELS = {
-    "bert:256": (Architecture("bert", 30522, 256, 4, 4, 1024, **BERT), 128),
-    "cloze:256": (Architecture("two_tower", 30522, 256, 2, 4, 768, dropout=0.1, **CLOZE), 128),
-    "bert:base": (Architecture("bert", 30522, 768, 12, 12, 3072, **BERT), 512),
-    "cloze:base": (Architecture("two_tower", 32768, 768, 6, 12, 2304, **CLOZE), 512),
+    "bert:256": (BertArchitecture("bert", 30522, 256, 4, 4, 1024, **BERT), 128),
+    "cloze:256": (
+        TwoTowerArchitecture("two_tower", 30522, 256, 2, 4, 768, dropout=0.1, **CLOZE),
+        128,
+    ),
+    "bert:base": (BertArchitecture("bert", 30522, 768, 12, 12, 3072, **BERT), 512),
+    "cloze:base": (TwoTowerArchitecture("two_tower", 32768, 768, 6, 12, 2304, **CLOZE), 512),
 }
 
 
@@ -53,7 +57,7 @@ def ours(
     execution = Execution(
         dtype, unroll=not arguments.scan, loss_chunks=arguments.chunks, kernel=kernel
     )
-    layout = Layout(shape.encoder, Specials(0, 2, 3, 4, 1, (0, 1, 2, 3, 4)))
+    layout = Layout(family_of(shape).template, Specials(0, 2, 3, 4, 1, (0, 1, 2, 3, 4)))
     problem = build_objective(build_encoder(shape, execution), layout, ObjectiveSettings(name))
     optimizer = OptimizerSettings("adamw" if name == "masked" else "muon", weight_decay=0.01)
     mesh = jax.sharding.Mesh(np.reshape(jax.devices()[:1], (1, 1, 1)), ("data", "fsdp", "tensor"))
@@ -82,7 +86,10 @@ def ours(
         used = trainer.update.lower(state, *inputs()).compile().memory_analysis()
         return round((used.argument_size_in_bytes + used.temp_size_in_bytes) / 2**30, 2)
 
-    return steps, {"memory": memory, "flops": flops_per_token(shape, problem.settings, length)}
+    return steps, {
+        "memory": memory,
+        "flops": family_of(shape).flops_per_token(shape, problem.work(length)),
+    }
 
 
 def peer(

@@ -23,6 +23,11 @@ class Stopped(KeyboardInterrupt):
     """A signal stopped the run, and its progress is saved (exit 75)."""
 
 
+def require(condition: object, message: str) -> None:
+    if not condition:
+        raise InputError(message)
+
+
 def is_out_of_memory(error: BaseException) -> bool:
     """On the host or on a device. XLA has one exception type for all that goes wrong."""
     message = str(error).lower()

@@ -14,6 +14,8 @@ from clozejax.commands import runtime
 from clozejax.errors import InputError, explain, suggestion
 
 COMMANDS = {
+    "doctor": "check this machine, and show what a run would use",
+    "preview": "show what a run would read, without training",
     "train": "train a model; run it again to resume",
     "sweep": "fine-tune with several rates and seeds, and keep the best",
     "prepare": "train the tokenizer and tokenise ahead of time",
@@ -21,6 +23,7 @@ COMMANDS = {
     "evaluate": "measure a model on files",
     "predict": "a fine-tuned model's answer for each example",
     "score": "the log-probability of each token and line",
+    "proof": "proofread prose: unlikely words, and what the model would write",
     "rescore": "the best hypothesis of each n-best list",
     "fill": "the likeliest pieces for each [MASK]",
     "embed": "a vector for each line",

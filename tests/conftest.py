@@ -1,6 +1,8 @@
+import fcntl
 import json
 import os
 import tempfile
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -16,7 +18,7 @@ if "CLOZEJAX_TEST_CACHE" not in os.environ:
     _cache = tempfile.TemporaryDirectory(prefix="clozejax-tests-")
     os.environ["CLOZEJAX_TEST_CACHE"] = _cache.name
 os.environ["CLOZEJAX_CACHE"] = os.environ["CLOZEJAX_TEST_CACHE"]
-os.environ["JAX_COMPILATION_CACHE_DIR"] = os.environ["CLOZEJAX_CACHE"] + "/compiled"
+os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", os.environ["CLOZEJAX_CACHE"] + "/compiled")
 os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"
 
 from clozejax.main import main
@@ -35,8 +37,9 @@ def no_reports():
 
 
 @pytest.fixture(scope="session")
-def corpus(tmp_path_factory):
-    path = tmp_path_factory.mktemp("corpus") / "stories.txt"
+def corpus():
+    """Each worker has its own copy, which outlasts it."""
+    path = Path(tempfile.mkdtemp(dir=os.environ["CLOZEJAX_TEST_CACHE"]), "stories.txt")
     path.write_text(samples.prose(400), encoding="utf-8")
     return path
 
@@ -49,13 +52,18 @@ def tokenizer():
 
 
 @pytest.fixture(scope="session")
-def trained(tmp_path_factory, corpus):
+def trained(corpus):
     """Gives the workdir of a small run of `cloze`, `cnn`, `bert` or `xlnet`. Do not change it."""
-    root = tmp_path_factory.mktemp("trained")
+    root = Path(os.environ["CLOZEJAX_TEST_CACHE"], "trained")
+    root.mkdir(parents=True, exist_ok=True)
 
     def workdir(preset):
-        if not (root / preset).exists():
-            assert main(samples.train_arguments(preset, corpus, root / preset)) == 0
+        # All workers share them.
+        with (root / f"{preset}.lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not (root / f"{preset}.done").exists():
+                assert main(samples.train_arguments(preset, corpus, root / preset)) == 0
+                (root / f"{preset}.done").touch()
         return root / preset
 
     return workdir

@@ -9,8 +9,8 @@ import jax
 import numpy as np
 import pytest
 
-from clozejax.families import build_encoder
-from clozejax.layers.architecture import Architecture, Execution
+from clozejax.families import architecture_of, build_encoder, family_of
+from clozejax.layers.architecture import Execution
 from clozejax.problems.objectives import ObjectiveSettings, build_objective
 from clozejax.text.layout import Layout, Specials, stack_rows
 from clozejax.text.spelling import Lexicon
@@ -83,14 +83,14 @@ def architecture(encoder="two_tower", **changes):
         "xlnet": {"positions": "relative", "pre_norm": False},
     }[encoder]
     shape = {"vocab_size": VOCAB, "width": 16, "layers": 2, "heads": 2, "ffn_width": 24}
-    return Architecture(encoder, **shape | own | changes)
+    return architecture_of(encoder, **shape | own | changes)
 
 
 def objective(shape, name=None, execution=None, **settings):
-    name = name or {"two_tower": "cloze", "bert": "masked", "xlnet": "permutation"}[shape.encoder]
+    name = name or family_of(shape).objectives[0]
     encoder = build_encoder(shape, execution or Execution())
     lexicon = Lexicon([f"w{index}" for index in range(VOCAB)], 0, (2, 3), 1)
-    layout = Layout(shape.encoder, SPECIALS, lexicon if shape.characters else None)
+    layout = Layout(family_of(shape).template, SPECIALS, lexicon if shape.spelt else None)
     return build_objective(encoder, layout, ObjectiveSettings(name, **settings))
 
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TextIO
 from clozejax.data import tfds
 from clozejax.data.cache import Cache
 from clozejax.data.digests import digest
-from clozejax.data.files import STDIN, check_text, find_files, open_text
+from clozejax.data.files import STDIN, Source, check_text, find_files, open_text
 from clozejax.data.records import has_fields, read_records, require_fields
 from clozejax.disk.paths import size_of
 from clozejax.errors import InputError
@@ -63,7 +63,7 @@ def split_examples(file: TextIO, by_line: bool, where: str) -> Iterator[str]:
 class Corpus:
     """A document is a text file, or a record of a file that has fields."""
 
-    source: str
+    source: Source
     text_column: str = "text"
     encoding: str = "utf-8"
     by_line: bool = False

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from clozejax.data.cache import Cache, fingerprint
+from clozejax.data.memory import InMemory
 from clozejax.data.tfds import DatasetSplit
 from clozejax.disk.paths import is_remote, size_of
 
@@ -23,7 +24,7 @@ def digest(path: Path, cache: Cache) -> str:
     """A large or remote file is read again only once it has been written to."""
     if isinstance(path, DatasetSplit):
         return path.digest()
-    if not is_remote(path) and size_of(path) < _HASHED_EVERY_TIME:
+    if isinstance(path, InMemory) or (not is_remote(path) and size_of(path) < _HASHED_EVERY_TIME):
         return _hashed(path)
     status: Any = path.stat()
     written = status.mtime if is_remote(path) else (status.st_ino, status.st_ctime_ns)

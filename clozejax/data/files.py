@@ -14,14 +14,26 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from clozejax.data import tfds
+from clozejax.data.memory import InMemory, in_memory
 from clozejax.disk.paths import as_path, is_remote
 from clozejax.errors import InputError, is_passing
 
 STDIN = Path("-")
 
 
-def find_files(source: str) -> list[Path]:
+Source = str | InMemory
+"""Files or a TFDS split, by name; or records in memory."""
+
+
+def source_of(given: Any, title: str) -> Source:
+    """From what a Python caller gave: a path, or any form of records."""
+    return os.fspath(given) if isinstance(given, str | os.PathLike) else in_memory(given, title)
+
+
+def find_files(source: Source) -> list[Path]:
     """The files of a path, a folder, a glob, a TFDS split, or a list of those, in fixed order."""
+    if not isinstance(source, str):
+        return [source]  # type: ignore[list-item]
     parts = [source] if os.path.exists(source) else [part.strip() for part in source.split(",")]
     found: dict[Any, Any] = {}
     for part in filter(None, map(os.path.expanduser, parts)):

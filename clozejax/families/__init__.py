@@ -1,30 +1,33 @@
 """Encoders: tokens in, features out. They know nothing of files, losses or meshes."""
 
+import dataclasses
 from typing import Any
 
-import jax
+from clozejax.families import bert, two_tower, xlnet
+from clozejax.families.family import Encoder, Family
+from clozejax.layers.architecture import Architecture, Execution
 
-from clozejax.families.bert import Bert
-from clozejax.families.two_tower import TwoTower
-from clozejax.families.xlnet import XLNet
-from clozejax.layers.architecture import Architecture, Batch, Execution, Features, Params
-from clozejax.layers.basic import Layer, gather
-from clozejax.layers.dropout import Seeds
-
-ENCODERS: dict[str, type[Layer]] = {"two_tower": TwoTower, "bert": Bert, "xlnet": XLNet}
-
-
-def build_encoder(architecture: Architecture, execution: Execution | None = None) -> Layer:
-    return ENCODERS[architecture.encoder](architecture, execution or Execution())
+FAMILIES: dict[str, Family] = {
+    "two_tower": two_tower.FAMILY,
+    "bert": bert.FAMILY,
+    "xlnet": xlnet.FAMILY,
+}
 
 
-def features_at(
-    encoder: Layer, params: Params, batch: Batch, seeds_B: Seeds, positions_BT: jax.Array
-) -> Features:
-    """With `tokens` at the positions alone, which saves BERT most of its last block."""
-    features: Any
-    if isinstance(encoder, Bert):
-        features = encoder.apply({"params": params}, batch, seeds_B, only_BT=positions_BT)
-        return features
-    features = encoder.apply({"params": params}, batch, seeds_B)
-    return features.replace(tokens=gather(features.tokens, positions_BT))
+def family_of(shape: Architecture) -> Family:
+    return FAMILIES[shape.encoder]
+
+
+def _fields(family: Family) -> set[str]:
+    return {field.name for field in dataclasses.fields(family.shape)}
+
+
+def architecture_of(encoder: str, **fields: Any) -> Architecture:
+    """Leaves out the fields of other families, which configs and older models also hold."""
+    family = FAMILIES[encoder]
+    foreign = set().union(*map(_fields, FAMILIES.values())) - _fields(family)
+    return family.shape(encoder, **{name: x for name, x in fields.items() if name not in foreign})
+
+
+def build_encoder(shape: Architecture, execution: Execution | None = None) -> Encoder:
+    return family_of(shape).encoder(shape, execution or Execution())

@@ -1,19 +1,39 @@
 """BERT (Devlin et al., 2019), which with other settings is also DistilBERT and RoBERTa."""
 
+import dataclasses
+from typing import Any, Self
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from clozejax.layers.architecture import Batch, Features
+from clozejax.families import bert_names
+from clozejax.families.family import Encoder, Family, WordHead, Work, block_weights
+from clozejax.layers.architecture import Batch, ClassTokenArchitecture, Features, Params
 from clozejax.layers.attention import Geometry
-from clozejax.layers.basic import Layer, Pooler
+from clozejax.layers.basic import ACTIVATIONS, Pooler
 from clozejax.layers.dropout import Seeds, branch, dropout
 from clozejax.layers.fused import Pattern
 from clozejax.layers.positions import sinusoids
 from clozejax.layers.stack import Stack
 
 
-class Bert(Layer):
+@dataclasses.dataclass(frozen=True)
+class BertArchitecture(ClassTokenArchitecture):
+    word_activation: str = ""
+    """In the word head, if that does not have the blocks' own."""
+
+    def for_task(self, pooled: bool, frozen: bool) -> Self:
+        shape = super().for_task(pooled, frozen)
+        if self.positions != "rotary" or self.pooler:
+            return shape
+        # As transformers has it with rotary positions, so that the model can be exported.
+        return dataclasses.replace(shape, pooler_activation=self.activation)
+
+
+class Bert(Encoder):
+    architecture: BertArchitecture
+
     @nn.compact
     def __call__(
         self,
@@ -46,3 +66,41 @@ class Bert(Layer):
         x_BTD = stack(x_BLD, geometry, branch(seeds_B, 1), only_BT=wanted_BT).output_BQD
         places = jnp.tile(jnp.arange(count, wanted_BT.shape[1]), (rows, 1)).reshape(anchors.shape)
         return Features(x_BTD[:, :count], self.part(Pooler, "pooler")(x_BTD, places))
+
+    @nn.nowrap
+    def features_at(
+        self, params: Params, batch: Batch, seeds_B: Seeds, positions_BT: jax.Array
+    ) -> Any:
+        return self.apply({"params": params}, batch, seeds_B, only_BT=positions_BT)
+
+
+class BertWords(WordHead):
+    architecture: BertArchitecture
+
+    @nn.nowrap
+    def transform(self, x_BTD: jax.Array) -> jax.Array:
+        shape = self.architecture
+        activation = ACTIVATIONS[shape.word_activation or shape.activation]
+        return self.norm("norm")(activation(self.dense(shape.width, "transform")(x_BTD)))
+
+
+def _products(shape: BertArchitecture, work: Work) -> float:
+    width = shape.width
+    block = block_weights(shape) + 2 * work.length * width
+    # In the last block, the tokens that are no targets only give keys and values.
+    spared = (1 - work.targets) * (block - 2 * width**2) * bool(work.targets)
+    return shape.layers * block - spared + work.targets * (shape.vocab_size + width) * width
+
+
+FAMILY = Family(
+    title="BERT",
+    shape=BertArchitecture,
+    encoder=Bert,
+    word_head=BertWords,
+    template=bert_names.TEMPLATE,
+    objectives=("masked",),
+    positions=("learned", "rotary"),
+    products=_products,
+    keys=("objective.next_sentence",),
+    published=bert_names.PUBLISHED,
+)

@@ -13,15 +13,25 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from clozejax.families.two_tower_words import TwoTowerArchitecture
 from clozejax.layers.basic import Layer, gather
-from clozejax.text.spelling import MARKER_CODES
+from clozejax.text.spelling import MARKER_CODES, WORD_BYTES
 
 FILTERS = {1: 1, 2: 2, 3: 3, 4: 4, 5: 4, 6: 4}
 """For each width, how many filters: a multiple of the byte vectors' size."""
 _CHUNKS, _LARGEST_CHUNK = 16, 512
 
 
+def word_products(shape: TwoTowerArchitecture) -> int:
+    """The multiplications for one word."""
+    size, filters = shape.characters, shape.characters * sum(FILTERS.values())
+    convolutions = sum((WORD_BYTES - w + 1) * w * size**2 * share for w, share in FILTERS.items())
+    return convolutions + filters * (2 * filters + shape.width)
+
+
 class WordEncoder(Layer):
+    architecture: TwoTowerArchitecture
+
     @nn.compact
     def __call__(self, bytes_SWC: jax.Array) -> jax.Array:
         shape, length = self.architecture, bytes_SWC.shape[-1]

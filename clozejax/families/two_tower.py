@@ -4,11 +4,15 @@ A forward tower F reads left to right and a backward tower B right to left. The 
 then predicts token i from F[j < i] and B[j > i], none of which has seen it.
 """
 
+import math
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from clozejax.families.char_cnn import CharacterCNN
+from clozejax.families.char_cnn import CharacterCNN, word_products
+from clozejax.families.family import Encoder, Family, Work, block_weights
+from clozejax.families.two_tower_words import TwoTowerArchitecture, TwoTowerWords
 from clozejax.layers.architecture import Batch, Features
 from clozejax.layers.attention import Attention, Geometry
 from clozejax.layers.basic import FeedForward, Layer, gather
@@ -31,6 +35,8 @@ def _neighbours(
 
 
 class Combination(Layer):
+    architecture: TwoTowerArchitecture
+
     @nn.compact
     def __call__(
         self,
@@ -66,7 +72,9 @@ class Combination(Layer):
         return self.norm("final_norm")(x_BLD) if residual else x_BLD
 
 
-class TwoTower(Layer):
+class TwoTower(Encoder):
+    architecture: TwoTowerArchitecture
+
     @nn.compact
     def __call__(
         self, batch: Batch, seeds_B: Seeds = None, all_layers: bool = False, cloze: bool = False
@@ -111,3 +119,33 @@ class TwoTower(Layer):
         if forward_NBLD is not None and backward_NBLD is not None:
             layers = jnp.concatenate([(forward_NBLD + backward_NBLD) / 2, tokens_BLD[None]])
         return Features(tokens_BLD, pooled, layers, directions=directions)
+
+
+def _products(shape: TwoTowerArchitecture, work: Work) -> float:
+    width, block, keys = shape.width, block_weights(shape), work.length * shape.width
+    products = 2 * shape.layers * (block + keys) + word_products(shape)
+    if shape.combination:
+        # Keys and values come from both towers, and so may the query.
+        joining = 2 + {"sum": 0, "concat": 1, "residual": 2}[shape.query]
+        products += block + joining * width**2 + 2 * keys
+    start, *tails = shape.clusters
+    output = float((start + len(tails)) * width)
+    for number, size in enumerate(tails, 1):
+        # A tail counts by the share of words that Zipf's law gives it.
+        share = math.log(1 + size / start) / math.log(shape.vocab_size)
+        output += width // 4**number * (width + share * size)
+        start += size
+    return products + work.targets * output
+
+
+FAMILY = Family(
+    title="two_tower",
+    shape=TwoTowerArchitecture,
+    encoder=TwoTower,
+    word_head=TwoTowerWords,
+    template="cls0* A0 cls0* | cls0* A0 sep0* B1 cls1*",
+    objectives=("cloze", "bilm", "triplet"),
+    positions=("sinusoidal", "rotary"),
+    products=_products,
+    keys=("model.characters", "model.cutoffs"),
+)

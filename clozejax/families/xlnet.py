@@ -3,14 +3,18 @@
 The streams share all weights, so they run as one sequence: the row's L tokens, then T queries.
 """
 
+import dataclasses
+
 import flax.linen as nn
 import flax.struct
 import jax
 import jax.numpy as jnp
 
-from clozejax.layers.architecture import Batch, Features
+from clozejax.families.family import Encoder, Family, WordHead, Work, block_weights
+from clozejax.families.xlnet_names import XLNET
+from clozejax.layers.architecture import Batch, ClassTokenArchitecture, Features
 from clozejax.layers.attention import Geometry, Relative
-from clozejax.layers.basic import Layer, Pooler, gather
+from clozejax.layers.basic import Pooler, gather
 from clozejax.layers.dropout import Seeds, branch, dropout
 from clozejax.layers.fused import Pattern
 from clozejax.layers.positions import distances, sinusoids
@@ -24,7 +28,14 @@ class Memory(flax.struct.PyTreeNode):
     filled_BM: jax.Array
 
 
-class XLNet(Layer):
+@dataclasses.dataclass(frozen=True)
+class XLNetArchitecture(ClassTokenArchitecture):
+    max_distance: int = 0
+
+
+class XLNet(Encoder):
+    architecture: XLNetArchitecture
+
     @nn.compact
     def __call__(
         self,
@@ -86,3 +97,24 @@ class XLNet(Layer):
             layers=layers_NBQD[:, :, :length] if all_layers else None,
             queries=None if targets_BT is None else x_BQD[:, length:],
         )
+
+
+def _products(shape: XLNetArchitecture, work: Work) -> float:
+    width, keys = shape.width, work.length + work.memory
+    each = block_weights(shape) - 2 * width**2 + 3 * keys * width
+    block = (1 + work.queries) * each + 2 * width**2 * keys / work.length
+    return shape.layers * block + work.targets * shape.vocab_size * width
+
+
+FAMILY = Family(
+    title="XLNet",
+    shape=XLNetArchitecture,
+    encoder=XLNet,
+    word_head=WordHead,
+    template=XLNET.template,
+    objectives=("permutation", "masked"),
+    positions=("relative",),
+    products=_products,
+    keys=tuple(f"objective.{name}" for name in ("next_sentence", "memory", "reuse", "reverse")),
+    published={"xlnet": XLNET},
+)

@@ -40,7 +40,7 @@ def embed_texts(
 ) -> np.ndarray:
     """Pools over the text's own tokens, through as many windows as it takes. No text gives 0."""
     shape = encoder.architecture
-    layers = shape.layers + 1 + (shape.encoder == "two_tower")
+    layers = shape.depth
     if not -layers <= layer < layers:
         raise InputError(f"There is no layer {layer}: this model has 0 to {layers - 1}.")
     if pool not in POOLS:

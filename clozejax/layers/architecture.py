@@ -5,14 +5,14 @@ D width, H heads, E a head's width, N layers, V vocabulary.
 """
 
 import dataclasses
-import itertools
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, Self
 
 import flax.struct
 import jax
 import jax.numpy as jnp
 
+from clozejax.errors import require
 from clozejax.layers.fused import Kernel
 
 Batch = Mapping[str, Any]
@@ -25,7 +25,10 @@ Params = dict[str, Any]
 
 @dataclasses.dataclass(frozen=True)
 class Architecture:
-    """Everything that decides an encoder's weights and outputs. It is saved with the model."""
+    """Everything that decides an encoder's weights and outputs. It is saved with the model.
+
+    These are the fields of the shared layers. A family's own are in its subclass.
+    """
 
     encoder: str
     vocab_size: int
@@ -42,31 +45,71 @@ class Architecture:
     dropout: float = 0.0
     attention_dropout: float = 0.0
     activation_dropout: float = 0.0
-    # Two-tower.
     zero_slot: bool = False
-    query: str = "sum"
-    combination_heads: int = 0
-    scale_combination: bool = True
-    combination: bool = True
-    characters: int = 0
-    cutoffs: str = ""
-    # BERT and XLNet.
     max_positions: int = 512
-    position_offset: int = 0
-    token_types: int = 2
-    max_distance: int = 0
-    pooler: bool = False
-    pooler_activation: str = "tanh"
-    tied_output: bool = True
-    word_activation: str = ""
-    """In the word head, if that does not have the blocks' own."""
+
+    @property
+    def limit(self) -> int | None:
+        """The longest example, if the positions have an end."""
+        return self.max_positions if self.positions == "learned" else None
+
+    @property
+    def depth(self) -> int:
+        """How many `layers` the features have."""
+        return self.layers + 1
+
+    @property
+    def spelt(self) -> bool:
+        """Whether it reads each word's bytes, and so has no table of words."""
+        return False
 
     @property
     def clusters(self) -> list[int]:
-        """The sizes of an adaptive softmax's head and tails. A small vocabulary has fewer tails."""
-        starts = [int(part) for part in self.cutoffs.split(",") if part]
-        bounds = [0, *(start for start in starts if start < self.vocab_size), self.vocab_size]
-        return [end - start for start, end in itertools.pairwise(bounds)]
+        """The sizes of the softmaxes that predict a word."""
+        return [self.vocab_size]
+
+    @property
+    def score_maps(self) -> int:
+        """How many [L, L] arrays of attention scores its widest layer holds for a row."""
+        return self.heads
+
+    def check(self) -> None:
+        require(self.width % 2 == 0, f"model.width={self.width} must be even.")
+        self._check_heads("heads", self.heads)
+
+    def _check_heads(self, name: str, heads: int) -> None:
+        width = self.width
+        require(width % heads == 0, f"model.{name}={heads} must divide model.width={width}.")
+        require(
+            self.positions != "rotary" or width // heads % 2 == 0,
+            f"Rotary positions need model.width / model.{name} to be even.",
+        )
+
+    def for_objective(self, name: str, pooled: bool) -> Self:
+        """With the parts that an objective trains. `pooled` says that it reads those features."""
+        return self
+
+    def for_task(self, pooled: bool, frozen: bool) -> Self:
+        """With the parts that a task's head reads."""
+        return self
+
+
+@dataclasses.dataclass(frozen=True)
+class ClassTokenArchitecture(Architecture):
+    """Of an encoder that pools an example at one token, as the published ones do."""
+
+    token_types: int = 2
+    position_offset: int = 0
+    pooler: bool = False
+    pooler_activation: str = "tanh"
+    tied_output: bool = True
+
+    def for_objective(self, name: str, pooled: bool) -> Self:
+        return dataclasses.replace(self, pooler=self.pooler or pooled)
+
+    def for_task(self, pooled: bool, frozen: bool) -> Self:
+        """A new pooler could learn nothing in a frozen encoder."""
+        return dataclasses.replace(self, pooler=pooled and (self.pooler or not frozen))
 
 
 @dataclasses.dataclass(frozen=True)

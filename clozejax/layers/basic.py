@@ -8,7 +8,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from clozejax.layers.architecture import Architecture, Execution
+from clozejax.layers.architecture import Architecture, ClassTokenArchitecture, Execution
 from clozejax.layers.dropout import Seeds, dropout
 from clozejax.layers.norm import LayerNorm
 
@@ -91,6 +91,8 @@ def gather(x_BLD: jax.Array, positions: jax.Array) -> jax.Array:
 
 class Pooler(Layer):
     """The class token's state, through a dense layer if the model has one."""
+
+    architecture: ClassTokenArchitecture
 
     @nn.compact
     def __call__(self, x_BLD: jax.Array, anchors: jax.Array) -> jax.Array:

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from clozejax.families.family import Encoder
 from clozejax.layers.architecture import Batch, Params
-from clozejax.layers.basic import Layer
 
 Carry = Any
 """State between steps. Every array in it has the batch's rows on its first axis."""
@@ -35,7 +35,7 @@ def mean_loss(terms: Terms) -> jax.Array:
 class Problem(abc.ABC):
     """Parameters are the encoder's, with the problem's own beside them under `head`."""
 
-    encoder: Layer
+    encoder: Encoder
 
     @property
     def knobs(self) -> dict[str, float]:
@@ -53,6 +53,14 @@ class Problem(abc.ABC):
     @abc.abstractmethod
     def init(self, key: jax.Array) -> Params:
         """Fresh parameters."""
+
+    def starting_from(self, pretrained: Params) -> Params:
+        """The arrays that replace fresh ones at the start of a run, wherever they fit."""
+        return pretrained
+
+    def kept(self, params: Params) -> Params:
+        """Those that belong to the model, without any that only serve its training."""
+        return params
 
     def init_carry(self, rows: int) -> Carry:
         return ()

@@ -58,7 +58,7 @@ def settle(config: Any, description: Description) -> Description:
     limit = architecture.max_positions if architecture.positions == "learned" else kind.longest
     config.data.max_length = config.data.max_length or min(kind.longest, limit)
     check_length(config)
-    if architecture.characters:
+    if architecture.spelt:
         # There is no word table to update.
         config.optimizer.sparse = False
     if config.task.dropout is None:
@@ -72,8 +72,7 @@ def _head_name(task: Any) -> str:
 
 def with_pooler(shape: Architecture, task: Any) -> Architecture:
     """Only where the head reads it. A new one could learn nothing in a frozen encoder."""
-    pooler = TASKS[task.name].heads[_head_name(task)].pooled and (shape.pooler or not task.frozen)
-    return dataclasses.replace(shape, pooler=pooler and shape.encoder != "two_tower")
+    return shape.for_task(TASKS[task.name].heads[_head_name(task)].pooled, task.frozen)
 
 
 def _head_fits(old: TaskSettings | None, new: TaskSettings) -> bool:
@@ -110,9 +109,6 @@ def _adapt(config: Any, kind: type[Task], start: SavedModel, data: TaskData) -> 
         params = {name: part for name, part in params.items() if name != "head"}
 
     shape = with_pooler(description.architecture, task)
-    if shape.encoder == "bert" and shape.positions == "rotary" and "pooler" not in params:
-        # As transformers has it for this family, so that the model can be exported.
-        shape = dataclasses.replace(shape, pooler_activation=shape.activation)
     description = dataclasses.replace(
         description, architecture=shape, task=settings, objective=None, sentence_pooling=None
     )

@@ -82,7 +82,7 @@ def adopt_architecture(config: Any, architecture: Architecture) -> Architecture:
     chosen = {name: config.model[name] for name in DROPOUTS if config.model[name] is not None}
     architecture = dataclasses.replace(architecture, **chosen)
     for name in config.model:
-        config.model[name] = getattr(architecture, name)
+        config.model[name] = getattr(architecture, name, config.model[name])
     return architecture
 
 

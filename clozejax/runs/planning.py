@@ -11,15 +11,14 @@ import numpy as np
 from jax.sharding import AbstractMesh
 
 from clozejax.devices.mesh import axis_sizes, check_batch, path_name
-from clozejax.families import build_encoder
+from clozejax.families import FAMILIES, build_encoder, family_of
+from clozejax.families.family import Encoder, Work
 from clozejax.layers.architecture import Architecture, Batch, Params
-from clozejax.layers.basic import Layer
 from clozejax.layers.dropout import row_seeds
 from clozejax.problems.objectives import Objective
 from clozejax.problems.problem import Carry, Knobs, Problem, Term, Terms, mean_loss
 from clozejax.runs import finetuning, pretraining
 from clozejax.runs.corpora import named_tokenizer
-from clozejax.runs.flops import flops_per_token
 from clozejax.runs.job import execution_of
 from clozejax.runs.run import trainer_of
 from clozejax.spec.checks import check_length
@@ -44,7 +43,7 @@ class Plan:
 
 def blank_layout(style: str, shape: Architecture) -> Layout:
     """A layout that gives rows of the right shapes, for when there is no tokenizer yet."""
-    lexicon = Lexicon([""] * 5, 0, (2, 3), 1) if shape.characters else None
+    lexicon = Lexicon([""] * 5, 0, (2, 3), 1) if shape.spelt else None
     return Layout(style, Specials(0, 2, 3, 4, 1, (0, 1, 2, 3, 4)), lexicon)
 
 
@@ -58,7 +57,7 @@ def blank_batch(layout: Layout, rows: int, length: int) -> Batch:
 class _Headless(Problem):
     """A task's encoder. Its head is small, and depends on the data."""
 
-    encoder: Layer
+    encoder: Encoder
     layout: Layout
     frozen: bool
 
@@ -93,7 +92,10 @@ def problem_of(config: Any, devices: int) -> Objective | _Headless:
     else:
         settings = config.tokenizer
         size = named_tokenizer(settings.path).vocab_size if settings.path else settings.vocab_size
-        shape, style = pretraining.new_architecture(config, size), config.model.encoder
+        shape, style = (
+            pretraining.new_architecture(config, size),
+            FAMILIES[config.model.encoder].template,
+        )
     check_length(config)
     encoder, layout = (
         build_encoder(shape, execution_of(config, devices)),
@@ -135,7 +137,7 @@ def _activation_bytes(trainer: Trainer, problem: Objective | _Headless, length: 
 
     # The difference between two rows and one leaves out the weights, which are counted apart.
     one, two = (_bytes(jax.eval_shape(lambda x, n=n: kept(x, n)[1], params)) for n in (1, 2))
-    heads = max(shape.heads, 2 * (shape.combination_heads or shape.heads) * shape.combination)
+    heads = shape.score_maps
     scores, logits = heads * length**2, length * max(shape.clusters) / execution.loss_chunks
     return round(rows * (two - one + 2 * 4 * max(scores, logits)) / trainer.mesh.shape["tensor"])
 
@@ -159,11 +161,12 @@ def plan(config: Any, devices: int | None) -> Plan:
         "optimizer": _bytes(state.optimizer),
         "activations": _bytes(state.carry) + _activation_bytes(trainer, problem, length),
     }
-    objective = problem.settings if isinstance(problem, Objective) else None
+    shape = problem.encoder.architecture
+    work = problem.work(length) if isinstance(problem, Objective) else Work(length)
     return Plan(
         parameters=parts.total(),
         parameters_by_part=dict(parts),
-        flops_per_token=flops_per_token(problem.encoder.architecture, objective, length),
+        flops_per_token=family_of(shape).flops_per_token(shape, work),
         bytes_per_device=sum(memory.values()),
         bytes_by_kind=memory,
         mesh=sizes,

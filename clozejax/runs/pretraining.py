@@ -15,9 +15,9 @@ from clozejax.data.packs import Packs
 from clozejax.data.rows import Batches
 from clozejax.devices import hosts
 from clozejax.devices.mesh import local_rows, put_batch
-from clozejax.families import build_encoder
+from clozejax.families import architecture_of, build_encoder, family_of
+from clozejax.families.family import Encoder
 from clozejax.layers.architecture import Architecture, Params
-from clozejax.layers.basic import Layer
 from clozejax.problems.objectives import Objective, ObjectiveSettings, build_objective
 from clozejax.runs.corpora import Corpora, part_bytes
 from clozejax.runs.job import (
@@ -47,15 +47,14 @@ def new_architecture(config: Any, vocab_size: int) -> Architecture:
     fields = config.model.to_dict()
     fields |= {name: fields[name] or 0.0 for name in DROPOUTS}
     fields["ffn_width"] = fields["ffn_width"] or 4 * fields["width"]
-    return _for_objective(Architecture(**fields, vocab_size=vocab_size), config.objective)
+    return _for_objective(architecture_of(**fields, vocab_size=vocab_size), config.objective)
 
 
 def _for_objective(shape: Architecture, objective: Any) -> Architecture:
-    pooler = shape.pooler or objective.next_sentence
-    return dataclasses.replace(shape, pooler=pooler, combination=objective.name != "bilm")
+    return shape.for_objective(objective.name, objective.next_sentence)
 
 
-def objective_of(config: Any, encoder: Layer, layout: Layout) -> Objective:
+def objective_of(config: Any, encoder: Encoder, layout: Layout) -> Objective:
     most_share = 0.0 if config.tuner.name == "none" else max(GRID)
     settings = ObjectiveSettings(**config.objective, most_share=most_share)
     return build_objective(encoder, layout, settings)
@@ -63,7 +62,9 @@ def objective_of(config: Any, encoder: Layer, layout: Layout) -> Objective:
 
 def _describe_new(config: Any, tokenizer: Tokenizer) -> Description:
     architecture = new_architecture(config, tokenizer.vocab_size)
-    return Description(architecture, architecture.encoder, tokenizer.roles, config.data.max_length)
+    return Description(
+        architecture, family_of(architecture).template, tokenizer.roles, config.data.max_length
+    )
 
 
 def adopt(config: Any, description: Description) -> Description:

@@ -20,7 +20,7 @@ from clozejax.runs.pretraining import set_up_pretraining, starting_point
 from clozejax.runs.workdir import Workdir, claim
 from clozejax.store.runs import RunRecord
 from clozejax.training.loop import Diverged, Loop
-from clozejax.training.optimizer import OptimizerSettings, build_optimizer, build_schedule
+from clozejax.training.optimizer import OptimizerSettings
 from clozejax.training.step import Trainer
 
 log = logging.getLogger(__name__)
@@ -69,17 +69,15 @@ def optimizer_settings(config: Any) -> OptimizerSettings:
 
 
 def trainer_of(config: Any, problem: Problem, mesh: Any, steps: int) -> Trainer:
-    optimizer = optimizer_settings(config)
-    in_part = config.task.frozen or config.model.characters
-    return Trainer(
+    train = config.train
+    return Trainer.of(
         problem,
-        build_optimizer(optimizer, problem.learns if in_part else None),
-        build_schedule(optimizer, steps),
+        optimizer_settings(config),
+        steps,
         mesh,
-        config.train.batch_size,
-        config.train.accumulate,
+        train.batch_size,
+        train.accumulate,
         config.seed,
-        optimizer.sparse,
     )
 
 

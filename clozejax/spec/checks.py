@@ -7,7 +7,7 @@ from clozejax.errors import InputError
 # For each encoder; the first objective is its own.
 _OBJECTIVES = {
     "two_tower": ["cloze", "bilm", "triplet"],
-    "bert": ["masked"],
+    "bert": ["masked", "streams"],
     "xlnet": ["permutation", "masked"],
 }
 _POSITIONS = {

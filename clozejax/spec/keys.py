@@ -49,6 +49,7 @@ KEYS: dict[str, Key] = {
     "data.text_column": _key("", "the field that holds the text, if not `text`"),
     "data.pair_column": _key("", "tasks: the field that holds a pair's second text"),
     "data.label_column": _key("", "tasks: the field that holds the label"),
+    "data.labels": _key("", "tasks: the names of integer labels, in order, with commas"),
     "data.depth": _key(100, "rank: the first stage's documents for each query", least=1),
     "data.query_ids": _one_of("auto number position", "rank: what judgments call a topic by"),
     "data.encoding": _key("utf-8", "the encoding of the files"),
@@ -86,9 +87,13 @@ KEYS: dict[str, Key] = {
     "model.attention_dropout": _dropout("on attention weights"),
     "model.activation_dropout": _dropout("inside the feed-forward layer"),
     "objective.name": _one_of(
-        "auto cloze bilm triplet masked permutation", "`auto` is the encoder's own"
+        "auto cloze bilm triplet masked permutation streams", "`auto` is the encoder's own"
     ),
     "objective.direction_weight": _key(0.15, "triplet: the weight of each direction's loss"),
+    "objective.teacher": _key(0.0, "streams: the weight of the original model's own predictions"),
+    "objective.teacher_stride": _key(
+        6, "streams: the original hides one token in this many", least=1
+    ),
     "objective.mask_share": _key(0.15, "masked: the share of tokens that are targets", below=1),
     "objective.keep_share": _key(0.1, "masked: the share of targets left as they are"),
     "objective.random_share": _key(0.1, "masked: the share of targets replaced at random"),

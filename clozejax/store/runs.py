@@ -18,7 +18,7 @@ from clozejax.store.saved import (
 )
 from clozejax.text.tokenizer import Tokenizer
 
-RUN_VERSION = 2
+RUN_VERSION = 3
 RUN_FILE = "run.json"
 
 

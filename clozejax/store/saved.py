@@ -13,14 +13,19 @@ import numpy as np
 
 from clozejax.disk.paths import copy, is_remote, local_copy, remove_folder
 from clozejax.errors import InputError, RunError
+from clozejax.families import FAMILIES, architecture_of
 from clozejax.layers.architecture import Architecture, Params
 from clozejax.problems.task_settings import TaskSettings
 from clozejax.text.layout import Layout
 from clozejax.text.open_vocabulary import SpellingTokenizer
 from clozejax.text.tokenizer import Tokenizer
 
-MODEL_VERSION = 2
+MODEL_VERSION = 3
 MODEL_FILE = "model.json"
+# Up to version 2, a layout was stored by its name.
+_NAMED_LAYOUTS = {name: family.template for name, family in FAMILIES.items()} | {
+    name: own.template for family in FAMILIES.values() for name, own in family.published.items()
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,6 +34,7 @@ class Description:
 
     architecture: Architecture
     layout: str
+    """The template of its special tokens."""
     special_tokens: dict[str, str]
     max_length: int
     objective: str | None = None
@@ -41,7 +47,7 @@ class Description:
     """The task whose head the model has, if it has one."""
 
     def read_tokenizer(self, folder: Path) -> Tokenizer:
-        kind = SpellingTokenizer if self.architecture.characters else Tokenizer
+        kind = SpellingTokenizer if self.architecture.spelt else Tokenizer
         return kind.from_file(folder / "tokenizer.json", self.special_tokens)
 
     def to_json(self) -> dict[str, Any]:
@@ -52,7 +58,8 @@ class Description:
         fields = without_version(values, MODEL_VERSION, path)
         try:
             fields["task"] = fields.get("task") and TaskSettings.from_json(fields["task"])
-            fields["architecture"] = Architecture(**fields["architecture"])
+            fields["architecture"] = architecture_of(**fields["architecture"])
+            fields["layout"] = _NAMED_LAYOUTS.get(fields["layout"], fields["layout"])
             return cls(**fields)
         except (TypeError, KeyError, AttributeError) as error:
             raise InputError(f"{path} does not describe a model: {error}") from None

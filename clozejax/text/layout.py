@@ -1,6 +1,7 @@
-"""Where each encoder family puts its special tokens, and how laid-out examples fill a row."""
+"""Where the special tokens go, and how laid-out examples fill a row."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence, Sized
 
 import numpy as np
@@ -42,32 +43,26 @@ class Example:
         return len(self.tokens)
 
 
-# For one text and for a pair. A and B are the texts, a digit is the type id, and * is pooled.
-_TEMPLATES = {
-    "two_tower": ("cls0* A0 cls0*", "cls0* A0 sep0* B1 cls1*"),
-    "bert": ("cls0* A0 sep0", "cls0* A0 sep0 B1 sep1"),
-    "roberta": ("cls0* A0 sep0", "cls0* A0 sep0 sep0 B0 sep0"),
-    "xlnet": ("A0 sep0 cls2*", "A0 sep0 B1 sep1 cls2*"),
-}
-_SLOTS = {
-    style: [
+@functools.cache
+def _slots(template: str) -> list[list[tuple[str, int, bool]]]:
+    return [
         [(slot.rstrip("*")[:-1], int(slot.rstrip("*")[-1]), "*" in slot) for slot in form.split()]
-        for form in forms
+        for form in template.split("|")
     ]
-    for style, forms in _TEMPLATES.items()
-}
 
 
 @dataclasses.dataclass(frozen=True)
 class Layout:
-    style: str
+    template: str
+    """For one text and for a pair, such as `cls0* A0 sep0 | cls0* A0 sep0 B1 sep1`. A and B are
+    the texts, a digit is the type id, and * is pooled."""
     specials: Specials
     lexicon: Lexicon | None = dataclasses.field(default=None, compare=False)
     """For a character CNN, whose rows also hold each word's bytes."""
 
     def slots(self, texts: int) -> list[tuple[str, int, bool]]:
         """For one text or two: each special token or text, its type id, and if it is pooled."""
-        return _SLOTS[self.style][texts - 1]
+        return _slots(self.template)[texts - 1]
 
     def room(self, length: int, texts: int = 1) -> int:
         """How many tokens of text fit in an example of `length` that holds one text or two."""

@@ -21,8 +21,8 @@ class SpellingTokenizer(Tokenizer):
         words = [self._backend.id_to_token(index) or "" for index in range(self.vocab_size)]
         self._lexicon = Lexicon(words, specials.pad, (specials.cls, specials.sep), specials.unk)
 
-    def layout(self, style: str) -> Layout:
-        return Layout(style, self.specials, self._lexicon)
+    def layout(self, template: str) -> Layout:
+        return Layout(template, self.specials, self._lexicon)
 
     def _with_unknown(self, texts: Sequence[str]) -> list[tuple[Encoded, list[bytes]]]:
         normalizer, found = self._backend.normalizer, []

@@ -79,8 +79,8 @@ class Tokenizer:
             backend.pre_tokenizer = pre_tokenizers.Sequence(steps)
         self._backend = backend
 
-    def layout(self, style: str) -> Layout:
-        return Layout(style, self.specials)
+    def layout(self, template: str) -> Layout:
+        return Layout(template, self.specials)
 
     @classmethod
     def from_file(cls, path: Path, roles: Mapping[str, str] | None = None) -> "Tokenizer":

@@ -100,7 +100,9 @@ class Loop:
         return progress.step >= self._steps or 0 < self._settings.patience <= progress.stale
 
     def _write_model(self, state: TrainState, description: Description) -> None:
-        model = SavedModel(description, self._job.tokenizer, hosts.on_leader(state.params))
+        model = SavedModel(
+            description, self._job.tokenizer, hosts.on_leader(self._job.problem.kept(state.params))
+        )
         hosts.from_leader(lambda: write_model(self._workdir / "model", model))
 
     def _start(self) -> TrainState:
@@ -111,7 +113,7 @@ class Loop:
             return restored[0].replace(loss_scale=restored[0].loss_scale.resumed())
         count = sum(array.size for array in jax.tree.leaves(abstract.params))
         log.info("Training %s parameters for %s steps.", f"{count:,}", f"{self._steps:,}")
-        pretrained = self._job.pretrained
+        pretrained = self._job.pretrained and self._job.problem.starting_from(self._job.pretrained)
         return self._trainer.init(pretrained and match_pretrained(abstract.params, pretrained))
 
     def _train(self, state: TrainState, tracker: Tracker, stop: Callable[[], bool]) -> TrainState:

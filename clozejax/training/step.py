@@ -15,6 +15,7 @@ from clozejax.devices.mesh import ROWS, shardings
 from clozejax.layers.architecture import Batch, Params
 from clozejax.problems.problem import Carry, Knobs, Problem, Term, Terms, mean_loss
 from clozejax.training.loss_scale import LossScale
+from clozejax.training.optimizer import OptimizerSettings, build_optimizer, build_schedule
 from clozejax.training.sparse import narrowed, widened
 
 Metrics = dict[str, jax.Array]
@@ -44,6 +45,24 @@ class Trainer:
     seed: int = 0
     sparse: bool = False
     """Whether the optimiser was built to update only the batch's rows of the word table."""
+
+    @classmethod
+    def of(
+        cls,
+        problem: Problem,
+        settings: OptimizerSettings,
+        steps: int,
+        mesh: Mesh,
+        batch_size: int,
+        accumulate: int = 1,
+        seed: int = 0,
+    ) -> "Trainer":
+        in_part = not problem.learns("embedding") or problem.encoder.architecture.spelt
+        optimizer = build_optimizer(settings, problem.learns if in_part else None)
+        schedule = build_schedule(settings, steps)
+        return cls(
+            problem, optimizer, schedule, mesh, batch_size, accumulate, seed, settings.sparse
+        )
 
     def _fresh_state(self, key: jax.Array, given: Params | None = None) -> TrainState:
         params = self.problem.init(key)

@@ -13,6 +13,7 @@ from clozejax.data.packs import Packs
 from clozejax.data.rows import RowPlan
 from clozejax.data.split import Split, hold_out
 from clozejax.data.token_store import TokenStore, write_store
+from clozejax.families import FAMILIES
 from clozejax.text.layout import SENTENCE_START, WORD_START, Layout
 from clozejax.text.vocabulary import train_tokenizer
 from tests import samples
@@ -88,7 +89,7 @@ def test_rows_of_real_text_are_over_97_percent_full(tmp_path):
     tokenizer = train_tokenizer((passage.text for passage in corpus), "bpe", 2000, False)
     split, layout = (
         Split.whole(store_of(tmp_path, tokenizer, corpus)),
-        Layout("two_tower", tokenizer.specials),
+        Layout(FAMILIES["two_tower"].template, tokenizer.specials),
     )
     for length in (64, 512):
         rows = len(Packs(split, layout, RowPlan(), length, 1, 0))
@@ -98,7 +99,9 @@ def test_rows_of_real_text_are_over_97_percent_full(tmp_path):
 
 
 def source(kind, split, seed=1, style="xlnet", **plan):
-    return kind(split, Layout(style, samples.SPECIALS), RowPlan(**plan), 32, 8, seed)
+    return kind(
+        split, Layout(FAMILIES[style].template, samples.SPECIALS), RowPlan(**plan), 32, 8, seed
+    )
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,7 @@ from clozejax.data.packs import Packs
 from clozejax.data.rows import RowPlan
 from clozejax.data.split import Split, Stretch
 from clozejax.data.token_store import TokenStore, write_store
+from clozejax.families import FAMILIES
 from clozejax.runs import corpora
 from tests import samples
 
@@ -101,7 +102,9 @@ def test_blocks_fill_each_row_with_one_example_and_cover_the_text(tmp_path, toke
     write_store(tmp_path, PASSAGES, tokenizer)
     split = Split.whole(TokenStore(tmp_path))
     rows = -(-len(split) // 30)
-    packs = Packs(split, tokenizer.layout("two_tower"), RowPlan(blocks=True), 32, rows, 0)
+    packs = Packs(
+        split, tokenizer.layout(FAMILIES["two_tower"].template), RowPlan(blocks=True), 32, rows, 0
+    )
     batch, tokens = packs.at(0, range(rows)), split.read(0, len(split))[0]
     found = [row[real].tolist() for row, real in zip(batch["tokens"], batch["real"], strict=True)]
     assert sorted(found) == sorted(x.tolist() for x in np.split(tokens, range(30, len(tokens), 30)))

@@ -3,10 +3,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from clozejax.families import FAMILIES
 from clozejax.inference.batching import Request, Runner
 from clozejax.text.layout import Layout, Specials
 
-LAYOUT = Layout("bert", Specials(0, 1, 2, 3, None, (0, 1, 2, 3)))
+LAYOUT = Layout(FAMILIES["bert"].template, Specials(0, 1, 2, 3, None, (0, 1, 2, 3)))
 
 
 def run(lengths, max_length=512, batch_size=4):

@@ -5,10 +5,9 @@ import pytest
 
 from clozejax.config import load_config
 from clozejax.devices.mesh import build_mesh
+from clozejax.families import family_of
 from clozejax.layers.architecture import Execution
 from clozejax.main import main
-from clozejax.problems.objectives import ObjectiveSettings
-from clozejax.runs.flops import flops_per_token
 from clozejax.runs.planning import blank_batch, problem_of
 from clozejax.runs.run import trainer_of
 from tests import samples
@@ -65,7 +64,8 @@ def test_flops_are_six_for_each_weight_used_and_twelve_for_each_key_seen():
     block, keys, head = 4 * 256 + 2 * 16 * 24, 10 * 16, 256 + 40 * 16
     # Half of the tokens are targets, and the others give the last block only keys and values.
     expected = 1.5 * (6 * block + 12 * keys) + 0.5 * 6 * (2 * 256 + head)
-    assert flops_per_token(shape, ObjectiveSettings("masked", mask_share=0.5), 10) == expected
+    work = samples.objective(shape, mask_share=0.5).work(10)
+    assert family_of(shape).flops_per_token(shape, work) == expected
 
 
 @pytest.mark.parametrize("preset", ["cloze_paper:cnn_large", "bert:large", "xlnet:large"])

@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from clozejax.errors import InputError
+from clozejax.families import FAMILIES
 from clozejax.text.layout import Layout
 from clozejax.text.tokenizer import Tokenizer
 from clozejax.text.vocabulary import train_tokenizer
@@ -85,7 +86,9 @@ def test_windows_own_each_position_once_with_context_on_both_sides(length, room)
 
 @given(st.integers(0, 30), st.integers(0, 30), st.integers(5, 40))
 def test_a_pair_is_cut_from_its_longer_text_until_it_fits(first, second, length):
-    cut = Layout("bert", samples.SPECIALS).truncate([np.arange(first), np.arange(second)], length)
+    cut = Layout(FAMILIES["bert"].template, samples.SPECIALS).truncate(
+        [np.arange(first), np.arange(second)], length
+    )
     assert sum(map(len, cut)) == min(first + second, length - 3)
     for whole, kept, other in [(first, *map(len, cut)), (second, *map(len, cut[::-1]))]:
         assert kept == whole or kept >= other - 1

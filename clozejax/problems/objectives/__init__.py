@@ -1,6 +1,6 @@
 """Pretraining objectives."""
 
-from clozejax.layers.basic import Layer
+from clozejax.families.family import Encoder
 from clozejax.problems.objectives.cloze import Bilm, Cloze, Triplet
 from clozejax.problems.objectives.masked import Masked
 from clozejax.problems.objectives.objective import Objective, ObjectiveSettings
@@ -16,5 +16,5 @@ OBJECTIVES: dict[str, type[Objective]] = {
 }
 
 
-def build_objective(encoder: Layer, layout: Layout, settings: ObjectiveSettings) -> Objective:
+def build_objective(encoder: Encoder, layout: Layout, settings: ObjectiveSettings) -> Objective:
     return OBJECTIVES[settings.name](encoder, layout, settings)

@@ -4,6 +4,7 @@ from typing import Any
 
 import jax
 
+from clozejax.families.family import Work
 from clozejax.layers.architecture import Batch, Features, Params
 from clozejax.layers.basic import gather
 from clozejax.layers.dropout import row_seeds
@@ -15,6 +16,10 @@ class Cloze(Objective):
     """Each token from all the others."""
 
     one_pass = True
+    predictions = 1
+
+    def work(self, length: int) -> Work:
+        return Work(length, self.predictions)
 
     def _scored(self, features: Features) -> jax.Array:
         return features.tokens
@@ -55,6 +60,7 @@ class Bilm(Cloze):
     """Each token from those before it and, apart, from those after it."""
 
     conditioning = "left"
+    predictions = 2
 
     def _scored(self, features: Features) -> jax.Array:
         assert features.directions is not None
@@ -67,6 +73,8 @@ class Bilm(Cloze):
 
 class Triplet(Cloze):
     """The cloze loss, plus a share of each direction's."""
+
+    predictions = 3
 
     def _terms(self, params: Params, features: Features, batch: Batch) -> Terms:
         forward, backward = self._directions(params, features, batch)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from clozejax.families import features_at
+from clozejax.families.family import Work
 from clozejax.layers.architecture import Batch, Params
 from clozejax.layers.basic import gather
 from clozejax.layers.dropout import row_seeds
@@ -31,6 +31,9 @@ class Masked(RecurrentObjective):
     def knobs(self) -> dict[str, float]:
         names = ("mask_share", "keep_share", "random_share")
         return {name: getattr(self.settings, name) for name in names}
+
+    def work(self, length: int) -> Work:
+        return Work(length, self.settings.mask_share, memory=self.settings.memory)
 
     def draw(self, key: jax.Array, row: Batch, knobs: Knobs, train: bool = True) -> Masking:
         """Chooses and corrupts the targets of one row."""
@@ -89,7 +92,7 @@ class Masked(RecurrentObjective):
             features, carry = self.encode(params, carry, corrupted, seeds_B)
             states_BTD = gather(features.tokens, targets_BT)
         else:
-            features = features_at(self.encoder, params, corrupted, seeds_B, targets_BT)
+            features = self.encoder.features_at(params, corrupted, seeds_B, targets_BT)
             states_BTD = features.tokens
         terms = self.word_term(params, states_BTD, gather(batch["tokens"], targets_BT), counted_BT)
         return terms | self.sentence_term(params, features, batch), carry
@@ -99,4 +102,4 @@ class Masked(RecurrentObjective):
     ) -> jax.Array:
         tokens_BL = jnp.where(hidden_BL, self.layout.specials.mask, batch["tokens"])
         hidden = {**batch, "tokens": tokens_BL}
-        return features_at(self.encoder, params, hidden, None, targets_BT).tokens
+        return self.encoder.features_at(params, hidden, None, targets_BT).tokens

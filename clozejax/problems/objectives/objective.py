@@ -9,10 +9,10 @@ import jax
 import jax.numpy as jnp
 
 from clozejax.data.rows import RowPlan
-from clozejax.layers.adaptive_softmax import AdaptiveSoftmax, Tail
+from clozejax.families import family_of
+from clozejax.families.family import Encoder, Work
 from clozejax.layers.architecture import Batch, Features, Params
-from clozejax.layers.basic import ACTIVATIONS, Layer
-from clozejax.layers.cross_entropy import OutputLayer
+from clozejax.layers.basic import Layer
 from clozejax.problems.problem import Problem, Term, Terms
 from clozejax.text.layout import Layout, stack_rows
 
@@ -33,50 +33,15 @@ class ObjectiveSettings:
     reuse: int = 0
     reverse: bool = False
     direction_weight: float = 0.15
+    teacher: float = 0.0
+    teacher_stride: int = 6
     most_share: float = 0.0
     """If a tuner turns `mask_share`: the largest that it may choose."""
 
 
-class WordHead(Layer):
-    """The output layer, and what stands between the encoder and that."""
-
-    @nn.nowrap
-    def _adaptive(self) -> AdaptiveSoftmax:
-        """Each tail is a quarter as wide as the cluster before it."""
-        width, (common, *rare) = self.architecture.width, self.architecture.clusters
-        tails = []
-        for number, size in enumerate(rare, 1):
-            narrow = max(width // 4**number, 1)
-            init = nn.initializers.xavier_uniform()
-            projection = self.param(f"tail_{number}_kernel", init, (width, narrow))
-            table = self.table(f"tail_{number}_embedding", size, narrow)
-            tails.append(Tail(projection, OutputLayer(table)))
-        head = OutputLayer(self.table("output_embedding", common + len(rare)))
-        return AdaptiveSoftmax(head, tuple(tails))
-
-    @nn.compact
-    def __call__(
-        self, x_BTD: jax.Array, table_VD: jax.Array
-    ) -> tuple[jax.Array, OutputLayer | AdaptiveSoftmax]:
-        shape = self.architecture
-        if shape.characters or shape.cutoffs:
-            return x_BTD, self._adaptive()
-        table_VD = self.execution.whole_rows(table_VD)
-        if shape.encoder == "two_tower":
-            return x_BTD, OutputLayer(table_VD)
-        if shape.encoder == "bert":
-            activation = ACTIVATIONS[shape.word_activation or shape.activation]
-            x_BTD = activation(self.dense(shape.width, "transform")(x_BTD))
-            x_BTD = self.norm("norm")(x_BTD)
-        if not shape.tied_output:
-            table_VD = self.table("output_embedding", shape.vocab_size)
-        bias_V = self.param("bias", nn.initializers.zeros, (shape.vocab_size,))
-        return x_BTD, OutputLayer(table_VD, bias_V)
-
-
 @dataclasses.dataclass(frozen=True)
 class Objective(Problem):
-    encoder: Layer
+    encoder: Encoder
     layout: Layout
     settings: ObjectiveSettings
 
@@ -89,6 +54,10 @@ class Objective(Problem):
         """The rows that this objective trains on."""
         settings = self.settings
         return RowPlan(settings.next_sentence, settings.reuse, settings.reverse)
+
+    @abc.abstractmethod
+    def work(self, length: int) -> Work:
+        """For counting its FLOPs."""
 
     @abc.abstractmethod
     def states_at(
@@ -110,8 +79,9 @@ class Objective(Problem):
         return (params | {"head": head}) if head else params
 
     @property
-    def _word_head(self) -> WordHead:
-        return WordHead(self.encoder.architecture, self.encoder.execution)
+    def _word_head(self) -> Layer:
+        shape = self.encoder.architecture
+        return family_of(shape).word_head(shape, self.encoder.execution)
 
     @property
     def _sentence_head(self) -> nn.Dense:

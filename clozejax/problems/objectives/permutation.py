@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from clozejax.families.family import Work
 from clozejax.layers.architecture import Batch, Params
 from clozejax.layers.basic import gather
 from clozejax.layers.dropout import row_seeds
@@ -19,6 +20,10 @@ class Factorisation(NamedTuple):
 
 
 class Permutation(RecurrentObjective):
+    def work(self, length: int) -> Work:
+        share = 1 / self.settings.partial
+        return Work(length, share, share, self.settings.memory)
+
     def _priorities(self, key: jax.Array, word_starts_L: jax.Array) -> jax.Array:
         """A number per token, lowest for those to predict: in [0, 1) in a span, else in [1, 2).
 

@@ -10,9 +10,8 @@ import jax
 import numpy as np
 
 from clozejax.data.labelled.items import Columns, Format, Item
-from clozejax.families import features_at
+from clozejax.families.family import Encoder
 from clozejax.layers.architecture import Batch, Features, Params
-from clozejax.layers.basic import Layer
 from clozejax.layers.dropout import Seeds, branch, row_seeds
 from clozejax.problems.problem import Carry, Knobs, Problem, Term, Terms
 from clozejax.problems.task_settings import TaskSettings
@@ -41,7 +40,7 @@ Answered = Sequence[tuple[Instance, Any]]
 
 @dataclasses.dataclass(frozen=True)
 class Task(Problem):
-    encoder: Layer
+    encoder: Encoder
     layout: Layout
     settings: TaskSettings
     dropout: float = 0.0
@@ -118,7 +117,7 @@ class Task(Problem):
         frozen = self.settings.frozen
         params, seeds_B = self.held(params), None if frozen else seeds_B
         if self.head.pooled:
-            return features_at(self.encoder, params, batch, seeds_B, batch["tokens"][:, :0])
+            return self.encoder.features_at(params, batch, seeds_B, batch["tokens"][:, :0])
         features: Any = self.encoder.apply({"params": params}, batch, seeds_B, all_layers=frozen)
         return features
 

@@ -10,15 +10,11 @@ import safetensors.numpy
 from flax.traverse_util import flatten_dict
 
 from clozejax.errors import InputError, RunError
+from clozejax.families import family_of
+from clozejax.families.published import ACTIVATIONS, Published
 from clozejax.layers.positions import sinusoids
-from clozejax.store.huggingface.families import (
-    ACTIVATIONS,
-    EXPORT_VERSION,
-    FAMILIES,
-    VERSION_KEY,
-    Family,
-)
 from clozejax.store.huggingface.pooling_files import remove_pooling, write_pooling
+from clozejax.store.huggingface.reading import EXPORT_VERSION, VERSION_KEY, published
 from clozejax.store.huggingface.task_heads import head_class, head_config, unstandardised
 from clozejax.store.huggingface.tokenizer_files import optional_json, write_tokenizer
 from clozejax.store.huggingface.weights import Arrays, head_names, links, to_tensors
@@ -30,11 +26,15 @@ log = logging.getLogger(__name__)
 def _model_type(description: Description) -> str:
     """The family that computes the same numbers, or a refusal if there is none."""
     shape = description.architecture
-    if shape.encoder == "two_tower":
-        raise InputError("transformers has no two-tower model. Export it with --format orbax.")
-    own = "roformer" if shape.positions == "rotary" else shape.encoder
+    tables = family_of(shape).published
+    own = next((name for name in tables if tables[name].fixed["positions"] == shape.positions), "")
+    if not own:
+        title = family_of(shape).title.replace("_", "-")
+        raise InputError(f"transformers has no {title} model. Export it with --format orbax.")
     model_type = description.model_type or own
-    differing = [k for k, value in FAMILIES[model_type].fixed.items() if getattr(shape, k) != value]
+    differing = [
+        k for k, value in published()[model_type].fixed.items() if getattr(shape, k) != value
+    ]
     differing += ["activation"] * (shape.activation not in ACTIVATIONS.values())
     if differing:
         listed = ", ".join(f"model.{name}={getattr(shape, name)}" for name in differing)
@@ -42,7 +42,7 @@ def _model_type(description: Description) -> str:
     return model_type
 
 
-def _head(family: Family, description: Description, arrays: Arrays) -> str:
+def _head(family: Published, description: Description, arrays: Arrays) -> str:
     """The end of the class name."""
     if description.task:
         return head_class(family, description.task, arrays)
@@ -52,7 +52,8 @@ def _head(family: Family, description: Description, arrays: Arrays) -> str:
 
 
 def _config(model: SavedModel, model_type: str, head: str) -> dict[str, Any]:
-    family, shape = FAMILIES[model_type], model.description.architecture
+    family = published()[model_type]
+    shape: Any = model.description.architecture
     specials = model.tokenizer.specials
     ours: dict[str, Any] = vars(shape) | {
         "activation": next(name for name, ours in ACTIVATIONS.items() if ours == shape.activation),
@@ -60,7 +61,7 @@ def _config(model: SavedModel, model_type: str, head: str) -> dict[str, Any]:
             shape.max_positions, (model.description.task or model.description).max_length
         )
         + shape.position_offset,
-        "max_distance": shape.max_distance or -1,
+        "max_distance": vars(shape).get("max_distance") or -1,
     }
     config: dict[str, Any] = {"model_type": model_type, "architectures": [family.stem + head]}
     config |= {key: ours[name] for name, (key, _) in family.settings.items()}
@@ -76,9 +77,10 @@ def _config(model: SavedModel, model_type: str, head: str) -> dict[str, Any]:
 
 
 def write_huggingface(folder: Path, model: SavedModel) -> None:
-    description, shape = model.description, model.description.architecture
+    description = model.description
+    shape: Any = description.architecture
     model_type = _model_type(description)
-    family = FAMILIES[model_type]
+    family = published()[model_type]
     arrays = flatten_dict(jax.device_get(model.params), sep="/")
     head = _head(family, description, arrays)
     config = _config(model, model_type, head)
@@ -107,7 +109,7 @@ def write_huggingface(folder: Path, model: SavedModel) -> None:
             safetensors.numpy.save_file(tensors, staging / "model.safetensors", {"format": "pt"})
         except safetensors.SafetensorError as error:
             raise RunError(f"Could not write {folder}: {error}") from None
-        write_tokenizer(staging, model)
+        write_tokenizer(staging, model, family.pads_left)
         remove_pooling(folder)
         if (pooling := description.sentence_pooling) and pooling["unsupported"]:
             log.warning("The pooling is left out, since it uses %s.", pooling["unsupported"])

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from clozejax.errors import InputError
-from clozejax.store.huggingface.reading import family_of
+from clozejax.store.huggingface.reading import model_type_of
 from clozejax.store.saved import read_json
 
 _FILES = [
@@ -31,7 +31,7 @@ def download(reference: str) -> Path:
     try:
         config = huggingface_hub.hf_hub_download(name, "config.json", revision=revision or None)
         # Before the weights, so that a model we cannot read is refused at once.
-        family_of(read_json(Path(config)), f"hf:{reference}")
+        model_type_of(read_json(Path(config)), f"hf:{reference}")
         return Path(
             huggingface_hub.snapshot_download(
                 name, revision=revision or None, allow_patterns=_FILES

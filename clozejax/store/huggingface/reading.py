@@ -11,15 +11,9 @@ import safetensors.numpy
 from flax.traverse_util import flatten_dict, unflatten_dict
 
 from clozejax.errors import InputError
-from clozejax.families import build_encoder
-from clozejax.layers.architecture import Architecture
-from clozejax.store.huggingface.families import (
-    ACTIVATIONS,
-    EXPORT_VERSION,
-    FAMILIES,
-    VERSION_KEY,
-    Family,
-)
+from clozejax.families import FAMILIES, architecture_of, build_encoder
+from clozejax.families.published import ACTIVATIONS, Published
+from clozejax.layers.architecture import ClassTokenArchitecture
 from clozejax.store.huggingface.pooling_files import read_pooling
 from clozejax.store.huggingface.task_heads import head_of, read_task
 from clozejax.store.huggingface.tokenizer_files import read_tokenizer
@@ -29,29 +23,35 @@ from clozejax.text.layout import stack_rows
 
 log = logging.getLogger(__name__)
 
+# In the config.json of our own exports.
+VERSION_KEY, EXPORT_VERSION = "clozejax_format_version", 1
 # Constants that some versions of transformers save beside the weights.
 _BUFFERS = ("position_ids", "token_type_ids", "embed_positions.weight")
 
 
-def family_of(config: dict[str, Any], where: str) -> str:
+def published() -> dict[str, Published]:
+    return {name: own for family in FAMILIES.values() for name, own in family.published.items()}
+
+
+def model_type_of(config: dict[str, Any], where: str) -> str:
     if config.get(VERSION_KEY, EXPORT_VERSION) != EXPORT_VERSION:
         raise InputError(f"{where} was exported by a newer clozejax. Upgrade to read it.")
     # The first published BERT configs name no type.
     named = (config.get("architectures") or ["Bert"])[0]
     original = "type_vocab_size" in config and named.startswith("Bert")
     model_type = config.get("model_type", "bert" if original else None)
-    if model_type not in FAMILIES:
+    if model_type not in published():
         raise InputError(
             f"{where} has the architecture {model_type!r}, which is not supported. Choose a model "
-            f"whose model_type is one of {', '.join(FAMILIES)}."
+            f"whose model_type is one of {', '.join(published())}."
         )
-    for key, value in FAMILIES[model_type].required.items():
+    for key, value in published()[model_type].required.items():
         if config.get(key, value) != value:
             raise InputError(f"{where} has {key}={config[key]!r}; only {value!r} is supported.")
     return model_type
 
 
-def _architecture(family: Family, config: dict[str, Any], folder: Path) -> Architecture:
+def _architecture(family: Published, config: dict[str, Any], folder: Path) -> Any:
     fields = {name: config.get(*setting) for name, setting in family.settings.items()}
     if fields["activation"] not in ACTIVATIONS:
         raise InputError(
@@ -60,10 +60,10 @@ def _architecture(family: Family, config: dict[str, Any], folder: Path) -> Archi
         )
     fields["activation"] = ACTIVATIONS[fields["activation"]]
     fields["max_distance"] = max(fields.get("max_distance", 0), 0)
-    if family.layout == "roberta":
+    if family.offset_by_padding:
         fields["position_offset"] = config.get("pad_token_id", 1) + 1
         fields["max_positions"] -= fields["position_offset"]
-    return Architecture(**fields, **family.fixed, init="normal")
+    return architecture_of(**fields, **family.fixed, init="normal")
 
 
 def _read_tensors(folder: Path, where: str) -> Arrays:
@@ -90,7 +90,7 @@ def _read_tensors(folder: Path, where: str) -> Arrays:
     return {name: tensor for name, tensor in tensors.items() if not name.endswith(_BUFFERS)}
 
 
-def _untie(tensors: Arrays, family: Family, shape: Architecture) -> None:
+def _untie(tensors: Arrays, family: Published, shape: ClassTokenArchitecture) -> None:
     """A file may hold either or both copies of a tied weight. This leaves the one in the table."""
     names = next(iter(family.heads.values()))
     bias = next(name for name, path in names.items() if path == "head/bias")
@@ -107,7 +107,7 @@ def _has(tensors: Arrays, table: list[Link]) -> bool:
 
 
 def _task_head(
-    family: Family, config: dict[str, Any], tensors: Arrays, shape: Architecture
+    family: Published, config: dict[str, Any], tensors: Arrays, shape: ClassTokenArchitecture
 ) -> str | None:
     """The head that the folder's class names, if its weights are there and we compute it alike."""
     head = head_of(family, config)
@@ -137,8 +137,8 @@ def _check_shapes(model: SavedModel, where: str) -> None:
 
 def read_huggingface(folder: Path, where: str) -> SavedModel:
     config = read_json(folder / "config.json")
-    model_type = family_of(config, where)
-    family = FAMILIES[model_type]
+    model_type = model_type_of(config, where)
+    family = published()[model_type]
     shape = _architecture(family, config, folder)
     tensors, tokenizer = _read_tensors(folder, where), read_tokenizer(folder)
 
@@ -159,10 +159,10 @@ def read_huggingface(folder: Path, where: str) -> SavedModel:
         log.warning("%s: these weights are not used: %s.", where, ", ".join(sorted(unused)))
 
     arrays = to_paths(tensors, table, shape.heads)
-    word_objective = "permutation" if shape.encoder == "xlnet" else "masked"
+    word_objective = FAMILIES[shape.encoder].objectives[0]
     description = Description(
         architecture=dataclasses.replace(shape, pooler="pooler/dense/kernel" in arrays),
-        layout=family.layout,
+        layout=family.template,
         special_tokens=tokenizer.roles,
         max_length=shape.max_positions,
         objective=word_objective if "head/bias" in arrays else None,

@@ -3,8 +3,8 @@
 from typing import Any
 
 from clozejax.errors import InputError
+from clozejax.families.published import Published
 from clozejax.problems.task_settings import TaskSettings
-from clozejax.store.huggingface.families import Family
 from clozejax.store.huggingface.weights import Arrays
 
 _CLASSES = {
@@ -22,10 +22,10 @@ _CROSS_ENCODER_KEYS = {"sbert_ce_default_activation_function", "sentence_transfo
 _QUESTION_ROW = 384
 
 
-def head_class(family: Family, task: TaskSettings, arrays: Arrays) -> str:
+def head_class(family: Published, task: TaskSettings, arrays: Arrays) -> str:
     """The end of the class name."""
     head = _CLASSES.get((task.name, task.head), "")
-    if task.name == "qa" and family.layout == "xlnet":
+    if task.name == "qa" and "ForQuestionAnsweringSimple" in family.task_heads:
         head += "Simple" * (task.head == "linear")
     elif task.head == "xlnet":
         head = ""
@@ -66,7 +66,7 @@ def unstandardised(task: TaskSettings, arrays: Arrays) -> Arrays:
     return arrays | scaled
 
 
-def head_of(family: Family, config: dict[str, Any]) -> str | None:
+def head_of(family: Published, config: dict[str, Any]) -> str | None:
     """The task head that a folder's class has, if any."""
     classes = config.get("architectures") or []
     return next((head for head in family.task_heads for c in classes if c.endswith(head)), None)

@@ -104,7 +104,7 @@ def read_tokenizer(folder: Path) -> Tokenizer:
     return Tokenizer(backend.to_str(), known)
 
 
-def write_tokenizer(folder: Path, model: SavedModel) -> None:
+def write_tokenizer(folder: Path, model: SavedModel, pads_left: bool) -> None:
     """Writes it so that `transformers` adds the special tokens that our layout does."""
     roles, layout = model.tokenizer.roles, model.layout
     backend = tokenizers.Tokenizer.from_str(model.tokenizer.definition)
@@ -127,11 +127,11 @@ def write_tokenizer(folder: Path, model: SavedModel) -> None:
         # The space before a blank belongs to the piece that fills it.
         token["lstrip"] |= token["content"] == roles["mask"]
     write_json(folder / "tokenizer.json", definition)
-    has_types = model.description.architecture.token_types > 1
+    has_types = vars(model.description.architecture)["token_types"] > 1
     settings |= {
         "tokenizer_class": "PreTrainedTokenizerFast",
         "model_max_length": (model.description.task or model.description).max_length,
         "model_input_names": ["input_ids", *["token_type_ids"] * has_types, "attention_mask"],
-        "padding_side": "left" if layout.style == "xlnet" else "right",
+        "padding_side": "left" if pads_left else "right",
     }
     write_json(folder / "tokenizer_config.json", settings)

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from clozejax.layers.architecture import Architecture
-from clozejax.store.huggingface.families import Family, Names
+from clozejax.families.published import Names, Published
+from clozejax.layers.architecture import ClassTokenArchitecture
 
 Arrays = dict[str, np.ndarray]
 
@@ -29,7 +29,7 @@ class Link(NamedTuple):
         return self.path.startswith("stack/")
 
 
-def links(names: Names, shape: Architecture, prefix: str = "") -> Iterator[Link]:
+def links(names: Names, shape: ClassTokenArchitecture, prefix: str = "") -> Iterator[Link]:
     for name, target in names.items():
         path, _, form = target.partition(" ")
         for name_end, path_end, own_form in _LAYERS.get(form, [("", "", form)]):
@@ -38,7 +38,7 @@ def links(names: Names, shape: Architecture, prefix: str = "") -> Iterator[Link]
             yield Link(spelt, path + path_end, own_form)
 
 
-def head_names(family: Family, head: str, shape: Architecture) -> Names:
+def head_names(family: Published, head: str, shape: ClassTokenArchitecture) -> Names:
     names = (family.heads | family.task_heads)[head]
     if "head/bias" in names.values() and not shape.tied_output:
         return names | {

@@ -5,7 +5,6 @@ import jax
 import numpy as np
 import pytest
 
-from clozejax.families import features_at
 from clozejax.text.layout import stack_rows
 from tests import samples
 
@@ -95,7 +94,7 @@ def test_the_last_block_at_the_targets_alone_changes_nothing_even_with_dropout(c
     batch, targets = samples.packed(problem.layout, rows, 14), np.array([[8, 2, 3], [1, 9, 4]])
     params, seeds = samples.random_params(problem), np.array([7, 8], np.uint32)
     whole = jax.jit(problem.encoder.apply)({"params": params}, batch, seeds)
-    part = jax.jit(features_at, static_argnums=0)(problem.encoder, params, batch, seeds, targets)
+    part = jax.jit(problem.encoder.features_at)(params, batch, seeds, targets)
     np.testing.assert_allclose(
         part.tokens, np.asarray(whole.tokens)[[[0], [1]], targets], atol=1e-5
     )

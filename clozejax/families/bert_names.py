@@ -1,0 +1,148 @@
+"""BERT and its relatives in Hugging Face files."""
+
+import dataclasses
+
+from clozejax.families.published import BLOCK, CLASSIFIER, POOLER, POST_NORM, Published, task_heads
+
+TEMPLATE = "cls0* A0 sep0 | cls0* A0 sep0 B1 sep1"
+_BERT_SETTINGS = {
+    "vocab_size": ("vocab_size", 30522),
+    "width": ("hidden_size", 768),
+    "layers": ("num_hidden_layers", 12),
+    "heads": ("num_attention_heads", 12),
+    "ffn_width": ("intermediate_size", 3072),
+    "activation": ("hidden_act", "gelu"),
+    "norm_epsilon": ("layer_norm_eps", 1e-12),
+    "dropout": ("hidden_dropout_prob", 0.1),
+    "attention_dropout": ("attention_probs_dropout_prob", 0.1),
+    "max_positions": ("max_position_embeddings", 512),
+    "token_types": ("type_vocab_size", 2),
+    "tied_output": ("tie_word_embeddings", True),
+}
+_EMBEDDINGS = {
+    "embeddings.word_embeddings.weight": "embedding",
+    "embeddings.LayerNorm": "embedding_norm norm",
+}
+_POSITIONS = {"embeddings.position_embeddings.weight": "position_embedding"}
+_BERT_BODY = _EMBEDDINGS | {
+    "embeddings.token_type_embeddings.weight": "type_embedding",
+    "encoder.layer.{}.attention.self.query": BLOCK + "attention/query dense",
+    "encoder.layer.{}.attention.self.key": BLOCK + "attention/key dense",
+    "encoder.layer.{}.attention.self.value": BLOCK + "attention/value dense",
+    "encoder.layer.{}.attention.output.dense": BLOCK + "attention/output dense",
+    "encoder.layer.{}.attention.output.LayerNorm": BLOCK + "attention_norm norm",
+    "encoder.layer.{}.intermediate.dense": BLOCK + "ffn/expand dense",
+    "encoder.layer.{}.output.dense": BLOCK + "ffn/contract dense",
+    "encoder.layer.{}.output.LayerNorm": BLOCK + "ffn_norm norm",
+}
+_BERT_WORDS = {
+    "cls.predictions.transform.dense": "head/transform dense",
+    "cls.predictions.transform.LayerNorm": "head/norm norm",
+    "cls.predictions.bias": "head/bias",
+}
+_OWN_POOLER = {"classifier.dense": POOLER, "classifier.out_proj": CLASSIFIER}
+
+BERT = Published(
+    stem="Bert",
+    prefix="bert",
+    template=TEMPLATE,
+    settings=_BERT_SETTINGS,
+    fixed=POST_NORM | {"encoder": "bert", "positions": "learned"},
+    encoder=_BERT_BODY | _POSITIONS,
+    pooler={"pooler.dense": POOLER},
+    heads={
+        "ForMaskedLM": _BERT_WORDS,
+        "ForPreTraining": _BERT_WORDS
+        | {"bert.pooler.dense": POOLER, "cls.seq_relationship": "head/next_sentence dense"},
+    },
+    task_heads=task_heads({"bert.pooler.dense": POOLER, "classifier": CLASSIFIER}),
+    decoder="cls.predictions.decoder",
+    required={"position_embedding_type": "absolute", "is_decoder": False},
+)
+
+ROBERTA = dataclasses.replace(
+    BERT,
+    stem="Roberta",
+    prefix="roberta",
+    template="cls0* A0 sep0 | cls0* A0 sep0 sep0 B0 sep0",
+    offset_by_padding=True,
+    fixed=BERT.fixed | {"word_activation": "gelu"},
+    heads={
+        "ForMaskedLM": {
+            "lm_head.dense": "head/transform dense",
+            "lm_head.layer_norm": "head/norm norm",
+            "lm_head.bias": "head/bias",
+        },
+    },
+    task_heads=task_heads(_OWN_POOLER, {"roberta.pooler.dense": POOLER, "classifier": CLASSIFIER}),
+    decoder="lm_head.decoder",
+)
+
+# BERT with rotary positions, which is what `bert:tiny` is.
+ROFORMER = dataclasses.replace(
+    BERT,
+    stem="RoFormer",
+    prefix="roformer",
+    fixed=BERT.fixed | {"positions": "rotary"},
+    encoder=_BERT_BODY
+    | {
+        "encoder.layer.{}.attention.self.query": BLOCK + "attention/query rotary",
+        "encoder.layer.{}.attention.self.key": BLOCK + "attention/key rotary",
+    },
+    pooler={},
+    heads={"ForMaskedLM": _BERT_WORDS},
+    task_heads=task_heads(
+        _OWN_POOLER, {"sequence_summary.summary": POOLER, "classifier": CLASSIFIER}
+    ),
+    required={"rotary_value": False, "is_decoder": False},
+)
+
+DISTILBERT = Published(
+    stem="DistilBert",
+    prefix="distilbert",
+    template=TEMPLATE,
+    settings={
+        "vocab_size": ("vocab_size", 30522),
+        "width": ("dim", 768),
+        "layers": ("n_layers", 6),
+        "heads": ("n_heads", 12),
+        "ffn_width": ("hidden_dim", 3072),
+        "activation": ("activation", "gelu"),
+        "dropout": ("dropout", 0.1),
+        "attention_dropout": ("attention_dropout", 0.1),
+        "max_positions": ("max_position_embeddings", 512),
+        "tied_output": ("tie_word_embeddings", True),
+    },
+    fixed=BERT.fixed | {"norm_epsilon": 1e-12, "token_types": 0, "pooler_activation": "relu"},
+    encoder=_EMBEDDINGS
+    | _POSITIONS
+    | {
+        "transformer.layer.{}.attention.q_lin": BLOCK + "attention/query dense",
+        "transformer.layer.{}.attention.k_lin": BLOCK + "attention/key dense",
+        "transformer.layer.{}.attention.v_lin": BLOCK + "attention/value dense",
+        "transformer.layer.{}.attention.out_lin": BLOCK + "attention/output dense",
+        "transformer.layer.{}.sa_layer_norm": BLOCK + "attention_norm norm",
+        "transformer.layer.{}.ffn.lin1": BLOCK + "ffn/expand dense",
+        "transformer.layer.{}.ffn.lin2": BLOCK + "ffn/contract dense",
+        "transformer.layer.{}.output_layer_norm": BLOCK + "ffn_norm norm",
+    },
+    pooler={},
+    heads={
+        "ForMaskedLM": {
+            "vocab_transform": "head/transform dense",
+            "vocab_layer_norm": "head/norm norm",
+            "vocab_projector.bias": "head/bias",
+        },
+    },
+    task_heads=task_heads({"pre_classifier": POOLER, "classifier": CLASSIFIER}),
+    decoder="vocab_projector",
+)
+
+
+PUBLISHED = {
+    "bert": BERT,
+    "distilbert": DISTILBERT,
+    "roberta": ROBERTA,
+    "xlm-roberta": dataclasses.replace(ROBERTA, stem="XLMRoberta"),
+    "roformer": ROFORMER,
+}

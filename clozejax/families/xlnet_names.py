@@ -1,0 +1,66 @@
+"""XLNet in Hugging Face files."""
+
+from clozejax.families.published import (
+    BLOCK,
+    CLASSIFIER,
+    POOLER,
+    POST_NORM,
+    TOKEN_HEADS,
+    Published,
+    task_heads,
+)
+
+XLNET = Published(
+    stem="XLNet",
+    prefix="transformer",
+    template="A0 sep0 cls2* | A0 sep0 B1 sep1 cls2*",
+    pads_left=True,
+    settings={
+        "vocab_size": ("vocab_size", 32000),
+        "width": ("d_model", 1024),
+        "layers": ("n_layer", 24),
+        "heads": ("n_head", 16),
+        "ffn_width": ("d_inner", 4096),
+        "activation": ("ff_activation", "gelu"),
+        "norm_epsilon": ("layer_norm_eps", 1e-12),
+        "attention_dropout": ("dropout", 0.1),
+        "activation_dropout": ("dropout", 0.1),
+        "dropout": ("dropout", 0.1),
+        "max_distance": ("clamp_len", -1),
+        "tied_output": ("tie_word_embeddings", True),
+    },
+    fixed=POST_NORM | {"encoder": "xlnet", "positions": "relative"},
+    encoder={
+        "word_embedding.weight": "embedding",
+        "mask_emb": "query_embedding row",
+        "layer.{}.rel_attn.q": BLOCK + "attention/query/kernel to_heads",
+        "layer.{}.rel_attn.k": BLOCK + "attention/key/kernel to_heads",
+        "layer.{}.rel_attn.v": BLOCK + "attention/value/kernel to_heads",
+        "layer.{}.rel_attn.r": BLOCK + "attention/distance/kernel to_heads",
+        "layer.{}.rel_attn.o": BLOCK + "attention/output/kernel from_heads",
+        "layer.{}.rel_attn.r_w_bias": BLOCK + "attention/content_bias",
+        "layer.{}.rel_attn.r_r_bias": BLOCK + "attention/position_bias",
+        "layer.{}.rel_attn.r_s_bias": BLOCK + "attention/type_bias",
+        "layer.{}.rel_attn.seg_embed": BLOCK + "attention/type_keys",
+        "layer.{}.rel_attn.layer_norm": BLOCK + "attention_norm norm",
+        "layer.{}.ff.layer_1": BLOCK + "ffn/expand dense",
+        "layer.{}.ff.layer_2": BLOCK + "ffn/contract dense",
+        "layer.{}.ff.layer_norm": BLOCK + "ffn_norm norm",
+    },
+    pooler={},
+    heads={"LMHeadModel": {"lm_loss.bias": "head/bias"}},
+    task_heads=task_heads({"sequence_summary.summary": POOLER, "logits_proj": CLASSIFIER})
+    | {
+        "ForQuestionAnsweringSimple": TOKEN_HEADS["ForQuestionAnswering"],
+        "ForQuestionAnswering": {
+            "start_logits.dense": "head/start dense",
+            "end_logits.dense_0": "head/end_hidden dense",
+            "end_logits.LayerNorm": "head/end_norm norm",
+            "end_logits.dense_1": "head/end dense",
+            "answer_class.dense_0": "head/null_hidden dense",
+            "answer_class.dense_1.weight": "head/null/kernel transposed",
+        },
+    },
+    decoder="lm_loss",
+    required={"attn_type": "bi", "summary_type": "last", "summary_activation": "tanh"},
+)
