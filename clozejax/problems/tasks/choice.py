@@ -25,6 +25,7 @@ class Choice(Task):
 
     format = choices.QUESTIONS
     heads: ClassVar[dict[str, type[Head]]] = {"linear": PooledHead}
+    preset: ClassVar[dict[str, Any]] = {"train.batch_size": 16}
 
     @classmethod
     def group_of(cls, item: Item, index: int) -> Any:

@@ -17,7 +17,7 @@ from clozejax.errors import InputError
 from clozejax.layers.architecture import Batch
 from clozejax.problems.problem import Term
 from clozejax.problems.task_settings import TaskSettings
-from clozejax.problems.tasks.labels import LabelList, distinct
+from clozejax.problems.tasks.labels import LabelList, class_weights, distinct
 from clozejax.problems.tasks.overlap import f1_report
 from clozejax.problems.tasks.pooled import PooledTask
 from clozejax.problems.tasks.task import Answered, Prediction, in_use
@@ -34,6 +34,17 @@ def _gold(item: Item, several: bool) -> list[Label]:
 
 class Classify(PooledTask):
     format = tables.LABELS
+    keys = ("task.multi_label", "task.class_weights")
+
+    def weighted(self, spec: str, items: Sequence[Item]) -> "Classify":
+        if not spec:
+            return self
+        weights = class_weights(spec, self.label_list, self.class_counts(items))
+        return dataclasses.replace(self, class_weights=weights)
+
+    @classmethod
+    def head_fits(cls, old: TaskSettings, new: TaskSettings) -> bool:
+        return super().head_fits(old, new) and len(new.labels) == len(old.labels)
 
     @classmethod
     def fit(cls, settings: TaskSettings, items: Sequence[Item]) -> TaskSettings:

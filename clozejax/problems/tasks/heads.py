@@ -19,6 +19,10 @@ class Head(Layer):
 
     pooled: ClassVar[bool] = False
     """Whether it reads the pooled features, and not each token's."""
+    frozen: ClassVar[bool] = False
+    """Whether the encoder under it must stay as it is."""
+    dropout_rate: ClassVar[float] = 0.1
+    """The `rate`, if the config has none."""
 
     @nn.nowrap
     def classifier(self, x: jax.Array, seeds_B: Seeds, outputs: int = 0) -> jax.Array:
@@ -60,6 +64,8 @@ class WordsHead(Head):
 
 class LstmCrfHead(Head):
     """A projection and a biLSTM over the words; and a CRF's transitions (see `crf`)."""
+
+    dropout_rate: ClassVar[float] = 0.3
 
     @nn.compact
     def __call__(self, features: Features, batch: Batch, seeds_B: Seeds) -> Any:

@@ -71,6 +71,7 @@ class QuestionAnswering(Task):
     heads: ClassVar[dict[str, type[Head]]] = {"linear": IndependentEnds, "xlnet": EndGivenStart}
     writers: ClassVar[dict[str, Writer]] = {"squad": write_squad}
     echoed = ("id",)
+    preset: ClassVar[dict[str, Any]] = {"train.batch_size": 16}
     longest = 384
     pace = 2.0
 

@@ -42,6 +42,8 @@ _LONGEST_QUERY = 64
 class KernelPooling(Head):
     """Counts, for each token of the query, the document's tokens at each level of similarity."""
 
+    frozen: ClassVar[bool] = True
+
     @nn.compact
     def __call__(self, features: Features, batch: Batch, seeds_B: Seeds) -> jax.Array:
         x_BLD = self.tokens(features).astype(jnp.float32)
@@ -78,6 +80,7 @@ class Rank(Task):
     heads: ClassVar[dict[str, type[Head]]] = {"linear": PooledHead, "kernels": KernelPooling}
     writers: ClassVar[dict[str, Writer]] = {"trec": write_trec}
     echoed = ("query_id", "doc_id")
+    preset: ClassVar[dict[str, Any]] = {"train.batch_size": 16, "data.depth": 30}
 
     @classmethod
     def fit(cls, settings: TaskSettings, items: Sequence[Item]) -> TaskSettings:

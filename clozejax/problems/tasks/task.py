@@ -3,6 +3,7 @@
 import abc
 import dataclasses
 import logging
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, ClassVar, NamedTuple
 
@@ -16,10 +17,14 @@ from clozejax.layers.dropout import Seeds, branch, row_seeds
 from clozejax.problems.problem import Carry, Knobs, Problem, Term, Terms
 from clozejax.problems.task_settings import TaskSettings
 from clozejax.problems.tasks.heads import Head
+from clozejax.problems.tasks.labels import LabelList
 from clozejax.text.layout import Example, Layout, Row, stack_rows
 from clozejax.text.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)
+
+# Without a length in the config: enough epochs for so many updates, within these bounds.
+_UPDATES, _FEWEST_EPOCHS, _MOST_EPOCHS = 1000, 3, 30
 
 Prediction = dict[str, Any]
 Writer = Callable[[TaskSettings, Iterable[tuple[Item, Prediction]]], Iterator[str]]
@@ -53,10 +58,37 @@ class Task(Problem):
     """By `task.head`. The first is the default."""
     echoed: ClassVar[tuple[str, ...]] = ()
     """Fields of a prediction that only repeat its input."""
+
+    # Its defaults.
+
+    preset: ClassVar[dict[str, Any]] = {}
+    """The config keys in which `finetune:NAME` differs from that of other tasks."""
+    keys: ClassVar[tuple[str, ...]] = ()
+    """The config keys that other tasks refuse."""
     longest: ClassVar[int] = 256
     """The row length, if the config has none and the model allows it."""
     pace: ClassVar[float] = 1.0
     """Multiplies the rate that is chosen when the config has none."""
+
+    def epochs(self, steps_per_epoch: int) -> float:
+        """The length of a run, if the config has none."""
+        return min(max(math.ceil(_UPDATES / steps_per_epoch), _FEWEST_EPOCHS), _MOST_EPOCHS)
+
+    def weighted(self, spec: str, items: Sequence[Item]) -> "Task":
+        """With the weights that `task.class_weights` gives the classes of these training items."""
+        return self
+
+    @classmethod
+    def head_fits(cls, old: TaskSettings, new: TaskSettings) -> bool:
+        """Whether a fine-tuned model's own head can go on learning, because it knows the labels."""
+        same, known = ("name", "head", "frozen", "multi_label"), LabelList(old.labels)
+        return (
+            all(getattr(old, name) == getattr(new, name) for name in same)
+            and old.columns.texts in (0, new.columns.texts)
+            and (new.centre, new.spread) == (old.centre, old.spread)
+            and all(known.find(label) is not None for label in new.labels)
+            and set(new.tags) <= set(old.tags)
+        )
 
     # From items to rows.
 
