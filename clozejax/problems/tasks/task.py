@@ -68,7 +68,11 @@ class Task(Problem):
     longest: ClassVar[int] = 256
     """The row length, if the config has none and the model allows it."""
     pace: ClassVar[float] = 1.0
-    """Multiplies the rate that is chosen when the config has none."""
+
+    @classmethod
+    def pace_of(cls, settings: TaskSettings) -> float:
+        """Multiplies the rate that is chosen when the config has none."""
+        return cls.pace
 
     def epochs(self, steps_per_epoch: int) -> float:
         """The length of a run, if the config has none."""
