@@ -19,6 +19,10 @@ class RunError(RuntimeError):
     """The run failed although its input was in order (exit 1)."""
 
 
+class Diverged(RunError):
+    """The loss or the weights became NaN or infinite."""
+
+
 class Stopped(KeyboardInterrupt):
     """A signal stopped the run, and its progress is saved (exit 75)."""
 

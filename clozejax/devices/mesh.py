@@ -122,6 +122,11 @@ def whole_rows(mesh: Mesh, table_VD: jax.Array) -> jax.Array:
     return jax.lax.with_sharding_constraint(table_VD, NamedSharding(mesh, PartitionSpec(rows)))
 
 
+def placed(array: Any, sharding: NamedSharding) -> jax.Array:
+    """From an array that every host has whole. `device_put` would gather it from them all."""
+    return jax.make_array_from_callback(array.shape, sharding, lambda index: array[index])
+
+
 @functools.cache
 def local_rows(mesh: Mesh, batch_size: int) -> tuple[int, ...]:
     """The rows of a global batch that this host's devices hold. On a TPU they have gaps."""

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import chex
 import jax
 import jax.numpy as jnp
+from jax.custom_derivatives import SymbolicZero, custom_vjp_primal_tree_values
 
 from clozejax.layers.basic import einsum
 
@@ -124,14 +125,11 @@ def cross_entropy(
     return -output.log_probabilities(states_BTD, labels_BT, counted_BT, chunks).sum()
 
 
-def _loss_and_gradients(
-    states_BTD: jax.Array,
-    output: OutputLayer,
-    labels_BT: jax.Array,
-    counted_BT: jax.Array,
-    chunks: int,
-    shards: int,
-) -> tuple[jax.Array, Any]:
+def _loss_and_gradients(*arguments: Any) -> tuple[jax.Array, Any]:
+    """A table or a bias that is not being differentiated gets None, and costs no product."""
+    *arrays, chunks, shards = arguments
+    states_BTD, output, labels_BT, counted_BT = custom_vjp_primal_tree_values(arrays)
+    learning = OutputLayer(*(x.value if x and x.perturbed else None for x in arrays[1]))  # type: ignore[arg-type]
     table_VD, shards = output.table_VD.astype(states_BTD.dtype), math.gcd(shards, len(labels_BT))
 
     def one_chunk(sums: Any, states: jax.Array, labels: jax.Array, counted: jax.Array) -> Any:
@@ -148,20 +146,24 @@ def _loss_and_gradients(
         )
         # On a CPU, a product sums the bias's long columns much faster than `sum` does.
         gradient = OutputLayer(
-            _wide_einsum("scv,scd->svd", error_SCV.astype(states.dtype), states_SCD),
-            None if output.bias_V is None else einsum("sc,scv->sv", counted_SC, error_SCV),
+            None  # type: ignore[arg-type]
+            if learning.table_VD is None
+            else _wide_einsum("scv,scd->svd", error_SCV.astype(states.dtype), states_SCD),
+            None if learning.bias_V is None else einsum("sc,scv->sv", counted_SC, error_SCV),
         )
         sums = jax.tree.map(jnp.add, sums, (loss_SC.sum(1), gradient))
         return sums, einsum("cv,vd->cd", narrow_CV, table_VD)
 
-    zeros = jax.tree.map(lambda x: jnp.zeros((shards, *x.shape)), (jnp.zeros(()), output))
+    zeros = jax.tree.map(lambda x: jnp.zeros((shards, *x.shape)), (jnp.zeros(()), learning))
     sums, state_gradients = over_chunks(one_chunk, zeros, states_BTD, labels_BT, counted_BT, chunks)
     loss, output_gradient = jax.tree.map(lambda x: x.sum(0), sums)
     return loss, (state_gradients, output_gradient)
 
 
 def _scale_gradients(chunks: int, shards: int, gradients: Any, scale: jax.Array) -> tuple[Any, ...]:
+    if isinstance(scale, SymbolicZero):
+        return None, None, None, None
     return *jax.tree.map(lambda x: (x * scale).astype(x.dtype), gradients), None, None
 
 
-cross_entropy.defvjp(_loss_and_gradients, _scale_gradients)
+cross_entropy.defvjp(_loss_and_gradients, _scale_gradients, symbolic_zeros=True)

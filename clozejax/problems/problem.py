@@ -43,8 +43,15 @@ class Problem(abc.ABC):
         return {}
 
     def learns(self, part: str) -> bool:
-        """Whether training moves the parameters under this top-level name."""
+        """Whether training moves the parameters under this top-level name.
+
+        The others are constants to the step: they get no gradient and no optimiser state.
+        """
         return True
+
+    def learning(self, params: Params) -> Params:
+        """The parts that training moves."""
+        return {part: x for part, x in params.items() if self.learns(part)}
 
     def held(self, params: Params) -> Params:
         """The parameters, with no gradient for the parts that do not learn."""

@@ -15,7 +15,8 @@ import orbax.checkpoint as ocp
 from clozejax.devices import hosts
 from clozejax.devices.mesh import path_name
 from clozejax.disk.paths import absolute
-from clozejax.errors import RunError, is_out_of_memory, is_passing
+from clozejax.errors import Diverged, RunError, is_out_of_memory, is_passing
+from clozejax.layers.architecture import Params
 from clozejax.store.runs import checkpoint_steps
 from clozejax.store.saved import on_this_host
 from clozejax.training.step import TrainState
@@ -25,10 +26,17 @@ log = logging.getLogger(__name__)
 _KEPT = 3
 # These say nothing about the checkpoint itself.
 _OUT_OF_REACH = re.compile(r"permission.denied|unauthenticated|forbidden|too many open", re.I)
+# Some checkpoints name the optimiser's arrays within one of these partitions, and some do not.
+_PARTITION = re.compile(r"inner_states\.(head|rest)\.inner_state\.")
 
 
 @jax.jit
-def _checksum(state: TrainState) -> jax.Array:
+def _finite(params: Params) -> jax.Array:
+    return jnp.stack([jnp.isfinite(x).all() for x in jax.tree.leaves(params)]).all()
+
+
+@jax.jit
+def _checksum(state: Any) -> jax.Array:
     """The wrapping sum of all bits, which is the same on any mesh. Orbax keeps none of its own."""
     words = (
         jax.lax.bitcast_convert_type(x, f"uint{8 * x.itemsize}") for x in jax.tree.leaves(state)
@@ -40,6 +48,18 @@ def _besides_params(state: TrainState) -> dict[str, Any]:
     """By flat name, so that a checkpoint does not depend on optax's classes."""
     leaves = jax.tree.leaves_with_path(state.replace(params=None))
     return {path_name(path).replace("/", "."): leaf for path, leaf in leaves}
+
+
+def _unpartitioned(arrays: dict[str, Any]) -> dict[str, Any]:
+    return {_PARTITION.sub("", name): array for name, array in arrays.items()}
+
+
+def _assembled(abstract: TrainState, params: Params, rest: dict[str, Any]) -> TrainState:
+    """XLNet's memory is stored in the precision of the run that wrote it, which may be another."""
+    stored, wanted = _unpartitioned(rest), _unpartitioned(_besides_params(abstract))
+    leaves = [stored[name].astype(like.dtype) for name, like in wanted.items()]
+    state = jax.tree.unflatten(jax.tree.structure(abstract.replace(params=None)), leaves)
+    return state.replace(params=params)
 
 
 class Checkpoints:
@@ -54,9 +74,9 @@ class Checkpoints:
         """The newest whole checkpoint, sharded as `abstract` is. Damaged ones are set aside."""
         damaged: list[int] = []
         for step in reversed(hosts.from_leader(lambda: checkpoint_steps(self._workdir))):
-            restored, fault = None, ""
+            read, fault = None, ""
             try:
-                restored = self._read(step, abstract)
+                read = self._read(step, abstract)
             except Exception as error:  # Orbax and TensorStore raise many kinds.
                 if is_out_of_memory(error):
                     raise MemoryError(error) from None
@@ -67,13 +87,11 @@ class Checkpoints:
                 fault = f"{error!s:.200}" or repr(error)
             # Each host has read only its own shards.
             fault = max(hosts.gather(fault))
-            if (
-                restored
-                and not fault
-                and restored[1].pop("checksum", None) == int(_checksum(restored[0]))
-            ):
-                hosts.from_leader(lambda: self._set_aside(damaged))
-                return restored
+            if read and not fault:
+                params, rest, progress = read
+                if progress.pop("checksum", None) == int(_checksum((params, rest))):
+                    hosts.from_leader(lambda: self._set_aside(damaged))
+                    return _assembled(abstract, params, rest), progress
             cause = fault or "its contents do not match their checksum."
             log.warning("The checkpoint at step %d is damaged: %s", step, cause)
             damaged.append(step)
@@ -88,21 +106,33 @@ class Checkpoints:
             aside = self._workdir / f"damaged-{step}-{uuid.uuid4().hex[:8]}"
             (self._folder / str(step)).replace(aside)
 
-    def _read(self, step: int, abstract: TrainState) -> tuple[TrainState, dict[str, Any]]:
-        rest, alone = _besides_params(abstract), {"multiprocessing_options": on_this_host()}
+    def _read(
+        self, step: int, abstract: TrainState
+    ) -> tuple[Params, dict[str, Any], dict[str, Any]]:
+        """The parameters, the other arrays with the names and types that they have, and JSON."""
+        folder, alone = self._folder / str(step), {"multiprocessing_options": on_this_host()}
+        stored = ocp.StandardCheckpointHandler(**alone).metadata(folder / "state").tree
+        wanted = _unpartitioned(_besides_params(abstract))
+        if missing := wanted.keys() - _unpartitioned(stored).keys():
+            raise ValueError(f"it has no {min(missing)}.")
+        likes = {name: wanted.get(_PARTITION.sub("", name), abstract.step) for name in stored}
+        rest = {name: like.update(dtype=stored[name].dtype) for name, like in likes.items()}
         items = ocp.args.Composite(
             params=ocp.args.StandardRestore(abstract.params),
             state=ocp.args.StandardRestore(rest),
             progress=ocp.args.JsonRestore(),
         )
         with ocp.Checkpointer(ocp.CompositeCheckpointHandler(), **alone) as checkpointer:
-            read = checkpointer.restore(self._folder / str(step), items)
-        structure = jax.tree.structure(abstract.replace(params=None))
-        state = jax.tree.unflatten(structure, [read["state"][name] for name in rest])
-        return state.replace(params=read["params"]), dict(read["progress"])
+            read = checkpointer.restore(folder, items)
+        return read["params"], read["state"], dict(read["progress"])
 
     def save(self, step: int, state: TrainState, progress: dict[str, Any]) -> None:
         """Returns once the state is copied off the devices. Writing goes on behind."""
+        if not _finite(state.params):
+            raise Diverged(
+                f"The weights are NaN or infinite at step {step}. Earlier checkpoints are kept. "
+                "Try a lower optimizer.learning_rate."
+            )
         items = ocp.args.Composite(
             params=ocp.args.StandardSave(state.params),
             state=ocp.args.StandardSave(_besides_params(state)),

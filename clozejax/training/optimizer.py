@@ -167,16 +167,8 @@ def _by_depth(settings: OptimizerSettings) -> optax.GradientTransformation:
     return optax.GradientTransformation(init, update)
 
 
-def build_optimizer(
-    settings: OptimizerSettings, learns: Callable[[str], bool] | None = None
-) -> Any:
-    """Gradients in, the direction to descend out. With `learns`, only those parts move."""
-    if learns:
-        # Checkpoints name the optimiser's state by these two labels.
-        return optax.partition(
-            {"head": build_optimizer(settings), "encoder": optax.set_to_zero()},
-            lambda params: {name: "head" if learns(name) else "encoder" for name in params},
-        )
+def build_optimizer(settings: OptimizerSettings) -> Any:
+    """Gradients in, the direction to descend out."""
 
     def decayed(params: Params) -> Any:
         return _by_path(params, lambda name: name.endswith(("kernel", "embedding")))

@@ -11,12 +11,12 @@ import jax.numpy as jnp
 import optax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from clozejax.devices.mesh import ROWS, shardings
+from clozejax.devices.mesh import ROWS, placed, shardings
 from clozejax.layers.architecture import Batch, Params
 from clozejax.problems.problem import Carry, Knobs, Problem, Term, Terms, mean_loss
 from clozejax.training.loss_scale import LossScale
 from clozejax.training.optimizer import OptimizerSettings, build_optimizer, build_schedule
-from clozejax.training.sparse import narrowed, widened
+from clozejax.training.sparse import TABLE, narrowed, widened
 
 Metrics = dict[str, jax.Array]
 
@@ -57,12 +57,12 @@ class Trainer:
         accumulate: int = 1,
         seed: int = 0,
     ) -> "Trainer":
-        in_part = not problem.learns("embedding") or problem.encoder.architecture.spelt
-        optimizer = build_optimizer(settings, problem.learns if in_part else None)
+        """`settings.sparse` means nothing to a problem that trains no word table."""
+        sparse = settings.sparse and problem.learns(TABLE)
+        sparse &= not problem.encoder.architecture.spelt
+        optimizer = build_optimizer(dataclasses.replace(settings, sparse=sparse))
         schedule = build_schedule(settings, steps)
-        return cls(
-            problem, optimizer, schedule, mesh, batch_size, accumulate, seed, settings.sparse
-        )
+        return cls(problem, optimizer, schedule, mesh, batch_size, accumulate, seed, sparse)
 
     def _fresh_state(self, key: jax.Array, given: Params | None = None) -> TrainState:
         params = self.problem.init(key)
@@ -71,7 +71,7 @@ class Trainer:
         return TrainState(
             step=jnp.zeros((), jnp.int32),
             params=params,
-            optimizer=self.optimizer.init(params),
+            optimizer=self.optimizer.init(self.problem.learning(params)),
             carry=self.problem.init_carry(self.batch_size),
             loss_scale=LossScale.create(self.problem.encoder.execution.dtype),
         )
@@ -97,7 +97,7 @@ class Trainer:
         """A state that is sharded from birth. Where `given` has None, parameters are new."""
         if given is not None:
             given = jax.tree.map(
-                lambda sharding, x: None if x is None else jax.device_put(x, sharding),
+                lambda sharding, x: None if x is None else placed(x, sharding),
                 self._shardings.params,
                 given,
             )
@@ -113,18 +113,19 @@ class Trainer:
         self, state: TrainState, batch: Batch, keys_B: jax.Array, knobs: Knobs
     ) -> tuple[Params, Terms, Carry]:
         """The gradient of the whole batch's scaled mean loss, computed in `accumulate` parts."""
+        learning = self.problem.learning(state.params)
 
         def of_part(
             part: tuple[Carry, Batch, jax.Array], counts: dict[str, jax.Array] | None
         ) -> Any:
-            def scaled_loss(params: Params) -> tuple[jax.Array, tuple[Terms, Carry]]:
-                terms, carry = self.problem.loss(params, *part, knobs=knobs)
+            def scaled_loss(learning: Params) -> tuple[jax.Array, tuple[Terms, Carry]]:
+                terms, carry = self.problem.loss(state.params | learning, *part, knobs=knobs)
                 shares = terms
                 if counts is not None:
                     shares = {name: Term(term.total, counts[name]) for name, term in terms.items()}
                 return mean_loss(shares) * state.loss_scale.value, (terms, carry)
 
-            return jax.grad(scaled_loss, has_aux=True)(state.params)
+            return jax.grad(scaled_loss, has_aux=True)(learning)
 
         whole = (state.carry, batch, keys_B)
         if self.accumulate == 1:
@@ -143,7 +144,7 @@ class Trainer:
         parts = jax.tree.map(
             lambda x: x.reshape(-1, self.accumulate, *x.shape[1:]).swapaxes(0, 1), whole
         )
-        zeros = jax.tree.map(jnp.zeros_like, state.params)
+        zeros = jax.tree.map(jnp.zeros_like, learning)
         gradients, (terms, carry) = jax.lax.scan(add_part, zeros, parts)
         carry = jax.tree.map(lambda x: x.swapaxes(0, 1).reshape(-1, *x.shape[2:]), carry)
         return gradients, jax.tree.map(jnp.sum, terms), carry
@@ -157,18 +158,19 @@ class Trainer:
         loss, norm = mean_loss(terms), optax.tree.norm(gradients)
         finite = jnp.isfinite(loss) & jnp.isfinite(norm)
 
-        direction, optimizer = self.optimizer.update(gradients, state.optimizer, state.params)
-        params = jax.tree.map(lambda x, change: x - rate * change, state.params, direction)
-        params, optimizer, carry = jax.tree.map(
+        learning = self.problem.learning(state.params)
+        direction, optimizer = self.optimizer.update(gradients, state.optimizer, learning)
+        moved = jax.tree.map(lambda x, change: x - rate * change, learning, direction)
+        moved, optimizer, carry = jax.tree.map(
             lambda new, old: jnp.where(finite, new, old),
-            (params, optimizer, carry),
-            (state.params, state.optimizer, state.carry),
+            (moved, optimizer, carry),
+            (learning, state.optimizer, state.carry),
         )
         scale = state.loss_scale.adjusted(finite)
         metrics = {"loss": loss, "grad_norm": norm, "tokens": batch["real"].sum()}
         if scale.dynamic:
             metrics["loss_scale"] = scale.value
-        return TrainState(state.step + 1, params, optimizer, carry, scale), metrics
+        return TrainState(state.step + 1, state.params | moved, optimizer, carry, scale), metrics
 
     def _sparse_update(
         self, state: TrainState, batch: Batch, *rest: Any

@@ -48,3 +48,13 @@ def test_no_target_gives_zero_loss_and_zero_gradients():
     loss, gradient = jax.jit(jax.value_and_grad(chunked(2, COUNTED & False)))(STATES, OUTPUT)
     assert loss == 0
     assert not jnp.any(gradient)
+
+
+def test_a_frozen_table_leaves_the_other_gradients_as_they_are():
+    def loss(states, bias):
+        return chunked(3)(states, OUTPUT._replace(bias_V=bias))
+
+    states, bias = jax.jit(jax.grad(loss, (0, 1)))(STATES, OUTPUT.bias_V)
+    expected = jax.jit(jax.grad(chunked(3), (0, 1)))(STATES, OUTPUT)
+    np.testing.assert_allclose(states, expected[0], 1e-6, 1e-6)
+    np.testing.assert_allclose(bias, expected[1].bias_V, 1e-6, 1e-6)

@@ -1,3 +1,5 @@
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -71,3 +73,22 @@ def test_low_precision_follows_float32_and_an_overflow_is_skipped(dtype):
         state, _ = train(trainer, 1, state.replace(loss_scale=huge))
         jax.tree.map(np.testing.assert_array_equal, state.params, before)
         assert (state.loss_scale.value, state.step) == (2.0**39, 6)
+
+
+@pytest.mark.parametrize("accumulate", [1, 2])
+def test_a_part_that_does_not_learn_costs_no_gradient_and_no_state(accumulate, monkeypatch):
+    problem = samples.objective(samples.architecture("bert", layers=1))
+
+    def traced():
+        trainer = trainer_of(problem, accumulate=accumulate)
+        arguments = (uneven_batch(problem), problem.knobs, np.uint32(0), np.float32(0))
+        program = trainer.update.lower(trainer.abstract_state, *arguments).as_text()
+        table = rf"(?:dot_general|select|add).*(?:->|:) tensor<(?:1x)?{samples.VOCAB}x16xf32>"
+        return trainer, re.findall(table, program)
+
+    assert traced()[1]
+    monkeypatch.setattr(type(problem), "learns", lambda self, part: part != "embedding")
+    trainer, work_on_the_table = traced()
+    assert not work_on_the_table
+    shapes = [x.shape for x in jax.tree.leaves(trainer.abstract_state.optimizer)]
+    assert (samples.VOCAB, 16) not in shapes
