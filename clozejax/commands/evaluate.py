@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from clozejax.commands import arguments as shared
+from clozejax.commands.score import add_passes
 from clozejax.commands.task_arguments import add_task, predictor_of, reading_of
 from clozejax.data.corpus import Corpus
 from clozejax.data.files import find_files
@@ -22,6 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--paragraphs", action="store_true", help="read paragraphs, as training does, not lines"
     )
     shared.add_within_word(parser)
+    add_passes(parser)
     add_task(parser)
 
 
@@ -48,6 +50,7 @@ def run(arguments: argparse.Namespace) -> None:
     paths = [path for source in arguments.file for path in find_files(source)]
 
     from clozejax.inference.evaluation import pair_accuracy, text_loss
+    from clozejax.inference.scoring import Method
 
     model = shared.load_model(arguments)
     if model._saved.description.task and not (arguments.pairs or arguments.paragraphs):
@@ -57,4 +60,4 @@ def run(arguments: argparse.Namespace) -> None:
         return
     read, measure = (_pairs, pair_accuracy) if arguments.pairs else (_texts, text_loss)
     files: Any = {str(path): read(arguments, path) for path in paths}
-    shared.print_json(measure(model, files, arguments.within_word))
+    shared.print_json(measure(model, files, Method(arguments.within_word, arguments.passes)))

@@ -1,12 +1,14 @@
 """Prints a JSON line for each n-best list, with its best hypothesis."""
 
 import argparse
+import functools
 import json
 import logging
 import math
 from typing import Any
 
 from clozejax.commands import arguments as shared
+from clozejax.commands.score import add_passes
 from clozejax.data.records import Record
 from clozejax.errors import InputError
 
@@ -30,6 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default="auto",
         help="what the model sees; auto is `sentence` for hypotheses that are all in upper case",
     )
+    add_passes(parser)
     parser.add_argument("--summary", action="store_true", help="print only weights and error rates")
     parser.add_argument("--encoding", default="utf-8")
 
@@ -48,7 +51,7 @@ def run(arguments: argparse.Namespace) -> None:
     if dev and dev[0].reference is None:
         raise InputError(f"{arguments.tune} has no references. Add --tune-references FILE.")
 
-    score = shared.load_model(arguments).score
+    score = functools.partial(shared.load_model(arguments).score, passes=arguments.passes)
     weight = _UNTUNED_WEIGHT if arguments.weight is None else arguments.weight
     weights = Weights(weight, arguments.length_bonus or 0.0)
     if dev:

@@ -10,10 +10,20 @@ from clozejax.data.streams import Stream
 from clozejax.disk.paths import as_path
 
 
+def add_passes(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--passes",
+        type=shared.positive,
+        metavar="K",
+        help="a masked model hides every K-th token at once (default: one token at a time)",
+    )
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     shared.add_model(parser)
     shared.add_input(parser)
     shared.add_within_word(parser)
+    add_passes(parser)
     form = parser.add_mutually_exclusive_group()
     form.add_argument("--words", action="store_true", help="add each word's surprisal in bits")
     form.add_argument(
@@ -26,11 +36,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _write_page(arguments: argparse.Namespace, texts: Stream[Any], file: TextIO) -> None:
+    from clozejax.inference.scoring import Method
     from clozejax.report.proof import proof_line, proof_opening
 
     model, opening = shared.load_model(arguments), proof_opening()
     for group in texts.groups():
-        scores = model._score([text for _, text in group], arguments.within_word, prefer=True)
+        method = Method(arguments.within_word, arguments.passes)
+        scores = model._score([text for _, text in group], method, prefer=True)
         print(opening + "\n".join(map(proof_line, scores)), file=file, flush=True)
         opening = ""
 
@@ -47,7 +59,9 @@ def run(arguments: argparse.Namespace) -> None:
             return _write_page(arguments, texts, file)
     model = shared.load_model(arguments)
     for group in texts.groups():
-        scores = model.score([text for _, text in group], within_word=arguments.within_word)
+        scores = model.score(
+            [text for _, text in group], within_word=arguments.within_word, passes=arguments.passes
+        )
         for (record, _), score in zip(group, scores, strict=True):
             names = ("text", "tokens", "token_logprobs", "pll", "unknown")
             result: dict[str, Any] = {name: getattr(score, name) for name in names}

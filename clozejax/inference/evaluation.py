@@ -10,20 +10,18 @@ from clozejax.data.records import Record
 from clozejax.errors import InputError
 from clozejax.inference.batching import with_files
 from clozejax.inference.model import Model
-from clozejax.inference.scoring import Score
+from clozejax.inference.scoring import Method, Score
 
 _TEXTS_AT_ONCE = 4096
 
 
-def _scores(model: Model, texts: Iterable[str], within_word: bool) -> Iterator[Score]:
+def _scores(model: Model, texts: Iterable[str], method: Method) -> Iterator[Score]:
     waiting = iter(texts)
     while group := list(itertools.islice(waiting, _TEXTS_AT_ONCE)):
-        yield from model.score(group, within_word=within_word)
+        yield from model.score(group, **method._asdict())
 
 
-def text_loss(
-    model: Model, files: Mapping[str, Iterable[str]], within_word: bool = False
-) -> dict[str, Any]:
+def text_loss(model: Model, files: Mapping[str, Iterable[str]], method: Method) -> dict[str, Any]:
     """Nats per token, over the texts that have any tokens."""
 
     def summary(examples: float, tokens: float, pll: float) -> dict[str, Any]:
@@ -32,7 +30,7 @@ def text_loss(
     sums = {}
     for name, texts in files.items():
         examples, tokens, pll = 0, 0, 0.0
-        for score in _scores(model, texts, within_word):
+        for score in _scores(model, texts, method):
             examples += bool(score.tokens)
             tokens += len(score.tokens)
             pll += score.pll
@@ -58,7 +56,7 @@ class MinimalPair:
 
 
 def pair_accuracy(
-    model: Model, files: Mapping[str, Sequence[MinimalPair]], within_word: bool = False
+    model: Model, files: Mapping[str, Sequence[MinimalPair]], method: Method
 ) -> dict[str, Any]:
     """How often the good sentence has the higher pseudo-log-likelihood. A tie is wrong."""
 
@@ -66,7 +64,7 @@ def pair_accuracy(
         return {"examples": len(right), "accuracy": sum(right) / len(right)}
 
     texts = (text for pairs in files.values() for pair in pairs for text in (pair.good, pair.bad))
-    scores = _scores(model, texts, within_word)
+    scores = _scores(model, texts, method)
     by_file, by_phenomenon = collections.defaultdict(list), collections.defaultdict(list)
     for name, pairs in files.items():
         for pair in pairs:

@@ -20,7 +20,7 @@ from clozejax.families import build_encoder
 from clozejax.inference.batching import Runner
 from clozejax.inference.embedding import embed_as_published, embed_texts
 from clozejax.inference.filling import Blank, fill_blanks
-from clozejax.inference.scoring import Score, score_texts
+from clozejax.inference.scoring import Method, Score, score_texts
 from clozejax.layers.architecture import Execution, Params
 from clozejax.problems.objectives import Objective, ObjectiveSettings, build_objective
 from clozejax.store.saved import SavedModel, write_model
@@ -90,13 +90,18 @@ class Model:
             items.append(predictor.task.format.item(record, reading))
         return predictor.predict(items)
 
-    def score(self, texts: str | Iterable[str], *, within_word: bool = False) -> list[Score]:
-        """The log-probability of each token given the others, for texts of any length."""
-        return self._score(_texts(texts), within_word)
+    def score(
+        self, texts: str | Iterable[str], *, within_word: bool = False, passes: int | None = None
+    ) -> list[Score]:
+        """The log-probability of each token given the others, for texts of any length.
 
-    def _score(self, texts: list[str], within_word: bool, prefer: bool = False) -> list[Score]:
+        With `passes=K`, a masked model hides every K-th token at once, and so takes K passes.
+        """
+        return self._score(_texts(texts), Method(within_word, passes))
+
+    def _score(self, texts: list[str], method: Method, prefer: bool = False) -> list[Score]:
         tokenizer = self._saved.tokenizer
-        return score_texts(self._runner, self._objective, tokenizer, texts, within_word, prefer)
+        return score_texts(self._runner, self._objective, tokenizer, texts, method, prefer)
 
     def fill(
         self, text: str, *, top: int = 5, candidates: Sequence[str] | None = None

@@ -65,17 +65,43 @@ class Score:
         ]
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
-def _target_logprobs(objective: Objective, prefer: bool, params: Params, batch: Batch) -> jax.Array:
-    """[B, L, 1] for a one-pass model, and [B, S, 1] for the others.
+class Method(NamedTuple):
+    """How tokens are hidden from a model that cannot predict them all in one pass."""
+
+    within_word: bool = False
+    """The later pieces of a token's word are hidden along with it."""
+    passes: int | None = None
+    """Every K-th token is hidden at once. Otherwise each has a pass of its own."""
+
+
+def _to_word_ends(marked_BL: jax.Array, word_starts_BL: jax.Array) -> jax.Array:
+    at_L = jnp.arange(marked_BL.shape[1])
+    last_marked_BL = jax.lax.cummax(jnp.where(marked_BL, at_L, -1), 1)
+    return last_marked_BL >= jax.lax.cummax(jnp.where(word_starts_BL, at_L, 0), 1)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+def _marked_logprobs(
+    objective: Objective, method: Method, prefer: bool, params: Params, batch: Batch
+) -> jax.Array:
+    """[B, L, 1]: at each marked position, the log-probability of its token.
 
     With `prefer`, the last axis also has the likeliest piece and its log-probability.
     """
-    targets_BT, counted_BT = batch["target"], batch["used"]
+    marked_BL = batch["marked"]
+    rows, length = marked_BL.shape
     if objective.one_pass:
-        counted_BT = batch["real"]
-        targets_BT = jnp.broadcast_to(jnp.arange(counted_BT.shape[1]), counted_BT.shape)
-    states_BTD = objective.states_at(params, batch, batch["marked"], targets_BT)
+        hidden_BL = jnp.zeros_like(marked_BL)
+        targets_BT = jnp.broadcast_to(jnp.arange(length), marked_BL.shape)
+    else:
+        hidden_BL = marked_BL
+        if method.within_word:
+            hidden_BL = _to_word_ends(marked_BL, batch["word_starts"])
+        # An example of n tokens has ⌈n / K⌉ marked, and a row has at most one example a slot.
+        most = batch["used"].shape[1] + (length // method.passes if method.passes else 0)
+        targets_BT = jnp.argsort(~marked_BL, axis=1)[:, :most]
+    counted_BT = gather(marked_BL, targets_BT)
+    states_BTD = objective.states_at(params, batch, hidden_BL, targets_BT)
     states_BTD, output = objective.read_out(params, states_BTD)
     # As one row with the counted targets first, so that no logits are computed for the others.
     order_T = jnp.argsort(~counted_BT.ravel())
@@ -95,16 +121,24 @@ def _target_logprobs(objective: Objective, prefer: bool, params: Params, batch: 
         found = over_chunks(one_chunk, None, states, labels, counted, chunks)[1]
     else:
         found = output.log_probabilities(states, labels, counted, chunks)
-    return found[0, jnp.argsort(order_T)].reshape(*targets_BT.shape, -1)
+    found_BTK = found[0, jnp.argsort(order_T)].reshape(*targets_BT.shape, -1)
+    by_position_BLK = jnp.zeros((rows, length, found_BTK.shape[-1]), found_BTK.dtype)
+    return by_position_BLK.at[jnp.arange(rows)[:, None], targets_BT].set(found_BTK)
 
 
-def _one_by_one(views: Iterable[View], within_word: bool) -> Iterator[Request]:
+def _requests(views: Iterable[View], passes: int | None) -> Iterator[Request]:
+    """A pass over a view for each share of its tokens. The key says where the results belong."""
     for view in views:
-        for token, position in zip(view.window.owned, view.owned, strict=True):
-            end = position + 1
-            while within_word and not view.example.word_starts[end]:
-                end += 1
-            yield Request((view.text, token), view.example, range(position, end), position)
+        tokens, positions = view.window.owned, view.owned
+        stride = min(passes or len(tokens), len(tokens))
+        for first in range(stride):
+            yield Request(
+                (view.text, tokens[first::stride]), view.example, positions[first::stride]
+            )
+
+
+def _slice(steps: range) -> slice:
+    return slice(steps.start, steps.stop, steps.step)
 
 
 def score_texts(
@@ -112,26 +146,26 @@ def score_texts(
     objective: Objective,
     tokenizer: Tokenizer,
     texts: Sequence[str],
-    within_word: bool,
+    method: Method,
     prefer: bool = False,
 ) -> list[Score]:
-    """With `within_word`, the later pieces of a token's word are hidden along with it."""
-    if within_word and objective.one_pass:
-        raise InputError("Within-word scoring needs BERT or XLNet, which can hide several tokens.")
+    if method.passes is not None and (type(method.passes) is not int or method.passes < 1):
+        raise InputError(f"passes must be a whole number above 0, not {method.passes!r}.")
+    if objective.one_pass:
+        if method.within_word:
+            raise InputError(
+                "Within-word scoring needs a masked model or XLNet, which can hide several tokens."
+            )
+        method = Method(passes=1)
     # A text that repeats is scored once, so rounding cannot tell its copies apart.
     distinct = list(dict.fromkeys(texts))
     encoded = tokenizer.encode([text if text.strip() else "" for text in distinct])
     logprobs = [np.zeros((len(text), 3 if prefer else 1)) for text in encoded]
-    views, function = runner.views(encoded), functools.partial(_target_logprobs, objective, prefer)
-    if objective.one_pass:
-        requests = (Request(view, view.example) for view in views)
-        for (view, *_), found in runner.run(function, requests, by_position=True):
-            source, target = view.owned, view.window.owned
-            logprobs[view.text][target.start : target.stop] = found[source.start : source.stop]
-    else:
-        for ((index, token), *_), found in runner.run(function, _one_by_one(views, within_word)):
-            logprobs[index][token] = found
-    conditioning, scores = "within-word" if within_word else objective.conditioning, []
+    function = functools.partial(_marked_logprobs, objective, method, prefer)
+    requests = _requests(runner.views(encoded), method.passes)
+    for ((index, tokens), _, marked, _), found in runner.run(function, requests, by_position=True):
+        logprobs[index][_slice(tokens)] = found[marked]
+    conditioning, scores = "within-word" if method.within_word else objective.conditioning, []
     for text, pieces, values in zip(distinct, encoded, logprobs, strict=True):
         unknown = (pieces.ids == tokenizer.specials.unk) | (pieces.ids >= tokenizer.vocab_size)
         rows = zip(values.tolist(), unknown.tolist(), strict=True) if prefer else ()
