@@ -2,16 +2,18 @@
 
 import argparse
 import contextlib
-import json
-import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import clozejax
+from clozejax.data.files import find_files
 from clozejax.data.records import Record
 from clozejax.data.streams import Stream, texts_in
-from clozejax.disk.paths import as_path, copy, is_remote
+from clozejax.disk import atomic
+from clozejax.disk.json_text import json_text
+from clozejax.disk.ownership import check_not_input, check_outside_runs, check_replaceable, is_page
+from clozejax.disk.paths import as_path, is_remote
 from clozejax.errors import InputError
 
 if TYPE_CHECKING:
@@ -112,16 +114,18 @@ def add_within_word(parser: argparse.ArgumentParser) -> None:
     )
 
 
-@contextlib.contextmanager
-def replacing_file(out: Path, suffix: str) -> Iterator[Path]:
-    """Gives a local file to write, which becomes `out` once it is whole."""
-    if out.is_dir() or (out.exists() and out.suffix != suffix):
-        raise InputError(f"{out} exists and is not a {suffix} file. Choose another name.")
-    out.parent.mkdir(parents=True, exist_ok=True)
-    beside = None if is_remote(out) else out.parent
-    with tempfile.TemporaryDirectory(prefix=".partial-", dir=beside) as folder:
-        yield (partial := Path(folder, out.name))
-        (copy if is_remote(out) else Path.replace)(partial, out)
+def writing(
+    out: Path, is_ours: Callable[[Path], bool], *sources: str
+) -> contextlib.AbstractContextManager[Path]:
+    """Gives a local file to write, which becomes `out` once it is whole. `sources` are read."""
+    check_not_input(out, (path for own in sources if own != "-" for path in find_files(own)))
+    check_outside_runs(out)
+    check_replaceable(out, is_ours)
+    return atomic.replacing_file(out)
+
+
+def replacing_file(out: Path, suffix: str) -> contextlib.AbstractContextManager[Path]:
+    return writing(out, is_page)
 
 
 def print_result(result: dict[str, Any], record: Record, *used: str | None) -> None:
@@ -136,6 +140,6 @@ def print_result(result: dict[str, Any], record: Record, *used: str | None) -> N
 
 
 def print_json(value: Any) -> None:
-    line = json.dumps(value, ensure_ascii=False)
+    line = json_text(value, ensure_ascii=False)
     # JSON allows these raw, but many readers would take them for the end of the line.
     print(line.translate({code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}))

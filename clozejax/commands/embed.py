@@ -1,12 +1,19 @@
 """Writes a NumPy file with one float32 row for each input."""
 
 import argparse
+import functools
 import logging
+import re
+from pathlib import Path
 
 from clozejax.commands import arguments as shared
+from clozejax.disk.ownership import first_bytes
 from clozejax.disk.paths import as_path
 
 log = logging.getLogger(__name__)
+
+# The format allows any multiple of 64. NumPy gives a matrix 128, so this marks a file as ours.
+_HEADER_BYTES = 192
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,19 +24,31 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--pool", choices=["mean", "max", "cls"], help="default: mean")
 
 
-def run(arguments: argparse.Namespace) -> None:
-    from numpy.lib.format import write_array_header_1_0
+def _header(rows: int, width: int) -> bytes:
+    fields = f"{{'descr': '<f4', 'fortran_order': False, 'shape': ({rows}, {width}), }}"
+    length = _HEADER_BYTES - 10
+    return b"\x93NUMPY\x01\x00" + length.to_bytes(2, "little") + f"{fields:{length - 1}}\n".encode()
 
+
+def _is_ours(path: Path) -> bool:
+    header = first_bytes(path, _HEADER_BYTES)
+    shape = re.search(rb"\((\d+), (\d+)\)", header)
+    return shape is not None and header == _header(*map(int, shape.groups()))
+
+
+def run(arguments: argparse.Namespace) -> None:
     texts, rows = shared.checked_texts(arguments, arguments.file), 0
-    with shared.replacing_file(arguments.out, ".npy") as partial, partial.open("wb") as file:
+    with (
+        shared.writing(arguments.out, _is_ours, arguments.file) as partial,
+        partial.open("wb") as file,
+    ):
         model = shared.load_model(arguments)
-        header, width = {"descr": "<f4", "fortran_order": False}, model.module.architecture.width
-        # NumPy pads a header so that its first axis can grow in place.
-        write_array_header_1_0(file, header | {"shape": (rows, width)})
+        embed = functools.partial(model.embed, layer=arguments.layer, pool=arguments.pool)
+        width = embed([]).shape[1]
+        file.seek(_HEADER_BYTES)
         for group in texts.groups():
-            batch = [text for _, text in group]
-            file.write(model.embed(batch, layer=arguments.layer, pool=arguments.pool).tobytes())
+            file.write(embed([text for _, text in group]).tobytes())
             rows += len(group)
         file.seek(0)
-        write_array_header_1_0(file, header | {"shape": (rows, width)})
+        file.write(_header(rows, width))
     log.info("Wrote %d × %d to %s.", rows, width, arguments.out)

@@ -3,7 +3,8 @@
 import argparse
 import logging
 
-from clozejax.commands.arguments import replacing_file
+from clozejax.commands.arguments import writing
+from clozejax.disk.ownership import is_page
 from clozejax.disk.paths import as_path
 
 log = logging.getLogger(__name__)
@@ -25,6 +26,6 @@ def run(arguments: argparse.Namespace) -> None:
     workdirs = arguments.workdirs
     out = arguments.out or (workdirs[0] if len(workdirs) == 1 else as_path(".")) / "report.html"
     page = report_page(workdirs)
-    with replacing_file(out, ".html") as partial:
+    with writing(out, is_page) as partial:
         partial.write_text(page, encoding="utf-8")
     log.info("The report is in %s.", out)

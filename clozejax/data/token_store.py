@@ -20,7 +20,7 @@ import numpy as np
 
 from clozejax.data.cache import Cache
 from clozejax.data.corpus import Passage
-from clozejax.disk.paths import write_atomically
+from clozejax.disk.atomic import write_atomically
 from clozejax.text.layout import SENTENCE_START, WORD_START
 from clozejax.text.sentences import sentence_ends
 from clozejax.text.spelling import WORD_BYTES

@@ -38,6 +38,27 @@ def absolute(path: Path) -> Path:
     return path if is_remote(path) else path.absolute()
 
 
+def followed(path: Path) -> Path:
+    """Where its links lead, whether or not anything is there yet."""
+    return path if is_remote(path) else Path(os.path.realpath(path))
+
+
+def stays_inside(name: str) -> bool:
+    """Whether a name that a file lists leads to something in that file's folder."""
+    return not Path(name).is_absolute() and ".." not in Path(name).parts
+
+
+def files_in(folder: Path) -> list[str]:
+    """At any depth, by their paths from it. Links to folders inside it are not followed."""
+    found = []
+    for entry in folder.iterdir() if folder.is_dir() else ():
+        if not entry.is_dir():
+            found.append(entry.name)
+        elif is_remote(entry) or not entry.is_symlink():
+            found += [f"{entry.name}/{name}" for name in files_in(entry)]
+    return sorted(found)
+
+
 def size_of(path: Path) -> int:
     status: Any = path.stat()
     return status.length if is_remote(path) else status.st_size

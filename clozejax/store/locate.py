@@ -2,12 +2,22 @@
 
 import os
 
+from clozejax.disk.atomic import current
+from clozejax.disk.ownership import is_run, is_sweep, json_object
 from clozejax.disk.paths import as_path, local_copy
 from clozejax.errors import InputError
 from clozejax.store.huggingface.hub import download
 from clozejax.store.huggingface.reading import read_huggingface
 from clozejax.store.runs import RUN_FILE, read_run
-from clozejax.store.saved import MODEL_FILE, SavedModel, read_model
+from clozejax.store.saved import (
+    MODEL_FILE,
+    MODEL_VERSION,
+    SavedModel,
+    has_model,
+    read_json,
+    read_model,
+    without_version,
+)
 
 
 def open_model(source: str | os.PathLike[str], weights: bool = True) -> SavedModel:
@@ -19,17 +29,23 @@ def open_model(source: str | os.PathLike[str], weights: bool = True) -> SavedMod
     if name.startswith("hf:"):
         return read_huggingface(download(name.removeprefix("hf:")), name)
     folder = as_path(name)
-    if (folder / MODEL_FILE).is_file():
+    if has_model(folder):
         return read_model(folder, weights)
-    if (folder / RUN_FILE).is_file():
+    if is_run(folder):
         return read_run(folder, None, weights)
-    if (folder / "sweep.json").is_file():
+    if is_sweep(folder):
         return read_model(folder / "model", weights)
-    if (folder / "config.json").is_file():
-        with local_copy(folder) as local:
+    is_published = "format_version" not in json_object(folder / "config.json")
+    if is_published and (current(folder) / "config.json").is_file():
+        with local_copy(current(folder)) as local:
             return read_huggingface(local, name)
+    for record in (folder / MODEL_FILE, folder / RUN_FILE, folder / "sweep.json"):
+        if record.is_file():
+            if "format_version" in (values := read_json(record)):
+                without_version(values, MODEL_VERSION, record)
+            raise InputError(f"{record} is damaged, or another program's.")
     workdir, _, step = str(folder).rpartition("@")
-    if step.isdecimal() and (as_path(workdir) / RUN_FILE).is_file():
+    if step.isdecimal() and is_run(as_path(workdir)):
         return read_run(as_path(workdir), int(step), weights)
     if not folder.exists():
         raise InputError(f"{name}: no such model. For one on the Hugging Face hub, write hf:NAME.")

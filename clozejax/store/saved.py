@@ -1,18 +1,21 @@
 """The saved-model format: `model.json`, `tokenizer.json`, and Orbax weights in `weights/`."""
 
-import contextlib
 import dataclasses
 import json
-import tempfile
-from collections.abc import Iterator
+import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
+from flax.traverse_util import flatten_dict
 
-from clozejax.disk.paths import copy, is_remote, local_copy, remove_folder
-from clozejax.errors import InputError, RunError
+from clozejax.disk.atomic import current, failures_of, replacing_folder, write_json
+from clozejax.disk.checksums import checksum, file_checksum
+from clozejax.disk.ownership import own_record
+from clozejax.disk.paths import files_in, local_copy, size_of
+from clozejax.errors import InputError
 from clozejax.families import FAMILIES, architecture_of
 from clozejax.layers.architecture import Architecture, Params
 from clozejax.problems.task_settings import TaskSettings
@@ -22,6 +25,12 @@ from clozejax.text.tokenizer import Tokenizer
 
 MODEL_VERSION = 3
 MODEL_FILE = "model.json"
+# Its fields that are no part of the description.
+_OF_THE_FOLDER = ("checksums", "best")
+_ORBAX_FILE = re.compile(
+    r"weights/((ocdbt\.process_\d+/)?(manifest\.ocdbt|d/[0-9a-f]{32})|array_metadatas/process_\d+"
+    r"|_(CHECKPOINT_)?METADATA|_sharding|commit_success\.txt)"
+)
 # Up to version 2, a layout was stored by its name.
 _NAMED_LAYOUTS = {name: family.template for name, family in FAMILIES.items()} | {
     name: own.template for family in FAMILIES.values() for name, own in family.published.items()
@@ -86,10 +95,6 @@ def read_json(path: Path, kind: type = dict) -> Any:
     return values
 
 
-def write_json(path: Path, values: Any) -> None:
-    path.write_text(json.dumps(values, indent=2) + "\n", encoding="utf-8")
-
-
 def without_version(values: dict[str, Any], version: int, path: Path) -> dict[str, Any]:
     """Each version only adds fields, whose defaults mean what the versions before it did."""
     fields = dict(values)
@@ -131,41 +136,78 @@ def read_weights(folder: Path) -> Params:
         raise InputError(f"{folder}: the weights are missing or damaged: {error!s:.200}") from None
 
 
+def weights_checksum(arrays: Mapping[str, np.ndarray]) -> str:
+    """Of the numbers, so it costs no second reading, and holds however they are stored."""
+    return checksum(np.ascontiguousarray(arrays[name]).view(np.uint8) for name in sorted(arrays))
+
+
+def finite_arrays(params: Params, folder: Path) -> dict[str, np.ndarray]:
+    """The weights that are to be saved in `folder`, by their paths."""
+    arrays = flatten_dict(jax.device_get(params), sep="/")
+    if broken := [name for name in arrays if not np.isfinite(arrays[name]).all()]:
+        raise InputError(
+            f"The weights are not all finite (see {broken[0]}), so they are not written to "
+            f"{folder}. Their training diverged: use an earlier checkpoint, or a lower rate."
+        )
+    return arrays
+
+
+def has_model(folder: Path) -> bool:
+    """Whether a model of ours is there, whatever else is."""
+    return bool(own_record(current(folder) / MODEL_FILE))
+
+
+def read_best(folder: Path) -> dict[str, Any] | None:
+    """What `keep_model` was given as `best`, if there is a model and it was."""
+    return own_record(current(folder) / MODEL_FILE).get("best")
+
+
 def read_model(folder: Path, weights: bool = True) -> SavedModel:
-    description = Description.from_json(read_json(folder / MODEL_FILE), folder / MODEL_FILE)
+    folder = current(folder)
+    values = read_json(folder / MODEL_FILE)
+    described = {key: value for key, value in values.items() if key not in _OF_THE_FOLDER}
+    description = Description.from_json(described, folder / MODEL_FILE)
     tokenizer = description.read_tokenizer(folder)
-    return SavedModel(description, tokenizer, read_weights(folder / "weights") if weights else {})
+    params = read_weights(folder / "weights") if weights else {}
+    found = {"tokenizer.json": file_checksum(folder / "tokenizer.json")}
+    found |= {"weights": weights_checksum(flatten_dict(params, sep="/"))} if weights else {}
+    for name, own in found.items():
+        if (values.get("checksums") or {}).get(name, own) != own:
+            raise InputError(
+                f"{folder / name} is damaged, or belongs to another model: it does not have the "
+                f"checksum that {MODEL_FILE} gives. Copy or export the model again."
+            )
+    return SavedModel(description, tokenizer, params)
 
 
-@contextlib.contextmanager
-def replacing(folder: Path, marker: str, is_ours: bool) -> Iterator[Path]:
-    """Gives a staging folder whose entries then move into `folder`, the `marker` file last.
+def _written(folder: Path) -> list[str]:
+    record, mark = own_record(folder / MODEL_FILE), folder / ".partial" / "saving"
+    # Up to version 2, an interrupted save left this in place of the record.
+    interrupted = mark.is_file() and not size_of(mark) and not (folder / MODEL_FILE).exists()
+    if not record and not interrupted:
+        return []
+    weights = [f"weights/{name}" for name in files_in(folder / "weights")]
+    return [MODEL_FILE, "tokenizer.json", *filter(_ORBAX_FILE.fullmatch, weights)]
 
-    So a folder with its marker is whole. Only an earlier save of ours is ever replaced.
-    """
-    unfinished, remote = folder / ".partial", is_remote(folder)
-    taken = folder.exists() and (not folder.is_dir() or any(folder.iterdir()))
-    if taken and not is_ours and not unfinished.exists():
-        raise InputError(f"{folder} exists and holds something else. Choose a new folder.")
-    unfinished.mkdir(parents=True, exist_ok=True)
-    (unfinished / "saving").write_text("")
-    for leftover in unfinished.glob("tmp*"):
-        remove_folder(leftover)
-    with tempfile.TemporaryDirectory(dir=None if remote else unfinished) as staging:
-        yield Path(staging)
-        (folder / marker).unlink(missing_ok=True)
-        for entry in sorted(Path(staging).iterdir(), key=lambda entry: entry.name == marker):
-            remove_folder(folder / entry.name)
-            (copy if remote else Path.replace)(entry, folder / entry.name)
-    remove_folder(unfinished)
+
+def _write(folder: Path, model: SavedModel, best: dict[str, Any] | None) -> None:
+    arrays = finite_arrays(model.params, folder)
+    with replacing_folder(folder, MODEL_FILE, _written) as staging:
+        with failures_of(folder), _checkpointer() as checkpointer:
+            checkpointer.save((staging / "weights").absolute(), jax.device_get(model.params))
+        model.tokenizer.save(staging / "tokenizer.json")
+        checksums = {
+            "tokenizer.json": file_checksum(staging / "tokenizer.json"),
+            "weights": weights_checksum(arrays),
+        }
+        stored = {"checksums": checksums} | ({"best": best} if best else {})
+        write_json(staging / MODEL_FILE, model.description.to_json() | stored)
+
+
+def keep_model(workdir: Path, model: SavedModel, best: dict[str, Any] | None = None) -> None:
+    """Writes the `model/` of a run or a sweep, which only they may. `best` is stored with it."""
+    _write(workdir / "model", model, best)
 
 
 def write_model(folder: Path, model: SavedModel) -> None:
-    with replacing(folder, MODEL_FILE, (folder / MODEL_FILE).is_file()) as staging:
-        try:
-            with _checkpointer() as checkpointer:
-                checkpointer.save((staging / "weights").absolute(), jax.device_get(model.params))
-        except ValueError as error:  # How TensorStore reports a full disk.
-            raise RunError(f"Could not write {folder}: {error!s:.300}") from None
-        model.tokenizer.save(staging / "tokenizer.json")
-        write_json(staging / MODEL_FILE, model.description.to_json())
+    _write(folder, model, None)

@@ -130,7 +130,7 @@ def test_mistakes_get_a_message_and_no_output(refusal, model, lines, tmp_path):
         (["score", model, lines, "--within-word"], "needs BERT or XLNet"),
         (["score", model, lines, "--text-column", "body"], "is read as plain text"),
         (["fill", model, "no blank"], "no [MASK]"),
-        (["embed", model, lines, "--out", lines], "not a .npy file"),
+        (["embed", model, lines, "--out", lines], "is also an input"),
         (["embed", model, lines, "--out", tmp_path / "x.npy", "--layer", 3], "has 0 to 2"),
         (["export", model, tmp_path], "holds something else"),
         (["export", model, tmp_path / "hf", "--format=huggingface"], "--format orbax"),

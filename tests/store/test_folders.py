@@ -1,5 +1,6 @@
 """Hugging Face folders as they are really published. None of this needs PyTorch."""
 
+import dataclasses
 import json
 import shutil
 import subprocess
@@ -12,6 +13,7 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 import clozejax
+from clozejax.store.huggingface.export import write_huggingface
 from clozejax.store.saved import Description, SavedModel, write_model
 from clozejax.text.vocabulary import train_tokenizer
 from tests import samples
@@ -179,11 +181,17 @@ clozejax.load(sys.argv[1]).save(sys.argv[1], format="huggingface")
 
 
 def test_an_export_over_an_earlier_one_does_not_inherit_its_pooling(original, folder):
-    edit(folder / "1_Pooling/config.json", pooling_mode_cls_token=True)
-    edit(folder / "config.json", architectures=None)
+    recipe = {"pool": "cls", "normalize": True, "max_length": 9, "lowercase": False}
+    saved = original[0]._saved
+    pooled = dataclasses.replace(saved.description, sentence_pooling=recipe | {"unsupported": ""})
+    write_huggingface(folder, dataclasses.replace(saved, description=pooled))
     assert not np.allclose(clozejax.load(folder).embed(TEXTS), original[0].embed(TEXTS), atol=1e-3)
     original[0].save(folder, format="huggingface")
     np.testing.assert_array_equal(clozejax.load(folder).embed(TEXTS), original[0].embed(TEXTS))
+
+    edit(folder / "1_Pooling/config.json", pooling_mode_cls_token=True)
+    with pytest.raises(clozejax.InputError, match=r"1_Pooling/config\.json is in the way"):
+        original[0].save(folder, format="huggingface")
 
 
 def test_an_export_from_a_newer_release_is_refused(folder):

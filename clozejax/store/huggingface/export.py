@@ -7,20 +7,26 @@ from typing import Any
 import jax
 import numpy as np
 import safetensors.numpy
-from flax.traverse_util import flatten_dict
 
-from clozejax.errors import InputError, RunError
+from clozejax.disk.atomic import failures_of, replacing_folder, write_json
+from clozejax.disk.ownership import check_outside_runs, json_object
+from clozejax.disk.paths import files_in
+from clozejax.errors import InputError
 from clozejax.families import family_of
 from clozejax.families.published import ACTIVATIONS, Published
 from clozejax.layers.positions import sinusoids
-from clozejax.store.huggingface.pooling_files import remove_pooling, write_pooling
+from clozejax.store.huggingface.pooling_files import POOLING_FILES, own_pooling_files, write_pooling
 from clozejax.store.huggingface.reading import EXPORT_VERSION, VERSION_KEY, published
 from clozejax.store.huggingface.task_heads import head_class, head_config, unstandardised
-from clozejax.store.huggingface.tokenizer_files import optional_json, write_tokenizer
+from clozejax.store.huggingface.tokenizer_files import write_tokenizer
 from clozejax.store.huggingface.weights import Arrays, head_names, links, to_tensors
-from clozejax.store.saved import Description, SavedModel, replacing, write_json
+from clozejax.store.saved import Description, SavedModel, finite_arrays
 
 log = logging.getLogger(__name__)
+
+_FILES_KEY = "clozejax_files"
+# Left from another model, these would change what the export computes.
+_READ_WITH_IT = (*POOLING_FILES, "config_sentence_transformers.json", "added_tokens.json")
 
 
 def _model_type(description: Description) -> str:
@@ -76,12 +82,22 @@ def _config(model: SavedModel, model_type: str, head: str) -> dict[str, Any]:
     return config | ids | {VERSION_KEY: EXPORT_VERSION}
 
 
+def _written(folder: Path) -> list[str]:
+    config = json_object(folder / "config.json")
+    # transformers carries our keys along when it saves a model that it has trained further.
+    if VERSION_KEY not in config or "transformers_version" in config:
+        return []
+    unlisted = ["model.safetensors", "tokenizer.json", "tokenizer_config.json"]
+    return ["config.json", *config.get(_FILES_KEY, unlisted + own_pooling_files(folder))]
+
+
 def write_huggingface(folder: Path, model: SavedModel) -> None:
+    check_outside_runs(folder)
     description = model.description
     shape: Any = description.architecture
     model_type = _model_type(description)
     family = published()[model_type]
-    arrays = flatten_dict(jax.device_get(model.params), sep="/")
+    arrays = finite_arrays(model.params, folder)
     head = _head(family, description, arrays)
     config = _config(model, model_type, head)
     if description.task:
@@ -103,16 +119,12 @@ def write_huggingface(folder: Path, model: SavedModel) -> None:
         waves = sinusoids(positions, shape.width // shape.heads)
         tensors[f"{prefix}encoder.embed_positions.weight"] = np.asarray(waves)
 
-    is_ours = VERSION_KEY in optional_json(folder / "config.json")
-    with replacing(folder, "config.json", is_ours) as staging:
-        try:
+    with replacing_folder(folder, "config.json", _written, _READ_WITH_IT) as staging:
+        with failures_of(folder):
             safetensors.numpy.save_file(tensors, staging / "model.safetensors", {"format": "pt"})
-        except safetensors.SafetensorError as error:
-            raise RunError(f"Could not write {folder}: {error}") from None
         write_tokenizer(staging, model, family.pads_left)
-        remove_pooling(folder)
         if (pooling := description.sentence_pooling) and pooling["unsupported"]:
             log.warning("The pooling is left out, since it uses %s.", pooling["unsupported"])
         elif pooling:
             write_pooling(staging, pooling, shape.width)
-        write_json(staging / "config.json", config)
+        write_json(staging / "config.json", config | {_FILES_KEY: files_in(staging)})

@@ -1,12 +1,14 @@
 """The files in which sentence-transformers says how a text becomes one vector."""
 
-import shutil
+import json
 from pathlib import Path
 from typing import Any
 
+from clozejax.disk.atomic import write_json
 from clozejax.store.huggingface.tokenizer_files import optional_json
-from clozejax.store.saved import read_json, write_json
+from clozejax.store.saved import read_json
 
+POOLING_FILES = ("modules.json", "sentence_bert_config.json", "1_Pooling/config.json")
 _MODES = {"cls_token": "cls", "mean_tokens": "mean", "max_tokens": "max"}
 
 
@@ -36,25 +38,29 @@ def read_pooling(folder: Path, max_length: int) -> dict[str, Any] | None:
     }
 
 
-def remove_pooling(folder: Path) -> None:
-    for name in ("modules.json", "sentence_bert_config.json"):
-        (folder / name).unlink(missing_ok=True)
-    shutil.rmtree(folder / "1_Pooling", ignore_errors=True)
-
-
-def write_pooling(folder: Path, recipe: dict[str, Any], width: int) -> None:
-    kinds = ["Transformer", "Pooling", *["Normalize"] * recipe["normalize"]]
-    modules = [
+def _modules(normalize: bool) -> list[dict[str, Any]]:
+    return [
         {
             "idx": index,
             "name": str(index),
             "path": f"{index}_{kind}" if index else "",
             "type": f"sentence_transformers.models.{kind}",
         }
-        for index, kind in enumerate(kinds)
+        for index, kind in enumerate(["Transformer", "Pooling", *["Normalize"] * normalize])
     ]
-    write_json(folder / "modules.json", modules)
-    (folder / "1_Pooling").mkdir()
+
+
+def own_pooling_files(folder: Path) -> list[str]:
+    """For an export that does not list its files: these, if they are as we wrote them."""
+    listed = folder / "modules.json"
+    ours = [
+        json.dumps(_modules(normalize), indent=2).encode() + b"\n" for normalize in (False, True)
+    ]
+    return list(POOLING_FILES) if listed.is_file() and listed.read_bytes() in ours else []
+
+
+def write_pooling(folder: Path, recipe: dict[str, Any], width: int) -> None:
+    write_json(folder / "modules.json", _modules(recipe["normalize"]))
     modes = {f"pooling_mode_{theirs}": ours == recipe["pool"] for theirs, ours in _MODES.items()}
     write_json(folder / "1_Pooling" / "config.json", {"word_embedding_dimension": width} | modes)
     reading = {"max_seq_length": recipe["max_length"], "do_lower_case": recipe["lowercase"]}

@@ -8,8 +8,9 @@ from typing import Any
 import tokenizers
 from tokenizers import decoders, models, normalizers, pre_tokenizers, processors
 
+from clozejax.disk.atomic import write_json
 from clozejax.errors import InputError
-from clozejax.store.saved import SavedModel, read_json, write_json
+from clozejax.store.saved import SavedModel, read_json
 from clozejax.text.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)

@@ -1,0 +1,213 @@
+"""Replacing a file or a folder so that, whenever the process ends, the old or the new is whole.
+
+A link is followed, and stays a link. Whether a file may be replaced is for `ownership` to say.
+"""
+
+import contextlib
+import fcntl
+import json
+import os
+import shutil
+import tempfile
+import uuid
+from collections.abc import Callable, Collection, Iterator
+from pathlib import Path
+from typing import Any
+
+from clozejax.disk.json_text import json_text
+from clozejax.disk.paths import copy, files_in, followed, is_remote, remove_folder, stays_inside
+from clozejax.errors import InputError, RunError
+
+# Inside a folder that is being replaced: who made it, the new files, and the plan to move them in.
+_SWAP, _SIGNATURE, _NEW, _PLAN = ".clozejax-swap", "signature", "new", "plan.json"
+_SIGNED = b"clozejax is replacing the files of the folder above.\n"
+
+
+def _flush(file: Path) -> None:
+    """Or a machine that loses power may keep the new name without the new contents."""
+    with file.open("rb") as opened:
+        os.fsync(opened.fileno())
+
+
+@contextlib.contextmanager
+def replacing_file(path: Path) -> Iterator[Path]:
+    """Gives a local file to write, which becomes `path` once it is whole."""
+    if is_remote(path):
+        # An object in a bucket appears only once it is whole.
+        with tempfile.TemporaryDirectory(prefix="clozejax-") as folder:
+            yield (partial := Path(folder, path.name))
+            copy(partial, path)
+        return
+    path = followed(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".clozejax-{uuid.uuid4().hex}")
+    try:
+        yield partial
+        _flush(partial)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_atomically(path: Path, text: str) -> None:
+    with replacing_file(path) as partial:
+        partial.write_text(text, encoding="utf-8")
+
+
+def write_json(path: Path, values: Any) -> None:
+    write_atomically(path, json_text(values, indent=2) + "\n")
+
+
+def _has_swap(folder: Path) -> bool:
+    swap = folder / _SWAP
+    if not swap.is_dir():
+        return False
+    signed = (swap / _SIGNATURE).read_bytes() if (swap / _SIGNATURE).is_file() else b""
+    # A kill may come before it is signed, and then it holds nothing.
+    return signed == _SIGNED or (not signed and {x.name for x in swap.iterdir()} <= {_SIGNATURE})
+
+
+def current(folder: Path) -> Path:
+    """Where to read a folder that `replacing_folder` writes, even if a kill came in the swap."""
+    return folder / _SWAP / _NEW if (folder / _SWAP / _PLAN).is_file() else folder
+
+
+def _place(source: Path, target: Path) -> None:
+    """The source stays, since readers use it until the last file is in place."""
+    if is_remote(target):
+        return copy(source, target)
+    target = followed(target)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    target.unlink(missing_ok=True)
+    try:
+        os.link(source, target)
+    except OSError:  # Another file system, or one without hard links.
+        shutil.copyfile(source, target)
+        _flush(target)
+
+
+def _remove(folder: Path, name: str) -> None:
+    (folder / name).unlink(missing_ok=True)
+    if not is_remote(folder):
+        with contextlib.suppress(OSError):  # At the first that is not empty.
+            for parent in Path(name).parents[:-1]:
+                (folder / parent).rmdir()
+
+
+def _settle(folder: Path, source: Path) -> None:
+    """Carries out the plan, if there is one. Doing so twice does no harm."""
+    if (path := folder / _SWAP / _PLAN).is_file():
+        plan = json.loads(path.read_bytes())
+        # Other programs know of no plan, and must not take a mixture for a whole.
+        followed(folder / plan["new"][-1]).unlink(missing_ok=True)
+        for name in filter(stays_inside, plan["obsolete"]):
+            _remove(folder, name)
+        for name in filter(stays_inside, plan["new"]):
+            _place(source / name, folder / name)
+        path.unlink()
+
+
+def _clear(swap: Path) -> None:
+    for entry in swap.iterdir():
+        if entry.is_dir():
+            remove_folder(entry)
+        elif entry.name != _SIGNATURE:
+            entry.unlink()
+
+
+@contextlib.contextmanager
+def _swapping(folder: Path) -> Iterator[Path]:
+    """Gives an empty local folder for the new files, once an earlier swap is finished."""
+    swap, existed = folder / _SWAP, folder.exists()
+    with contextlib.ExitStack() as stack:
+        if is_remote(folder):
+            (swap / _SIGNATURE).write_bytes(_SIGNED)
+            staging = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="clozejax-")))
+        else:
+            swap.mkdir(parents=True, exist_ok=True)
+            signature = stack.enter_context((swap / _SIGNATURE).open("ab", buffering=0))
+            try:
+                fcntl.flock(signature, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise InputError(f"Another command is writing {folder}.") from None
+            except OSError:  # Some network file systems have no locks.
+                pass
+            signature.write(_SIGNED[signature.tell() :])
+            staging = swap / _NEW
+        try:
+            _settle(folder, swap / _NEW)
+            _clear(swap)
+            staging.mkdir(exist_ok=True)
+            yield staging
+        finally:
+            if not (swap / _PLAN).exists():
+                _clear(swap)
+                (swap / _SIGNATURE).unlink()
+                stack.close()
+                with contextlib.suppress(OSError):
+                    for empty in () if is_remote(folder) else (swap, *[folder] * (not existed)):
+                        empty.rmdir()
+
+
+def _ours(folder: Path, written: Callable[[Path], Collection[str]]) -> Collection[str]:
+    if not folder.exists():
+        return ()
+    if folder.is_dir() and (_has_swap(folder) or not (folder / _SWAP).exists()):
+        ours = written(current(folder))
+        if ours or _has_swap(folder) or not any(folder.iterdir()):
+            return ours
+    raise InputError(f"{folder} exists and holds something else. Choose a new folder.")
+
+
+def _check_room(folder: Path, names: Collection[str], ours: Collection[str]) -> None:
+    for name in sorted(names):
+        path, above = folder / name, [folder / parent for parent in Path(name).parents[:-1]]
+        taken = [path] if path.is_dir() or (name not in ours and path.exists()) else []
+        if taken := taken + [parent for parent in above if parent.is_file()]:
+            raise InputError(
+                f"{taken[0]} is in the way, and clozejax did not write it. Move it, or choose a "
+                "new folder."
+            )
+
+
+@contextlib.contextmanager
+def replacing_folder(
+    folder: Path,
+    marker: str,
+    written: Callable[[Path], Collection[str]],
+    reserved: Collection[str] = (),
+) -> Iterator[Path]:
+    """Gives a local folder to fill, whose files then take the place of ours in `folder`.
+
+    `written` lists the files that a folder's contents prove to be ours. All others stay. `marker`
+    comes last, so a folder that has it is whole. `reserved` names would be read as part of it.
+    """
+    folder = followed(folder)
+    ours, swap = _ours(folder, written), folder / _SWAP
+    with _swapping(folder) as staging:
+        yield staging
+        new = sorted(files_in(staging), key=lambda name: name == marker)
+        _check_room(folder, {*new, *reserved}, ours)
+        if is_remote(folder):
+            copy(staging, swap / _NEW)
+        else:
+            for name in new:
+                # Some libraries make their files private. The signature's mode is the umask's.
+                with contextlib.suppress(PermissionError):
+                    shutil.copymode(swap / _SIGNATURE, staging / name)
+                _flush(staging / name)
+        try:
+            write_json(swap / _PLAN, {"new": new, "obsolete": sorted({*ours} - {*new})})
+            _settle(folder, staging)
+        except KeyboardInterrupt:
+            _settle(folder, staging)
+            raise
+
+
+@contextlib.contextmanager
+def failures_of(folder: Path) -> Iterator[None]:
+    """For a library that reports a full disk in many ways, and at length."""
+    try:
+        yield
+    except Exception as error:
+        raise RunError(f"Could not write {folder}: {' '.join(str(error).split()):.300}") from None

@@ -1,0 +1,84 @@
+"""Whose is it? We replace or delete only what its contents prove that we wrote."""
+
+import json
+import re
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+from clozejax.disk.paths import absolute, followed, is_remote
+from clozejax.errors import InputError
+
+# The fields that every release has put beside `format_version`.
+_RECORDS = {
+    "model.json": {"architecture", "layout", "special_tokens", "max_length"},
+    "run.json": {"description", "data", "steps", "finished"},
+    "sweep.json": {"best", "rates"},
+}
+_PAGE = re.compile(rb'<!doctype html>\n<meta charset="utf-8">\n(<meta .*\n)+<title>clozejax: ')
+
+
+def json_object(path: Path) -> dict[str, Any]:
+    """What a file that may be anyone's holds. It is empty unless that is a JSON object."""
+    try:
+        values = json.loads(path.read_bytes()) if path.is_file() else {}
+    except (ValueError, RecursionError):
+        return {}
+    return values if isinstance(values, dict) else {}
+
+
+def own_record(path: Path) -> dict[str, Any]:
+    """The fields of a `model.json`, `run.json` or `sweep.json` of ours. Empty for any other."""
+    values = json_object(path)
+    is_ours = type(values.get("format_version")) is int and _RECORDS[path.name] <= values.keys()
+    return values if is_ours else {}
+
+
+def is_run(folder: Path) -> bool:
+    return bool(own_record(folder / "run.json"))
+
+
+def is_sweep(folder: Path) -> bool:
+    return bool(own_record(folder / "sweep.json"))
+
+
+def first_bytes(path: Path, count: int = 1024) -> bytes:
+    with path.open("rb") as file:
+        return file.read(count)
+
+
+def is_page(path: Path) -> bool:
+    """A report or a proofread text: a page that starts with `report.page.opening`."""
+    return path.is_file() and bool(_PAGE.match(first_bytes(path)))
+
+
+def check_outside_runs(path: Path) -> None:
+    """Only the run or the sweep itself writes in its `model/` and its `checkpoints/`."""
+    for place in (absolute(path), followed(path)):
+        parts = place.parts
+        for depth, name in enumerate(parts):
+            if name in ("model", "checkpoints") and ".." not in parts[depth:]:
+                run = place.parents[len(parts) - depth - 1]
+                if is_run(run) or is_sweep(run):
+                    raise InputError(
+                        f"{path} would change the {name}/ of the run {run}. Choose another place."
+                    )
+
+
+def check_not_input(path: Path, inputs: Iterable[Path]) -> None:
+    def is_same(other: Path) -> bool:
+        if is_remote(path) or is_remote(other):
+            return str(path) == str(other)
+        return other.exists() and path.samefile(other)
+
+    if path.exists() and any(map(is_same, inputs)):
+        raise InputError(f"{path} is also an input. Choose another name for the output.")
+
+
+def check_replaceable(path: Path, is_ours: Callable[[Path], bool]) -> None:
+    """An empty file, such as `mktemp` makes, has nothing to lose."""
+    if path.exists() and not (path.is_file() and (is_ours(path) or not first_bytes(path, 1))):
+        raise InputError(
+            f"{path} exists, and nothing in it shows that clozejax wrote it. Move it, or choose "
+            "another name."
+        )
