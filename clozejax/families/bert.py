@@ -10,12 +10,11 @@ import jax.numpy as jnp
 from clozejax.families import bert_names
 from clozejax.families.family import Encoder, Family, WordHead, Work, block_weights
 from clozejax.layers.architecture import Batch, ClassTokenArchitecture, Features, Params
-from clozejax.layers.attention import Geometry
 from clozejax.layers.basic import ACTIVATIONS, Pooler
 from clozejax.layers.dropout import Seeds, branch, dropout
-from clozejax.layers.fused import Pattern
 from clozejax.layers.positions import sinusoids
 from clozejax.layers.stack import Stack
+from clozejax.layers.streams import geometry_of
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,7 +43,7 @@ class Bert(Encoder):
     ) -> Features:
         """With `only_BT`, the features' `tokens` are those at these positions alone."""
         shape = self.architecture
-        x_BLD = self.table("embedding", shape.vocab_size)[batch["tokens"]]
+        x_BLD = self.table("embedding", shape.vocab_size)[batch["tokens"]] + batch.get("shift", 0)
         if shape.token_types:
             x_BLD += self.table("type_embedding", shape.token_types)[batch["type_ids"]]
         waves_BLE = None
@@ -55,7 +54,7 @@ class Bert(Encoder):
             x_BLD += table[batch["positions"] + shape.position_offset]
         x_BLD = dropout(self.norm("embedding_norm")(x_BLD), shape.dropout, branch(seeds_B, 0))
 
-        geometry = Geometry.of(Pattern(batch["segment_ids"]), waves_BLE)
+        geometry = geometry_of(batch, waves_BLE)
         stack, anchors = self.part(Stack, "stack"), batch["anchors"][..., :1]
         if only_BT is None:
             x_BLD, layers, _ = stack(x_BLD, geometry, branch(seeds_B, 1), all_layers)
@@ -88,8 +87,10 @@ def _products(shape: BertArchitecture, work: Work) -> float:
     width = shape.width
     block = block_weights(shape) + 2 * work.length * width
     # In the last block, the tokens that are no targets only give keys and values.
-    spared = (1 - work.targets) * (block - 2 * width**2) * bool(work.targets)
-    return shape.layers * block - spared + work.targets * (shape.vocab_size + width) * width
+    states = 1 + work.queries
+    spared = (states - work.targets) * (block - 2 * width**2) * bool(work.targets)
+    head = work.targets * (shape.vocab_size + width) * width
+    return states * shape.layers * block - spared + head
 
 
 FAMILY = Family(
@@ -98,7 +99,7 @@ FAMILY = Family(
     encoder=Bert,
     word_head=BertWords,
     template=bert_names.TEMPLATE,
-    objectives=("masked",),
+    objectives=("masked", "streams"),
     positions=("learned", "rotary"),
     products=_products,
     keys=("objective.next_sentence",),

@@ -18,7 +18,8 @@ from clozejax.layers.fused import Kernel
 Batch = Mapping[str, Any]
 """`tokens`, `segment_ids` (0 pads), `positions`, `type_ids` and `real` (false for special tokens),
 each [B, L]; and `anchors` [B, ..., A], the positions of the markers that each example pools.
-A character CNN also reads `bytes` [B, L, 50], as `text.spelling` makes them."""
+A character CNN also reads `bytes` [B, L, 50], as `text.spelling` makes them.
+A batch in `streams` also has `visible` [B, L, L], and `shift` [L, D] to add to the embeddings."""
 
 Params = dict[str, Any]
 

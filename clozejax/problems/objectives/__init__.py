@@ -5,6 +5,7 @@ from clozejax.problems.objectives.cloze import Bilm, Cloze, Triplet
 from clozejax.problems.objectives.masked import Masked
 from clozejax.problems.objectives.objective import Objective, ObjectiveSettings
 from clozejax.problems.objectives.permutation import Permutation
+from clozejax.problems.objectives.streams import Streams
 from clozejax.text.layout import Layout
 
 OBJECTIVES: dict[str, type[Objective]] = {
@@ -13,6 +14,7 @@ OBJECTIVES: dict[str, type[Objective]] = {
     "triplet": Triplet,
     "masked": Masked,
     "permutation": Permutation,
+    "streams": Streams,
 }
 
 

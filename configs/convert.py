@@ -1,0 +1,16 @@
+"""Turns the masked model of `init_from` into one that predicts every token in a single pass."""
+
+from typing import Any
+
+from clozejax.config import default_config
+
+
+def get_config() -> Any:
+    config = default_config()
+    config.objective.name = "streams"
+    config.data.update(max_length=128, max_tokens=1_000_000)
+    config.model.update(dropout=0.0, attention_dropout=0.0, activation_dropout=0.0)
+    config.train.update(epochs=1, batch_size=4, loss_chunks=1)
+    config.train.update(eval_every=500, eval_batches=16, checkpoint_every=100)
+    config.optimizer.update(name="adamw", beta2=0.98, warmup=0.05, schedule="linear")
+    return config

@@ -1,0 +1,98 @@
+import jax
+import numpy as np
+import pytest
+
+from clozejax.families import FAMILIES
+from tests import samples
+from tests.families import reference
+
+TEXTS = [samples.random_ids(size, size) for size in (5, 1, 4)]
+LENGTH = 18
+VARIANTS = {
+    "bert": {"layers": 3},
+    "roberta": {"position_offset": 2, "token_types": 1, "tied_output": False},
+    "distilbert": {"token_types": 0, "layers": 1},
+    "rotary": {"positions": "rotary", "pre_norm": True, "zero_slot": True},
+}
+CASES = [("bert", changes) for changes in VARIANTS.values()]
+
+
+def problem_of(family="bert", changes=None, **settings):
+    problem = samples.objective(
+        samples.architecture(family, **changes or {}), "streams", **settings
+    )
+    return problem, samples.random_params(problem)
+
+
+def states(problem, params, batch):
+    everywhere = np.broadcast_to(np.arange(LENGTH), batch["tokens"].shape)
+    run = jax.jit(type(problem).states_at, static_argnums=0)
+    return np.asarray(run(problem, params, batch, ~batch["real"], everywhere))
+
+
+def slow_queries(shape, params, tokens):
+    """The streams as their description reads, for one text between its two markers."""
+    params = jax.tree.map(lambda x: np.asarray(x, np.float64), params)
+    places, markers = range(len(tokens)), (0, len(tokens) - 1)
+
+    def embedded(stream, i):
+        x = params["embedding"][samples.SPECIALS.mask if stream == "Q" else tokens[i]]
+        x = x + params["head"]["streams"]["FBQ".index(stream)]
+        if shape.token_types:
+            x = x + params["type_embedding"][0]
+        if shape.positions == "learned":
+            x = x + params["position_embedding"][i + shape.position_offset]
+        return reference.norm(shape, params["embedding_norm"], x)
+
+    def seen(stream, i):
+        if stream == "Q":
+            return [("F" if j < i else "B" if j > i else "Q", j) for j in places]
+        text = [] if i in markers else places[1 : i + 1] if stream == "F" else places[i:-1]
+        return [(stream, j) for j in (*markers, *text)]
+
+    def norm(p, x, before):
+        return reference.norm(shape, p, x) if before == shape.pre_norm else x
+
+    xs = {(stream, i): embedded(stream, i) for stream in "FBQ" for i in places}
+    for layer in range(shape.layers):
+        p = jax.tree.map(lambda x, layer=layer: x[layer], params["stack"]["blocks"])
+        inputs = {name: norm(p["attention_norm"], x, True) for name, x in xs.items()}
+        for name, x in xs.items():
+            keys = [(other[1], inputs[other]) for other in seen(*name)]
+            options = (name[1], keys, shape.heads, shape.zero_slot, True)
+            x = x + reference.attention(shape, p["attention"], inputs[name], *options)
+            x = norm(p["attention_norm"], x, False)
+            x = x + reference.ffn(shape, p["ffn"], norm(p["ffn_norm"], x, True))
+            xs[name] = norm(p["ffn_norm"], x, False)
+    return [norm(params["stack"].get("final_norm"), xs["Q", i], True) for i in places[1:-1]]
+
+
+def test_every_family_with_streams_is_tested_here():
+    able = {name for name, family in FAMILIES.items() if "streams" in family.objectives}
+    assert able == {family for family, _ in CASES}
+
+
+@pytest.mark.parametrize(("family", "changes"), CASES, ids=VARIANTS)
+def test_a_query_sees_every_token_of_its_text_but_its_own(family, changes):
+    problem, params = problem_of(family, changes)
+    for texts in (TEXTS, TEXTS[:1]):
+        # Row j has another token at position j.
+        batch = samples.packed(problem.layout, [texts] * LENGTH, LENGTH)
+        other = batch | {
+            "tokens": (batch["tokens"] + np.eye(LENGTH, dtype=np.int32)) % samples.VOCAB
+        }
+        moved = np.any(states(problem, params, batch) != states(problem, params, other), -1)
+        segments, real = batch["segment_ids"][0], batch["real"][0]
+        expected = (segments[:, None] == segments) & ~np.eye(LENGTH, dtype=bool)
+        np.testing.assert_array_equal(moved[:, real], expected[:, real])
+
+
+@pytest.mark.parametrize(("family", "changes"), CASES, ids=VARIANTS)
+def test_packed_queries_agree_with_a_slow_loop_over_each_text(family, changes):
+    problem, params = problem_of(family, changes)
+    batch = samples.packed(problem.layout, [TEXTS] * LENGTH, LENGTH)
+    shape = problem.encoder.architecture
+    expected = np.vstack([slow_queries(shape, params, [2, *text, 3]) for text in TEXTS])
+    np.testing.assert_allclose(
+        states(problem, params, batch)[0, batch["real"][0]], expected, atol=2e-5
+    )
