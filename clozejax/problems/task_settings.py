@@ -4,6 +4,7 @@ import dataclasses
 from typing import Any
 
 from clozejax.data.labelled.items import Columns, Label
+from clozejax.text.parting import Parting
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,9 +29,14 @@ class TaskSettings:
     """A parser's parts of speech, and what its treebank calls the bracket round a whole tree."""
     null_threshold: float | None = None
     """How far "no answer" must outscore the best span. None: every question has an answer."""
+    parting: Parting = dataclasses.field(default_factory=Parting)
+    """How a tagger parts raw text into words."""
 
     @classmethod
     def from_json(cls, values: dict[str, Any]) -> "TaskSettings":
-        fields: dict[str, Any] = {k: tuple(v) for k, v in values.items() if isinstance(v, list)}
-        fields["columns"] = Columns(**values["columns"])
-        return cls(**values | fields)
+        def frozen(values: dict[str, Any]) -> dict[str, Any]:
+            return {k: tuple(v) if isinstance(v, list) else v for k, v in values.items()}
+
+        columns, parting = values["columns"], values.get("parting", {})
+        nested = {"columns": Columns(**frozen(columns)), "parting": Parting(**frozen(parting))}
+        return cls(**frozen(values) | nested)

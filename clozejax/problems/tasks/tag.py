@@ -24,6 +24,7 @@ from clozejax.problems.tasks.heads import Head, LstmCrfHead, WordsHead
 from clozejax.problems.tasks.labels import LabelList, distinct
 from clozejax.problems.tasks.task import Answered, Instance, Prediction, Task, Writer, word_fields
 from clozejax.text.layout import Example, Row
+from clozejax.text.parting import Parting
 from clozejax.text.tokenizer import Tokenizer
 from clozejax.text.windows import windows
 from clozejax.text.words import encode_words
@@ -77,7 +78,8 @@ class Tag(Task):
                 "2,000. The tag is in the last column, unless data.label_column numbers another."
             )
         log.info("%d tags: %s.", len(labels), ", ".join(map(str, labels[:50])))
-        return dataclasses.replace(settings, labels=labels)
+        parting = Parting.learnt_from([item.texts for item in items])
+        return dataclasses.replace(settings, labels=labels, parting=parting)
 
     @property
     def outputs(self) -> int:

@@ -151,7 +151,7 @@ class Task(Problem):
 
     def encode(self, params: Params, batch: Batch, seeds_B: Seeds) -> Features:
         frozen = self.settings.frozen
-        params, seeds_B = self.held(params), None if frozen else seeds_B
+        seeds_B = None if frozen else seeds_B
         if self.head.pooled:
             return self.encoder.features_at(params, batch, seeds_B, batch["tokens"][:, :0])
         features: Any = self.encoder.apply({"params": params}, batch, seeds_B, all_layers=frozen)

@@ -1,0 +1,156 @@
+"""Parting raw text into words, as the words of a model's training data were parted."""
+
+import collections
+import dataclasses
+import functools
+import itertools
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+
+from tokenizers import Regex, pre_tokenizers
+
+from clozejax.text.words import Sentence
+
+_HAN_APART = pre_tokenizers.Split(Regex(r"\p{Han}"), "isolated")
+_AT_PUNCTUATION = pre_tokenizers.Sequence([pre_tokenizers.BertPreTokenizer(), _HAN_APART])
+# A clitic; the word before n't; initials; a title; a number; a word; a dash or dots; any other.
+_TREEBANK_WORD = (
+    r"(?i)(?<=\w)(n['’]t|['’](s|re|ve|ll|d|m))\b|\w+?(?=n['’]t\b)|(\p{L}\.){2,}|(mrs?|ms|dr|prof)\."
+    r"|\d+([.,:]\d+)+|\w+(['’](?!(s|re|ve|ll|d|m)\b)\w+)*|-{2,}|\.{2,}|\S"
+)
+_AS_IN_TREEBANKS = pre_tokenizers.Sequence(
+    [pre_tokenizers.Split(Regex(_TREEBANK_WORD), "removed", invert=True), _HAN_APART]
+)
+_CLITIC = re.compile(r"(?:n['’]t|['’](?:s|re|ve|ll|d|m))\b", re.IGNORECASE)
+# Python takes these four control characters for white space, and Unicode does not.
+_UNSPACED = re.compile(r"[\S\x1c-\x1f]+")
+_MOST_KEPT = 200
+
+
+def as_in_treebanks(text: str) -> Sentence:
+    """As the Penn Treebank has it: `do n't`."""
+    return Sentence(text, [span for _, span in _AS_IN_TREEBANKS.pre_tokenize_str(text)])
+
+
+@functools.cache
+def _script(character: str) -> str:
+    """The start of its Unicode name, such as `KATAKANA`, `LATIN` or `DIGIT`."""
+    return re.split("[ -]", unicodedata.name(character, ""))[0]
+
+
+@functools.cache
+def _kind(character: str) -> str:
+    """`a` for a letter or an accent, `0` for a digit, and any other character itself."""
+    return {"L": "a", "M": "a", "N": "0"}.get(unicodedata.category(character)[0], character)
+
+
+def _marks(text: str) -> Iterator[tuple[int, str]]:
+    """The start and the shape of punctuation with its neighbours' kinds: `a-0`, `#a`, `0%`."""
+    kinds = "".join(map(_kind, text)).replace("’", "'")
+    for match in re.finditer(r"[^a0\s]+", kinds):
+        start, end = match.span()
+        before, after = kinds[start - 1 : start].strip(), kinds[end : end + 1].strip()
+        if before:
+            yield start - 1, before + (match[0] + after if after else match[0][0])
+        elif after:
+            yield end - 1, match[0][-1] + after
+
+
+@dataclasses.dataclass(frozen=True)
+class Parting:
+    """By default, text is parted at spaces and punctuation, and round each Han character."""
+
+    joined: tuple[str, ...] = ()
+    """The shapes of punctuation that stays in its word: `a-a`, `0,0`, `#a`."""
+    whole: tuple[str, ...] = ()
+    """Other words that hold punctuation: `Mr.`, `--`."""
+    clitics: bool = False
+    """Whether `'s` and `n't` are words."""
+    apart: tuple[str, ...] = ()
+    """The scripts in which each character is a word."""
+
+    def sentence(self, text: str) -> Sentence:
+        spans = [span for _, span in _AT_PUNCTUATION.pre_tokenize_str(text)]
+        cuts = {edge for span in spans for edge in span}
+        for start, shape in _marks(text) if self.joined else ():
+            if shape in self.joined:
+                cuts -= set(range(start + 1, start + len(shape)))
+        for match in self._whole.finditer(text) if self.whole else ():
+            cuts -= set(range(match.start() + 1, match.end()))
+        for match in _CLITIC.finditer(text) if self.clitics else ():
+            if text[match.start() - 1 : match.start()].isalnum():
+                cuts -= set(range(*match.span()))
+                cuts.add(match.start())
+        for at, character in enumerate(text if self.apart else ""):
+            if _script(character) in self.apart:
+                cuts |= {at, at + 1}
+        words = []
+        for match in _UNSPACED.finditer(text):
+            inner = (at for at in range(match.start() + 1, match.end()) if at in cuts)
+            words += itertools.pairwise([match.start(), *inner, match.end()])
+        return Sentence(text, words)
+
+    @functools.cached_property
+    def _whole(self) -> re.Pattern[str]:
+        def bounded(word: str) -> str:
+            return r"\b" * word[0].isalnum() + re.escape(word) + r"\b" * word[-1].isalnum()
+
+        return re.compile("|".join(map(bounded, sorted(self.whole, key=len, reverse=True))))
+
+    @classmethod
+    def learnt_from(cls, sentences: Sequence[Sequence[str]]) -> "Parting":
+        """A rule holds if the words show it often enough, for how often they show its opposite."""
+        words = collections.Counter(word for words in sentences for word in words if word.strip())
+        ending = [(found.start(), words[word]) for word in words if (found := _CLITIC.search(word))]
+        clitics = sum(-count if start else count for start, count in ending) > 0
+        if clitics:
+            words = collections.Counter({w: n for w, n in words.items() if not _CLITIC.match(w)})
+        rules = cls(_joined(sentences, words), (), clitics, _apart(sentences, words))
+
+        text, whole = "\n".join(f" {' '.join(words)} " for words in sentences), []
+        marked = (word for word, count in words.most_common() if count > 1 and not word.isalnum())
+        parted = ((word, rules.sentence(word).words) for word in marked if word.split() == [word])
+        for word, parts in itertools.islice((x for x in parted if len(x[1]) > 1), _MOST_KEPT):
+            if words[word] > text.count(f" {' '.join(parts)} "):
+                whole.append(word)
+        return dataclasses.replace(rules, whole=tuple(whole))
+
+
+FINEST = Parting(apart=("HIRAGANA", "KATAKANA", "HALFWIDTH", "THAI", "LAO", "KHMER", "MYANMAR"))
+"""For text that nobody has parted: scripts that are written without spaces go by character."""
+
+
+def _joined(sentences: Sequence[Sequence[str]], words: collections.Counter[str]) -> tuple[str, ...]:
+    inside: collections.Counter[str] = collections.Counter()
+    alone: collections.Counter[str] = collections.Counter()
+    for word, count in words.items():
+        for _, shape in _marks(word):
+            inside[shape] += count
+    for sentence in sentences:
+        for before, word, after in zip(
+            [" ", *sentence], sentence, [*sentence[1:], " "], strict=False
+        ):
+            if word and _kind(word[0]) not in "a0":
+                left, right = (_kind(side or " ") for side in (before[-1:], after[:1]))
+                word = word.replace("’", "'")
+                alone.update([left + word + right, left + word, word + right])
+
+    def holds(shape: str) -> bool:
+        # A lone comma or stop had a space after it: that says much of `a.`, and little of `a.a`.
+        weight = 0.5 if shape[1] not in ".,:" else 2 if len(shape) == 2 else 0.02
+        return inside[shape] > weight * alone[shape]
+
+    return tuple(sorted(filter(holds, (shape for shape, _ in inside.most_common(_MOST_KEPT)))))
+
+
+def _apart(sentences: Sequence[Sequence[str]], words: collections.Counter[str]) -> tuple[str, ...]:
+    """The scripts whose neighbouring characters are nearly always separate words."""
+    votes: collections.Counter[str] = collections.Counter()
+    for a, b in (pair for sentence in sentences for pair in itertools.pairwise(sentence)):
+        if len(a) == len(b) == 1 and _kind(a) in "a0" and _script(a) == _script(b):
+            votes[_script(a)] += 1
+    for word, count in words.items():
+        for a, b in itertools.pairwise(map(_script, word)):
+            votes[a] -= 20 * count * (a == b)
+    return tuple(sorted(script for script in +votes if script))
