@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.experimental import mesh_utils
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
@@ -106,6 +107,15 @@ def per_device(mesh: Mesh, kernel: Any) -> Any:
         return shared(query_BLHE, *rest)
 
     return run
+
+
+def dealt_out(mesh: Mesh | None, function: Any, matrices_NSL: jax.Array) -> jax.Array:
+    """Applies a function of whole matrices to a stack, of which each device takes its share."""
+    if mesh is None or mesh.size == 1:
+        return function(matrices_NSL)
+    count, spec = len(matrices_NSL), PartitionSpec(AXES)
+    padded_NSL = jnp.pad(matrices_NSL, [(0, -count % mesh.size), (0, 0), (0, 0)])
+    return jax.shard_map(function, mesh=mesh, in_specs=spec, out_specs=spec)(padded_NSL)[:count]
 
 
 def by_rows(mesh: Mesh, array: jax.Array) -> jax.Array:

@@ -3,20 +3,39 @@
 Parameters, optimiser state, norms' statistics, softmaxes and the loss are always float32.
 """
 
+import os
+from pathlib import Path
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+
+from clozejax.errors import require
+
+_PRECISIONS = ("float32", "bfloat16", "float16")
+_CPU_INFO = Path("/proc/cpuinfo")
+_BFLOAT16_FLAGS = {"avx512_bf16", "amx_bf16", "bf16"}
+
+
+def cpu_has_bfloat16() -> bool:
+    """As Linux lists the instructions, on x86 and on Arm. Elsewhere the answer is no."""
+    return _CPU_INFO.exists() and not _BFLOAT16_FLAGS.isdisjoint(_CPU_INFO.read_text().split())
+
+
+def before_ampere(device: Any) -> bool:
+    """Such a GPU, like the V100, has no bfloat16 and no fused attention."""
+    return str(getattr(device, "compute_capability", "")).partition(".")[0] in ("5", "6", "7")
 
 
 def compute_dtype(name: str, device: Any = None) -> Any:
     """The dtype that `train.precision` stands for on this device."""
     if name != "auto":
         return jnp.dtype(name)
-    device = device or jax.devices()[0]
+    if pinned := os.environ.get("CLOZEJAX_PRECISION"):
+        choices = ", ".join(_PRECISIONS)
+        require(pinned in _PRECISIONS, f"CLOZEJAX_PRECISION={pinned} must be one of {choices}.")
+        return jnp.dtype(pinned)
+    device = device or jax.local_devices()[0]
     if device.platform == "cpu":
-        return jnp.dtype("float32")
-    # GPUs before Ampere (8.0), such as the V100, have no bfloat16.
-    capability = str(getattr(device, "compute_capability", ""))
-    old = capability.split(".")[0] in ("5", "6", "7")
-    return jnp.dtype("float16" if old else "bfloat16")
+        return jnp.dtype("bfloat16" if cpu_has_bfloat16() else "float32")
+    return jnp.dtype("float16" if before_ampere(device) else "bfloat16")

@@ -11,8 +11,9 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from clozejax.layers.basic import einsum, gather
+from clozejax.layers.basic import gather
 from clozejax.layers.cross_entropy import OutputLayer
+from clozejax.layers.products import einsum
 
 
 class Tail(NamedTuple):

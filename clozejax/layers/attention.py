@@ -7,10 +7,11 @@ import flax.struct
 import jax
 import jax.numpy as jnp
 
-from clozejax.layers.basic import EXACT, Layer, einsum, gather
+from clozejax.layers.basic import Layer, gather
 from clozejax.layers.dropout import Seeds, dropout
 from clozejax.layers.fused import Kernel, Pattern
 from clozejax.layers.positions import align_distances, rotate
+from clozejax.layers.products import einsum
 
 
 class Relative(flax.struct.PyTreeNode):
@@ -30,7 +31,7 @@ class Geometry(flax.struct.PyTreeNode):
     key_waves_BKE: jax.Array | None = None
     relative: Relative | None = None
     pattern: Pattern | None = None
-    """What `visible_BQK` was made of, if a fused kernel could use that."""
+    """What `visible_BQK` was made of, if splash attention could use that."""
 
     @classmethod
     def of(cls, pattern: Pattern, waves_BLE: jax.Array | None) -> "Geometry":
@@ -79,15 +80,15 @@ def attend(
 ) -> jax.Array:
     """Dot-product attention. `zero_slot` adds an all-zero key and value that every query sees."""
     plain = bias_BHQK is not None or (rate and seeds_B is not None)
-    if kernel and pattern and not plain and kernel.takes(query_BQHE, pattern, zero_slot):
-        return kernel(query_BQHE * scale, key_BKHE, value_BKHE, pattern, zero_slot)
+    if kernel and not plain and kernel.takes(query_BQHE, pattern):
+        return kernel(query_BQHE * scale, key_BKHE, value_BKHE, visible_BQK, pattern, zero_slot)
     scores_BHQK = einsum("bqhe,bkhe->bhqk", query_BQHE * scale, key_BKHE).astype(jnp.float32)
     if bias_BHQK is not None:
         scores_BHQK += bias_BHQK * scale
     weights_BHQK = _softmax(scores_BHQK, visible_BQK[:, None], zero_slot)
     weights_BHQK = dropout(weights_BHQK.astype(value_BKHE.dtype), rate, seeds_B)
-    # `einsum` would put the values first, and so transpose the weights, which are larger.
-    return jnp.matmul(weights_BHQK, value_BKHE.swapaxes(1, 2), precision=EXACT).swapaxes(1, 2)
+    # A single `einsum` would put the values first, and so transpose the weights, which are larger.
+    return einsum("bhqk,bhke->bhqe", weights_BHQK, value_BKHE.swapaxes(1, 2)).swapaxes(1, 2)
 
 
 class Attention(Layer):

@@ -11,10 +11,8 @@ import jax.numpy as jnp
 from clozejax.layers.architecture import Architecture, ClassTokenArchitecture, Execution
 from clozejax.layers.dropout import Seeds, dropout
 from clozejax.layers.norm import LayerNorm
-
-# Without this, a float32 product runs in TF32 on recent GPUs and in bfloat16 on TPUs.
-EXACT = jax.lax.Precision.HIGHEST
-einsum = functools.partial(jnp.einsum, precision=EXACT)
+from clozejax.layers.products import EXACT as EXACT
+from clozejax.layers.products import einsum as einsum
 
 ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
     "relu": jax.nn.relu,
@@ -29,7 +27,7 @@ ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
 
 def _flat_product(by_rows: Any, x: jax.Array, kernel: jax.Array, *_: Any, **__: Any) -> jax.Array:
     """`x @ kernel` on two axes. With more, XLA's CPU back end copies `x` to get the gradient."""
-    flat = jnp.dot(by_rows(x.reshape(-1, x.shape[-1])), kernel, precision=EXACT)
+    flat = einsum("rd,de->re", by_rows(x.reshape(-1, x.shape[-1])), kernel)
     return by_rows(flat).reshape(*x.shape[:-1], -1)
 
 

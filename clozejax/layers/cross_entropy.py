@@ -15,7 +15,7 @@ import jax
 import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero, custom_vjp_primal_tree_values
 
-from clozejax.layers.basic import einsum
+from clozejax.layers.products import einsum
 
 _wide_einsum = functools.partial(einsum, preferred_element_type=jnp.float32)
 

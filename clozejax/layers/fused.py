@@ -1,11 +1,13 @@
-"""Attention kernels that never store the scores: Pallas on a GPU, and splash attention on a TPU.
+"""Attention kernels that never store the scores: cuDNN on a GPU, and splash attention on a TPU.
 
-They take no mask as an array, so a `Pattern` says what the mask is made of.
+cuDNN takes any mask. Splash attention takes none as an array, so a `Pattern` says what the mask is
+made of.
 """
 
 import dataclasses
+import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import flax.struct
@@ -13,8 +15,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-_BLOCK, _TPU_BLOCK = 128, 512
-_HEAD_WIDTHS = {"gpu": (32, 64, 128), "tpu": (64, 128)}
+BLOCK, _TPU_BLOCK = 128, 512
 _ORDERS = {
     "all": lambda query, key: np.ones_like(query < key),
     "up to": np.greater_equal,
@@ -49,44 +50,77 @@ class Pattern(flax.struct.PyTreeNode):
 class Kernel:
     platform: str
     per_device: Callable[[Any], Any] = lambda function: function
-    """Has each device run a function of `query, key, value, segment_ids` on its own share."""
+    """Has each device run a function of `query, key, value` and one more array on its own share."""
     interpret: bool = False
+    """For a CPU: splash attention's own code, or XLA's attention in place of cuDNN's."""
 
-    def takes(self, query_BQHE: jax.Array, pattern: Pattern, zero_slot: bool) -> bool:
+    @property
+    def name(self) -> str:
+        return "splash" if self.platform == "tpu" else "cudnn"
+
+    @property
+    def widths(self) -> Sequence[int]:
+        """Those that a head may have."""
+        return (64, 128) if self.platform == "tpu" else range(8, 129, 8)
+
+    def takes(self, query_BQHE: jax.Array, pattern: Pattern | None) -> bool:
         _, length, _, width = query_BQHE.shape
-        simple = pattern.orders in [("all",), ("up to",), ("from",)] and not zero_slot
-        return (
-            length % _BLOCK == 0
-            and width in _HEAD_WIDTHS[self.platform]
-            and (self.platform == "tpu" or (simple and length.bit_count() == 1))
-        )
+        fits = self.platform != "tpu" or (pattern is not None and length % BLOCK == 0)
+        return fits and length > 0 and width in self.widths
 
     def __call__(
-        self, query: jax.Array, key: jax.Array, value: jax.Array, pattern: Pattern, zero_slot: bool
+        self,
+        query: jax.Array,
+        key: jax.Array,
+        value: jax.Array,
+        visible_BQK: jax.Array,
+        pattern: Pattern | None,
+        zero_slot: bool,
     ) -> jax.Array:
         """Arrays are [B, L, H, E], and the query is scaled already."""
+        if self.platform == "tpu" and pattern:
+            splash = functools.partial(self._splash, orders=pattern.orders, zero_slot=zero_slot)
+            mixed = self.per_device(splash)(query, key, value, pattern.segment_ids_BL)
+        else:
+            cudnn = functools.partial(self._cudnn, zero_slot=zero_slot)
+            visible_BQK = jnp.broadcast_to(visible_BQK, (*query.shape[:2], key.shape[1]))
+            mixed = self.per_device(cudnn)(query, key, value, visible_BQK)
+        # A query that sees nothing gets zero, which neither kernel gives it.
+        return jnp.where(visible_BQK.any(-1)[..., None, None], mixed, 0)
 
-        def local(query: jax.Array, key: jax.Array, value: jax.Array, ids: jax.Array) -> jax.Array:
-            own = pattern.replace(segment_ids_BL=ids)
-            if self.platform == "tpu":
-                return self._splash(query, key, value, own, zero_slot)
-            return self._pallas(query, key, value, own)
-
-        mixed = self.per_device(local)(query, key, value, pattern.segment_ids_BL)
-        # To a kernel, padding is one more example.
-        return jnp.where(pattern.segment_ids_BL[..., None, None] > 0, mixed, 0)
-
-    def _pallas(self, query: jax.Array, key: jax.Array, value: jax.Array, pattern: Pattern) -> Any:
-        from jax.experimental.pallas.ops.gpu.attention import mha
-
-        (order,) = pattern.orders
-        # The kernel's one order is `up to`, which on a reversed row is `from`.
-        turn = slice(None, None, -1 if order == "from" else 1)
-        inputs = [x[:, turn] for x in (query, key, value, pattern.segment_ids_BL)]
-        return mha(*inputs, causal=order != "all", interpret=self.interpret)[:, turn]
+    def _cudnn(
+        self,
+        query: jax.Array,
+        key: jax.Array,
+        value: jax.Array,
+        visible_BQK: jax.Array,
+        zero_slot: bool,
+    ) -> jax.Array:
+        # cuDNN refuses odd lengths, and computes whole blocks anyway. The zero slot is padding.
+        _, queries, keys = visible_BQK.shape
+        more_queries, more_keys = -queries % BLOCK, zero_slot + -(keys + zero_slot) % BLOCK
+        visible_BQK = jnp.pad(visible_BQK, [(0, 0), (0, more_queries), (0, more_keys)])
+        if zero_slot:
+            visible_BQK |= jnp.arange(keys + more_keys) == keys
+        # The mask becomes a large negative bias, which in a whole row would swamp the softmax.
+        visible_BQK |= ~visible_BQK.any(-1, keepdims=True)
+        query, key, value = (
+            jnp.pad(x, [(0, 0), (0, more), (0, 0), (0, 0)])
+            for x, more in ((query, more_queries), (key, more_keys), (value, more_keys))
+        )
+        how: Any = "xla" if self.interpret else "cudnn"
+        return jax.nn.dot_product_attention(
+            query, key, value, mask=visible_BQK[:, None], scale=1.0, implementation=how
+        )[:, :queries]
 
     def _splash(
-        self, query: jax.Array, key: jax.Array, value: jax.Array, pattern: Pattern, zero_slot: bool
+        self,
+        query: jax.Array,
+        key: jax.Array,
+        value: jax.Array,
+        segment_ids_BL: jax.Array,
+        orders: tuple[str, ...],
+        zero_slot: bool,
     ) -> jax.Array:
         from jax.experimental.pallas.ops.tpu import splash_attention as splash
 
@@ -94,7 +128,9 @@ class Kernel:
         block = math.gcd(length, _TPU_BLOCK)
         names = ("q", "kv", "q_dkv", "kv_dkv", "q_dq", "kv_dq")
         kernel = splash.make_splash_mha_single_device(
-            splash.MultiHeadMask([splash.NumpyMask(pattern.allowed())] * heads),
+            splash.MultiHeadMask(
+                [splash.NumpyMask(Pattern(segment_ids_BL, orders).allowed())] * heads
+            ),
             block_sizes=splash.BlockSizes(**{f"block_{name}": block for name in names}),  # type: ignore[arg-type]
             interpret=self.interpret,
         )
@@ -102,11 +138,11 @@ class Kernel:
         sinks_H = jnp.zeros(heads) if zero_slot else None
 
         def one_row(query: jax.Array, key: jax.Array, value: jax.Array, ids_L: jax.Array) -> Any:
-            segments = splash.SegmentIds(ids_L, jnp.tile(ids_L, len(pattern.orders)))
+            segments = splash.SegmentIds(ids_L, jnp.tile(ids_L, len(orders)))
             by_head = (x.swapaxes(0, 1) for x in (query, key, value))
             return kernel(*by_head, segments, sinks=sinks_H).swapaxes(0, 1)
 
-        return jax.vmap(one_row)(query, key, value, pattern.segment_ids_BL)
+        return jax.vmap(one_row)(query, key, value, segment_ids_BL)
 
 
 def kernel_for(dtype: Any, device: Any = None) -> Kernel | None:

@@ -14,9 +14,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from jax.sharding import Mesh
 
-from clozejax.devices.mesh import path_name
+from clozejax.devices.mesh import dealt_out, path_name
 from clozejax.layers.architecture import Params
+from clozejax.layers.products import einsum
 from clozejax.training.sparse import TABLE, scale_rows
 
 _BLOCK = 4096
@@ -91,23 +93,29 @@ def _adam(settings: OptimizerSettings) -> optax.GradientTransformation:
     return optax.GradientTransformation(optax.scale_by_adam().init, update)
 
 
-def _orthogonalised(kernels: Any, params: Any) -> Any:
+def _newton_schulz(x_NSL: jax.Array) -> jax.Array:
+    def iterate(_: int, x_NSL: jax.Array) -> jax.Array:
+        a, b, c = _NEWTON_SCHULZ
+        gram_NSS = einsum("nsl,ntl->nst", x_NSL, x_NSL)
+        factor_NSS = b * gram_NSS + einsum("nst,ntu->nsu", c * gram_NSS, gram_NSS)
+        return a * x_NSL + einsum("nst,ntl->nsl", factor_NSS, x_NSL)
+
+    return jax.lax.fori_loop(0, 5, iterate, x_NSL)
+
+
+def _orthogonalised(dtype: Any, mesh: Mesh | None, kernels: Any, params: Any) -> Any:
     """Muon's iteration, on all matrices of one shape at once. Their norms are at most 1."""
     leaves, structure = jax.tree.flatten(kernels)
     groups = collections.defaultdict(list)
     for index, x in enumerate(leaves):
         groups[tuple(sorted(x.shape[-2:]))].append(index)
 
-    def iterate(_: int, x_NSL: jax.Array) -> jax.Array:
-        a, b, c = _NEWTON_SCHULZ
-        gram_NSS = x_NSL @ x_NSL.mT
-        return a * x_NSL + (b * gram_NSS + c * gram_NSS @ gram_NSS) @ x_NSL
-
     for shape, members in groups.items():
         wide = [leaves[i] if leaves[i].shape[-2:] == shape else leaves[i].mT for i in members]
-        flat = [x.reshape(-1, *shape) for x in wide]
+        flat = [x.reshape(-1, *shape).astype(dtype) for x in wide]
+        done = dealt_out(mesh, _newton_schulz, jnp.concatenate(flat))
         # An orthogonal matrix has an RMS of 1/√(longer side). Adam's updates have about 0.2.
-        done = jax.lax.fori_loop(0, 5, iterate, jnp.concatenate(flat)) * (0.2 * shape[1] ** 0.5)
+        done = done.astype(jnp.float32) * (0.2 * shape[1] ** 0.5)
         parts = jnp.split(done, np.cumsum([len(x) for x in flat[:-1]], dtype=int))
         for index, x, part in zip(members, wide, parts, strict=True):
             part = part.reshape(x.shape)
@@ -115,7 +123,9 @@ def _orthogonalised(kernels: Any, params: Any) -> Any:
     return jax.tree.unflatten(structure, leaves)
 
 
-def _muon(settings: OptimizerSettings) -> optax.GradientTransformation:
+def _muon(
+    settings: OptimizerSettings, dtype: Any, mesh: Mesh | None
+) -> optax.GradientTransformation:
     """Muon for the encoder's matrices, and Adam for embeddings, norms, biases and heads."""
 
     def matrix_axes(kernels: Any) -> Any:
@@ -129,8 +139,9 @@ def _muon(settings: OptimizerSettings) -> optax.GradientTransformation:
     muon = optax.contrib.scale_by_muon(
         beta=settings.momentum, ns_steps=0, weight_dimension_numbers=matrix_axes
     )
+    iteration = optax.stateless(functools.partial(_orthogonalised, dtype, mesh))
     return optax.partition(
-        {"muon": optax.chain(muon, optax.stateless(_orthogonalised)), "adam": _adam(settings)},
+        {"muon": optax.chain(muon, iteration), "adam": _adam(settings)},
         lambda params: _by_path(params, label),
     )
 
@@ -167,13 +178,16 @@ def _by_depth(settings: OptimizerSettings) -> optax.GradientTransformation:
     return optax.GradientTransformation(init, update)
 
 
-def build_optimizer(settings: OptimizerSettings) -> Any:
-    """Gradients in, the direction to descend out."""
+def build_optimizer(
+    settings: OptimizerSettings, dtype: Any = jnp.float32, mesh: Mesh | None = None
+) -> Any:
+    """Gradients in, the direction to descend out. Muon iterates in `dtype`, all over the mesh."""
 
     def decayed(params: Params) -> Any:
         return _by_path(params, lambda name: name.endswith(("kernel", "embedding")))
 
-    core = {"sgd": _nesterov, "adamw": _adam, "muon": _muon}[settings.name](settings)
+    muon = functools.partial(_muon, dtype=dtype, mesh=mesh)
+    core = {"sgd": _nesterov, "adamw": _adam, "muon": muon}[settings.name](settings)
     if settings.sparse:
         core = optax.partition(
             {"table": scale_rows(settings.beta2, settings.epsilon), "rest": core},

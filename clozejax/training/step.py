@@ -60,7 +60,8 @@ class Trainer:
         """`settings.sparse` means nothing to a problem that trains no word table."""
         sparse = settings.sparse and problem.learns(TABLE)
         sparse &= not problem.encoder.architecture.spelt
-        optimizer = build_optimizer(dataclasses.replace(settings, sparse=sparse))
+        settings = dataclasses.replace(settings, sparse=sparse)
+        optimizer = build_optimizer(settings, problem.encoder.execution.dtype, mesh)
         schedule = build_schedule(settings, steps)
         return cls(problem, optimizer, schedule, mesh, batch_size, accumulate, seed, sparse)
 

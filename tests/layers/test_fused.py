@@ -1,9 +1,8 @@
-"""The kernels in their interpret mode, which runs their own code on a CPU."""
+"""The kernels on a CPU: splash attention's own code, and XLA's attention in place of cuDNN's."""
 
 import functools
 import subprocess
 import sys
-import types
 
 import jax
 import jax.numpy as jnp
@@ -12,57 +11,56 @@ import pytest
 
 from clozejax.layers.architecture import Execution
 from clozejax.layers.attention import attend
-from clozejax.layers.fused import Kernel, Pattern, kernel_for
+from clozejax.layers.fused import Kernel, Pattern
 from tests import samples
 
 SEGMENTS = np.array([[1] * 100 + [2] * 3 + [3] * 152 + [0], [1] * 130 + [0] * 126], np.int32)
-CASES = [("gpu", (order,), False) for order in ("all", "up to", "from")]
-CASES += [("tpu", ("all",), False), ("tpu", ("up to",), True), ("tpu", ("from",), True)]
-CASES += [("tpu", ("before", "after"), False)]
+CASES = [(("all",), False), (("up to",), True), (("from",), True), (("before", "after"), False)]
 
 
-def with_gradients(orders, zero_slot, kernel, dtype=jnp.float32):
-    random, pattern = np.random.default_rng(0), Pattern(SEGMENTS, orders)
-    query, weights = random.normal(size=(2, 2, 256, 2, 64)).astype(dtype)
-    key, value = random.normal(size=(2, 2, 256 * len(orders), 2, 64)).astype(dtype)
-    options = {"scale": 0.125, "zero_slot": zero_slot, "pattern": pattern, "kernel": kernel}
+def assert_equals_the_plain_form(kernel, visible, width, **options):
+    random, (rows, queries, keys) = np.random.default_rng(0), visible.shape
+    query, weights = random.normal(size=(2, rows, queries, 2, width)).astype(np.float32)
+    key, value = random.normal(size=(2, rows, keys, 2, width)).astype(np.float32)
+    assert kernel.takes(query, options.get("pattern"))
 
-    def total(*inputs):
-        mixed = attend(*inputs, pattern.visible(), **options)
+    def total(kernel, *inputs):
+        mixed = attend(*inputs, visible, scale=0.125, kernel=kernel, **options)
         return (mixed * weights).sum(), mixed
 
-    return jax.jit(jax.grad(total, (0, 1, 2), has_aux=True)).trace(query, key, value), (
-        query,
-        key,
-        value,
+    found, expected = (
+        jax.jit(jax.grad(functools.partial(total, own), (0, 1, 2), has_aux=True))(query, key, value)
+        for own in (kernel, None)
     )
-
-
-def computed(*arguments):
-    traced, inputs = with_gradients(*arguments)
-    assert ("pallas_call" in str(traced.jaxpr)) == (arguments[2] is not None)
-    return jax.tree.map(np.float32, traced.lower().compile()(*inputs))
-
-
-@pytest.mark.parametrize(("platform", "orders", "zero_slot"), CASES, ids=str)
-def test_a_kernel_equals_the_plain_form_gradients_too(platform, orders, zero_slot):
-    kernels = (Kernel(platform, interpret=True), None)
-    found, expected = (computed(orders, zero_slot, kernel) for kernel in kernels)
     jax.tree.map(functools.partial(np.testing.assert_allclose, atol=1e-4), found, expected)
 
 
-@pytest.mark.parametrize("dtype", [jnp.bfloat16, jnp.float16])
-@pytest.mark.parametrize("order", ["all", "up to", "from"])
-def test_this_accelerators_kernel_equals_the_plain_form(dtype, order):
-    if (kernel := kernel_for(dtype)) is None:
-        pytest.skip("no accelerator with a kernel")
-    found, expected = (computed((order,), False, own, dtype) for own in (kernel, None))
-    jax.tree.map(functools.partial(np.testing.assert_allclose, atol=0.1), found, expected)
+@pytest.mark.parametrize(("orders", "zero_slot"), CASES, ids=str)
+def test_splash_attention_equals_the_plain_form_gradients_too(orders, zero_slot):
+    pattern, kernel = Pattern(SEGMENTS, orders), Kernel("tpu", interpret=True)
+    visible = np.asarray(pattern.visible())
+    assert_equals_the_plain_form(kernel, visible, 64, zero_slot=zero_slot, pattern=pattern)
 
 
-def test_the_tpu_kernel_lowers_for_a_tpu():
-    traced, _ = with_gradients(("before", "after"), False, Kernel("tpu"), jnp.bfloat16)
-    assert "tpu_custom_call" in traced.lower(lowering_platforms=("tpu",)).as_text()
+@pytest.mark.parametrize(("keys", "zero_slot"), [(37, False), (37, True), (128, True)])
+def test_the_gpus_form_takes_any_mask_and_any_length(keys, zero_slot):
+    visible = np.random.default_rng(1).random((2, 5, keys)) < 0.3
+    visible[0, 2] = False
+    assert_equals_the_plain_form(Kernel("gpu", interpret=True), visible, 8, zero_slot=zero_slot)
+
+
+def test_cudnn_never_gets_an_odd_length_or_a_query_that_sees_nothing(monkeypatch):
+    masks = []
+
+    def cudnn(query, key, value, mask, **options):
+        masks.append(np.asarray(mask))
+        return jnp.ones_like(query)
+
+    monkeypatch.setattr(jax.nn, "dot_product_attention", cudnn)
+    x = jnp.ones((1, 3, 1, 8), jnp.bfloat16)
+    assert not attend(x, x, x, jnp.zeros((1, 3, 3), bool), scale=1.0, kernel=Kernel("gpu")).any()
+    assert masks[0].shape == (1, 1, 128, 128)
+    assert masks[0].any(-1).all()
 
 
 @pytest.mark.ci
@@ -96,18 +94,3 @@ def test_a_model_on_a_mesh_has_the_same_loss_and_gradients_with_either_kernel(mo
         found.append(jax.jit(jax.value_and_grad(loss))(params))
     for own in found[1:]:
         jax.tree.map(functools.partial(np.testing.assert_allclose, atol=1e-4), own, found[0])
-
-
-@pytest.mark.parametrize(
-    ("platform", "capability", "dtype", "expected"),
-    [
-        ("gpu", "7.0", jnp.float16, None),
-        ("gpu", "9.0", jnp.bfloat16, "gpu"),
-        ("gpu", "10.0", jnp.float32, None),
-        ("tpu", None, jnp.bfloat16, "tpu"),
-        ("cpu", None, jnp.bfloat16, None),
-    ],
-)
-def test_a_kernel_is_chosen_only_where_the_device_has_it(platform, capability, dtype, expected):
-    device = types.SimpleNamespace(platform=platform, compute_capability=capability)
-    assert getattr(kernel_for(dtype, device), "platform", None) == expected

@@ -1,0 +1,77 @@
+"""How a run is computed on these devices: its precision, its sharding and its attention kernel."""
+
+import dataclasses
+import functools
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from clozejax.devices import hosts, kernels
+from clozejax.devices.mesh import axis_sizes, build_mesh, by_rows, per_device, whole_rows
+from clozejax.devices.precision import compute_dtype
+from clozejax.layers.architecture import Architecture, Execution
+from clozejax.layers.fused import Kernel
+
+log = logging.getLogger(__name__)
+
+
+def agreed_dtype(precision: str) -> Any:
+    """What `train.precision` stands for on all hosts: float32, if they would differ."""
+    names = set(hosts.gather(compute_dtype(precision).name))
+    return jnp.dtype(names.pop() if len(names) == 1 else "float32")
+
+
+def proven_kernel(dtype: Any, shape: Architecture, length: int) -> tuple[Kernel | None, str]:
+    """The devices' kernel if it passes its trial on every host. Else None, and any fault."""
+    kernel = kernels.kernel_for(dtype)
+    widths = [width for width in kernels.head_widths(shape) if kernel and width in kernel.widths]
+    faults = [
+        f"{kernel.name} attention failed its trial: {fault}"
+        for width in widths
+        if kernel and (fault := kernels.trial(kernel, dtype, width, length, shape.zero_slot))
+    ]
+    verdicts = hosts.gather((bool(widths), max(faults, default="")))
+    fault = max(fault for _, fault in verdicts)
+    return kernel if all(has for has, _ in verdicts) and not fault else None, fault
+
+
+def execution_for(
+    *,
+    precision: str,
+    mesh_sizes: Sequence[int],
+    remat: bool,
+    unroll: bool,
+    loss_chunks: int,
+    fused: bool,
+    architecture: Architecture,
+    length: int,
+    devices: int = 0,
+) -> Execution:
+    """For the devices here, on which all hosts must call it. A plan gives a number of `devices`.
+
+    `mesh_sizes` are those of data, fsdp and tensor. `length` is that of the longest rows.
+    """
+    data, fsdp, tensor = axis_sizes(*mesh_sizes, devices=devices).values()  # type: ignore[misc]
+    execution = Execution(agreed_dtype(precision), remat, unroll, loss_chunks, data * fsdp)
+    if devices:
+        # Nothing is tried for a plan, which counts the plain form's memory.
+        kernel = None
+    else:
+        kernel, fault = (
+            proven_kernel(execution.dtype, architecture, length) if fused else (None, "")
+        )
+        if fault:
+            log.warning("Training with plain attention, since %s", fault)
+    if jax.device_count() == 1 or devices not in (0, jax.device_count()):
+        return dataclasses.replace(execution, kernel=kernel)
+    mesh = build_mesh(data, fsdp, tensor)
+    kernel = kernel and dataclasses.replace(kernel, per_device=functools.partial(per_device, mesh))
+    return dataclasses.replace(
+        execution,
+        by_rows=functools.partial(by_rows, mesh),
+        whole_rows=functools.partial(whole_rows, mesh),
+        kernel=kernel,
+    )

@@ -1,0 +1,79 @@
+"""Matrix products: true float32 everywhere, and bfloat16 in the form that a CPU does fast.
+
+XLA's CPU back end uses a processor's bfloat16 instructions only for a product that has a float32
+result and a plain layout. It widens the operands of any other. Differentiation would give it
+float32 operands and transposes, so the backward products are spelt out here too.
+"""
+
+import functools
+import math
+import string
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+# Without this, a float32 product runs in TF32 on recent GPUs and in bfloat16 on TPUs.
+EXACT = jax.lax.Precision.HIGHEST
+
+
+def einsum(spec: str, *operands: Any, preferred_element_type: Any = None) -> jax.Array:
+    """As NumPy's. Of two operands, each axis must be in the other one, in the result, or both."""
+    narrow = [x.dtype for x in operands] == [jnp.bfloat16] * 2
+    if not narrow or jax.default_backend() != "cpu":
+        return jnp.einsum(
+            spec, *operands, precision=EXACT, preferred_element_type=preferred_element_type
+        )
+    inputs, result = spec.split("->")
+    first, second = inputs.split(",")
+    leading = string.ascii_uppercase[: operands[0].ndim - len(first.strip("."))]
+    axes = (names.replace("...", leading) for names in (first, second, result))
+    return _wide(*axes, *operands).astype(preferred_element_type or jnp.bfloat16)
+
+
+def _laid_out(x: jax.Array, axes: str, *groups: list[str]) -> jax.Array:
+    """With one axis for each group. The barrier keeps XLA from folding that into the product."""
+    moved = x.transpose([axes.index(axis) for group in groups for axis in group])
+    shape = [math.prod(x.shape[axes.index(axis)] for axis in group) for group in groups]
+    return jax.lax.optimization_barrier(moved.reshape(1, *shape))[0]
+
+
+def _product(first: str, second: str, result: str, a: jax.Array, b: jax.Array) -> jax.Array:
+    # The first operand must end in the summed axes. If neither does, the smaller one is turned.
+    if first[-1] in result and (second[-1] not in result or b.size < a.size):
+        first, second, a, b = second, first, b, a
+    batch = [axis for axis in result if axis in first and axis in second]
+    summed = [axis for axis in first if axis not in result]
+    rows = [axis for axis in first if axis not in second]
+    columns = [axis for axis in second if axis not in first]
+    across = second[-1] in summed
+    product = jax.lax.dot_general(
+        _laid_out(a, first, batch, rows, summed),
+        _laid_out(b, second, batch, *((columns, summed) if across else (summed, columns))),
+        (((2,), (2 if across else 1,)), ((0,), (0,))),
+        EXACT,
+        jnp.float32,
+    )
+    sizes, axes = dict(zip(first + second, a.shape + b.shape, strict=True)), batch + rows + columns
+    product = jax.lax.optimization_barrier(product).reshape([sizes[axis] for axis in axes])
+    return product.transpose([axes.index(axis) for axis in result])
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1, 2))
+def _wide(first: str, second: str, result: str, a: jax.Array, b: jax.Array) -> jax.Array:
+    return _product(first, second, result, a, b)
+
+
+def _forward(first: str, second: str, result: str, a: jax.Array, b: jax.Array) -> Any:
+    return _product(first, second, result, a, b), (a, b)
+
+
+def _backward(first: str, second: str, result: str, operands: Any, gradient: jax.Array) -> Any:
+    (a, b), gradient = operands, gradient.astype(jnp.bfloat16)
+    return (
+        _product(result, second, first, gradient, b).astype(a.dtype),
+        _product(first, result, second, a, gradient).astype(b.dtype),
+    )
+
+
+_wide.defvjp(_forward, _backward)
