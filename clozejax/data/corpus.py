@@ -11,7 +11,8 @@ from clozejax.data import tfds
 from clozejax.data.cache import Cache
 from clozejax.data.digests import digest
 from clozejax.data.files import STDIN, Source, check_text, find_files, open_text
-from clozejax.data.records import has_fields, read_records, require_fields
+from clozejax.data.notes import Notes
+from clozejax.data.records import has_fields, read_texts, require_fields
 from clozejax.disk.paths import size_of
 from clozejax.errors import InputError
 from clozejax.text.sentences import sentence_ends
@@ -70,6 +71,7 @@ class Corpus:
     kind: str = ""
     chosen: tuple[Path, ...] = ()
     """If any, it is only these of the source's files."""
+    notes: Notes = dataclasses.field(default_factory=Notes, compare=False)
 
     @functools.cached_property
     def files(self) -> list[Path]:
@@ -107,9 +109,10 @@ class Corpus:
     def _documents(self) -> Iterator[Iterator[str]]:
         for path in self.files:
             if has_fields(path, self.kind):
-                for record in read_records(path, [self.text_column], self.encoding, self.kind):
-                    text = io.StringIO(record.text(self.text_column), newline=None)
-                    yield split_examples(text, self.by_line, record.where)
+                found = read_texts(path, self.text_column, self.encoding, self.kind, self.notes)
+                for record, text in found:
+                    file = io.StringIO(text, newline=None)
+                    yield split_examples(file, self.by_line, record.where)
             else:
                 yield self._text_file(path)
 

@@ -1,11 +1,13 @@
 """Finding the user's files, and opening them as text. Every reader goes through here."""
 
+import bz2
 import codecs
 import contextlib
 import glob
 import gzip
 import io
 import json
+import lzma
 import os
 import sys
 import zlib
@@ -15,11 +17,15 @@ from typing import Any, TextIO
 
 from clozejax.data import tfds
 from clozejax.data.memory import InMemory, in_memory
+from clozejax.disk.ownership import is_run, is_sweep
 from clozejax.disk.paths import as_path, is_remote
 from clozejax.errors import InputError, is_passing
 
 STDIN = Path("-")
 
+LONGEST_LINE = 2**26
+"""In characters, of a line or a cell that is read whole."""
+_GLANCE = 2**16
 
 Source = str | InMemory
 """Files or a TFDS split, by name; or records in memory."""
@@ -43,8 +49,8 @@ def find_files(source: Source) -> list[Path]:
             found[part] = tfds.open_split(part)
         else:
             for match in _matches(part):
-                files = sorted(_walk(match)) if match.is_dir() else [match]
-                found |= {file if is_remote(file) else file.resolve(): file for file in files}
+                files = _walk(match, set()) if match.is_dir() else [match]
+                found |= {_real(file): file for file in files}
     if not found:
         raise InputError(f"{source!r} holds no files.")
     return list(found.values())
@@ -55,7 +61,7 @@ def _matches(pattern: str) -> list[Path]:
     if path.exists():
         return [path]
     if not is_remote(path):
-        matches = list(map(Path, sorted(glob.glob(pattern, recursive=True))))
+        matches = list(map(Path, sorted(_glob(pattern))))
     elif "**" in pattern:
         raise InputError(f"{pattern}: a bucket has no **. A folder stands for all that is in it.")
     else:
@@ -63,18 +69,67 @@ def _matches(pattern: str) -> list[Path]:
         matches = sorted(bucket.glob("/".join(pattern.split("/")[3:]) or "*"))
     if not matches:
         raise InputError(f"{pattern}: no such file or folder, and nothing matches it as a glob.")
-    return matches
+    return [match for match in matches if not (match.is_dir() and _is_workdir(match))]
 
 
-def _walk(folder: Path) -> Iterator[Path]:
-    for entry in folder.glob("*"):
-        if not entry.name.startswith((".", "__MACOSX")):
-            yield from _walk(entry) if entry.is_dir() else [entry]
+def _glob(pattern: str) -> Iterator[str]:
+    """As `glob` with `**`, which alone would follow a loop of links without end."""
+    parts = pattern.split("/")
+    if "**" not in parts:
+        yield from glob.glob(pattern)
+        return
+    at = parts.index("**")
+    for top in filter(os.path.isdir, glob.glob("/".join([*parts[:at], ""]) or ".")):
+        for folder in _walk(Path(top), set(), folders=True):
+            yield from _glob("/".join([glob.escape(str(folder)), *parts[at + 1 :]]))
+
+
+def _real(path: Path) -> str:
+    return str(path) if is_remote(path) else os.path.realpath(path)
+
+
+def _is_workdir(folder: Path) -> bool:
+    return is_run(folder) or is_sweep(folder)
+
+
+def _walk(folder: Path, seen: set[str], folders: bool = False) -> Iterator[Path]:
+    """The files in sorted order, or the folders. Links are followed to each folder once."""
+    if _real(folder) in seen:
+        return
+    seen.add(_real(folder))
+    entries = sorted(x for x in folder.glob("*") if not x.name.startswith((".", "__MACOSX")))
+    names = {entry.name for entry in entries}
+    if folders:
+        yield folder
+    elif "dataset_dict.json" in names:
+        raise InputError(f"{folder} holds several splits. Name one, such as {folder / 'train'}.")
+    elif {"state.json", "dataset_info.json"} <= names:  # As `datasets` saves a split.
+        entries = [entry for entry in entries if entry.match("data*.arrow")]
+    for entry in entries:
+        if not entry.is_dir():
+            yield from [] if folders else [entry]
+        elif not _is_workdir(entry):
+            yield from _walk(entry, seen, folders)
+
+
+def _zstandard(raw: Any) -> Any:
+    import pyarrow
+
+    return pyarrow.CompressedInputStream(raw, "zstd")
+
+
+_DECOMPRESSORS: dict[str, Any] = {
+    ".gz": gzip.open,
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+    ".zst": _zstandard,
+}
 
 
 def kind_of(path: Path) -> str:
-    """The extension that says how a file is read, looking through `.gz`."""
-    return Path(path.name.lower().removesuffix(".gz")).suffix.lstrip(".")
+    """The extension that says how a file is read, looking through that of its compression."""
+    name = Path(path.name.lower())
+    return Path(name.stem if name.suffix in _DECOMPRESSORS else name).suffix.lstrip(".")
 
 
 def is_json_lines(path: Path) -> bool:
@@ -82,37 +137,66 @@ def is_json_lines(path: Path) -> bool:
 
 
 @contextlib.contextmanager
-def _open_bytes(path: Path) -> Iterator[Any]:
-    with open(sys.stdin.fileno(), "rb", closefd=False) if path == STDIN else path.open("rb") as raw:
-        yield gzip.GzipFile(fileobj=raw) if path.suffix.lower() == ".gz" else raw
+def open_bytes(path: Path) -> Iterator[Any]:
+    decompress = _DECOMPRESSORS.get(path.suffix.lower(), contextlib.nullcontext)
+    try:
+        with (
+            open(sys.stdin.fileno(), "rb", closefd=False)
+            if path == STDIN
+            else path.open("rb") as raw,
+            decompress(raw) as file,
+        ):
+            yield file
+    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+        if is_passing(error):
+            raise
+        raise InputError(f"{path}: cannot be read: {error}") from None
+
+
+class _Text(io.TextIOWrapper):
+    """Going through its lines never holds more than `LONGEST_LINE`."""
+
+    path: Path
+    number = 0
+
+    def __next__(self) -> str:  # type: ignore[override]
+        line, self.number = self.readline(LONGEST_LINE + 1), self.number + 1
+        if len(line) > LONGEST_LINE:
+            raise InputError(
+                f"{self.path}, line {self.number}: is longer than {LONGEST_LINE:,} characters, "
+                "which is the limit. Part it into several."
+            )
+        if not line:
+            raise StopIteration
+        return line
 
 
 @contextlib.contextmanager
-def open_text(path: Path, encoding: str = "utf-8") -> Iterator[TextIO]:
-    """Opens a file or standard input. Only LF, CRLF and CR end a line, and each reads as LF."""
+def open_text(path: Path, encoding: str = "utf-8", newline: str | None = None) -> Iterator[TextIO]:
+    """Opens a file or standard input. Only LF, CRLF and CR end a line.
+
+    Each reads as LF, unless `newline` is empty.
+    """
     try:
         codec = codecs.lookup(encoding).name
     except LookupError:
         raise InputError(f"{encoding!r} is not an encoding that Python knows.") from None
     try:
         decoding = "utf-8-sig" if codec == "utf-8" else codec
-        with _open_bytes(path) as raw, io.TextIOWrapper(raw, decoding) as file:
+        with open_bytes(path) as raw, _Text(raw, decoding, newline=newline) as file:
+            file.path = path
             yield file
     except UnicodeError as error:
         raise InputError(
             f"{path}{_undecodable_line(path, codec)}: not {encoding} text ({error}). Name the "
             "file's encoding with --encoding, or with --config.data.encoding for training."
         ) from None
-    except (OSError, EOFError, zlib.error) as error:
-        if is_passing(error):
-            raise
-        raise InputError(f"{path}: cannot be read: {error}") from None
 
 
 def _undecodable_line(path: Path, codec: str) -> str:
     if not path.is_file():
         return ""
-    with _open_bytes(path) as raw, contextlib.suppress(UnicodeError):
+    with open_bytes(path) as raw, contextlib.suppress(UnicodeError):
         file = io.TextIOWrapper(raw, codec, errors="replace")
         return next((f", line {n}" for n, line in enumerate(file, 1) if "\ufffd" in line), "")
     return ""
@@ -132,17 +216,32 @@ def check_text(text: str, where: str) -> str:
     return text
 
 
+def first_lines(path: Path, count: int, encoding: str = "utf-8") -> list[str]:
+    """The beginnings of its first lines that are not blank. A pipe cannot be looked into."""
+    if path == STDIN or not path.is_file():
+        return []
+    lines: list[str] = []
+    with open_text(path, encoding) as file:
+        while len(lines) < count and (line := file.readline(_GLANCE)):
+            lines += [line] * bool(line.strip())
+            if not line.endswith("\n"):
+                break
+    return lines
+
+
 def json_lines(path: Path, encoding: str = "utf-8") -> Iterator[tuple[str, dict[str, Any]]]:
     """Each record of a JSON Lines file, with its place for messages. Blank lines hold none."""
     with open_text(path, encoding) as file:
         for number, line in enumerate(file, 1):
             if not line.strip():
                 continue
-            where = f"{path}, line {number}"
+            is_file = not isinstance(path, InMemory)
+            where = f"{path}, line {number}" if is_file else f"{path} {number - 1}"
+            check_text(line, where)
             try:
-                record = json.loads(check_text(line, where))
-            except (json.JSONDecodeError, RecursionError) as error:
-                cause = getattr(error, "msg", "nested too deeply")
+                record = json.loads(line)
+            except (ValueError, RecursionError) as error:
+                cause = getattr(error, "msg", "too deep or too large")
                 raise InputError(f"{where}: not one JSON object on a line ({cause}).") from None
             if not isinstance(record, dict):
                 raise InputError(f"{where}: expected a JSON object, found {line.strip()[:40]}")

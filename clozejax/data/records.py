@@ -1,31 +1,39 @@
-"""Records with named fields, from JSON Lines, CSV, TSV or plain lines."""
+"""Records with named fields, from any container: JSON, tables, Parquet, Arrow or plain lines."""
 
-import csv
 import dataclasses
-import itertools
+import io
+import json
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
-from clozejax.data.files import check_text, is_json_lines, json_lines, kind_of, open_text
+from clozejax.data import grids
+from clozejax.data.files import check_text, first_lines, kind_of, open_bytes, open_text
+from clozejax.data.grids import plain
+from clozejax.data.json_files import json_objects
+from clozejax.data.memory import Classes, as_json, classes_in
+from clozejax.data.notes import Notes
+from clozejax.disk.paths import is_remote
 from clozejax.errors import InputError
 
-# A header must be among a table's first rows; the rows above it are a title.
-_HEADER_ROWS = 10
-_FIELD_LIMIT = 2**31 - 1
-# The one GLUE table without a header.
-_COLA_ROW = re.compile(r"[^\t]*\t *[01] *\t[*? ]*\t[^\t]*")
-
-
-def _plain(name: object) -> str:
-    return "_".join(str(name).casefold().split())
+_CONTAINERS = {
+    **dict.fromkeys(["jsonl", "ndjson", "json"], "jsonl"),
+    **dict.fromkeys(["parquet", "pq"], "parquet"),
+    **dict.fromkeys(["arrow", "feather", "ipc"], "arrow"),
+    **dict.fromkeys(["xlsx", "xlsm", "xlsb", "xls", "ods"], "xlsx"),
+    "csv": "csv",
+    "tsv": "tsv",
+}
+_OPENS_AN_OBJECT = re.compile(r"""(ï»¿)?\s*\{\s*"[^"]*"\s*:""")
+_ROWS_AT_ONCE = 256
 
 
 @dataclasses.dataclass(frozen=True)
 class Record:
     fields: Mapping[str, Any]
     where: str
+    classes: Classes = dataclasses.field(default_factory=dict, kw_only=True, compare=False)
 
     def find(self, names: Sequence[str]) -> str | None:
         """The field called one of `names`, whatever its letter case or the spaces round it."""
@@ -33,7 +41,7 @@ class Record:
             if name in self.fields:
                 return name
             for field in self.fields:
-                if _plain(field) == _plain(name):
+                if plain(field) == plain(name):
                     return field
         return None
 
@@ -47,18 +55,29 @@ class Record:
         return self.fields[field]
 
     def text(self, *names: str) -> str:
+        """A missing value is an empty text, as it is in a CSV."""
         value = self.get(*names)
+        if value is None:
+            return ""
         if not isinstance(value, str):
             raise InputError(f"{self.where}: {names[0]!r} must be a string, not {value!r:.40}.")
         return check_text(value, self.where)
 
 
+def container_of(path: Path, kind: str = "") -> str:
+    """`kind`, if the user gave one; or what its name says; or empty, for a file of plain text.
+
+    JSON Lines is known under any name, since WikiExtractor and Spark give it no extension.
+    """
+    if kind or kind_of(path) in _CONTAINERS:
+        return _CONTAINERS.get(kind or kind_of(path), "")
+    # Looking into each of a bucket's texts would double the requests.
+    top = [] if is_remote(path) and kind_of(path) == "txt" else first_lines(path, 3, "latin-1")
+    return "jsonl" if top and all(map(_OPENS_AN_OBJECT.match, top)) else ""
+
+
 def has_fields(path: Path, kind: str = "") -> bool:
-    return (
-        kind in ("jsonl", "csv", "tsv")
-        if kind
-        else (is_json_lines(path) or kind_of(path) in ("csv", "tsv"))
-    )
+    return bool(container_of(path, kind))
 
 
 def require_fields(paths: Sequence[Path], column: str, kind: str = "") -> None:
@@ -71,22 +90,45 @@ def require_fields(paths: Sequence[Path], column: str, kind: str = "") -> None:
 
 
 def read_records(
-    path: Path, text_columns: Sequence[str] = ("text",), encoding: str = "utf-8", kind: str = ""
+    path: Path,
+    text_columns: Sequence[str] = ("text",),
+    encoding: str = "utf-8",
+    kind: str = "",
+    notes: Notes | None = None,
 ) -> Iterator[Record]:
-    """Every record of a file, read as `kind` or as its extension says.
+    """Every record of a file, read as `kind` or as `container_of` says.
 
     A table's header is the first row that names one of `text_columns`. A plain line becomes a
     record with that one field.
     """
-    kind = kind or ("jsonl" if is_json_lines(path) else kind_of(path))
-    if kind == "jsonl":
-        yield from (Record(fields, where) for where, fields in json_lines(path, encoding))
-        return
-    with open_text(path, encoding) as file:
-        if kind in ("csv", "tsv"):
-            yield from _table(file, path, kind, text_columns)
+    container, notes = container_of(path, kind), notes or Notes(logged=False)
+    if container in ("parquet", "arrow"):
+        yield from _columnar(path, container)
+    elif container:
+        if container == "jsonl":
+            rows = json_objects(path, encoding)
+        elif container == "xlsx":
+            rows = grids.spreadsheet(path, text_columns, notes)
         else:
+            rows = grids.delimited(path, container, text_columns, encoding, notes)
+        classes = getattr(path, "classes", {})
+        yield from (Record(fields, where, classes=classes) for where, fields in rows)
+    else:
+        with open_text(path, encoding) as file:
             yield from plain_lines(file, path, text_columns[0])
+
+
+def read_texts(
+    path: Path, column: str, encoding: str, kind: str, notes: Notes
+) -> Iterator[tuple[Record, str]]:
+    """Every record with its text. Those whose text is null are counted."""
+    nulls = 0
+    for record in read_records(path, [column], encoding, kind, notes):
+        text = record.text(column)
+        nulls += not text and record.get(column) is None
+        yield record, text
+    if nulls:
+        notes.warn(f"{path}: {column!r} is null in {nulls:,} record(s), and read as an empty text.")
 
 
 def plain_lines(lines: Iterable[str], path: Path, field: str) -> Iterator[Record]:
@@ -94,77 +136,29 @@ def plain_lines(lines: Iterable[str], path: Path, field: str) -> Iterator[Record
         yield Record({field: line.removesuffix("\n")}, f"{path}, line {number}")
 
 
-def _cells(
-    lines: Iterable[str], delimiter: str, path: Path, quoted: bool, skipped: int = 0
-) -> Iterator[tuple[int, list[str]]]:
-    """Each row that is not empty, with the number of its first line."""
-    csv.field_size_limit(_FIELD_LIMIT)
-    quoting: Any = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
-    reader = csv.reader(lines, delimiter=delimiter, quoting=quoting, strict=True)
-    number = skipped + 1
+def _columnar(path: Path, container: str) -> Iterator[Record]:
+    import pyarrow
+    import pyarrow.parquet
+
     try:
-        for cells in reader:
-            # `""` alone is how a table of one column writes an empty text.
-            if any(cell.strip() for cell in cells) or cells == [""]:
-                yield number, cells
-            number = skipped + reader.line_num + 1
-    except csv.Error as error:
-        raise InputError(f"{path}, line {number}: a quote is out of place ({error}).") from None
-
-
-def _find_header(top: list[str], kind: str, names: Sequence[str]) -> tuple[int, str] | None:
-    """The header's line and the table's delimiter."""
-    wanted = set(map(_plain, names))
-    for index, line in enumerate(top):
-        splits = {
-            delimiter: next(csv.reader([line], delimiter=delimiter), [])
-            for delimiter in ("\t" if kind == "tsv" else ",;\t|")
-        }
-        fitting = [key for key, cells in splits.items() if wanted & set(map(_plain, cells))]
-        if fitting:
-            delimiter = max(fitting, key=lambda delimiter: len(splits[delimiter]))
-            rows = (next(csv.reader([row], delimiter=delimiter), []) for row in top[: index + 1])
-            *above, own = (sum(bool(cell.strip()) for cell in cells) for cells in rows)
-            # Right under a row as full as itself, this is data that happens to read "text".
-            is_data = above and above[-1] >= own and (own > 1 or len(above) > 1)
-            return None if is_data else (index, delimiter)
-    return None
-
-
-def _table(file: TextIO, path: Path, kind: str, text_columns: Sequence[str]) -> Iterator[Record]:
-    csv.field_size_limit(_FIELD_LIMIT)
-    top: list[str] = []
-    for line in file:
-        top.append(check_text(line, str(path)))
-        if len(top) >= _HEADER_ROWS and line.strip():
-            break
-    if not "".join(top).strip():
-        return
-    found = _find_header(top, kind, text_columns)
-    skipped = found[0] if found else -1
-    if found is None and all(_COLA_ROW.fullmatch(line) for line in top if line.strip()):
-        top, found = [f"source\tlabel\tnotation\t{text_columns[0]}\n", *top], (0, "\t")
-    if found is None:
-        first = next(filter(str.strip, top)).strip()
-        raise InputError(
-            f"{path}: no header names a column {text_columns[0]!r}; the file begins "
-            f"{first[:80]!r}. Name another with --text-column, or with "
-            "--config.data.text_column for training."
-        )
-    index, delimiter = found
-    # In a TSV, quotes are text: GLUE has lone ones.
-    rows = _cells(itertools.chain(top[index:], file), delimiter, path, kind == "csv", skipped)
-    number, cells = next(rows)
-    header = [name.strip().strip('"') for name in cells]
-    named = [_plain(name) for name in header if name]
-    if len(set(named)) < len(named):
-        raise InputError(f"{path}, line {number}: two columns have the same name: {header}.")
-    for number, cells in rows:
-        where = f"{path}, line {number}"
-        if cells == [""] and len(named) > 1:
-            continue
-        if len(cells) < len(named) or any(cell.strip() for cell in cells[len(header) :]):
-            raise InputError(f"{where}: has {len(cells)} fields, but the header has {len(header)}.")
-        pairs = enumerate(zip(header, cells, strict=False), 1)
-        fields = {name or f"column {at}": cell for at, (name, cell) in pairs if name or cell}
-        yield Record(fields, where)
+        with open_bytes(path) as raw:
+            file = raw if raw.seekable() else io.BytesIO(raw.read())
+            if container == "parquet":
+                table = pyarrow.parquet.ParquetFile(file)
+                schema, batches = table.schema_arrow, table.iter_batches(_ROWS_AT_ONCE)
+            elif (file.read(6), file.seek(0))[0] == b"ARROW1":
+                table = pyarrow.ipc.open_file(file)
+                schema, batches = (
+                    table.schema,
+                    map(table.get_batch, range(table.num_record_batches)),
+                )
+            else:
+                batches = pyarrow.ipc.open_stream(file)
+                schema = batches.schema
+            described = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
+            classes = classes_in(described.get("info", {}).get("features"))
+            rows = (row for batch in batches for row in batch.to_pylist())
+            for number, row in enumerate(rows, 1):
+                yield Record(as_json(row), f"{path}, row {number}", classes=classes)
+    except (pyarrow.ArrowException, json.JSONDecodeError, UnicodeError) as error:
+        raise InputError(f"{path}: cannot be read as {container.title()}: {error}") from None

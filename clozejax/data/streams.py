@@ -8,12 +8,18 @@ from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from clozejax.data.files import STDIN, find_files
-from clozejax.data.records import Record, read_records, require_fields
+from clozejax.data.memory import records_in
+from clozejax.data.notes import Notes
+from clozejax.data.records import Record, read_texts, require_fields
 from clozejax.errors import InputError
 
 Input = TypeVar("Input")
 
+LONGEST_TEXT = 2**24
+"""In characters, of one input to a model."""
+
 _GROUP_RECORDS, _GROUP_CHARACTERS = 4096, 2**19
+_KEPT_CHARACTERS, _CHARACTERS_A_RECORD = 2**26, 1000
 # How long a pipe may be silent before what it has sent so far is answered.
 _PATIENCE_SECONDS = 0.05
 
@@ -23,6 +29,7 @@ class Stream(Generic[Input]):
     source: str
     read: Callable[[list[Path]], Iterable[Input]]
     characters: Callable[[Input], int]
+    kept: list[Input] | None = None
 
     @property
     def _is_pipe(self) -> bool:
@@ -30,18 +37,25 @@ class Stream(Generic[Input]):
 
     def __iter__(self) -> Iterator[Input]:
         empty = True
-        for item in self.read(find_files(self.source)):
+        for item in self.kept or self.read(find_files(self.source)):
             empty = False
             yield item
         if empty:
             raise InputError(f"{self.source} holds no text.")
 
     def checked(self) -> "Stream[Input]":
-        """Reads files through once, so that a bad line is refused before any work is done."""
-        if not self._is_pipe:
-            for _ in self:
-                pass
-        return self
+        """Reads files through once, so that a bad line is refused before any work is done.
+
+        What is small enough is kept, as reading it may have been work too: a first stage's, say.
+        """
+        if self._is_pipe:
+            return self
+        kept, size = [], 0
+        for item in self:
+            size += self.characters(item) + _CHARACTERS_A_RECORD
+            if size <= _KEPT_CHARACTERS:
+                kept.append(item)
+        return dataclasses.replace(self, kept=kept) if size <= _KEPT_CHARACTERS else self
 
     def groups(self) -> Iterator[list[Input]]:
         group, characters = [], 0
@@ -57,12 +71,29 @@ class Stream(Generic[Input]):
             yield group
 
 
+def check_length(text: str, where: str) -> str:
+    if len(text) > LONGEST_TEXT:
+        raise InputError(
+            f"{where}: has {len(text):,} characters, and the limit for one text is "
+            f"{LONGEST_TEXT:,}. Part it into several."
+        )
+    return text
+
+
+def texts_of(given: Any, title: str = "Text") -> list[str]:
+    """The texts of any form of records in memory."""
+    records = (Record(x, f"{title} {at}") for at, x in enumerate(records_in(given, title)))
+    return [check_length(record.text("text"), record.where) for record in records]
+
+
 def texts_in(source: str, column: str, encoding: str, kind: str) -> Stream[tuple[Record, str]]:
+    notes = Notes()
+
     def read(paths: list[Path]) -> Iterator[tuple[Record, str]]:
         require_fields(paths, column, kind)
         for path in paths:
-            for record in read_records(path, [column], encoding, kind):
-                yield record, record.text(column)
+            for record, text in read_texts(path, column, encoding, kind, notes):
+                yield record, check_length(text, record.where)
 
     return Stream(source, read, lambda item: len(item[1]))
 

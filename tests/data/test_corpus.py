@@ -1,12 +1,16 @@
+import bz2
 import gzip
 import io
 import json
+import lzma
 import textwrap
 
+import pyarrow
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from clozejax.data import files, streams
 from clozejax.data.corpus import LONGEST_EXAMPLE, Corpus, split_examples
 from clozejax.data.python_docs import write_python_docs
 from clozejax.errors import InputError
@@ -14,6 +18,11 @@ from tests import samples
 
 CLEAN = "First paragraph, with an é.\n\nSecond one. It goes on.\n"
 EXAMPLES = ["First paragraph, with an é.", "Second one. It goes on."]
+RECORD = json.dumps({"id": "7", "title": "First", "text": CLEAN}) + "\n"
+
+
+def zstd(text):
+    return pyarrow.compress(text.encode(), "zstd", asbytes=True)
 
 
 def examples(source, **options):
@@ -36,6 +45,14 @@ def split(text, by_line=False):
         ("packed.txt.gz", gzip.compress(CLEAN.encode(), mtime=0)),
         ("records.jsonl", json.dumps({"id": 1, "text": CLEAN}).encode() + b"\n\n"),
         ("records.JSON.gz", gzip.compress(json.dumps({" Text": CLEAN}).encode(), mtime=0)),
+        ("packed.BZ2", bz2.compress(CLEAN[:9].encode()) + bz2.compress(CLEAN[9:].encode())),
+        ("packed.txt.xz", lzma.compress(CLEAN.encode())),
+        ("packed.txt.zst", zstd(CLEAN[:9]) + zstd(CLEAN[9:])),
+        ("records.jsonl.zst", zstd(RECORD)),
+        ("wiki_00", RECORD.encode()),
+        ("wiki_00.bz2", bz2.compress(RECORD.encode())),
+        ("part-1.txt", b"\xef\xbb\xbf" + RECORD.encode() + b'{"text": null}\n'),
+        ("array.json", json.dumps([{"text": CLEAN}], indent=1).encode()),
         ("table.csv", f'id,text\n1,"{CLEAN}"\n'.encode()),
     ],
 )
@@ -51,9 +68,15 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, name, content
         ("wide.txt", "text".encode("utf-16-le"), r"wide.txt, line 1: .*NUL.*encoding"),
         ("empty.txt", b" \n\n", "holds no text"),
         ("cut.txt.gz", gzip.compress(CLEAN.encode(), mtime=0)[:-9], "cut.txt.gz: cannot be read"),
+        ("cut.zst", zstd(CLEAN)[:-9], "cut.zst: cannot be read"),
+        ("cut.bz2", bz2.compress(CLEAN.encode())[:-9], "cut.bz2: cannot be read"),
+        ("plain.xz", CLEAN.encode(), "plain.xz: cannot be read"),
+        ("plain.parquet", CLEAN.encode(), "plain.parquet: cannot be read as Parquet"),
+        ("plain.xlsx", CLEAN.encode(), "plain.xlsx: cannot be read as a spreadsheet"),
+        ("number.jsonl", b'{"text": 1}\n', "line 1: 'text' must be a string"),
+        ("part-0", b'{"body": "a"}\n', r"line 1: has no field 'text', only \['body'\]"),
         ("bad.jsonl", b'{"text": "a"}\n{"text": \n', "bad.jsonl, line 2: not one JSON object"),
         ("other.jsonl", b'{"body": "a"}\n', r"line 1: has no field 'text', only \['body'\]"),
-        ("null.jsonl", b'{"text": null}\n', "line 1: 'text' must be a string"),
         ("half.jsonl", b'{"text": "\\ud83d"}\n', "line 1: .*half of a character"),
     ],
 )
@@ -80,6 +103,45 @@ def test_folders_globs_and_lists_give_each_file_once_in_order(tmp_path):
     (tmp_path / "void").mkdir()
     with pytest.raises(InputError, match="holds no files"):
         examples(tmp_path / "void")
+
+
+def test_prose_that_quotes_json_is_prose(tmp_path):
+    (tmp_path / "notes").write_text('{"text": "a"}\nis a record.\n')
+    assert examples(tmp_path) == ['{"text": "a"} is a record.']
+
+
+def test_null_texts_are_empty_and_counted(tmp_path, caplog):
+    (tmp_path / "a.jsonl").write_text('{"text": null}\n{"text": "a"}\n' * 2)
+    assert examples(tmp_path) == ["a", "a"]
+    assert "null in 2 record(s)" in caplog.text
+    texts = streams.texts_in(str(tmp_path), "text", "utf-8", "").checked()
+    assert [text for _, text in texts] == ["", "a", "", "a"]
+
+
+@pytest.mark.parametrize("pattern", ["", "/**", "/**/*.txt", "/*"])
+def test_a_loop_of_links_is_read_once_and_a_workdir_never(tmp_path, pattern):
+    ours = {"format_version": 2, "description": {}, "data": {}, "steps": 1, "finished": True}
+    for folder, record in (("run", ours), ("sub", {"text": "theirs"})):
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "run.json").write_text(json.dumps(record))
+        (tmp_path / folder / "log.txt").write_text(folder)
+    (tmp_path / "top.txt").write_text("top")
+    for link, target in (("a", "."), ("b", "."), ("sub/up", "..")):
+        (tmp_path / link).symlink_to(target)
+    found = sorted(examples(f"{tmp_path}{pattern}"))
+    assert found == ["sub", *["theirs"] * ("txt" not in pattern), "top"]
+
+
+def test_a_line_or_a_text_past_its_limit_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "LONGEST_LINE", 40)
+    monkeypatch.setattr(streams, "LONGEST_TEXT", 20)
+    for length, message in ((21, "limit for one text is 20"), (41, "longer than 40 characters")):
+        (tmp_path / "a.txt").write_text("short\n" + "x" * length)
+        with pytest.raises(InputError, match=f"a.txt, line 2: .*{message}"):
+            streams.texts_in(str(tmp_path), "text", "utf-8", "").checked()
+    with pytest.raises(InputError, match=r"Text 1: .*limit for one text"):
+        streams.texts_of(["short", "x" * 21])
+    assert examples(tmp_path) == ["short " + "x" * 41]
 
 
 def test_a_key_selects_one_example_per_line():

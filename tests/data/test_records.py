@@ -40,7 +40,7 @@ def test_quotes_in_a_tsv_are_text(tmp_path):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("id,body\n1,a\n", r"no header names a column 'text'.*id,body.*--text-column"),
+        ("id,body\n1,a\n", r"no header names a column 'text'.*id.*body.*--text-column"),
         ("id,type\n1,image\n2,text\n3,text\n", "no header names a column 'text'"),
         ("id,text\n1,a\n2,b,c\n", "line 3: has 3 fields, but the header has 2"),
         ('id,text\n1,"open\n2,b\n', "line 2: a quote is out of place"),

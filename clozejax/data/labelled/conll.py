@@ -117,4 +117,4 @@ def _item(record: Record, reading: Reading) -> Item:
     return Item(record, sentence.words, tags, sentence)
 
 
-TAGGED = Format(each_file(_records), _item)
+TAGGED = Format(each_file(_records), _item, words=True)

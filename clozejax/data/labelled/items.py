@@ -1,20 +1,21 @@
 """What every task's reader is told, and what it gives."""
 
 import dataclasses
-import json
 import math
-import re
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from clozejax.data.files import check_text, open_text
+from clozejax.data.files import check_text
+from clozejax.data.json_files import json_document
+from clozejax.data.memory import records_in
+from clozejax.data.notes import Notes
 from clozejax.data.records import Record
+from clozejax.data.streams import check_length
 from clozejax.errors import InputError
+from clozejax.text.parting import FINEST, Parting
 
 Label = str | int | float | bool
-
-_SPACE = re.compile(r"\s*")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,6 +27,11 @@ class Columns:
     label: str = ""
     texts: int = 0
     """1 for single texts, 2 for pairs, and 0 for whichever a record has."""
+    labels: tuple[str, ...] = ()
+    """The names of labels that are given by number or as a row of flags, in order."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "labels", tuple(self.labels))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,6 +46,14 @@ class Reading:
     """Ranking: how many of the first stage's documents to take for each query."""
     query_ids: str = "auto"
     """Ranking: whether judgments name a topic by its `number` or by its `position`."""
+    split: str = "test"
+    """Ranking: whose judgments to take where there are several: `train`, `dev` or `test`."""
+    multi_label: bool = False
+    known: tuple[Label, ...] = ()
+    """The labels of the model that the data is for, if it has been trained."""
+    parting: Parting = FINEST
+    """How a tagger's raw text is parted into words."""
+    notes: Notes = dataclasses.field(default_factory=Notes, compare=False)
 
     def names(self, role: str, *usual: str) -> list[str]:
         """What to look for as the `text`, `pair` or `label` field."""
@@ -58,6 +72,10 @@ class Item:
     gold: Any = None
     detail: Any = None
     """Whatever else the task needs of it."""
+    names: tuple[str, ...] = ()
+    """All the labels in order, where they were given by number or as flags."""
+    entities: tuple[tuple[int, int, str], ...] | None = None
+    """Start, end and type in the original text, where the gold was given so."""
 
 
 Records = Callable[[Sequence[Path], Reading], Iterator[Record]]
@@ -77,9 +95,21 @@ class Format(NamedTuple):
     item: Callable[[Record, Reading], Item]
     parts: Callable[[Sequence[Path], Reading], Parts] = by_file
     """The groups of files that are measured apart."""
+    words: bool = False
+    """A record holds lists, so that a dict of lists may be one record."""
 
     def items(self, paths: Sequence[Path], reading: Reading) -> Iterator[Item]:
-        return (self.item(record, reading) for record in self.records(paths, reading))
+        return (self._checked(record, reading) for record in self.records(paths, reading))
+
+    def items_in(self, given: Any, reading: Reading) -> list[Item]:
+        """One for each of the records in memory, which need no labels."""
+        rows = enumerate(records_in(given, "Record", self.words))
+        return [self._checked(Record(fields, f"Record {at}"), reading) for at, fields in rows]
+
+    def _checked(self, record: Record, reading: Reading) -> Item:
+        for value in record.fields.values():
+            check_length(value if isinstance(value, str) else "", record.where)
+        return self.item(record, reading)
 
     def read(self, paths: Sequence[Path], reading: Reading) -> dict[str, list[Item]]:
         """The items of each part."""
@@ -109,20 +139,4 @@ def strings(record: Record, *names: str) -> tuple[str, ...]:
 
 def json_objects(path: Path, encoding: str) -> Iterator[Record]:
     """The objects of a JSON file of any layout: indented, one a line, or in one array."""
-    with open_text(path, encoding) as file:
-        text = check_text(file.read(), str(path))
-    decoder, at, line = json.JSONDecoder(), 0, 1
-    while (start := _SPACE.match(text, at).end()) < len(text):  # type: ignore[union-attr]
-        line += text.count("\n", at, start)
-        try:
-            value, at = decoder.raw_decode(text, start)
-        except json.JSONDecodeError as error:
-            raise InputError(f"{path}, line {error.lineno}: not JSON ({error.msg}).") from None
-        except RecursionError:
-            raise InputError(f"{path}, line {line}: nested too deeply.") from None
-        for number, fields in enumerate(value if isinstance(value, list) else [value], 1):
-            where = f"{path}, record {number}" if fields is not value else f"{path}, line {line}"
-            if not isinstance(fields, dict):
-                raise InputError(f"{where}: expected a JSON object, found {fields!r:.40}.")
-            yield Record(fields, where)
-        line += text.count("\n", start, at)
+    return (Record(fields, where) for where, fields in json_document(path, encoding))

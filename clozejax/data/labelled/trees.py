@@ -63,4 +63,4 @@ def _item(record: Record, reading: Reading) -> Item:
     return Item(record, tree.words, tree if reading.labelled else None, tree.tags)
 
 
-TREES = Format(each_file(_records), _item)
+TREES = Format(each_file(_records), _item, words=True)

@@ -1,0 +1,240 @@
+"""Tables of cells, from CSV, TSV or a spreadsheet: finding the header, and naming the cells."""
+
+import csv
+import datetime
+import io
+import itertools
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from clozejax.data.files import LONGEST_LINE, STDIN, check_text, open_bytes, open_text
+from clozejax.data.notes import Notes
+from clozejax.errors import InputError
+
+Rows = Iterator[tuple[int, list[str]]]
+"""Each with the number of its first line."""
+Named = Iterator[tuple[str, dict[str, Any]]]
+
+# A header must be among a table's first rows; the rows above it are a title.
+_HEADER_ROWS = 10
+_DELIMITERS = ",;\t|"
+# The one GLUE table without a header.
+_COLA_ROW = re.compile(r"[^\t]*\t *[01] *\t[*? ]*\t[^\t]*")
+_QUOTED_CELL = re.compile(r'(?<![^\t\n])"((?:[^"]|"")*+)"(?![^\t\n])')
+_LINES_WEIGHED, _QUOTED_LINES_WEIGHED = 10**6, 5000
+
+
+def plain(name: object) -> str:
+    """A column's name, whatever its letter case or the spaces round it."""
+    return "_".join(str(name).casefold().split())
+
+
+def _parsed(lines: Iterable[str], delimiter: str, **options: Any) -> Rows:
+    """The `csv` module's limit on a cell is the whole process's, so it is raised row by row."""
+    reader, number = csv.reader(lines, delimiter=delimiter, **options), 1
+    while True:
+        before = csv.field_size_limit(LONGEST_LINE)
+        try:
+            cells = next(reader, None)
+        except csv.Error as error:
+            raise csv.Error(number, error) from None
+        finally:
+            csv.field_size_limit(before)
+        if cells is None:
+            return
+        yield number, cells
+        number = reader.line_num + 1
+
+
+def _filled(cells: Sequence[str]) -> int:
+    return sum(bool(cell.strip()) for cell in cells)
+
+
+def _header_at(top: Sequence[list[str]], names: Sequence[str]) -> int | None:
+    """The first row that has one of the names."""
+    wanted = set(map(plain, names))
+    for index, cells in enumerate(top):
+        found = [plain(cell.strip(' "')) for cell in cells]
+        # Numbers are names only where a writer has numbered the columns itself.
+        numbers = [name for name in found if name]
+        counts = any(numbers == [str(n + x) for n in range(len(numbers))] for x in (0, 1))
+        places = set() if counts and not index else {str(n + 1) for n in range(len(cells))}
+        if wanted.intersection(found) - places:
+            *above, own = map(_filled, top[: index + 1])
+            # Right under a row as full as itself, this is data that happens to read "text".
+            is_data = above and above[-1] >= own and (own > 1 or len(above) > 1)
+            return None if is_data else index
+    return None
+
+
+def _numbered(top: Sequence[list[str]], names: Sequence[str]) -> bool:
+    width = max(map(len, top), default=0)
+    return any(name.isdecimal() and 1 <= int(name) <= width for name in names)
+
+
+def _no_header(place: str, top: Sequence[list[str]], names: Sequence[str]) -> InputError:
+    first = [cell.strip()[:30] for cell in max(top, key=_filled)[:30]]
+    return InputError(
+        f"{place}: no header names a column {names[0]!r}; its columns begin {first}. Name "
+        "another with --text-column, or with --config.data.text_column and "
+        "--config.data.label_column for training. If it has no header, give them by number from 1."
+    )
+
+
+def _named(rows: Rows, header: list[str], place: str, notes: Notes) -> Named:
+    named = [plain(name) for name in header if name]
+    can_repeat = len(named) > 1 and not named[0].isdecimal()
+    for number, cells in rows:
+        where = f"{place} {number}"
+        # `""` alone is how a table of one column writes an empty text.
+        if not _filled(cells) and (cells != [""] or len(named) > 1):
+            continue
+        spelt = (plain(cell.strip('\ufeff "')) for cell in cells if cell.strip())
+        if can_repeat and all(a == b for a, b in itertools.zip_longest(spelt, named)):
+            notes.skip("repeat the header")
+            notes.add("A row that repeats the header, as joining files leaves, is no example.")
+            continue
+        if len(cells) < len(named) or _filled(cells[len(header) :]):
+            raise InputError(f"{where}: has {len(cells)} fields, but the header has {len(header)}.")
+        pairs = enumerate(zip(header, cells, strict=False), 1)
+        yield where, {name or f"column {at}": cell for at, (name, cell) in pairs if name or cell}
+
+
+def _table(rows: Rows, has_header: bool, place: str, notes: Notes, quoted: bool = False) -> Named:
+    """`rows` start at the header. Without one, columns are named by their numbers."""
+    rows = itertools.dropwhile(lambda row: not _filled(row[1]), rows)
+    number, cells = next(rows)
+    header = [name.strip().strip('"') for name in cells]
+    if not has_header:
+        if _header_at([cells], ["text", "label", "sentence"]) is None:
+            rows = itertools.chain([(number, cells)], rows)
+            notes.add("Columns go by number, and the first row is an example, not a header.")
+        else:
+            notes.add(f"Columns go by number, and the header {header} is left out.")
+        header = [str(at) for at in range(1, len(cells) + 1)]
+    named = [plain(name) for name in header if name]
+    if len(set(named)) < len(named):
+        raise InputError(f"{place} {number}: two columns have the same name: {header}.")
+    for first in rows:
+        # R quotes its header, and leaves the column of row numbers out of it.
+        if quoted and _filled(first[1]) == len(header) + 1 and first[1][0].isdecimal():
+            header = ["", *header]
+        yield from _named(itertools.chain([first], rows), header, place, notes)
+
+
+def _tsv_quote(lines: Iterable[str]) -> str | None:
+    """How a TSV spells a quote inside a quoted cell, or None if its quotes are text, as in GLUE.
+
+    A writer that quotes leaves no quote outside a quoted cell, and has a reason for each cell
+    that it quotes: a quote, a tab or a line break in it, or that it quotes them all.
+    """
+    with_quotes: list[str] = []
+    count, quotes, widths = 0, 0, set()
+    for line in filter(str.strip, itertools.islice(lines, _LINES_WEIGHED)):
+        count, quotes = count + 1, quotes + line.count('"')
+        widths.add(line.count("\t"))
+        with_quotes += [line] * ('"' in line)
+        if len(with_quotes) >= _QUOTED_LINES_WEIGHED and quotes % 2 == 0:
+            break
+    for spelling in ('""', '\\"') if with_quotes else ():
+        text = "".join(with_quotes).replace(spelling, '""')
+        if '"' not in _QUOTED_CELL.sub("", text):
+            inside, is_ragged = "".join(_QUOTED_CELL.findall(text)), len(widths) > 1
+            if "\n" in inside and not is_ragged:
+                return None
+            every_row = len(with_quotes) >= max(count - 1, 2)
+            if '"' in inside or every_row or (is_ragged and re.search("[\t\n]", inside)):
+                return spelling
+    return None
+
+
+def delimited(path: Path, kind: str, names: Sequence[str], encoding: str, notes: Notes) -> Named:
+    """A `csv` follows CSV's quoting. A `tsv` has any delimiter, but with tabs it may not quote."""
+    with open_text(path, encoding) as file:
+        top: list[str] = []
+        for line in file:
+            top.append(check_text(line, str(path)))
+            if len(top) >= _HEADER_ROWS and line.strip():
+                break
+        if not "".join(top).strip():
+            return
+        splits = {key: [next(_parsed([x], key))[1] for x in top] for key in _DELIMITERS}
+        found = {key: at for key in splits if (at := _header_at(splits[key], names)) is not None}
+        before, order = min(found.values(), default=0), "\t" * (kind == "tsv") + _DELIMITERS
+        if found:
+            fitting = [key for key in order if found.get(key) == before]
+            delimiter = max(fitting, key=lambda key: len(splits[key][before]))
+        else:
+            splits = {key: [row for _, row in _parsed(top, key) if row] for key in _DELIMITERS}
+            even = [
+                key for key in order if len(set(map(len, splits[key][:-1] or splits[key]))) == 1
+            ]
+            delimiter = next((key for key in even if len(splits[key][0]) > 1), order[0])
+            if _numbered(splits[delimiter], names):
+                pass
+            elif all(_COLA_ROW.fullmatch(line) for line in top if line.strip()):
+                rows = _parsed(itertools.chain(top, file), "\t", quoting=csv.QUOTE_NONE)
+                header = ["source", "label", "notation", names[0]]
+                yield from _named(rows, header, f"{path}, line", notes)
+                return
+            else:
+                raise _no_header(str(path), splits[delimiter], names)
+        lines: Iterable[str] = itertools.chain(top[before:], file)
+        options: dict[str, Any] = {"strict": True}
+        if delimiter != "\t":
+            _, *later = splits[delimiter][before]
+            options["skipinitialspace"] = bool(later) and all(x.startswith(" ") for x in later)
+        elif kind == "tsv":
+            if path == STDIN or not path.is_file():
+                quote = _tsv_quote(top[before:])
+            else:
+                with open_text(path, encoding) as again:
+                    quote = _tsv_quote(itertools.islice(again, before, None))
+            if quote:
+                notes.add(f"{path} quotes its cells, so the quotes round them are not text.")
+                lines = (line.replace(quote, '""') for line in lines)
+            else:
+                options["quoting"] = csv.QUOTE_NONE
+        try:
+            rows = ((before + n, cells) for n, cells in _parsed(lines, delimiter, **options))
+            yield from _table(rows, bool(found), f"{path}, line", notes, top[before][0] == '"')
+        except csv.Error as error:
+            number, cause = before + error.args[0], error.args[1]
+            raise InputError(f"{path}, line {number}: a quote is out of place ({cause}).") from None
+
+
+def _as_saved(value: Any) -> str:
+    """A spreadsheet's cell, as it would be in a CSV."""
+    if isinstance(value, float):
+        return f"{value:.15g}"
+    if isinstance(value, bool):
+        return str(value).upper()
+    return value.isoformat() if isinstance(value, datetime.date | datetime.time) else str(value)
+
+
+def spreadsheet(path: Path, names: Sequence[str], notes: Notes) -> Named:
+    """The first sheet that has the header."""
+    import python_calamine
+
+    with open_bytes(path) as file:
+        content = io.BytesIO(file.read())
+    try:
+        book = python_calamine.CalamineWorkbook.from_filelike(content)
+        sheets = {
+            name: [list(map(_as_saved, row)) for row in rows]
+            for name in book.sheet_names
+            if (rows := book.get_sheet_by_name(name).to_python(skip_empty_area=False))
+        }
+    except python_calamine.CalamineError as error:
+        raise InputError(f"{path}: cannot be read as a spreadsheet: {error}") from None
+    headers = {name: _header_at(rows[:_HEADER_ROWS], names) for name, rows in sheets.items()}
+    for name in sorted(sheets, key=lambda name: headers[name] is None)[:1]:
+        rows, at = sheets[name], headers[name]
+        if at is None and not _numbered(rows[:_HEADER_ROWS], names):
+            raise _no_header(str(path), rows[:_HEADER_ROWS], names)
+        if len(sheets) > 1:
+            notes.warn(f"Of the sheets {list(sheets)} in {path}, only {name!r} is read.")
+        numbered = itertools.islice(enumerate(rows, 1), at, None)
+        yield from _table(numbered, at is not None, f"{path}, row", notes)
