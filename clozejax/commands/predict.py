@@ -1,4 +1,4 @@
-"""Prints a JSON line for each example, or the task's customary format."""
+"""Prints a JSON line for each example, a CSV row, or the task's customary format."""
 
 import argparse
 import sys
@@ -6,11 +6,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from clozejax.commands import arguments as shared
-from clozejax.commands.task_arguments import add_task, predictor_of, reading_of
+from clozejax.commands.task_arguments import add_task, options_of
 from clozejax.data.files import find_files
 from clozejax.data.labelled.items import Item
 from clozejax.data.streams import Stream
 from clozejax.errors import InputError
+from clozejax.report.spreadsheet import csv_lines
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,18 +19,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     shared.add_input(parser, tasks=True)
     parser.add_argument(
         "--format",
-        choices=["json", "glue", "conll", "brackets", "squad", "trec"],
         default="json",
-        help="glue is for classify and regress; the others for tag, parse, qa and rank",
+        help="json (default); csv, for a spreadsheet; or the task's own: glue, conll, brackets, "
+        "squad or trec",
     )
     add_task(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
     find_files(arguments.file)
-    predictor = predictor_of(shared.load_model(arguments), arguments)
-    task, reading = predictor.task, reading_of(predictor, arguments, labelled=False)
-    if arguments.format not in (formats := ["json", *task.writers]):
+    predictor = shared.load_model(arguments)._predictor.configured(**options_of(arguments))
+    task, reading = predictor.task, predictor.reading(labelled=False)
+    if arguments.format not in (formats := ["json", *task.writers, "csv"]):
         raise InputError(f"For {task.settings.name}, --format must be {' or '.join(formats)}.")
     stream = Stream(
         arguments.file,
@@ -39,14 +40,18 @@ def run(arguments: argparse.Namespace) -> None:
 
     def results() -> Iterator[tuple[Item, dict[str, Any]]]:
         for group in stream.groups():
-            yield from zip(group, predictor.predict(group), strict=True)
+            yield from zip(group, predictor.predictions(group), strict=True)
             sys.stdout.flush()
 
-    if arguments.format != "json":
-        for line in task.writers[arguments.format](task.settings, results()):
-            print(line)
+    if arguments.format == "json":
+        for item, prediction in results():
+            fields = item.record.fields
+            echoed = [name for name in task.echoed if fields.get(name) == prediction[name]]
+            shared.print_result(prediction, item.record, *echoed)
         return
-    for item, prediction in results():
-        fields = item.record.fields
-        echoed = [name for name in task.echoed if fields.get(name) == prediction[name]]
-        shared.print_result(prediction, item.record, *echoed)
+    if arguments.format == "csv":
+        lines = csv_lines((item.record.fields, task.cells(found)) for item, found in results())
+    else:
+        lines = task.writers[arguments.format](task.settings, results())
+    for line in lines:
+        print(line)

@@ -1,19 +1,20 @@
 """The arguments that `predict` and `evaluate` share for a fine-tuned model."""
 
 import argparse
-import dataclasses
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from clozejax.commands.arguments import positive
-from clozejax.data.labelled.items import Columns, Reading
-from clozejax.errors import InputError
+from clozejax.data.labelled.items import Reading
 
 if TYPE_CHECKING:
     from clozejax.inference.model import Model
     from clozejax.inference.predicting import Predictor
 
 
-_ONE_OUTPUT = [("regress", "linear"), ("rank", "linear")]
+_OPTIONS = (
+    *("text_column", "pair_column", "label_column", "encoding", "input_format", "depth"),
+    *("query_ids", "max_length", "null_threshold", "task"),
+)
 
 
 def add_task(parser: argparse.ArgumentParser) -> None:
@@ -31,45 +32,17 @@ def add_task(parser: argparse.ArgumentParser) -> None:
         default="auto",
         help="rank: what judgments and runs call a topic by",
     )
-    group.add_argument(
-        "--task", choices=["regress", "rank"], help="how to use a published head with one output"
-    )
+    group.add_argument("--task", help="regress or rank: how to use a published head's one output")
+
+
+def options_of(arguments: argparse.Namespace) -> dict[str, Any]:
+    """The flags, as `model.predict` and `model.evaluate` take them."""
+    return {name: getattr(arguments, name) for name in _OPTIONS}
 
 
 def predictor_of(model: "Model", arguments: argparse.Namespace) -> "Predictor":
-    from clozejax.problems.tasks import TASKS
-
-    predictor, shape = model._predictor, model.module.architecture
-    task = predictor.task
-    chosen = {
-        "name": arguments.task,
-        "max_length": arguments.max_length,
-        "null_threshold": arguments.null_threshold,
-    }
-    settings = dataclasses.replace(
-        task.settings, **{k: v for k, v in chosen.items() if v is not None}
-    )
-    if arguments.task and (task.settings.name, settings.head) not in _ONE_OUTPUT:
-        raise InputError(
-            f"--task does not apply to this model, whose task is {task.settings.name}."
-        )
-    if settings.max_length < 8 or (
-        shape.positions == "learned" and settings.max_length > shape.max_positions
-    ):
-        raise InputError(f"--max-length must be from 8 to {shape.max_positions} for this model.")
-    return dataclasses.replace(
-        predictor, task=TASKS[settings.name](task.encoder, task.layout, settings)
-    )
+    return model._predictor.configured(**options_of(arguments))
 
 
 def reading_of(predictor: "Predictor", arguments: argparse.Namespace, labelled: bool) -> Reading:
-    text, pair, label = arguments.text_column, arguments.pair_column, arguments.label_column
-    return Reading(
-        labelled=labelled,
-        columns=predictor.task.settings.columns,
-        named=Columns(text or "", pair or "", label or ""),
-        encoding=arguments.encoding,
-        kind=arguments.input_format,
-        depth=arguments.depth,
-        query_ids=arguments.query_ids,
-    )
+    return predictor.reading(labelled)

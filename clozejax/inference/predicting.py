@@ -1,18 +1,23 @@
 """Running a fine-tuned model on a task's items, and measuring it."""
 
+import collections
 import dataclasses
 import functools
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from clozejax.data.buckets import Buckets
-from clozejax.data.labelled.items import Item
+from clozejax.data.labelled.items import Columns, Item, Reading
+from clozejax.errors import InputError
 from clozejax.inference.batching import Request, Runner, batch_rows, refuse_nan, with_files
 from clozejax.layers.architecture import Batch, Params
+from clozejax.problems.tasks import TASKS
 from clozejax.problems.tasks.task import Answered, Instance, Prediction, Task
 from clozejax.text.layout import bucket
 from clozejax.text.tokenizer import Tokenizer
@@ -24,15 +29,24 @@ def batches_of(
     return Buckets(widths, lambda at, width: task.row(instances[at].parts, width), size, seed)
 
 
+def _whole(answers: Any) -> Any:
+    return answers
+
+
 def gather_answers(
-    batches: Buckets, instances: Sequence[Instance], items: int, run: Callable[[int], Any]
+    batches: Buckets,
+    instances: Sequence[Instance],
+    items: int,
+    run: Callable[[int], Any],
+    keep: Callable[[Any], Any] = _whole,
 ) -> list[Answered]:
-    """For each item, what `run(step)` gave for its rows."""
+    """For each item, what `keep` takes from the rows that `run(step)` gave for it."""
     rows = {}
     for step in range(batches.steps_per_epoch):
         answers = jax.device_get(run(step))
         for row, index in enumerate(batches.members(step).tolist()):
-            rows[index] = tuple(x[row] for x in answers) if type(answers) is tuple else answers[row]
+            own = tuple(x[row] for x in answers) if type(answers) is tuple else answers[row]
+            rows[index] = keep(own)
     return _by_item(instances, items, rows)
 
 
@@ -58,15 +72,19 @@ def measure_parts(
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _answers(task: Task, params: Params, batch: Batch) -> Any:
-    return task.answers(task.scores(params, batch), batch)
+def _answers(task: Task, params: Params, batch: Batch) -> tuple[Any, jax.Array]:
+    """Also 0 or, unless the scores are finite, NaN. An index or a tree would not show that."""
+    scores = task.scores(params, batch)
+    finite = jnp.array([jnp.isfinite(x).all() for x in jax.tree.leaves(scores)]).all()
+    return task.answers(scores, batch), jnp.where(finite, 0, jnp.nan)
 
 
 @functools.partial(jax.jit, static_argnums=0)
 def _packed_answers(task: Task, params: Params, batch: Batch) -> Any:
     """For each slot or, from a head that scores words, each position."""
     everywhere_BL = jnp.indices(batch["tokens"].shape)[1]
-    return _answers(task, params, {**batch, "word_at": everywhere_BL})
+    answers, fault = _answers(task, params, {**batch, "word_at": everywhere_BL})
+    return answers + fault
 
 
 @dataclasses.dataclass(frozen=True)
@@ -74,42 +92,105 @@ class Predictor:
     task: Task
     tokenizer: Tokenizer
     runner: Runner
+    asked: Reading = dataclasses.field(default_factory=lambda: Reading(labelled=False))
+    """What the user has said of the input."""
+
+    def configured(
+        self,
+        *,
+        text_column: str | None = None,
+        pair_column: str | None = None,
+        label_column: str | None = None,
+        encoding: str = "utf-8",
+        input_format: str = "",
+        depth: int = 100,
+        query_ids: str = "auto",
+        max_length: int | None = None,
+        null_threshold: float | None = None,
+        task: str | None = None,
+    ) -> "Predictor":
+        """With the options of `predict` and `evaluate`. None leaves a thing as it was trained."""
+        own, shape = self.task, self.task.encoder.architecture
+        takers = [name for name, kind in TASKS.items() if kind.takes_one_output]
+        if task and not ({task, own.settings.name} <= set(takers) and own.head.pooled):
+            raise InputError(
+                f"--task {task} does not apply to this model, whose task is {own.settings.name}."
+            )
+        chosen: Any = {"name": task, "max_length": max_length, "null_threshold": null_threshold}
+        chosen = {name: value for name, value in chosen.items() if value is not None}
+        settings = dataclasses.replace(own.settings, **chosen)
+        limit = shape.max_positions if shape.positions == "learned" else math.inf
+        if not 8 <= settings.max_length <= limit:
+            raise InputError(
+                f"--max-length must be from 8 to {shape.max_positions} for this model."
+            )
+        if depth < 1 or query_ids not in ("auto", "number", "position"):
+            raise InputError("depth must be above 0, and query_ids auto, number or position.")
+        names = (str(name or "") for name in (text_column, pair_column, label_column))
+        asked = Reading(
+            labelled=False,
+            named=Columns(*names),  # type: ignore[arg-type]
+            encoding=encoding,
+            kind=input_format,
+            depth=depth,
+            query_ids=query_ids,
+        )
+        changed = TASKS[settings.name](own.encoder, own.layout, settings)
+        return dataclasses.replace(self, task=changed, asked=asked)
+
+    def reading(self, labelled: bool) -> Reading:
+        """How to read the input, so that it is read as the training data was."""
+        return dataclasses.replace(
+            self.asked, labelled=labelled, columns=self.task.settings.columns
+        )
 
     def predict(self, items: Sequence[Item]) -> list[Prediction]:
+        return list(self.predictions(items))
+
+    def predictions(self, items: Sequence[Item]) -> Iterator[Prediction]:
+        """Each is decoded when it is asked for, since it may be far larger than its answers."""
+        return map(self.task.decode, items, self._answered(items, _whole))
+
+    def evaluate(self, parts: Mapping[str, Sequence[Item]]) -> dict[str, Any]:
+        task, items = self.task, [item for items in parts.values() for item in items]
+        verdicts = list(map(task.verdict, items, self._answered(items, task.gist)))
+        return measure_parts(task, parts, verdicts)
+
+    def _answered(self, items: Sequence[Item], keep: Callable[[Any], Any]) -> list[Answered]:
         instances = self.task.instances(self.tokenizer, items)
         packable = instances and self.task.packable(instances[0].parts)
-        answered = (self._packed if packable else self._one_to_a_row)(instances, len(items))
-        return list(map(self.task.decode, items, answered))
+        return (self._packed if packable else self._one_to_a_row)(instances, len(items), keep)
 
-    def _packed(self, instances: Sequence[Instance], items: int) -> list[Answered]:
+    def _packed(
+        self, instances: Sequence[Instance], items: int, keep: Callable[[Any], Any]
+    ) -> list[Answered]:
         task, by_word = self.task, not self.task.head.pooled
         laid_out: Any = [task.packable(instance.parts) for instance in instances]
         # An example that repeats is computed once, so rounding cannot tell its copies apart.
-        keys = [example.tokens.tobytes() + example.type_ids.tobytes() for example, _ in laid_out]
-        requests = {key: Request(key, own[0]) for key, own in zip(keys, laid_out, strict=True)}
+        copies = collections.defaultdict(list)
+        for index, (example, _) in enumerate(laid_out):
+            copies[example.tokens.tobytes() + example.type_ids.tobytes()].append(index)
+        requests = (Request(own, laid_out[own[0]][0]) for own in copies.values())
         runner = dataclasses.replace(self.runner, max_length=task.settings.max_length)
-        outputs = runner.run(functools.partial(_packed_answers, task), requests.values(), by_word)
-        found = {request.key: own for request, own in outputs}
+        outputs = runner.run(functools.partial(_packed_answers, task), requests, by_word)
         rows = {
-            index: found[key][laid_out[index][1]] if by_word else found[key]
-            for index, key in enumerate(keys)
+            index: keep(output[laid_out[index][1]] if by_word else output)
+            for request, output in outputs
+            for index in request.key
         }
         return _by_item(instances, items, rows)
 
-    def _one_to_a_row(self, instances: Sequence[Instance], items: int) -> list[Answered]:
+    def _one_to_a_row(
+        self, instances: Sequence[Instance], items: int, keep: Callable[[Any], Any]
+    ) -> list[Answered]:
         task, params = self.task, self.runner.params
         widths = [bucket(instance.length, task.settings.max_length) for instance in instances]
         size = batch_rows(len(instances), self.runner.batch_size)
         batches = batches_of(task, instances, widths, size, None)
-        answered = gather_answers(
-            batches,
-            instances,
-            items,
-            lambda step: _answers(task, params, batches.at(step, range(size))),
-        )
-        jax.tree.map(refuse_nan, [answers for own in answered for _, answers in own])
-        return answered
 
-    def evaluate(self, parts: Mapping[str, Sequence[Item]]) -> dict[str, Any]:
-        predictions = self.predict([item for items in parts.values() for item in items])
-        return measure_parts(self.task, parts, predictions)
+        def run(step: int) -> Any:
+            answers, fault = _answers(task, params, batches.at(step, range(size)))
+            refuse_nan(np.asarray(fault))
+            return answers
+
+        return gather_answers(batches, instances, items, run, keep)

@@ -16,6 +16,8 @@ class TaskSettings:
     numbered: bool = False
     """A file may give a label by its index, as those that published heads were trained on do."""
     multi_label: bool = False
+    share: float = 0.5
+    """With several labels, the probability that a new head gives each: how many of them apply."""
     columns: Columns = dataclasses.field(default_factory=Columns)
     head: str = "linear"
     frozen: bool = False

@@ -76,6 +76,10 @@ class Choice(Task):
         odds = answered[0][1][: len(item.texts) - 1]
         return {"label": int(odds.argmax()), "probabilities": odds.tolist()}
 
+    def cells(self, prediction: Prediction) -> Prediction:
+        odds = prediction["probabilities"]
+        return {"label": prediction["label"], "probability": round(max(odds), 6)}
+
     @property
     def metrics(self) -> tuple[str, ...]:
         return ("accuracy",)

@@ -51,8 +51,12 @@ class PooledTask(Task):
         return items[0].detail
 
     @abc.abstractmethod
-    def targets(self, items: Sequence[Item]) -> np.ndarray:
-        """Each item's row of `batch["target"]`, which is zero if it has no gold label."""
+    def targets(self, items: Sequence[Item]) -> Any:
+        """One for each item, also for one that has no gold label."""
+
+    def target(self, own: Any) -> np.ndarray:
+        """One of the `targets` as its row of `batch["target"]`."""
+        return own
 
     def instances(self, tokenizer: Tokenizer, items: Sequence[Item]) -> list[Instance]:
         targets = self.targets(items)
@@ -63,7 +67,8 @@ class PooledTask(Task):
         ]
 
     def row(self, parts: Any, length: int) -> Row:
-        return self.layout.pad(self.layout.lay_out(parts[0]), length) | {"target": parts[1]}
+        row = self.layout.pad(self.layout.lay_out(parts[0]), length)
+        return row | {"target": self.target(parts[1])}
 
     def packable(self, parts: Any) -> tuple[Example, np.ndarray]:
         return self.layout.lay_out(parts[0]), np.zeros(0, int)

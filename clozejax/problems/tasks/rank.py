@@ -80,6 +80,7 @@ class Rank(Task):
     heads: ClassVar[dict[str, type[Head]]] = {"linear": PooledHead, "kernels": KernelPooling}
     writers: ClassVar[dict[str, Writer]] = {"trec": write_trec}
     echoed = ("query_id", "doc_id")
+    takes_one_output = True
     preset: ClassVar[dict[str, Any]] = {"train.batch_size": 16, "data.depth": 30}
 
     @classmethod

@@ -22,6 +22,7 @@ class Regress(PooledTask):
     """Targets are standardised, so that one rate suits prices and probabilities alike."""
 
     format = tables.NUMBERS
+    takes_one_output = True
 
     @classmethod
     def fit(cls, settings: TaskSettings, items: Sequence[Item]) -> TaskSettings:

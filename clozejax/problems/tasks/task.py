@@ -58,6 +58,8 @@ class Task(Problem):
     """By `task.head`. The first is the default."""
     echoed: ClassVar[tuple[str, ...]] = ()
     """Fields of a prediction that only repeat its input."""
+    takes_one_output: ClassVar[bool] = False
+    """Whether it can use any pooled head that gives one number, as a published model's may."""
 
     # Its defaults.
 
@@ -70,13 +72,20 @@ class Task(Problem):
     pace: ClassVar[float] = 1.0
 
     @classmethod
+    def effort(cls, settings: TaskSettings) -> float:
+        """How much more than usual there is to learn. A run is then longer, and its rate higher."""
+        return 1.0
+
+    @classmethod
     def pace_of(cls, settings: TaskSettings) -> float:
         """Multiplies the rate that is chosen when the config has none."""
-        return cls.pace
+        return cls.pace * math.sqrt(cls.effort(settings))
 
     def epochs(self, steps_per_epoch: int) -> float:
         """The length of a run, if the config has none."""
-        return min(max(math.ceil(_UPDATES / steps_per_epoch), _FEWEST_EPOCHS), _MOST_EPOCHS)
+        effort = self.effort(self.settings)
+        enough = max(math.ceil(effort * _UPDATES / steps_per_epoch), _FEWEST_EPOCHS)
+        return min(enough, round(effort * _MOST_EPOCHS))
 
     def weighted(self, spec: str, items: Sequence[Item]) -> "Task":
         """With the weights that `task.class_weights` gives the classes of these training items."""
@@ -204,6 +213,20 @@ class Task(Problem):
     def decode(self, item: Item, answered: Answered) -> Prediction:
         """The fields that `predict` prints."""
 
+    def cells(self, prediction: Prediction) -> Prediction:
+        """The columns that a table of predictions adds to those of its input."""
+        return {name: value for name, value in prediction.items() if name not in self.echoed}
+
+    # Measuring keeps something of every example, so it keeps no more than it needs.
+
+    def gist(self, answers: Any) -> Any:
+        """What `verdict` and `tuned` need of a row of `answers`."""
+        return answers
+
+    def verdict(self, item: Item, answered: Answered) -> Prediction:
+        """From gists, what `measure` and `review` need of a prediction."""
+        return self.decode(item, answered)
+
     def tuned(self, items: Sequence[Item], answered: Sequence[Answered]) -> TaskSettings:
         """The settings with what the validation data decides."""
         return self.settings
@@ -216,6 +239,10 @@ class Task(Problem):
     @abc.abstractmethod
     def measure(self, items: Sequence[Item], predictions: Sequence[Prediction]) -> dict[str, Any]:
         """The `metrics`, and any details."""
+
+    def review(self, items: Sequence[Item], verdicts: Sequence[Prediction]) -> dict[str, Any]:
+        """What the report shows of the mistakes, if anything. See `confusion.review`."""
+        return {}
 
 
 def pieces_of(tokenizer: Tokenizer, items: Sequence[Item]) -> list[list[np.ndarray]]:

@@ -62,9 +62,14 @@ def test_a_task_is_fitted_saved_and_predicted_again(
     assert [{name: line[name] for name in predicted[0]} for line in lines] == rounded(predicted)
     model = clozejax.load(workdir)
     broken = model.with_params(jax.tree.map(lambda x: x * float("nan"), model.params))
-    if task != "parse":  # Its answers are whole numbers.
+    with pytest.raises(clozejax.InputError, match="gave NaN"):
+        broken.predict(records)
+    # One bad weight anywhere in the head is enough.
+    head, structure = jax.tree.flatten(model.params["head"])
+    for at in {0, len(head) - 1}:
+        spoilt = structure.unflatten([*head[:at], head[at] * float("nan"), *head[at + 1 :]])
         with pytest.raises(clozejax.InputError, match="gave NaN"):
-            broken.predict(records)
+            model.with_params(model.params | {"head": spoilt}).predict(records)
     if task == "regress":
         assert measured["rmse"] < 10
         assert len({found["label"] for found in model.predict(records[:1] * 20)}) == 1

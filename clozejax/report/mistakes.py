@@ -1,0 +1,59 @@
+"""A confusion matrix, beside the mistakes that the model was surest of."""
+
+from typing import Any
+
+from clozejax.report.page import Markup, element, table
+
+_SIDE_BY_SIDE = "display:flex;flex-wrap:wrap;gap:1em 2.5em;align-items:flex-start"
+_CELL = "padding:.1em .3em;min-width:1.3em;text-align:center;border:1px solid #e1e5ea"
+_UPRIGHT = "writing-mode:vertical-rl;transform:rotate(180deg)"
+_RIGHT, _WRONG = "11,107,58", "194,59,75"
+_LONGEST_NAME = 24
+
+
+def _name(name: str, style: str = "") -> Markup:
+    shown = name if len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 1] + "…"
+    return element("span", shown, title=name, style=f"font-weight:400;white-space:nowrap;{style}")
+
+
+def _matrix(review: dict[str, Any]) -> Markup:
+    rows, columns = review["rows"], review["columns"]
+    square = columns[: len(rows)] == rows
+
+    def line(at: int, counts: list[int]) -> Markup:
+        cells = []
+        for column, count in enumerate(counts):
+            # The root lets one mistake in a hundred show.
+            depth = 0.6 * (count / max(sum(counts), 1)) ** 0.5
+            colour = _RIGHT if column == at * square else _WRONG
+            style = f"{_CELL};background:rgba({colour},{depth:.2f})"
+            cells.append(element("td", count or "", style=style))
+        return element("tr", element("th", _name(rows[at]), style="padding:0 .5em 0 0"), *cells)
+
+    style = f"{_CELL};border:0;vertical-align:bottom"
+    header = [element("th", _name(name, _UPRIGHT), style=style) for name in columns]
+    lines = (line(at, counts) for at, counts in enumerate(review["counts"]))
+    grid = element("table", element("tr", element("th"), *header), *lines, style="font-size:12px")
+    note = "Rows are the true labels" + (", and columns the predictions." if square else ".")
+    if review["labels"] > len(rows):
+        note += f" These are the {len(rows)} of {review['labels']:,} with the most mistakes."
+    caption = element("figcaption", "Confusion matrix")
+    return element(
+        "figure", caption, grid, element("p", note, class_="note"), style="max-width:100%"
+    )
+
+
+def mistakes_section(review: dict[str, Any]) -> Markup:
+    """From a task's `review` of its validation data."""
+    rows = [
+        [own["text"], own["label"], own["predicted"], f"{own['probability']:.3f}"]
+        for own in review["mistakes"]
+    ]
+    listed = table(["text", "label", "predicted", "probability"], rows)
+    surest = element(
+        "figure",
+        element("figcaption", "The most confident mistakes"),
+        listed if rows else element("p", "There are none."),
+        style="flex:1 1 24em;min-width:0;font-size:13px;overflow-wrap:break-word",
+    )
+    return element("div", _matrix(review), surest, style=_SIDE_BY_SIDE)
