@@ -140,8 +140,14 @@ class Predictor:
 
     def reading(self, labelled: bool) -> Reading:
         """How to read the input, so that it is read as the training data was."""
+        settings = self.task.settings
         return dataclasses.replace(
-            self.asked, labelled=labelled, columns=self.task.settings.columns
+            self.asked,
+            labelled=labelled,
+            columns=settings.columns,
+            multi_label=settings.multi_label,
+            known=settings.labels,
+            parting=settings.parting,
         )
 
     def predict(self, items: Sequence[Item]) -> list[Prediction]:

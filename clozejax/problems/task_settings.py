@@ -26,6 +26,8 @@ class TaskSettings:
     """A regression's head predicts (target - centre) / spread."""
     bounds: tuple[float, ...] = ()
     """Its lowest and highest training target."""
+    sigmoid: bool = False
+    """A published cross-encoder's score goes through a sigmoid."""
     tags: tuple[str, ...] = ()
     root: str = "TOP"
     """A parser's parts of speech, and what its treebank calls the bracket round a whole tree."""

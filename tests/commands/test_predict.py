@@ -110,3 +110,12 @@ def test_brackets_squads_and_trecs_formats(formatted, tmp_path):
     rows = [record | {"query_id": 7} for record in sets.records("rank")[::-5]]
     cells = [line.split() for line in formatted("rank", sets.write(path, rows), "trec")]
     assert (cells[0][:4], [row[3] for row in cells]) == (["7", "Q0", "cat", "1"], list("1234"))
+
+
+def test_a_half_labelled_sheet_comes_back_with_labels_and_probabilities(formatted, tmp_path):
+    lines = ["text,label,=note", "The owl hoots at night.,owl,café", "The cat purrs all day.,, +1"]
+    (path := tmp_path / "a.csv").write_text("\n".join(lines), encoding="utf-8")
+    header, *rows = (line.split(",") for line in formatted("classify", path, "csv"))
+    assert header == ["\ufefftext", "input_label", "'=note", "label", "probability"]
+    assert [row[1:4] for row in rows] == [["owl", "café", "owl"], ["", "' +1", "pet"]]
+    assert all(0.5 < float(row[4]) <= 1 for row in rows)

@@ -61,7 +61,7 @@ class Classify(PooledTask):
     def fit(cls, settings: TaskSettings, items: Sequence[Item]) -> TaskSettings:
         several = settings.multi_label or any(isinstance(item.gold, list) for item in items)
         golds = [label for item in items for label in _gold(item, several)]
-        labels = distinct(golds)
+        labels: tuple[Label, ...] = settings.columns.labels or distinct(golds)
         column = items[0].detail.label
         if not 2 - several <= len(labels) <= _MOST_LABELS:
             raise InputError(

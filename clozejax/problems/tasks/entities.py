@@ -49,9 +49,14 @@ def as_bio(tags: Sequence[Label]) -> list[str]:
 
 def entity_f1(sentences: Iterable[tuple[Sequence[Label], Sequence[Label]]]) -> dict[str, Any]:
     """From each sentence's gold tags and predicted tags."""
+    return span_f1((entities(gold), entities(predicted)) for gold, predicted in sentences)
+
+
+def span_f1(sentences: Iterable[tuple[Iterable[Entity], Iterable[Entity]]]) -> dict[str, Any]:
+    """From each sentence's gold entities and predicted ones, placed by words or by characters."""
     counts: list[collections.Counter[str]] = [collections.Counter() for _ in range(3)]
     for gold, predicted in sentences:
-        wanted, found = set(entities(gold)), set(entities(predicted))
+        wanted, found = set(gold), set(predicted)
         for count, among in zip(counts, (wanted & found, found, wanted), strict=True):
             count.update(entity.type for entity in among)
     by_type = {

@@ -125,7 +125,7 @@ class Rank(Task):
 
     def decode(self, item: Item, answered: Answered) -> Prediction:
         ids = {name: item.record.fields.get(item.record.find([name]) or "") for name in self.echoed}
-        return ids | {"score": float(answered[0][1][0])}
+        return ids | {"score": self.activated(float(answered[0][1][0]))}
 
     @property
     def metrics(self) -> tuple[str, ...]:

@@ -48,7 +48,8 @@ class Regress(PooledTask):
         return Term((errors_B**2).sum(), in_use(batch).sum())
 
     def decode(self, item: Item, answered: Answered) -> Prediction:
-        return {"label": float(answered[0][1][0]) * self.settings.spread + self.settings.centre}
+        value = float(answered[0][1][0]) * self.settings.spread + self.settings.centre
+        return {"label": self.activated(value)}
 
     @property
     def metrics(self) -> tuple[str, ...]:

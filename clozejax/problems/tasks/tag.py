@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import logging
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -19,7 +20,8 @@ from clozejax.layers.architecture import Batch
 from clozejax.problems.problem import Term
 from clozejax.problems.task_settings import TaskSettings
 from clozejax.problems.tasks import crf
-from clozejax.problems.tasks.entities import CHUNK_TAG, as_bio, bio_tag, entities, entity_f1
+from clozejax.problems.tasks.confusion import Mistake, confusion, review
+from clozejax.problems.tasks.entities import CHUNK_TAG, Entity, as_bio, bio_tag, entities, span_f1
 from clozejax.problems.tasks.heads import Head, LstmCrfHead, WordsHead
 from clozejax.problems.tasks.labels import LabelList, distinct
 from clozejax.problems.tasks.task import Answered, Instance, Prediction, Task, Writer, word_fields
@@ -173,13 +175,54 @@ class Tag(Task):
             "entities": found,
         }
 
+    def cells(self, prediction: Prediction) -> Prediction:
+        if not self._finds_entities:
+            return {"tags": " ".join(map(str, prediction["tags"]))}
+        found = prediction["entities"]
+        return {
+            "entities": "; ".join(f"{own['type']}: {own['text']}" for own in found),
+            "probabilities": "; ".join(str(round(own["probability"], 6)) for own in found),
+        }
+
     @property
     def metrics(self) -> tuple[str, ...]:
         return ("f1", "precision", "recall", "accuracy") if self._finds_entities else ("accuracy",)
 
+    def _entities(self, item: Item, prediction: Prediction) -> tuple[list[Entity], list[Entity]]:
+        """Gold and predicted. Spans of characters count as they were given, not as words' tags."""
+        if item.entities is None:
+            gold = [self.settings.labels[index] for index in self._gold(item)]
+            return entities(gold), entities(prediction["tags"])
+        found = [Entity(own["type"], own["start"], own["end"]) for own in prediction["entities"]]
+        return [Entity(self._spelt(kind), start, end) for start, end, kind in item.entities], found
+
+    def _spelt(self, kind: str) -> str:
+        """As the model spells it."""
+        index = self._labels.find(bio_tag("B", kind))
+        return kind if index is None else entities([self.settings.labels[index]])[0].type
+
+    def _pairs(self, item: Item, prediction: Prediction) -> Iterator[tuple[int, int]]:
+        found = (self._labels.index(tag, "a prediction") for tag in prediction["tags"])
+        return zip(self._gold(item), found, strict=True)
+
     def measure(self, items: Sequence[Item], predictions: Sequence[Prediction]) -> dict[str, Any]:
-        gold = [[self.settings.labels[index] for index in self._gold(item)] for item in items]
-        sentences = list(zip(gold, (found["tags"] for found in predictions), strict=True))
-        right = [a == b for tags in sentences for a, b in zip(*tags, strict=True)]
-        accuracy = {"accuracy": sum(right) / max(len(right), 1)}
-        return entity_f1(sentences) | accuracy if self._finds_entities else accuracy
+        pairs = itertools.chain.from_iterable(map(self._pairs, items, predictions))
+        counts = confusion(self.settings.labels, pairs)
+        right = sum(row.get(tag, 0) for tag, row in counts.items())
+        words = {"accuracy": right / max(sum(len(i.texts) for i in items), 1), "confusion": counts}
+        if self._finds_entities:
+            return span_f1(map(self._entities, items, predictions)) | words
+        return words
+
+    def review(self, items: Sequence[Item], verdicts: Sequence[Prediction]) -> dict[str, Any]:
+        def mistakes() -> Iterator[Mistake]:
+            """The surest of each sentence, with the words round it."""
+            for item, verdict in zip(items, verdicts, strict=True):
+                pairs, odds = list(self._pairs(item, verdict)), verdict["probabilities"]
+                if wrong := [at for at, (gold, found) in enumerate(pairs) if gold != found]:
+                    at, words = max(wrong, key=odds.__getitem__), item.texts
+                    near = [*words[max(at - 6, 0) : at], f"[{words[at]}]", *words[at + 1 : at + 7]]
+                    names = (str(self.settings.labels[index]) for index in pairs[at])
+                    yield Mistake(odds[at], " ".join(near), *names)
+
+        return review(self.measure(items, verdicts)["confusion"], mistakes())

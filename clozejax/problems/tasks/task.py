@@ -213,6 +213,10 @@ class Task(Problem):
     def decode(self, item: Item, answered: Answered) -> Prediction:
         """The fields that `predict` prints."""
 
+    def activated(self, score: float) -> float:
+        """A head's one output, as a published model gives it."""
+        return math.exp(-np.logaddexp(0, -score)) if self.settings.sigmoid else score
+
     def cells(self, prediction: Prediction) -> Prediction:
         """The columns that a table of predictions adds to those of its input."""
         return {name: value for name, value in prediction.items() if name not in self.echoed}
