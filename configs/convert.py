@@ -7,7 +7,7 @@ from clozejax.config import default_config
 
 def get_config() -> Any:
     config = default_config()
-    config.objective.name = "streams"
+    config.objective.update(name="streams", teacher=0.5)
     config.data.update(max_length=128, max_tokens=1_000_000)
     config.model.update(dropout=0.0, attention_dropout=0.0, activation_dropout=0.0)
     config.train.update(epochs=1, batch_size=4, loss_chunks=1)

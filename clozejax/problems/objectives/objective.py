@@ -48,6 +48,8 @@ class Objective(Problem):
     one_pass: ClassVar[bool] = False
     """Whether one pass predicts every token from all the others, so that none need be hidden."""
     conditioning: ClassVar[str] = "bidirectional"
+    pace: ClassVar[float] = 1.0
+    """Its peak rate, as a multiple of what suits trained weights."""
 
     @property
     def rows(self) -> RowPlan:

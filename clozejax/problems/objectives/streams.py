@@ -22,6 +22,7 @@ class Streams(Objective):
     """The streams' vectors belong to the head, so the encoder is still the masked model's."""
 
     one_pass = True
+    pace = 2.0
 
     @property
     def masked(self) -> Masked:

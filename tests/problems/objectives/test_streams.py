@@ -1,6 +1,9 @@
+import functools
+
 import jax
 import numpy as np
 import pytest
+from scipy.special import rel_entr
 
 from clozejax.families import FAMILIES
 from tests import samples
@@ -96,3 +99,29 @@ def test_packed_queries_agree_with_a_slow_loop_over_each_text(family, changes):
     np.testing.assert_allclose(
         states(problem, params, batch)[0, batch["real"][0]], expected, atol=2e-5
     )
+
+
+def test_the_teacher_is_the_original_with_every_third_token_hidden():
+    problem, params = problem_of(teacher=0.25, teacher_stride=3)
+    original = problem.kept(params) | params["teacher"]
+    batch = samples.packed(problem.layout, [TEXTS], LENGTH - 1)
+    real, places = batch["real"][0], np.arange(LENGTH - 1)
+
+    @functools.partial(jax.jit, static_argnums=0)
+    def logprobs(objective, params, hidden):
+        states = objective.states_at(params, batch, hidden[None], places[None])
+        states, output = objective.read_out(params, states)
+        return output.log_distribution(states)[0]
+
+    learnt, possible = np.array(logprobs(problem, params, ~real)), {}
+    for first in range(3):
+        hidden = real & (places % 3 == first)
+        taught = np.array(logprobs(problem.masked, original, hidden))
+        possible[first] = [rel_entr(np.exp(taught), np.exp(learnt))[hidden].sum() / 4, hidden.sum()]
+    loss, seen = jax.jit(problem.loss), set()
+    for seed in range(12):
+        terms, _ = loss(params, (), batch, samples.row_keys(1, seed), {})
+        seen |= {k for k, term in possible.items() if np.allclose(term, terms["teacher"], 1e-4)}
+    assert seen == {0, 1, 2}
+    own = -learnt[places, batch["tokens"][0]][real].sum()
+    assert terms["words"] == pytest.approx((0.75 * own, 10), rel=1e-5)
