@@ -6,9 +6,25 @@ from collections.abc import Iterable
 
 EXIT_FAILED, EXIT_BAD_INPUT, EXIT_STOPPED = 1, 2, 75
 
-# gRPC's names, which TensorStore and the coordinator use, and the system's own words.
-_PASSING = re.compile(r"\b(UNAVAILABLE|DEADLINE_EXCEEDED|ABORTED)\b|Stale file handle")
-_LOST_HOST = re.compile(r"\bgloo\b|\bnccl|coordination service|CoordinationService", re.IGNORECASE)
+# XLA, TensorStore and the coordinator put one of gRPC's names before what went wrong.
+_STATUS = re.compile(r"[A-Z][A-Z_]+: ")
+_PASSING = re.compile(r"\b(UNAVAILABLE|DEADLINE_EXCEEDED|ABORTED): |Stale file handle")
+# NCCL and Gloo also report faults of set-up, which every restart would meet again.
+_LOST_HOST = re.compile(
+    r"\b(gloo|nccl)\b.*(remote (process|peer)|(closed|reset) by peer|broken pipe|timed out)"
+    r"|coordination ?service",
+    re.IGNORECASE | re.DOTALL,
+)
+_BROKEN_DEVICE = re.compile(r"(ECC|NVLINK)_UNCORRECTABLE|uncorrectable (ECC|NVLink) error")
+_KERNEL = re.compile(
+    r"fmha|cudnn.frontend|execution plans|mosaic|\bvmem\b|shared memory size", re.IGNORECASE
+)
+_CLOUD_LIBRARIES = ("aiohttp", "gcsfs", "google", "requests")
+_PASSING_TYPES = {
+    *("ClientConnectionError", "ClientPayloadError"),  # aiohttp
+    *("ConnectionError", "Timeout", "ChunkedEncodingError", "ContentDecodingError"),  # requests
+    *("TransportError", "TimeoutError", "RetryError", "ChecksumError"),  # Google's, and gcsfs
+}
 
 
 class InputError(ValueError):
@@ -32,46 +48,76 @@ def require(condition: object, message: str) -> None:
         raise InputError(message)
 
 
+def _words(error: BaseException) -> str:
+    """What an error says, without the names of files, which could say anything."""
+    if isinstance(error, OSError) and error.strerror:
+        return error.strerror
+    return re.sub(r"\S*/\S*", "", str(error))
+
+
+def _reports(pattern: re.Pattern[str], error: BaseException) -> bool:
+    words = _words(error)
+    return bool(_STATUS.match(words) and pattern.search(words))
+
+
 def is_out_of_memory(error: BaseException) -> bool:
     """On the host or on a device. XLA has one exception type for all that goes wrong."""
-    message = str(error).lower()
+    words = _words(error).lower()
     return (
-        isinstance(error, MemoryError)
-        or "resource_exhausted" in message
-        or "out of memory" in message
+        isinstance(error, MemoryError) or "resource_exhausted" in words or "out of memory" in words
     )
+
+
+def is_from_the_cloud(error: BaseException) -> bool:
+    """A bucket's client has error types of its own, and passes on those of its libraries."""
+    return type(error).__module__.partition(".")[0] in _CLOUD_LIBRARIES
 
 
 def is_passing(error: BaseException) -> bool:
     """A fault of the network, or of a service, which a restart may not meet again."""
     if isinstance(error, InputError | RunError):
         return False
-    library, status = type(error).__module__.partition(".")[0], getattr(error, "code", None)
+    if is_from_the_cloud(error):
+        response = getattr(error, "response", None)
+        status = vars(error).get("status") or getattr(response, "status_code", None)
+        if (
+            any(kind.__name__ in _PASSING_TYPES for kind in type(error).__mro__)
+            or getattr(error, "retryable", False)
+            or re.fullmatch(r"408|429|5\d\d", str(status or getattr(error, "code", "")))
+        ):
+            return True
     return (
         isinstance(error, ConnectionError | TimeoutError)
-        or library == "aiohttp"
-        or (library == "gcsfs" and status in (408, 429, *range(500, 600)))
-        or bool(_PASSING.search(str(error)))
-        or bool(_LOST_HOST.search(str(error)))
+        or bool(_PASSING.search(_words(error)))
+        or _reports(_LOST_HOST, error)
+        # Orbax and Google's clients wrap the errors that they meet.
+        or (error.__cause__ is not None and is_passing(error.__cause__))
     )
 
 
 def explain(error: BaseException) -> tuple[int, str] | None:
     """The exit code and the message, or None for a fault of our own."""
+    brief = f"({' '.join(str(error).split()):.200})"
     if isinstance(error, InputError):
         return EXIT_BAD_INPUT, f"error: {error}"
     if isinstance(error, KeyboardInterrupt):
         return EXIT_STOPPED, str(error) or "Stopped."
     if is_passing(error) and not is_out_of_memory(error):
-        lost = "another host" if _LOST_HOST.search(str(error)) else "a connection"
-        return EXIT_STOPPED, f"Lost {lost}. Run the same command to resume. ({error!s:.200})"
-    # A bucket's client has error types of its own.
-    if isinstance(error, RunError | OSError) or type(error).__module__.startswith("gcsfs"):
+        lost = "another host" if _reports(_LOST_HOST, error) else "a connection"
+        return EXIT_STOPPED, f"Lost {lost}. Run the same command to resume. {brief}"
+    if isinstance(error, RunError | OSError) or is_from_the_cloud(error):
         return EXIT_FAILED, f"failed: {error}"
+    if _reports(_BROKEN_DEVICE, error):
+        return EXIT_STOPPED, f"A device broke. Run the same command on others to resume. {brief}"
+    # Below its first line, a report of full memory lists the arrays of kernels too.
+    if _STATUS.match(str(error)) and _KERNEL.search(_words(error).partition("\n")[0]):
+        return EXIT_FAILED, (
+            f"failed in the attention kernel. Set train.fused_attention=false. {brief}"
+        )
     if is_out_of_memory(error):
         return EXIT_FAILED, (
             "failed: out of memory. Lower --batch-size or, in training, raise train.accumulate or "
-            f"set train.remat. ({error!s:.200})"
+            f"set train.remat. {brief}"
         )
     return None
 

@@ -56,6 +56,22 @@ bring_up() {
     done
 }
 
+# With --worker=all, gcloud refuses to go on unless an agent holds its key. An agent that is started
+# here runs this script again in the same process, and ends with it.
+load_key() {
+    local key=$HOME/.ssh/google_compute_engine
+    need_program ssh-add "Install OpenSSH's client"
+    if [[ ! $dry_run && ! ${CLOZEJAX_OWN_AGENT:-} ]]; then
+        ssh-add -l >/dev/null 2>&1
+        (($? != 2)) || CLOZEJAX_OWN_AGENT=1 exec ssh-agent "$BASH" "$0" "$@"
+    fi
+    if [[ ! -f $key ]]; then
+        run mkdir -p "${key%/*}" && run ssh-keygen -q -t rsa -b 3072 -N '' -f "$key" || return
+    fi
+    # A key that is loaded already needs no passphrase.
+    if [[ $dry_run ]] || ! ssh-add -T "$key.pub" 2>/dev/null; then run ssh-add -q "$key"; fi
+}
+
 send() { tpus tpu-vm scp "$1" "$name:" --worker=all; }
 on_machines() { tpus tpu-vm ssh "$name" --worker=all "${SSH_FLAGS[@]}" "--command=$1"; }
 run_everywhere() { on_machines "$1 --distributed"; }
@@ -73,6 +89,10 @@ if [[ ! $runtime_version ]]; then
     esac
 fi
 check_cloud_options
+if ! load_key "$@"; then
+    say "gcloud's ssh key could not be added to an agent. Nothing was created."
+    exit "$FAILED"
+fi
 
 teardown=(
     gcloud compute tpus queued-resources delete "$name" --force "--zone=$zone" "${gcloud_flags[@]}"

@@ -2,23 +2,23 @@
 
 import contextlib
 import dataclasses
-import functools
+import importlib
 import json
 import logging
 import os
+import re
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import jax
-from jaxlib import _jax
 
 from clozejax.data.cache import cache_root
 from clozejax.devices import hosts
-from clozejax.errors import EXIT_FAILED, EXIT_STOPPED, InputError, explain
+from clozejax.errors import EXIT_FAILED, InputError, explain
 
 log = logging.getLogger(__name__)
 
@@ -38,20 +38,63 @@ class Cluster:
     timeout: int
 
 
+def _bind_gloo(host: str) -> None:
+    """CPUs talk through Gloo, which JAX would bind to whatever the machine's name means.
+
+    There is no public setting for that. If jaxlib's private names change, its own choice stands.
+    """
+    with contextlib.suppress(ImportError, AttributeError):
+        library: Any = importlib.import_module("jaxlib._jax")
+        make = library.make_gloo_tcp_collectives
+
+        def bound(*arguments: Any, **options: Any) -> Any:
+            try:
+                return make(*arguments, **{"hostname": host} | options)
+            except TypeError:
+                return make(*arguments, **options)
+
+        library.make_gloo_tcp_collectives = bound
+
+
+def slurm_gpus(environment: Mapping[str, str]) -> list[int] | None:
+    """This task's share of the GPUs that it sees. JAX alone would take one, by the task's rank."""
+    visible = environment.get("CUDA_VISIBLE_DEVICES")
+    counts = environment.get("SLURM_STEP_TASKS_PER_NODE")
+    if not (visible and counts) or "JAX_LOCAL_DEVICE_IDS" in environment:
+        return None
+    # As in 2(x3),1 for three nodes of two tasks and a fourth of one.
+    runs = re.findall(r"(\d+)(?:\(x(\d+)\))?", counts)
+    by_node = [int(tasks) for tasks, nodes in runs for _ in range(int(nodes or 1))]
+    gpus, tasks = len(visible.split(",")), by_node[int(environment.get("SLURM_NODEID", 0))]
+    if "SLURM_GPUS_PER_TASK" in environment or gpus < tasks:
+        # Slurm has shown each task only its own.
+        return list(range(gpus))
+    share, rank = gpus // tasks, int(environment.get("SLURM_LOCALID", 0))
+    return list(range(rank * share, (rank + 1) * share))
+
+
+def _share_compilations(workdir: Path | None) -> None:
+    """GPUs tune their kernels together, so either all hosts must find a program or none."""
+    if jax.config.jax_compilation_cache_dir == str(cache_root() / "compiled"):  # type: ignore[attr-defined]
+        jax.config.update("jax_compilation_cache_dir", workdir and str(workdir / "compiled"))
+    if "://" in (jax.config.jax_compilation_cache_dir or ""):  # type: ignore[attr-defined]
+        # XLA would keep what it has tuned in there too, but writes only to local paths.
+        jax.config.update("jax_persistent_cache_enable_xla_caches", "none")
+
+
 def _connect(cluster: Cluster) -> None:
     # That service would take SIGTERM for itself.
     jax.config.update("jax_enable_preemption_service", False)
     if cluster.coordinator:
         host = cluster.coordinator.rpartition(":")[0].strip("[]")
         if cluster.process_id == 0 or host.startswith(("127.", "localhost", "::1")):
-            # CPUs talk through Gloo, which JAX would bind to whatever the machine's name means.
-            connect = functools.partial(_jax.make_gloo_tcp_collectives, hostname=host)
-            _jax.make_gloo_tcp_collectives = connect
+            _bind_gloo(host)
     try:
         jax.distributed.initialize(
             cluster.coordinator,
             cluster.processes,
             cluster.process_id,
+            local_device_ids=None if cluster.coordinator else slurm_gpus(os.environ),
             cluster_detection_method="deactivate" if cluster.coordinator else None,
             coordinator_bind_address=cluster.coordinator,
             initialization_timeout=_JOINING_SECONDS,
@@ -86,11 +129,9 @@ def _watch(finished: threading.Event) -> None:
 
 
 @contextlib.contextmanager
-def joined(cluster: Cluster, workdir: Path) -> Iterator[None]:
+def joined(cluster: Cluster, workdir: Path | None) -> Iterator[None]:
     """If one process fails inside, all of them exit with its message and its code."""
-    if jax.config.jax_compilation_cache_dir == str(cache_root() / "compiled"):  # type: ignore[attr-defined]
-        # GPUs tune their kernels together, so either all hosts must find a program or none.
-        jax.config.update("jax_compilation_cache_dir", str(workdir / "compiled"))
+    _share_compilations(workdir)
     _connect(cluster)
     if not hosts.is_leader():
         logging.getLogger("clozejax").setLevel(logging.ERROR)
@@ -104,9 +145,7 @@ def joined(cluster: Cluster, workdir: Path) -> Iterator[None]:
         finished.set()
         if (explained := explain(error)) is None:
             log.exception("failed:")
-        # Among many devices one may break, and a restart can get another.
-        code = EXIT_STOPPED if isinstance(error, jax.errors.JaxRuntimeError) else EXIT_FAILED
-        code, message = explained or (code, f"failed: {error!r:.200}")
+        code, message = explained or (EXIT_FAILED, f"failed: {error!r:.200}")
         with contextlib.suppress(RuntimeError):
             index = jax.process_index()
             failure = json.dumps([index, code, message])

@@ -15,7 +15,7 @@ import orbax.checkpoint as ocp
 from clozejax.devices import hosts
 from clozejax.devices.mesh import path_name
 from clozejax.disk.paths import absolute
-from clozejax.errors import Diverged, RunError, is_out_of_memory, is_passing
+from clozejax.errors import Diverged, RunError, is_from_the_cloud, is_out_of_memory, is_passing
 from clozejax.layers.architecture import Params
 from clozejax.store.runs import checkpoint_steps
 from clozejax.store.saved import on_this_host
@@ -50,6 +50,10 @@ def _besides_params(state: TrainState) -> dict[str, Any]:
     return {path_name(path).replace("/", "."): leaf for path, leaf in leaves}
 
 
+def _brief(error: Exception) -> str:
+    return " ".join(str(error).split())[:300]
+
+
 def _unpartitioned(arrays: dict[str, Any]) -> dict[str, Any]:
     return {_PARTITION.sub("", name): array for name, array in arrays.items()}
 
@@ -78,12 +82,12 @@ class Checkpoints:
             try:
                 read = self._read(step, abstract)
             except Exception as error:  # Orbax and TensorStore raise many kinds.
-                if is_out_of_memory(error):
-                    raise MemoryError(error) from None
                 if is_passing(error):
                     raise
-                if _OUT_OF_REACH.search(str(error)):
-                    raise RunError(f"Could not read {self._folder}: {error!s:.300}") from None
+                if is_from_the_cloud(error) or _OUT_OF_REACH.search(str(error)):
+                    raise RunError(f"Could not read {self._folder}: {_brief(error)}") from None
+                if is_out_of_memory(error):
+                    raise MemoryError(error) from None
                 fault = f"{error!s:.200}" or repr(error)
             # Each host has read only its own shards.
             fault = max(hosts.gather(fault))
@@ -169,8 +173,8 @@ class Checkpoints:
             if is_passing(error):
                 raise
             raise RunError(
-                f"Could not write a checkpoint to {self._folder}: {error!s:.300}\n"
-                "Is the disk full? Earlier checkpoints are intact."
+                f"Could not write a checkpoint to {self._folder}. Is the disk full? Earlier "
+                f"checkpoints are intact. ({_brief(error)})"
             ) from None
 
 

@@ -15,6 +15,7 @@ import pytest
 HERE = Path(__file__).parent
 ROOT = HERE.parents[1]
 PROGRAMS = "clozejax gcloud sbatch srun scontrol scancel sudo nvidia-smi python3 pip uv"
+PROGRAMS += " ssh-add ssh-agent ssh-keygen"
 PLACES = {
     "local": ["--pause=0"],
     "slurm": [],

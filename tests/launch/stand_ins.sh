@@ -114,6 +114,7 @@ on_workers() {
 gcloud() {
     local word words=() file
     for word in "$@"; do [[ $word == --* ]] || words+=("$word"); done
+    if [[ $(option worker "$@") == all && ! -e ${SSH_AUTH_SOCK:-}/key ]]; then exit 1; fi
     export MACHINE HALTED=TERMINATED
     case ${words[*]:1} in
         'instances list' | 'tpus queued-resources list')
@@ -161,6 +162,16 @@ gcloud() {
             ;;
         *) exit 2 ;;
     esac
+}
+
+# An agent is a folder, which may hold a key.
+ssh-agent() { mkdir "$WORLD/agent.$$" && SSH_AUTH_SOCK=$WORLD/agent.$$ exec "$@"; }
+ssh-keygen() { : >"${*: -1}"; }
+
+ssh-add() {
+    [[ -d ${SSH_AUTH_SOCK:-} ]] || exit 2
+    if [[ $1 == -q && ! -e $WORLD/refuse-key ]]; then cp "$2" "$SSH_AUTH_SOCK/key"; fi
+    [[ -e $SSH_AUTH_SOCK/key ]]
 }
 
 sudo() { if [[ $* == 'modprobe nvidia' ]]; then : >driver; fi; }

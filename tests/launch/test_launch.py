@@ -274,6 +274,20 @@ def test_a_failed_setup_is_not_repeated_and_says_how_to_tear_down(world, step):
     assert "gcloud compute instances delete run-0" in result.err
 
 
+def test_a_slices_key_goes_into_the_users_agent_or_a_new_one_before_anything_is_created(world):
+    world.flag("refuse-key")
+    result = world.launch("gcp_tpu")
+    assert (result.code, world.calls("gcloud")) == (1, [])
+    assert "ssh key could not be added" in result.err
+
+    (world.folder / "refuse-key").unlink()
+    (world.folder / "own agent").mkdir()
+    world.environment["SSH_AUTH_SOCK"] = str(world.folder / "own agent")
+    assert world.launch("gcp_tpu").code == 0
+    assert world.names("own agent") == ["key"]
+    assert len(world.calls("ssh-agent")) == len(world.calls("ssh-keygen")) == 1
+
+
 def test_a_signal_ends_the_wait_for_a_slice(world):
     world.flag("queue")
     launcher = world.start("gcp_tpu", "--pause=600")
