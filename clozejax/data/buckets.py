@@ -6,30 +6,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from clozejax.data.packing import row_lengths as choose_widths  # noqa: F401
 from clozejax.text.layout import Row, stack_rows
-
-# Each row length costs a compilation, so one more must save this share of the work.
-_WORTH_COMPILING = 0.1
-# About the length at which pairs of positions cost as much as the positions themselves.
-_QUADRATIC_FROM = 200
-
-
-def choose_widths(lengths: Sequence[int], limit: int, most: int) -> list[int]:
-    """At most `most` row lengths that waste little work on these examples."""
-    rounded = np.minimum(-(-np.asarray(lengths) // 8) * 8, limit)
-    candidates, counts = np.unique(rounded, return_counts=True)
-
-    def work(widths: list[int]) -> float:
-        own = np.take(widths, np.searchsorted(widths, candidates))
-        return float(own * (1 + own / _QUADRATIC_FROM) @ counts)
-
-    widths = [int(candidates[-1])]
-    while len(widths) < most:
-        best = min((sorted({*widths, int(width)}) for width in candidates), key=work)
-        if work(best) > (1 - _WORTH_COMPILING) * work(widths):
-            break
-        widths = best
-    return widths
 
 
 class Buckets:

@@ -1,124 +1,77 @@
-"""The index that packs a split's examples into rows, computed once and memory-mapped."""
+"""How long rows are, and which examples share one: for corpora, tasks and inference alike."""
 
 import bisect
 import collections
-import dataclasses
-import itertools
-from collections.abc import Iterable, Iterator
-from pathlib import Path
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import TypeVar
 
 import numpy as np
 
-from clozejax.data.cache import fingerprint
-from clozejax.data.split import Split, Stretch
-from clozejax.data.token_store import Shard
-from clozejax.text.layout import SENTENCE_START, WORD_START
-
-_PACKING_VERSION = 1
-# An example that fits a row is cut to fill a gap only once padding has passed this share.
-_WASTE = 0.02
-
-Span = tuple[int, int]
+Piece = TypeVar("Piece")
+# Each row length costs a compilation, so one more must save this share of the work.
+_WORTH_COMPILING = 0.1
+# About the length at which pairs of positions cost as much as the positions themselves.
+_QUADRATIC_FROM = 200
 
 
-def cut_point(flags: np.ndarray, start: int, most: int) -> int:
-    """Where to end a piece of at most `most` tokens: before a sentence, else before a word."""
-    window = flags[start + 1 : start + most + 1]
-    for flag in (SENTENCE_START, WORD_START):
-        (found,) = (window & flag).nonzero()
-        if len(found):
-            return start + int(found[-1]) + 1
-    return start + most
+def row_lengths(lengths: Sequence[int], limit: int, most: int, step: int = 8) -> list[int]:
+    """Each example's, from at most `most` multiples of `step` that waste little work."""
+    if not len(lengths):
+        return []
+    rounded = np.minimum(-(-np.asarray(lengths) // step) * step, limit)
+    candidates, counts = np.unique(rounded, return_counts=True)
+
+    def work(widths: list[int]) -> float:
+        own = np.take(widths, np.searchsorted(widths, candidates))
+        return float(own * (1 + own / _QUADRATIC_FROM) @ counts)
+
+    widths = [int(candidates[-1])]
+    while len(widths) < most:
+        best = min((sorted({*widths, int(width)}) for width in candidates), key=work)
+        if work(best) > (1 - _WORTH_COMPILING) * work(widths):
+            break
+        widths = best
+    return np.take(widths, np.searchsorted(widths, lengths)).tolist()
 
 
 def pack(
-    examples: Iterable[Span], flags: np.ndarray, length: int, markers: int, most: int
-) -> Iterator[list[Span]]:
-    """Rows of at most `most` pieces, each of which takes `markers` more than its tokens.
+    pieces: Iterable[Piece],
+    size: Callable[[Piece], int],
+    slots: Mapping[int, int],
+    cut: Callable[[Piece, int], tuple[Piece, Piece] | None] = lambda piece, free: None,
+) -> Iterator[tuple[int, list[Piece]]]:
+    """Rows with their lengths. Each repeatedly takes the longest piece that still fits.
 
-    Each row repeatedly takes the longest piece that still fits.
+    `slots` has the lengths to choose from, with the most pieces in a row of each. Where nothing
+    fits, `cut` may part the longest piece into one that does and the rest.
     """
-    by_size: dict[int, list[int]] = collections.defaultdict(list)
+    by_size: dict[int, list[Piece]] = collections.defaultdict(list)
     sizes: list[int] = []
 
-    def put(start: int, end: int) -> None:
-        if not by_size[end - start]:
-            bisect.insort(sizes, end - start)
-        by_size[end - start].append(start)
+    def put(piece: Piece) -> None:
+        if not by_size[own := size(piece)]:
+            bisect.insort(sizes, own)
+        by_size[own].append(piece)
 
-    def take(index: int) -> Span:
-        size = sizes[index]
-        start = by_size[size].pop()
-        if not by_size[size]:
+    def take(index: int) -> Piece:
+        alike = by_size[sizes[index]]
+        if len(alike) == 1:
             del sizes[index]
-        return start, start + size
+        return alike.pop()
 
-    for start, end in examples:
-        while end - start > length - markers:
-            cut = cut_point(flags, start, length - markers)
-            put(start, cut)
-            start = cut
-        put(start, end)
-
-    rows = wasted = 0
+    for piece in pieces:
+        put(piece)
     while sizes:
-        row: list[Span] = []
-        rows, free = rows + 1, length
-        while sizes and free > markers and len(row) < most:
-            index = bisect.bisect_right(sizes, free - markers) - 1
-            if index < 0 and wasted + free <= _WASTE * length * max(rows, 50):
+        free = length = min(own for own in slots if own >= sizes[-1])
+        row: list[Piece] = []
+        while sizes and len(row) < slots[length]:
+            if fitting := bisect.bisect_right(sizes, free):
+                row.append(take(fitting - 1))
+            elif parts := cut(by_size[sizes[-1]][-1], free):
+                take(-1)
+                put(parts[1])
+                row.append(parts[0])
+            else:
                 break
-            start, end = take(index)
-            if index < 0:
-                cut = cut_point(flags, start, free - markers)
-                put(cut, end)
-                end = cut
-            row.append((start, end))
-            free -= end - start + markers
-        wasted += free
-        yield row
-
-
-@dataclasses.dataclass(frozen=True)
-class Packing:
-    pieces: np.ndarray
-    """[pieces, 3]: shard, start and end, row after row."""
-    row_starts: np.ndarray
-
-    def __len__(self) -> int:
-        return len(self.row_starts) - 1
-
-    def row(self, index: int) -> list[list[int]]:
-        return self.pieces[self.row_starts[index] : self.row_starts[index + 1]].tolist()
-
-
-def _spans(shard: Shard, unit: str, room: int, stretches: Iterable[Stretch]) -> Iterator[Span]:
-    for _, start, end in stretches:
-        starts = np.arange(start, end, room) if unit == "blocks" else getattr(shard, unit)
-        inner = starts[np.searchsorted(starts, start, "right") : np.searchsorted(starts, end)]
-        yield from itertools.pairwise([start, *inner.tolist(), end])
-
-
-def load_packing(split: Split, unit: str, length: int, markers: int, most: int) -> Packing:
-    """Packs the split's `examples`, `documents` or `blocks`, a shard at a time."""
-
-    def fill(folder: Path) -> None:
-        count = 0
-        with (folder / "pieces").open("wb") as pieces, (folder / "rows").open("wb") as rows:
-            rows.write(np.int64(0).tobytes())
-            for index, stretches in itertools.groupby(split.stretches, lambda part: part.shard):
-                shard = split.store.shard(index)
-                spans = _spans(shard, unit, length - markers, stretches)
-                for row in pack(spans, shard.flags, length, markers, most):
-                    count += len(row)
-                    pieces.write(np.array([(index, *span) for span in row], np.int32).tobytes())
-                    rows.write(np.int64(count).tobytes())
-
-    name = fingerprint(
-        _PACKING_VERSION, split.store.names, split.stretches, unit, length, markers, most
-    )
-    folder = split.store.cache.entry(f"packings/{name}", fill)
-    return Packing(
-        np.asarray(np.memmap(folder / "pieces", np.int32, "r")).reshape(-1, 3),
-        np.asarray(np.memmap(folder / "rows", np.int64, "r")),
-    )
+            free -= size(row[-1])
+        yield length, row

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import grain
 import numpy as np
 
-from clozejax.data.packing import cut_point, load_packing
+from clozejax.data.pack_index import cut_point, load_packing
 from clozejax.data.rows import RowPlan, Text, backwards, lay_out
 from clozejax.data.split import Split
 from clozejax.text.layout import SENTENCE_START, Layout, Row, stack_rows

@@ -3,7 +3,6 @@
 Short examples are packed into rows, where they do not see one another. The axis S is a row's slots.
 """
 
-import bisect
 import collections
 import dataclasses
 import itertools
@@ -12,13 +11,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from clozejax.data.packing import pack, row_lengths
 from clozejax.errors import InputError
 from clozejax.layers.architecture import Batch, Params
 from clozejax.text.layout import Example, Layout, Row, stack_rows
 from clozejax.text.tokenizer import Encoded
 from clozejax.text.windows import Window, windows
 
-_SHORTEST_ROW, _ROW_STEP, _TOKENS_PER_SLOT = 64, 128, 12
+_ROW_STEPS, _MOST_LENGTHS, _TOKENS_PER_SLOT = (64, 128), 4, 12
 _PACKED_AT_ONCE = 8192
 
 
@@ -83,28 +83,17 @@ class Runner:
                 example = self.layout.lay_out([text.ids[span]], [text.word_starts[span]])
                 yield View(index, window, example)
 
-    def _fill(self, rising: list[Request], shortest: int) -> Iterator[tuple[int, list[Request]]]:
-        """Rows with their lengths. Each repeatedly takes the longest example that still fits."""
-        left, sizes = list(rising), [len(request.example) for request in rising]
-        while left:
-            rounded = shortest if sizes[-1] <= shortest else -(-sizes[-1] // _ROW_STEP) * _ROW_STEP
-            free = length = min(rounded, self.max_length)
-            row: list[Request] = []
-            while len(row) < _slots(length) and (at := bisect.bisect_right(sizes, free)):
-                free -= sizes.pop(at - 1)
-                row.append(left.pop(at - 1))
-            yield length, row
-
     def _packs(self, requests: Iterable[Request]) -> Iterator[tuple[int, list[Request]]]:
+        def rows(group: list[Request], step: int) -> Iterator[tuple[int, list[Request]]]:
+            lengths = row_lengths(list(map(_size, group)), self.max_length, _MOST_LENGTHS, step)
+            return pack(group, _size, {length: _slots(length) for length in set(lengths)})
+
         waiting = iter(requests)
-        while group := list(itertools.islice(waiting, _PACKED_AT_ONCE)):
-            group.sort(key=lambda request: len(request.example))
+        while group := sorted(itertools.islice(waiting, _PACKED_AT_ONCE), key=_size):
             # Short rows make attention cheap, but examples that all have 40 tokens fill them badly.
-            short, long = (
-                sum(length for length, _ in self._fill(group[:: len(group) // 256 + 1], shortest))
-                for shortest in (_SHORTEST_ROW, _ROW_STEP)
-            )
-            yield from self._fill(group, _ROW_STEP if long < 0.85 * short else _SHORTEST_ROW)
+            sample = group[:: len(group) // 256 + 1]
+            short, long = (sum(row[0] for row in rows(sample, step)) for step in _ROW_STEPS)
+            yield from rows(group, _ROW_STEPS[long < 0.85 * short])
 
     def _row(self, requests: Sequence[Request], length: int) -> Row:
         row = self.layout.pack([request.example for request in requests], length, _slots(length))
@@ -147,6 +136,10 @@ class Runner:
                     end = start + len(request.example)
                     yield request, own[start:end] if by_position else own[slot]
                     start = end
+
+
+def _size(request: Request) -> int:
+    return len(request.example)
 
 
 def _slots(length: int) -> int:

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from clozejax.data.corpus import Corpus, Passage
 from clozejax.data.lanes import Lanes
-from clozejax.data.packing import pack
+from clozejax.data.pack_index import pack_spans
 from clozejax.data.packs import Packs
 from clozejax.data.rows import RowPlan
 from clozejax.data.split import Split, hold_out
@@ -69,7 +69,7 @@ def test_the_shards_hold_the_corpus_and_its_boundaries(split, tokenizer):
 def test_packing_places_every_token_once_and_overfills_no_row(sizes, length, seed):
     flags = np.random.default_rng(seed).choice(np.array([0, 1, 1, 3], np.uint8), sum(sizes))
     bounds = np.cumsum([0, *sizes]).tolist()
-    rows = list(pack(itertools.pairwise(bounds), flags, length, 2, length))
+    rows = list(pack_spans(itertools.pairwise(bounds), flags, length, 2, length))
     pieces = sorted(piece for row in rows for piece in row)
     assert [at for piece in pieces for at in range(*piece)] == list(range(sum(sizes)))
     assert set(bounds[:-1]) <= {start for start, _ in pieces}
@@ -79,7 +79,7 @@ def test_packing_places_every_token_once_and_overfills_no_row(sizes, length, see
 @pytest.mark.parametrize("size", [20, 40, 300])
 def test_rows_are_full_even_when_no_example_is_short(size):
     flags = np.full(size * 2000, WORD_START, np.uint8)
-    rows = list(pack(itertools.pairwise(range(0, len(flags) + 1, size)), flags, 64, 2, 64))
+    rows = list(pack_spans(itertools.pairwise(range(0, len(flags) + 1, size)), flags, 64, 2, 64))
     assert sum(end - start + 2 for row in rows for start, end in row) > 0.97 * 64 * len(rows)
 
 
