@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 
 from clozejax.commands.runtime import keep_freed_memory
-from clozejax.config import load_config
 from clozejax.runs import run
+from clozejax.spec.resolve import resolve
 from clozejax.store.runs import read_metrics
 
 
@@ -21,9 +21,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("corpus")
     keys = {"data.train": parser.parse_args().corpus, "train.steps": 60, "train.eval_batches": 1}
-    config = load_config("cloze:tiny", keys)
+    config = resolve("cloze:tiny", keys)
     with tempfile.TemporaryDirectory() as folder:
-        batches = run.prepare(config, Path(folder)).batches
+        batches = run.prepare(config, Path(folder))[1].batches
         rows = range(config.train.batch_size)
         full = np.mean([batches.at(step, rows)["segment_ids"] > 0 for step in range(200)])
         run.train(config, Path(folder))

@@ -15,10 +15,10 @@ from pathlib import Path
 import numpy as np
 from runs import SMALL_BERT, mean_and_spread, print_table, side_by_side, train
 
-from clozejax.config import load_config
 from clozejax.devices.mesh import build_mesh
 from clozejax.runs import run
-from clozejax.runs.job import match_pretrained
+from clozejax.runs.setup import match_pretrained
+from clozejax.spec.resolve import resolve
 from clozejax.store.locate import open_model
 from clozejax.store.runs import read_metrics
 from clozejax.training.tuning.bandit import Bandit, grid_arms
@@ -60,8 +60,8 @@ def main() -> None:
     cases = list(itertools.product(POLICIES, SEEDS))
     workdirs = dict(zip(cases, side_by_side(adapt, cases), strict=True))
 
-    config = load_config("adapt", text | {"data.valid": judging, "train.eval_batches": 25})
-    job = run.prepare(config, arguments.out / "judge")
+    config = resolve("adapt", text | {"data.valid": judging, "train.eval_batches": 25})
+    _, job = run.prepare(config, arguments.out / "judge")
     judge = run.trainer_of(config, job.problem, build_mesh(-1, 1, 1), 1)
 
     def loss(model: str | Path) -> float:

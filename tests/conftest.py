@@ -12,6 +12,8 @@ os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + (
     " --xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false"
     " --xla_cpu_parallel_codegen_split_count=1"
 )
+# The tests compare runs exactly, also on a processor that has bfloat16.
+os.environ.setdefault("CLOZEJAX_PRECISION", "float32")
 # Two workers share two cores, and waiting BLAS threads would spin on both.
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 if "CLOZEJAX_TEST_CACHE" not in os.environ:

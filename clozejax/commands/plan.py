@@ -20,16 +20,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from clozejax.config import load_config
+    from clozejax.spec.resolve import resolve
 
-    config = load_config(arguments.config, arguments.overrides, needs_data=False)
+    spec = resolve(arguments.config, arguments.overrides, needs_data=False)
 
     from clozejax.runs.planning import plan
 
-    planned = plan(config, arguments.devices)
-    if config.task.name != "none":
+    planned = plan(spec, arguments.devices)
+    if not spec.pretrains:
         log.info("The task's head is not counted, since the data decides its size.")
-    if config.train.precision == "auto" and planned.precision == "float32":
+    if spec.train.precision == "auto" and planned.precision == "float32":
         log.info("For a GPU or a TPU, add --config.train.precision=bfloat16.")
     if arguments.json:
         shared.print_json(dataclasses.asdict(planned))

@@ -3,6 +3,7 @@
 import argparse
 
 from clozejax.commands import arguments as shared
+from clozejax.commands.run_arguments import read_run
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -11,21 +12,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    config, workdir = shared.read_config(arguments)
+    spec, workdir = read_run(arguments)
     shared.check_processes(arguments)
 
     from clozejax.runs.run import prepare, prepare_share
 
     if arguments.num_processes:
-        ready, parts = prepare_share(config, workdir, arguments.process_id, arguments.num_processes)
+        ready, parts = prepare_share(spec, workdir, arguments.process_id, arguments.num_processes)
         if ready < parts:
             # The process that finishes last packs the rows.
             shared.print_json({"parts": parts, "parts_ready": ready})
             return
-    job = prepare(config, workdir)
+    model, job = prepare(spec, workdir)
     shared.print_json(
         {
-            "vocab_size": job.tokenizer.vocab_size,
+            "vocab_size": model.tokenizer.vocab_size,
             "rows": len(job.batches),
             "steps_per_epoch": job.batches.steps_per_epoch,
         }

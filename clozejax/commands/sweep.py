@@ -5,7 +5,8 @@ import logging
 import math
 from typing import Any
 
-from clozejax.commands.arguments import add_config, read_config
+from clozejax.commands.arguments import add_config
+from clozejax.commands.run_arguments import read_run
 from clozejax.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -30,7 +31,7 @@ def _numbers(given: list[str], kind: Any, option: str, least: float) -> list[Any
 
 
 def run(arguments: argparse.Namespace) -> None:
-    config, workdir = read_config(arguments)
+    spec, workdir = read_run(arguments)
     rates = _numbers(arguments.rates, float, "--rates", 1e-9)
     seeds = _numbers(arguments.seeds, int, "--seeds", 0)
     if not arguments.workdir:
@@ -38,7 +39,7 @@ def run(arguments: argparse.Namespace) -> None:
 
     from clozejax.runs.sweep import sweep
 
-    summary = sweep(config, workdir, rates, seeds)
+    summary = sweep(spec, workdir, rates, seeds)
     print(f"| rate | mean {summary['best']['metric']} | spread | by seed |\n|---|---|---|---|")
     for row in summary["rates"]:
         figures = ["-" if row.get(k) is None else f"{row[k]:.4f}" for k in ("mean", "spread")]

@@ -5,11 +5,11 @@ import shlex
 import shutil
 import sys
 from pathlib import Path
-from typing import Any
 
 import clozejax
 from clozejax.data.unigram import unigram_loss
 from clozejax.runs.corpora import Corpora
+from clozejax.spec.keys import RunSpec
 from clozejax.store.runs import RunRecord, read_metrics
 
 _BLANKS = [
@@ -35,11 +35,11 @@ def _program() -> str:
     return f"{shlex.quote(sys.executable)} -m clozejax.main"
 
 
-def show_tour(config: Any, workdir: Path) -> None:
+def show_tour(spec: RunSpec, workdir: Path) -> None:
     record = RunRecord.read(workdir)
     tokenizer = record.tokenizer(workdir)
     baseline = unigram_loss(
-        *Corpora(config, record.part_bytes).splits(tokenizer), tokenizer.vocab_size
+        *Corpora(spec, record.part_bytes).splits(tokenizer), tokenizer.vocab_size
     )
     loss = read_metrics(workdir)[-1]["valid_loss"]
     print(f"\nHeld-out loss: {loss:.2f} nats per token. A unigram model's is {baseline:.2f}.")

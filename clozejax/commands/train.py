@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from clozejax.commands import arguments as shared
+from clozejax.commands.run_arguments import read_run
 from clozejax.data import python_docs
 from clozejax.errors import InputError
 
@@ -44,13 +45,13 @@ def _company(arguments: argparse.Namespace, workdir: Path) -> Any:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    config, workdir = shared.read_config(arguments)
+    spec, workdir = read_run(arguments)
     with _company(arguments, workdir):
         from clozejax.runs.run import train
 
-        train(config, workdir)
+        train(spec, workdir)
     alone = not (arguments.coordinator or arguments.distributed)
-    if alone and config.data.train.startswith(python_docs.SOURCE):
+    if alone and str(spec.data.train).startswith(python_docs.SOURCE):
         from clozejax.commands.tour import show_tour
 
-        show_tour(config, workdir)
+        show_tour(spec, workdir)

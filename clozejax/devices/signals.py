@@ -10,6 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from clozejax.devices import hosts
+from clozejax.errors import Stopped
+
 
 def _on_any_host(requested: threading.Event, mesh: Mesh) -> Callable[[], bool]:
     """Each call gives the result of the vote before it, so that no host waits for the devices."""
@@ -27,7 +30,10 @@ def _on_any_host(requested: threading.Event, mesh: Mesh) -> Callable[[], bool]:
 
 @contextlib.contextmanager
 def stop_requests(mesh: Mesh) -> Iterator[Callable[[], bool]]:
-    """Gives a function to call once a step. It turns true on all hosts at the same step."""
+    """Gives a function to call once a step. It turns true on all hosts at the same step.
+
+    A request that comes after the last call is answered once the work inside is done.
+    """
     requested = threading.Event()
     # Only the main thread may set handlers, and only it receives signals.
     in_main = threading.current_thread() is threading.main_thread()
@@ -37,4 +43,6 @@ def stop_requests(mesh: Mesh) -> Iterator[Callable[[], bool]]:
         yield requested.is_set if jax.process_count() == 1 else _on_any_host(requested, mesh)
     finally:
         for number, handler in before.items():
-            signal.signal(number, handler)
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)
+    if any(hosts.gather(requested.is_set())):
+        raise Stopped("Stopped just as a run finished. Run it again to go on.")

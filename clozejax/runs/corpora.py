@@ -1,4 +1,4 @@
-"""From a config's corpora to a tokenizer and token stores, through the cache."""
+"""From a spec's corpora to a tokenizer and token stores, through the cache."""
 
 import functools
 import itertools
@@ -12,10 +12,12 @@ from typing import Any
 from clozejax.data import python_docs
 from clozejax.data.cache import Cache, cached_folder, fingerprint
 from clozejax.data.corpus import Corpus
+from clozejax.data.files import Source
 from clozejax.data.split import Split, hold_out
 from clozejax.data.token_store import STORE_VERSION, TokenStore, write_store
 from clozejax.disk.paths import as_path, size_of
 from clozejax.errors import InputError
+from clozejax.spec.keys import RunSpec
 from clozejax.store.locate import open_model
 from clozejax.store.runs import RunRecord
 from clozejax.text.open_vocabulary import SpellingTokenizer
@@ -43,22 +45,18 @@ def named_tokenizer(source: str) -> Tokenizer:
 
 
 class Corpora:
-    def __init__(self, config: Any, part_bytes: int) -> None:
-        self._config, self._cache, self._part_bytes = (
-            config,
-            Cache.at(config.data.cache),
-            part_bytes,
-        )
-        sources = {f"data.{part}": config.data[part] for part in ("train", "valid")}
+    def __init__(self, spec: RunSpec, part_bytes: int) -> None:
+        self._spec, self._cache, self._part_bytes = spec, Cache.at(spec.data.cache), part_bytes
+        sources = {key: spec[key] for key in ("data.train", "data.valid")}
         self._corpora = {key: self._corpus(source) for key, source in sources.items() if source}
         self.fingerprints = {key: self._fingerprint(own) for key, own in self._corpora.items()}
 
     def _fingerprint(self, corpus: Corpus) -> str:
         return fingerprint(STORE_VERSION, corpus.identity(self._cache))
 
-    def _corpus(self, source: str) -> Corpus:
-        data = self._config.data
-        if source.startswith(python_docs.SOURCE):
+    def _corpus(self, source: Source) -> Corpus:
+        data = self._spec.data
+        if isinstance(source, str) and source.startswith(python_docs.SOURCE):
             folder = self._cache.local / "python-docs" / fingerprint(STORE_VERSION, sys.version)
             cached_folder(folder, python_docs.write_python_docs)
             source = str(folder / f"{source.removeprefix(python_docs.SOURCE)}.jsonl")
@@ -67,7 +65,7 @@ class Corpora:
     def _sample(self) -> Iterator[str]:
         """Evenly spaced passages, of evenly spaced files."""
         corpus = self._corpora["data.train"]
-        wanted = max(_LEAST_SAMPLE, _SAMPLE_PER_PIECE * self._config.tokenizer.vocab_size)
+        wanted = max(_LEAST_SAMPLE, _SAMPLE_PER_PIECE * self._spec.tokenizer.vocab_size)
         files, surplus = corpus.files, sum(map(size_of, corpus.files)) // wanted
         if (stride := min(surplus, len(files) // _SAMPLED_FILES)) > 1:
             corpus = corpus.only(files[::stride])
@@ -75,8 +73,8 @@ class Corpora:
         return (passage.text for passage in itertools.islice(corpus, 0, None, every))
 
     def plain_tokenizer(self) -> Tokenizer:
-        """The one that the config names, or one trained on the training corpus."""
-        settings = self._config.tokenizer
+        """The one that the spec names, or one trained on the training corpus."""
+        settings = self._spec.tokenizer
         if settings.path:
             return named_tokenizer(settings.path)
         recipe = (settings.kind, settings.vocab_size, settings.lowercase)
@@ -95,7 +93,7 @@ class Corpora:
 
         def fill(index: int, folder: Path) -> None:
             which = f", part {index + 1} of {len(parts)}" * (len(parts) > 1)
-            log.info("Tokenising %s%s.", self._config[key], which)
+            log.info("Tokenising %s%s.", self._spec[key], which)
             write_store(folder, parts[index], tokenizer)
 
         names = (fingerprint(self._fingerprint(part), recipe) for part in parts)
@@ -112,12 +110,12 @@ class Corpora:
         folders = [self._cache.entry(*part, resumes=True) for part in self._parts(key, tokenizer)]
         store = TokenStore(*folders, cache=self._cache)
         if not store.sizes:
-            raise InputError(f"{self._config[key]} holds no text that the tokenizer keeps.")
+            raise InputError(f"{self._spec[key]} holds no text that the tokenizer keeps.")
         return store
 
     def splits(self, tokenizer: Tokenizer) -> tuple[Split, Split]:
         """The training text and the validation text."""
-        stores, data = [self._store(key, tokenizer) for key in self._corpora], self._config.data
+        stores, data = [self._store(key, tokenizer) for key in self._corpora], self._spec.data
         train, valid = (
             map(Split.whole, stores) if data.valid else hold_out(stores[0], data.hold_out)
         )

@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import logging
 import os
+import re
 import threading
 import time
 import uuid
@@ -26,7 +27,7 @@ def _taken(folder: Path) -> InputError:
 def _flock(file: Path) -> Iterator[None]:
     """The system drops this when the process ends, however it ends."""
     file.parent.mkdir(parents=True, exist_ok=True)
-    with file.open("w") as lock:
+    with file.open("a") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
@@ -44,6 +45,8 @@ def _lease(file: Path) -> Iterator[None]:
         return ""
 
     if before := held():
+        if not re.fullmatch(r"[0-9a-f]{32}( \d+)?", before):
+            raise InputError(f"{file} is not a lease that clozejax wrote. Choose another workdir.")
         log.info("Waiting %d s to see whether another run is using this workdir.", _EXPIRY_SECONDS)
         for _ in range(_EXPIRY_SECONDS):
             time.sleep(1)

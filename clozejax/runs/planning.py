@@ -11,17 +11,17 @@ import numpy as np
 from jax.sharding import AbstractMesh
 
 from clozejax.devices.mesh import axis_sizes, check_batch, path_name
-from clozejax.families import FAMILIES, build_encoder, family_of
+from clozejax.families import build_encoder, family_of
 from clozejax.families.family import Encoder, Work
 from clozejax.layers.architecture import Architecture, Batch, Params
 from clozejax.layers.dropout import row_seeds
 from clozejax.problems.objectives import Objective
 from clozejax.problems.problem import Carry, Knobs, Problem, Term, Terms, mean_loss
-from clozejax.runs import finetuning, pretraining
 from clozejax.runs.corpora import named_tokenizer
-from clozejax.runs.job import execution_of
-from clozejax.runs.run import trainer_of
-from clozejax.spec.checks import check_length
+from clozejax.runs.pretraining import objective_of
+from clozejax.runs.run import execution_of, trainer_of
+from clozejax.spec.keys import RunSpec
+from clozejax.spec.resolve import adopt, fitted, new_architecture
 from clozejax.store.locate import open_model
 from clozejax.text.layout import Layout, Specials, stack_rows
 from clozejax.text.spelling import Lexicon
@@ -41,10 +41,10 @@ class Plan:
     precision: str
 
 
-def blank_layout(style: str, shape: Architecture) -> Layout:
+def blank_layout(template: str, shape: Architecture) -> Layout:
     """A layout that gives rows of the right shapes, for when there is no tokenizer yet."""
     lexicon = Lexicon([""] * 5, 0, (2, 3), 1) if shape.spelt else None
-    return Layout(style, Specials(0, 2, 3, 4, 1, (0, 1, 2, 3, 4)), lexicon)
+    return Layout(template, Specials(0, 2, 3, 4, 1, (0, 1, 2, 3, 4)), lexicon)
 
 
 def blank_batch(layout: Layout, rows: int, length: int) -> Batch:
@@ -80,30 +80,23 @@ class _Headless(Problem):
         return {"features": Term(features.tokens.astype(jnp.float32).sum(), 1)}, carry
 
 
-def problem_of(config: Any, devices: int) -> Objective | _Headless:
-    """The config's problem, with neither data nor weights."""
-    if config.init_from:
-        description = open_model(config.init_from, weights=False).description
-        adapt = pretraining.adopt if config.task.name == "none" else finetuning.settle
-        shape, style = adapt(config, description).architecture, description.layout
-        if config.task.name != "none":
-            shape = finetuning.with_pooler(shape, config.task)
-        config.optimizer.learning_rate = config.optimizer.learning_rate or 1.0
+def problem_of(spec: RunSpec, devices: int) -> tuple[RunSpec, Objective | _Headless]:
+    """The spec as `init_from` settles it, and its problem, with neither data nor weights."""
+    if spec.init_from:
+        start = open_model(spec.init_from, weights=False).description
+        spec = adopt(spec, start.architecture, start.objective)
+        spec = spec.changed({"optimizer.learning_rate": spec.optimizer.learning_rate or 1.0})
+        shape, template = fitted(spec, start.architecture), start.layout
     else:
-        settings = config.tokenizer
+        settings = spec.tokenizer
         size = named_tokenizer(settings.path).vocab_size if settings.path else settings.vocab_size
-        shape, style = (
-            pretraining.new_architecture(config, size),
-            FAMILIES[config.model.encoder].template,
-        )
-    check_length(config)
-    encoder, layout = (
-        build_encoder(shape, execution_of(config, devices)),
-        blank_layout(style, shape),
-    )
-    if config.task.name != "none":
-        return _Headless(encoder, layout, config.task.frozen)
-    return pretraining.objective_of(config, encoder, layout)
+        shape = new_architecture(spec, size)
+        template = family_of(shape).template
+    encoder = build_encoder(shape, execution_of(spec, shape, devices=devices))
+    layout = blank_layout(template, shape)
+    if spec.pretrains:
+        return spec, objective_of(spec, encoder, layout)
+    return spec, _Headless(encoder, layout, spec.task.frozen)
 
 
 def _part(name: str) -> str:
@@ -142,13 +135,13 @@ def _activation_bytes(trainer: Trainer, problem: Objective | _Headless, length: 
     return round(rows * (two - one + 2 * 4 * max(scores, logits)) / trainer.mesh.shape["tensor"])
 
 
-def plan(config: Any, devices: int | None) -> Plan:
-    devices = devices or abs(math.prod(config.mesh.values()))
-    sizes = axis_sizes(**config.mesh, devices=devices)
+def plan(spec: RunSpec, devices: int | None) -> Plan:
+    devices = devices or abs(math.prod(vars(spec.mesh).values()))
+    sizes = axis_sizes(**vars(spec.mesh), devices=devices)
     mesh: Any = AbstractMesh(tuple(sizes.values()), tuple(sizes))
-    check_batch(mesh, config.train.batch_size, config.train.accumulate)
-    problem = problem_of(config, devices)
-    trainer, length = trainer_of(config, problem, mesh, 1), config.data.max_length
+    check_batch(mesh, spec.train.batch_size, spec.train.accumulate)
+    spec, problem = problem_of(spec, devices)
+    trainer, length = trainer_of(spec, problem, mesh, 1), spec.length
     state = trainer.abstract_state
 
     parts: collections.Counter[str] = collections.Counter()

@@ -1,4 +1,4 @@
-"""From a config to a finished run."""
+"""From a spec to a finished run. The commands, a sweep and `clozejax.train` all come here."""
 
 import contextlib
 import dataclasses
@@ -8,47 +8,141 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import jax
+
 from clozejax.devices import hosts
+from clozejax.devices.execution import execution_for
 from clozejax.devices.mesh import build_mesh, check_batch
-from clozejax.disk.paths import write_atomically
-from clozejax.errors import InputError
+from clozejax.devices.signals import stop_requests
+from clozejax.devices.unused import unused_accelerator
+from clozejax.disk.atomic import write_atomically
+from clozejax.disk.checksums import checksum
+from clozejax.disk.ownership import check_replaceable, is_page
+from clozejax.disk.paths import is_remote
+from clozejax.errors import Diverged, require
+from clozejax.layers.architecture import Architecture, Execution
 from clozejax.problems.problem import Problem
+from clozejax.runs.checkpoint import Checkpoints
 from clozejax.runs.corpora import part_bytes
-from clozejax.runs.finetuning import set_up_finetuning
 from clozejax.runs.job import Job
-from clozejax.runs.pretraining import set_up_pretraining, starting_point
+from clozejax.runs.journal import RunJournal, validations
+from clozejax.runs.pretraining import Text
+from clozejax.runs.setup import Start, match_pretrained, starting_point
 from clozejax.runs.workdir import Workdir, claim
-from clozejax.store.runs import RunRecord
-from clozejax.training.loop import Diverged, Loop
+from clozejax.spec.keys import RunSpec
+from clozejax.store.locate import open_model
+from clozejax.store.runs import RunRecord, lost_best
+from clozejax.store.saved import SavedModel, has_model, read_model
+from clozejax.training.loop import Progress, Schedule, fit
 from clozejax.training.optimizer import OptimizerSettings
-from clozejax.training.step import Trainer
+from clozejax.training.step import Trainer, TrainState
 
 log = logging.getLogger(__name__)
 
-
-def _set_up(config: Any, workdir: Workdir, earlier: RunRecord | None) -> Job:
-    set_up = set_up_pretraining if config.task.name == "none" else set_up_finetuning
-    return set_up(config, workdir, earlier)
+# A metric that gained this much in a run's last quarter, as the rate ran out, had more to gain.
+_STILL_RISING = 0.01
 
 
-def prepare(config: Any, path: Path) -> Job:
-    """Does a run's work on its data, which the cache keeps, and writes nothing to the workdir."""
-    workdir = Workdir(path)
-    return _set_up(config, workdir, workdir.earlier_run())
+def _start(spec: RunSpec, path: Path, loaded: SavedModel | None = None) -> Start:
+    if is_remote(path) and not spec.data.cache:
+        # Or every machine, and every one that replaces it, would tokenise the whole corpus.
+        spec = spec.changed({"data.cache": str(path / "cache")})
+    return starting_point(spec, Workdir(path), loaded)
 
 
-def prepare_share(config: Any, path: Path, process: int, processes: int) -> tuple[int, int]:
+def prepare(spec: RunSpec, path: Path) -> tuple[SavedModel, Job]:
+    """Does a run's work on its data, which the cache keeps. It needs no mesh, and no workdir."""
+    start = _start(spec, path)
+    return start.model, start.job()
+
+
+def prepare_share(spec: RunSpec, path: Path, process: int, processes: int) -> tuple[int, int]:
     """Tokenises one process's share. Gives how many parts are then ready, and of how many."""
-    if config.task.name != "none":
-        raise InputError("Only a corpus can be shared between processes, not a task's data.")
-    workdir = Workdir(path)
-    start = starting_point(config, workdir, workdir.earlier_run())
-    return start.corpora.tokenise(start.tokenizer, process, processes)
+    require(spec.pretrains, "Only a corpus can be shared between processes, not a task's data.")
+    _, text, model, _ = _start(spec, path)
+    assert isinstance(text, Text)
+    return text.corpora.tokenise(model.tokenizer, process, processes)
+
+
+def execution_of(
+    spec: RunSpec, shape: Architecture, precision: str = "", devices: int = 0
+) -> Execution:
+    """For the devices here or, in a plan, for so many that are not."""
+    train = spec.train
+    return execution_for(
+        precision=precision or train.precision,
+        mesh_sizes=list(vars(spec.mesh).values()),
+        remat=train.remat,
+        unroll=shape.layers <= 2 if train.unroll is None else train.unroll,
+        loss_chunks=train.loss_chunks,
+        fused=train.fused_attention,
+        architecture=shape,
+        length=spec.length,
+        devices=devices,
+    )
+
+
+def _precision(spec: RunSpec, earlier: RunRecord | None) -> str:
+    """A run that started in float32 stays in it. Up to version 2, all those on a CPU did."""
+    if earlier and spec.train.precision == "auto":
+        unrecorded = not earlier.precision and jax.default_backend() == "cpu"
+        return "float32" if unrecorded or earlier.precision == "float32" else "auto"
+    return spec.train.precision
+
+
+def optimizer_settings(spec: RunSpec) -> OptimizerSettings:
+    values: Any = vars(spec.optimizer) | {"learning_rate": float(spec["optimizer.learning_rate"])}
+    return OptimizerSettings(
+        **{x.name: values[x.name] for x in dataclasses.fields(OptimizerSettings)}
+    )
+
+
+def trainer_of(spec: RunSpec, problem: Problem, mesh: Any, steps: int) -> Trainer:
+    batch = (spec.train.batch_size, spec.train.accumulate)
+    return Trainer.of(problem, optimizer_settings(spec), steps, mesh, *batch, spec.seed)
+
+
+def _schedule(spec: RunSpec, job: Job, earlier: RunRecord | None) -> Schedule:
+    train, epoch = spec.train, job.batches.steps_per_epoch
+    steps = train.steps or math.ceil((train.epochs or job.epochs) * epoch)
+    if earlier and not (train.steps or train.epochs):
+        # Another release may choose another length.
+        steps = earlier.steps
+    require(steps < 2**31, f"train.epochs={train.epochs} makes more than {2**31:,} steps.")
+    require(
+        not job.tuner or job.tuner.every < steps,
+        f"tuner.every={spec.tuner.every} leaves no decision in {steps} steps.",
+    )
+    return Schedule(
+        steps,
+        train.log_every,
+        math.ceil(epoch) if train.eval_every is None else train.eval_every,
+        (train.checkpoint_every, train.keep_every),
+        job.metric,
+        train.patience,
+        validate_first=bool(spec.init_from),
+    )
+
+
+def _first_state(
+    trainer: Trainer, checkpoints: Checkpoints, model: SavedModel, steps: int
+) -> tuple[TrainState, Progress]:
+    abstract, problem = trainer.abstract_state, trainer.problem
+    if restored := checkpoints.restore(abstract):
+        state, fields = restored
+        fields.pop("weights", None)
+        log.info("Resuming from the checkpoint at step %d.", fields["step"])
+        return state.replace(loss_scale=state.loss_scale.resumed()), Progress(**fields)
+    count = sum(array.size for array in jax.tree.leaves(problem.learning(abstract.params)))
+    log.info("Training %s parameters for %s steps.", f"{count:,}", f"{steps:,}")
+    given = model.params and match_pretrained(abstract.params, problem.starting_from(model.params))
+    return trainer.init(given or None), Progress(problem.knobs)
 
 
 def write_report(path: Path) -> None:
     from clozejax.report.runs import report_page
 
+    check_replaceable(path / "report.html", is_page)
     write_atomically(path / "report.html", report_page([path]))
 
 
@@ -63,52 +157,97 @@ def _reporting(path: Path) -> Iterator[None]:
     hosts.from_leader(lambda: write_report(path))
 
 
-def optimizer_settings(config: Any) -> OptimizerSettings:
-    fields = dataclasses.fields(OptimizerSettings)
-    return OptimizerSettings(**{field.name: config.optimizer[field.name] for field in fields})
+def _sum_up(spec: RunSpec, job: Job, record: RunRecord, path: Path) -> None:
+    lines, name, before = validations(path), job.metric or "loss", record.start
+    if lines and lines[-1]["step"] < record.steps:
+        log.info("Stopped early, after %d validations with no gain.", spec.train.patience)
+    was = f" It was {before[name]:.4f} before training." if before and name in before else ""
+    if not (best := record.best):
+        if lines and was and not job.compare:
+            log.info("The validation loss is %.4f.%s", lines[-1]["loss"], was)
+        return
+    log.info("The best %s is %.4f, at step %d.%s", name, best[name], best["step"], was)
+    for earlier in [line for line in lines if line["step"] <= 0.75 * record.steps][-1:]:
+        if best["step"] == record.steps and best[name] - earlier[name] > _STILL_RISING:
+            log.warning(
+                "The last validation was the best, and %s was still rising: it was %.3f at step "
+                "%d. Train longer in a new workdir, with train.steps=%d, or raise "
+                "optimizer.learning_rate from %g.",
+                *(
+                    name,
+                    earlier[name],
+                    earlier["step"],
+                    2 * record.steps,
+                    spec.optimizer.learning_rate,
+                ),
+            )
 
 
-def trainer_of(config: Any, problem: Problem, mesh: Any, steps: int) -> Trainer:
-    train = config.train
-    return Trainer.of(
-        problem,
-        optimizer_settings(config),
-        steps,
-        mesh,
-        train.batch_size,
-        train.accumulate,
-        config.seed,
-    )
+def train(
+    spec: RunSpec, path: Path, loaded: SavedModel | None = None, lasting: bool = True
+) -> tuple[Job, RunRecord]:
+    """Starts the run, or resumes it. `loaded` is the model of `init_from`, if that is in memory.
 
-
-def train(config: Any, path: Path) -> None:
-    """Starts the run, or resumes it."""
-    settings = config.train
-    mesh = build_mesh(**config.mesh)
-    check_batch(mesh, settings.batch_size, settings.accumulate)
-    with claim(path) as workdir:
-        earlier = workdir.earlier_run()
-        job = _set_up(config, workdir, earlier)
-        epochs = settings.epochs or job.epochs
-        steps = settings.steps or math.ceil(epochs * job.batches.steps_per_epoch)
-        if job.tuner and job.tuner.every >= steps:
-            raise InputError(f"tuner.every={job.tuner.every} leaves no decision in {steps} steps.")
-        record = RunRecord(job.description, job.data, steps, part_bytes=part_bytes(earlier))
-        if earlier and earlier.finished and earlier.steps == steps and (path / "model").exists():
-            patience = " and train.patience" * bool(settings.patience)
+    A workdir that is not `lasting` gets no report.
+    """
+    if notice := unused_accelerator():
+        log.warning("%s", notice)
+    mesh, workdir = build_mesh(**vars(spec.mesh)), Workdir(path)
+    check_batch(mesh, spec.train.batch_size, spec.train.accumulate)
+    workdir.check_ours()
+    with claim(path):
+        spec, material, model, earlier = start = _start(spec, path, loaded)
+        execution = execution_of(spec, model.description.architecture, _precision(spec, earlier))
+        job = start.job(execution)
+        schedule = _schedule(spec, job, earlier)
+        ended = bool(earlier and earlier.finished and earlier.steps == schedule.steps)
+        if earlier and ended and has_model(path / "model"):
+            patience = " and train.patience" * bool(schedule.patience)
             log.info("%s has finished. Raise train.steps%s to go on.", path, patience)
             if hosts.is_leader() and not (path / "report.html").exists():
                 write_report(path)
-            return
-        workdir.begin(config, record, job.tokenizer, earlier)
+            return job, earlier
 
-        trainer = trainer_of(config, job.problem, mesh, steps)
-        with _reporting(path):
-            progress = Loop(job, trainer, settings, steps, path).run()
-            workdir.record(dataclasses.replace(record, finished=True, best=progress.best))
-        if progress.step < steps:
-            log.info("Stopped early, after %d validations with no gain.", progress.stale)
-        if best := progress.best:
-            name = str(job.metric)
-            log.info("The best %s is %.4f, at step %d.", name, best[name], best["step"])
-        log.info("The model is in %s, and the report in %s.", path / "model", path / "report.html")
+        record = RunRecord(
+            model.description,
+            material.fingerprints,
+            schedule.steps,
+            part_bytes=part_bytes(earlier),
+            precision=(earlier and earlier.precision) or str(execution.dtype),
+            tokenizer_checksum=checksum([model.tokenizer.definition.encode()]),
+        )
+        trainer = trainer_of(spec, job.problem, mesh, schedule.steps)
+        checkpoints = Checkpoints(path, spec.train.keep_every)
+        journal = RunJournal(path, job, model, checkpoints)
+        if earlier:
+            record = dataclasses.replace(record, tokenizer_checksum=earlier.tokenizer_checksum)
+            journal.recall_best(trainer, ended)
+        workdir.begin(spec, record, model.tokenizer, earlier)
+        with _reporting(path) if lasting else contextlib.nullcontext(), stop_requests(mesh) as stop:
+            with contextlib.closing(checkpoints), journal:
+                state, progress = _first_state(trainer, checkpoints, model, schedule.steps)
+                journal.begin(progress.step, schedule.steps, spec.train.profile_at)
+                course = (trainer, job.batches, job.validate, schedule, journal)
+                state = fit(*course, state, progress, tuner=job.tuner, stop=stop)
+                if not job.metric:
+                    journal.keep(state.params)
+                elif not journal.best:
+                    raise lost_best(path, int((progress.best or {})["step"]))
+            record = dataclasses.replace(
+                record,
+                finished=True,
+                best=journal.best,
+                start=progress.start,
+                review=journal.review(trainer),
+            )
+            workdir.record(record)
+        _sum_up(spec, job, record, path)
+        if compare := job.compare:
+            hosts.from_leader(
+                lambda: compare(loaded or open_model(spec.init_from), read_model(path / "model"))
+            )
+        if lasting:
+            log.info(
+                "The model is in %s, and the report in %s.", path / "model", path / "report.html"
+            )
+        return job, record

@@ -1,72 +1,95 @@
 """Fine-tuning with several rates and seeds. Each is an ordinary run, so a sweep resumes."""
 
-import copy
-import json
 import logging
 import statistics
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from clozejax.disk.paths import write_atomically
-from clozejax.errors import InputError, RunError
-from clozejax.problems.tasks import TASKS
-from clozejax.runs.job import suited_rate
+from clozejax.disk.atomic import write_json
+from clozejax.disk.ownership import (
+    check_outside_runs,
+    check_replaceable,
+    is_run,
+    is_sweep,
+    own_record,
+)
+from clozejax.errors import Diverged, InputError, RunError, require
 from clozejax.runs.run import train
-from clozejax.runs.workdir import claim
+from clozejax.runs.setup import starting_point
+from clozejax.runs.workdir import Workdir, claim
+from clozejax.spec.keys import RunSpec
 from clozejax.store.locate import open_model
 from clozejax.store.runs import RunRecord
-from clozejax.store.saved import write_model
-from clozejax.training.loop import Diverged
+from clozejax.store.saved import keep_model, without_version
 
 log = logging.getLogger(__name__)
 
 SWEEP_VERSION = 1
 
 
-def _rates_around_own(config: Any) -> list[float]:
-    pace = TASKS[config.task.name].pace
-    centre = config.optimizer.learning_rate or pace * suited_rate(open_model(config.init_from))
+def _check_ours(path: Path, runs: Sequence[Path]) -> None:
+    """A sweep that was killed may have written its model, and not yet its record."""
+    check_outside_runs(path)
+    check_replaceable(path / "sweep.json", lambda _: is_sweep(path))
+    if is_run(path) or ((path / "model").exists() and not (is_sweep(path) or runs)):
+        raise InputError(f"{path} holds a model that a sweep would replace. Choose another.")
+
+
+def _rates_around_own(spec: RunSpec, path: Path) -> list[float]:
+    own = spec.optimizer.learning_rate
+    centre = own or starting_point(spec, Workdir(path / "rate")).spec["optimizer.learning_rate"]
     return [float(f"{centre * factor:.2g}") for factor in (0.5, 1, 2)]
 
 
-def _best_of(config: Any, path: Path, rate: float, seed: int) -> dict[str, Any] | None:
-    config = copy.deepcopy(config)
-    config.seed, config.optimizer.learning_rate = seed, rate
+def _best_of(spec: RunSpec, path: Path, rate: float, seed: int) -> dict[str, Any] | None:
     workdir = path / f"rate-{rate:g}-seed-{seed}"
     log.info("Rate %g, seed %d, in %s.", rate, seed, workdir)
     try:
-        train(config, workdir)
+        job, record = train(spec.changed({"seed": seed, "optimizer.learning_rate": rate}), workdir)
     except Diverged as error:
         log.warning("%s", error)
         return None
-    best = RunRecord.read(workdir).best or {}
-    # A task's first metric follows the step and the loss.
-    metric = config.task.metric or list(best)[2]
-    return {"seed": seed, "metric": metric, "value": best[metric], "workdir": workdir.name}
+    value = (record.best or {})[str(job.metric)]
+    return {"seed": seed, "metric": job.metric, "value": value, "workdir": workdir.name}
 
 
-def sweep(config: Any, path: Path, rates: Sequence[float], seeds: Sequence[int]) -> dict[str, Any]:
-    """Writes `sweep.json`, and `model/`: the best seed of the rate with the best mean."""
-    if config.task.name == "none":
-        raise InputError("sweep is for fine-tuning. Use a config such as finetune:classify.")
+def sweep(
+    spec: RunSpec, path: Path, rates: Sequence[float], seeds: Sequence[int]
+) -> dict[str, Any]:
+    """Writes `sweep.json`, and `model/`: the best seed of the rate with the best mean.
+
+    Runs that finished earlier stay in the comparison. They are restarted first, which refuses a
+    sweep whose config or data is not theirs.
+    """
+    require(not spec.pretrains, "sweep is for fine-tuning. Use a config such as finetune:classify.")
+    runs = sorted(filter(is_run, path.glob("rate-*-seed-*")))
+    _check_ours(path, runs)
     with claim(path):
-        if (path / "model").exists() and not list(path.glob("rate-*-seed-*")):
-            raise InputError(f"{path} holds a model that a sweep would replace. Choose another.")
+        stored = own_record(path / "sweep.json")
+        before = (
+            without_version(stored, SWEEP_VERSION, path / "sweep.json")["rates"] if stored else []
+        )
+        diverged = {row["rate"]: row["diverged"] for row in before}
+        finished = [Workdir(run).spec() for run in runs if RunRecord.read(run).finished]
+        trials = [(own["optimizer.learning_rate"], own.seed) for own in finished]
+        trials += [
+            (rate, seed) for rate in rates or _rates_around_own(spec, path) for seed in seeds
+        ]
+        results = {trial: _best_of(spec, path, *trial) for trial in dict.fromkeys(trials)}
         rows: list[dict[str, Any]] = []
-        for rate in dict.fromkeys(rates or _rates_around_own(config)):
-            results = [_best_of(config, path, rate, seed) for seed in dict.fromkeys(seeds)]
-            runs = list(filter(None, results))
-            values = [run["value"] for run in runs]
-            rows.append({"rate": rate, "runs": runs, "diverged": results.count(None)})
-            if values:
+        for rate in dict.fromkeys([*diverged, *rates, *(rate for rate, _ in trials)]):
+            own = [results[trial] for trial in sorted(results) if trial[0] == rate]
+            lost = max(own.count(None), diverged.get(rate, 0))
+            rows.append({"rate": rate, "runs": list(filter(None, own)), "diverged": lost})
+            if values := [run["value"] for run in rows[-1]["runs"]]:
                 spread = statistics.stdev(values) if len(values) > 1 else None
                 rows[-1] |= {"mean": statistics.mean(values), "spread": spread}
-        if not (finished := [row for row in rows if row["runs"]]):
+        if not (measured := [row for row in rows if row["runs"]]):
             raise RunError("Every run diverged. Try lower --rates.")
-        best_rate = max(finished, key=lambda row: (-row["diverged"], row["mean"]))
+        best_rate = max(measured, key=lambda row: (-row["diverged"], row["mean"]))
         best = max(best_rate["runs"], key=lambda run: run["value"])
-        write_model(path / "model", open_model(path / best["workdir"]))
+        keep_model(path, open_model(path / best["workdir"]))
         summary = {"format_version": SWEEP_VERSION, "best": best, "rates": rows}
-        write_atomically(path / "sweep.json", json.dumps(summary, indent=2) + "\n")
+        write_json(path / "sweep.json", summary)
         return summary

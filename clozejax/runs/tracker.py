@@ -2,10 +2,8 @@
 
 import contextlib
 import datetime
-import json
 import logging
 import math
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -14,7 +12,10 @@ from typing import Any
 import jax
 
 from clozejax.devices import hosts
-from clozejax.disk.paths import copy, is_remote, write_atomically
+from clozejax.disk.atomic import write_atomically
+from clozejax.disk.json_text import json_text
+from clozejax.disk.paths import copy, is_remote
+from clozejax.runs.bars import progress_bar
 from clozejax.store.runs import read_metrics
 
 log = logging.getLogger(__name__)
@@ -27,14 +28,17 @@ _TRACED_STEPS = 5
 class Tracker(contextlib.ExitStack):
     """Only the leader's writes anything. A bucket cannot be appended to, so it gets copies."""
 
-    def __init__(self, workdir: Path, step: int, steps: int) -> None:
-        """Lines after `step` go, since the run is about to repeat those steps."""
+    def __init__(self, workdir: Path) -> None:
         super().__init__()
-        self._workdir, self._folder, self._steps = workdir, workdir, steps
+        self._workdir = self._folder = workdir
         self._file: Any = None
         self._bar: Any = None
         self._uploaded = time.monotonic()
         self._copied: dict[Path, int] = {}
+
+    def begin(self, step: int, steps: int, trace_from: int) -> None:
+        """Lines after `step` go, since the run is about to repeat those steps."""
+        workdir, self._steps, self._trace_from = self._workdir, steps, trace_from
         if not hosts.is_leader():
             return
 
@@ -45,11 +49,11 @@ class Tracker(contextlib.ExitStack):
             self.callback(self.upload)
         path, board = self._folder / "metrics.jsonl", str(self._folder / "tensorboard")
         kept = (line for line in read_metrics(workdir) if line["step"] <= step)
-        write_atomically(path, "".join(json.dumps(line) + "\n" for line in kept))
+        write_atomically(path, "".join(json_text(line) + "\n" for line in kept))
         self._file = self.enter_context(path.open("a", encoding="utf-8"))
         self._board = self.enter_context(SummaryWriter(board, purge_step=step + 1, flush_secs=10))
         self._tracing = self.enter_context(contextlib.ExitStack())
-        self._bar = self._start_bar(step) if sys.stderr.isatty() else None
+        self._bar = self.enter_context(progress_bar(step, steps))
 
     def upload(self, pattern: str = "*") -> None:
         """The files that have grown since they were last copied."""
@@ -60,27 +64,14 @@ class Tracker(contextlib.ExitStack):
                     copy(file, self._workdir / file.relative_to(self._folder))
                     self._copied[file] = size
 
-    def trace(self, step: int, first: int) -> None:
-        """Call this before each step, to have the profiler follow a few from `first` on."""
+    def trace(self, step: int) -> None:
+        """Call this before each step, to have the profiler follow a few."""
+        first = self._trace_from
         if self._file and first and step == first:
             log.info("Tracing into %s.", self._workdir / "tensorboard")
             self._tracing.enter_context(jax.profiler.trace(self._folder / "tensorboard"))
         elif self._file and step == first + _TRACED_STEPS:
             self._tracing.close()
-
-    def _start_bar(self, step: int) -> Any:
-        from rich import console, progress
-
-        bar = progress.Progress(
-            progress.BarColumn(bar_width=20),
-            progress.MofNCompleteColumn(),
-            progress.TextColumn("{task.description}"),
-            console=console.Console(stderr=True),
-            redirect_stdout=False,
-            refresh_per_second=2,
-        )
-        bar.add_task("compiling", total=self._steps, completed=step)
-        return self.enter_context(bar)
 
     def _status(self, step: int, loss: float, speed: float, step_seconds: float) -> str:
         left = datetime.timedelta(seconds=round((self._steps - step) * step_seconds))
@@ -89,17 +80,17 @@ class Tracker(contextlib.ExitStack):
     def advance(self, step: int, loss: float, speed: float, step_seconds: float) -> None:
         if self._bar:
             status = self._status(step, loss, speed, step_seconds)
-            self._bar.update(self._bar.task_ids[0], completed=step, description=status)
+            self._bar(step, status)
 
     def write(self, line: dict[str, Any], step_seconds: float) -> None:
         if not self._file:
             return
         step = line["step"]
-        finite = {name: value for name, value in line.items() if math.isfinite(value)}
-        self._file.write(json.dumps(dict.fromkeys(line) | finite) + "\n")
+        self._file.write(json_text(line) + "\n")
         self._file.flush()
-        for name in finite.keys() - {"step"}:
-            self._board.add_scalar(name, line[name], step)
+        for name, value in line.items():
+            if name != "step" and math.isfinite(value):
+                self._board.add_scalar(name, value, step)
         if time.monotonic() - self._uploaded > _UPLOAD_SECONDS:
             try:
                 self.upload()

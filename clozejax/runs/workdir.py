@@ -2,31 +2,30 @@
 
 import contextlib
 import dataclasses
-import json
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import jax
 
-from clozejax.config import flatten, load_config, to_json
 from clozejax.devices import hosts
-from clozejax.disk.paths import write_atomically
+from clozejax.disk.atomic import write_atomically, write_json
+from clozejax.disk.ownership import check_outside_runs, check_replaceable, is_page, is_run
 from clozejax.errors import InputError
 from clozejax.runs.locks import locked
-from clozejax.spec.keys import KEYS
+from clozejax.spec.keys import KEYS, RunSpec
+from clozejax.spec.reading import stored_spec, to_json
+from clozejax.spec.resolve import is_brought
 from clozejax.store.runs import RUN_FILE, RunRecord, checkpoint_steps
-from clozejax.store.saved import MODEL_FILE
+from clozejax.store.saved import has_model
 from clozejax.text.tokenizer import Tokenizer
 
-_OWN_ENTRIES = ("config.json", "tokenizer.json", "metrics.jsonl", "model", "checkpoints")
+_OWN_ENTRIES = (RUN_FILE, "config.json", "tokenizer.json", "metrics.jsonl", "model", "checkpoints")
 
 
-def _check_hosts(config: Any, record: RunRecord) -> None:
+def _check_hosts(spec: RunSpec, record: RunRecord) -> None:
     """Each may keep the data and its cache elsewhere, but must hold the same."""
-    own = dict(flatten(config)) | {"data.valid": "", "data.cache": ""} | record.data
-    leader, *others = hosts.gather(own)
+    leader, *others = hosts.gather(spec.flat() | {"data.valid": "", "data.cache": ""} | record.data)
     for index, other in enumerate(others, 1):
         if differing := [name for name in leader if other[name] != leader[name]]:
             raise InputError(f"Hosts 0 and {index} differ in {', '.join(differing)}.")
@@ -36,17 +35,21 @@ def _check_hosts(config: Any, record: RunRecord) -> None:
 class Workdir:
     path: Path
 
+    def check_ours(self) -> None:
+        """A run may share a folder with other files, but replaces none that it did not write."""
+        check_outside_runs(self.path)
+        for name in () if is_run(self.path) else (*_OWN_ENTRIES, "sweep.json"):
+            if (self.path / name).exists():
+                raise InputError(
+                    f"{self.path} is not a workdir, and a run would overwrite or hide its {name}. "
+                    "Choose another with --workdir."
+                )
+        check_replaceable(self.path / "report.html", is_page)
+
     def earlier_run(self) -> RunRecord | None:
         """The run to resume. One that saved nothing is no reason to refuse a new one."""
-        if not (self.path / RUN_FILE).exists():
-            for name in _OWN_ENTRIES:
-                if (self.path / name).exists():
-                    raise InputError(
-                        f"{self.path} is not a workdir, and a run would overwrite its {name}. "
-                        "Choose another with --workdir."
-                    )
-            return None
-        saved = checkpoint_steps(self.path) or (self.path / "model" / MODEL_FILE).exists()
+        self.check_ours()
+        saved = checkpoint_steps(self.path) or has_model(self.path / "model")
         return RunRecord.read(self.path) if saved else None
 
     def starts_over(self, earlier: RunRecord | None) -> bool:
@@ -59,15 +62,16 @@ class Workdir:
             "--workdir (and --config.init_from to go on from its weights)."
         )
 
-    def config(self) -> Any:
-        return load_config(str(self.path / "config.json"))
+    def spec(self) -> RunSpec:
+        return stored_spec(self.path)
 
-    def check_restart(self, config: Any, data: dict[str, str], earlier: RunRecord) -> None:
-        before = dict(flatten(self.config()))
+    def check_restart(self, spec: RunSpec, data: dict[str, str], earlier: RunRecord) -> None:
+        before = self.spec()
+        fixed = [name for name, key in KEYS.items() if not key.may_change]
         changes = [
-            f"{name}={before[name]!r}, not {value!r}"
-            for name, value in flatten(config)
-            if value != before[name] and not KEYS[name].may_change
+            f"{name}={before[name]!r}, not {spec[name]!r}"
+            for name in fixed
+            if spec[name] != before[name] and not (spec.init_from and is_brought(name))
         ]
         if changes:
             raise self._refuse("; ".join(changes))
@@ -76,7 +80,7 @@ class Workdir:
                 raise self._refuse(f"different data as {name} (then {before[name]!r})")
 
     def begin(
-        self, config: Any, record: RunRecord, tokenizer: Tokenizer, earlier: RunRecord | None
+        self, spec: RunSpec, record: RunRecord, tokenizer: Tokenizer, earlier: RunRecord | None
     ) -> None:
         if earlier and record.steps < earlier.steps:
             raise self._refuse(
@@ -88,16 +92,16 @@ class Workdir:
                 f"{self.path} has finished, and has no checkpoint left to go on from. Choose a new "
                 f"--workdir, with --config.init_from={self.path}."
             )
-        _check_hosts(config, record)
+        _check_hosts(spec, record)
         self.record(record)
         if hosts.is_leader():
-            write_atomically(self.path / "config.json", to_json(config))
+            write_atomically(self.path / "config.json", to_json(spec))
             if not earlier:
                 write_atomically(self.path / "tokenizer.json", tokenizer.definition)
 
     def record(self, record: RunRecord) -> None:
         if hosts.is_leader():
-            write_atomically(self.path / RUN_FILE, json.dumps(record.to_json(), indent=2) + "\n")
+            write_json(self.path / RUN_FILE, record.to_json())
 
 
 def _check_shared(path: Path) -> None:
@@ -113,9 +117,9 @@ def _check_shared(path: Path) -> None:
 
 
 @contextlib.contextmanager
-def claim(path: Path) -> Iterator[Workdir]:
+def claim(path: Path) -> Iterator[None]:
     """The leader locks the folder, and every host must find it."""
     with locked(path) if hosts.is_leader() else contextlib.nullcontext():
         if jax.process_count() > 1:
             _check_shared(path)
-        yield Workdir(path)
+        yield

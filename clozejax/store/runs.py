@@ -2,21 +2,30 @@
 
 import dataclasses
 import json
+import logging
+import os
 from pathlib import Path
 from typing import Any
 
-from clozejax.disk.paths import is_remote
+import jax
+
+from clozejax.disk.checksums import file_checksum
+from clozejax.disk.ownership import is_run, json_object, own_record
+from clozejax.disk.paths import as_path, is_remote
 from clozejax.errors import InputError
+from clozejax.problems.objectives.streams import TEACHER
 from clozejax.store.saved import (
-    MODEL_FILE,
     Description,
     SavedModel,
+    has_model,
     read_json,
     read_model,
     read_weights,
     without_version,
 )
 from clozejax.text.tokenizer import Tokenizer
+
+log = logging.getLogger(__name__)
 
 RUN_VERSION = 3
 RUN_FILE = "run.json"
@@ -35,6 +44,13 @@ class RunRecord:
     """For a finished task: the step of the model that was kept, and its validation metrics."""
     part_bytes: int = 0
     """The size of the parts that its corpus is tokenised in, which the batches depend on."""
+    precision: str = ""
+    """What it started in."""
+    tokenizer_checksum: str = ""
+    start: dict[str, float] | None = None
+    """For a finished run with `init_from`: the validation metrics before its first step."""
+    review: dict[str, Any] | None = None
+    """For a finished task: the kept model's mistakes in validation, which the report shows."""
 
     def to_json(self) -> dict[str, Any]:
         fields = dataclasses.asdict(self) | {"description": self.description.to_json()}
@@ -44,18 +60,46 @@ class RunRecord:
     def read(cls, workdir: Path) -> "RunRecord":
         path = workdir / RUN_FILE
         fields = without_version(read_json(path), RUN_VERSION, path)
-        fields["description"] = Description.from_json(fields["description"], path)
-        return cls(**fields)
+        try:
+            fields["description"] = Description.from_json(fields["description"], path)
+            return cls(**fields)
+        except (KeyError, TypeError) as error:
+            raise InputError(f"{path} does not describe a run: {error}") from None
 
     def tokenizer(self, workdir: Path) -> Tokenizer:
-        return self.description.read_tokenizer(workdir)
+        tokenizer, path = self.description.read_tokenizer(workdir), workdir / "tokenizer.json"
+        if self.tokenizer_checksum not in ("", file_checksum(path)):
+            raise InputError(f"{path} is damaged, or belongs to another run.")
+        return tokenizer
+
+
+def sum_of_bits(tree: Any) -> Any:
+    """A wrapping sum, which is the same on any mesh and in NumPy. Orbax keeps no checksum."""
+    sums = [x.view(f"uint{8 * x.itemsize}").sum(dtype="uint32") for x in jax.tree.leaves(tree)]
+    return jax.numpy.stack(sums).sum(dtype="uint32")
 
 
 def read_metrics(workdir: Path) -> list[dict[str, Any]]:
     """The whole lines of `metrics.jsonl`. A kill or a full disk can leave half of one."""
-    path = workdir / "metrics.jsonl"
-    lines = path.read_text(encoding="utf-8").split("\n")[:-1] if path.exists() else []
-    return [json.loads(line) for line in lines]
+    path, lines = workdir / "metrics.jsonl", []
+    for number, text in enumerate(path.read_bytes().split(b"\n")[:-1] if path.exists() else [], 1):
+        try:
+            line = json.loads(text)
+            lines.append(line | {"step": int(line["step"])})
+        except (ValueError, TypeError, KeyError):
+            if text.strip():
+                log.warning("%s, line %d: this is no logged step, so it is left out.", path, number)
+    return lines
+
+
+def history_of(model: str | os.PathLike[str]) -> list[dict[str, Any]]:
+    """The logged steps behind a MODEL that is a workdir, one of its steps, or a sweep."""
+    name, _, step = os.fspath(model).rpartition("@")
+    if step.isdecimal() and is_run(as_path(name)):
+        return [line for line in read_metrics(as_path(name)) if line["step"] <= int(step)]
+    folder = as_path(model)
+    folder /= own_record(folder / "sweep.json").get("best", {}).get("workdir", "")
+    return read_metrics(folder) if is_run(folder) else []
 
 
 def checkpoint_steps(workdir: Path) -> list[int]:
@@ -68,12 +112,22 @@ def checkpoint_steps(workdir: Path) -> list[int]:
     return sorted(int(name) for name in names if name.isdigit())
 
 
+def lost_best(workdir: Path, step: int) -> InputError:
+    return InputError(
+        f"{workdir} has lost its model/, and has no checkpoint of that best model, from step "
+        f"{step}. Train again in a new workdir, or use a checkpoint that it has: WORKDIR@STEP."
+    )
+
+
 def read_run(workdir: Path, step: int | None = None, weights: bool = True) -> SavedModel:
     """The model at a step. By default the finished model or, until then, the newest checkpoint."""
     record, steps = RunRecord.read(workdir), checkpoint_steps(workdir)
-    exported = (workdir / "model" / MODEL_FILE).exists()
-    if step is None and exported and (record.finished or not steps):
+    if step is None and has_model(workdir / "model") and (record.finished or not steps):
         return read_model(workdir / "model", weights)
+    if step is None and record.finished and record.best:
+        step = int(record.best["step"])
+        if step not in steps:
+            raise lost_best(workdir, step)
     if not steps:
         raise InputError(f"{workdir} has no checkpoint yet.")
     if step is not None and step not in steps:
@@ -81,6 +135,10 @@ def read_run(workdir: Path, step: int | None = None, weights: bool = True) -> Sa
             f"{workdir} has no checkpoint at step {step}, only at {', '.join(map(str, steps))}. "
             "train.keep_every keeps more of them."
         )
-    folder = workdir / "checkpoints" / str(step or steps[-1]) / "params"
-    params = read_weights(folder) if weights else {}
+    folder = workdir / "checkpoints" / str(step or steps[-1])
+    params = read_weights(folder / "params") if weights else {}
+    stored = json_object(folder / "progress" / "metadata").get("weights") if weights else None
+    if stored is not None and stored != int(sum_of_bits(params)):
+        raise InputError(f"{folder}: the weights are damaged. Name an earlier step: WORKDIR@STEP.")
+    params.pop(TEACHER, None)
     return SavedModel(record.description, record.tokenizer(workdir), params)

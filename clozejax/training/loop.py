@@ -7,8 +7,7 @@ import logging
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
 import grain
 import jax
@@ -17,14 +16,11 @@ import numpy as np
 from clozejax.data.rows import Batches
 from clozejax.devices import hosts
 from clozejax.devices.mesh import local_rows, put_batch
-from clozejax.devices.signals import stop_requests
-from clozejax.errors import RunError, Stopped
-from clozejax.runs.checkpoint import Checkpoints
-from clozejax.runs.job import Job, match_pretrained
-from clozejax.runs.tracker import Tracker
-from clozejax.store.saved import Description, SavedModel, write_model
+from clozejax.errors import Diverged, Stopped
+from clozejax.layers.architecture import Params
 from clozejax.text.layout import Row
 from clozejax.training.step import Metrics, Trainer, TrainState
+from clozejax.training.tuning.masking import MaskingTuner
 
 log = logging.getLogger(__name__)
 
@@ -32,8 +28,30 @@ log = logging.getLogger(__name__)
 _MOST_BAD_STEPS = 20
 
 
-class Diverged(RunError):
-    """The loss stayed NaN or infinite."""
+class Validation(NamedTuple):
+    metrics: dict[str, float]
+    """`loss`, and any others."""
+    found: Any = None
+    """Whatever else goes with the model, if this one is kept."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Schedule:
+    """An interval of 0 means the last step only."""
+
+    steps: int
+    log_every: int = 0
+    eval_every: int = 0
+    save_every: tuple[int, ...] = ()
+    metric: str | None = None
+    """What a validation must gain in, for a run with `patience` to go on."""
+    patience: int = 0
+    validate_first: bool = False
+
+
+def gains(metric: str, valid: dict[str, float], best: dict[str, float] | None) -> bool:
+    """The loss decides between equals."""
+    return best is None or (valid[metric], -valid["loss"]) > (best[metric], -best["loss"])
 
 
 @dataclasses.dataclass
@@ -49,9 +67,28 @@ class Progress:
     bad_steps: int = 0
     """How many updates in a row were skipped because they were not finite."""
     best: dict[str, float] | None = None
-    """The step of the model in `model/`, and its validation metrics."""
+    """The step of the best validation, and its metrics."""
     stale: int = 0
     """Validations since then."""
+    start: dict[str, float] | None = None
+    """The validation before the first step."""
+
+
+class Journal(Protocol):
+    """Where a run's numbers and states go."""
+
+    def trace(self, step: int) -> None:
+        """Comes before each step."""
+
+    def advance(self, step: int, loss: float, speed: float, step_seconds: float) -> None:
+        """Comes after each."""
+
+    def write(self, line: dict[str, Any], step_seconds: float) -> None: ...
+
+    def save(self, state: TrainState, progress: Progress) -> None: ...
+
+    def offer(self, params: Params, step: int, validation: Validation) -> None:
+        """Keeps the model if it is the best so far."""
 
 
 @dataclasses.dataclass
@@ -72,62 +109,59 @@ def _prefetch(batches: Batches, steps: range, rows: Sequence[int]) -> Iterator[I
         yield iterator
 
 
-class Loop:
-    def __init__(
-        self, job: Job, trainer: Trainer, settings: Any, steps: int, workdir: Path
-    ) -> None:
-        """`settings` is the config's `train` section."""
-        self._job, self._trainer, self._settings = job, trainer, settings
-        self._steps, self._workdir = steps, workdir
-        self._checkpoints = Checkpoints(workdir, settings.keep_every)
-        self._progress, self._window = Progress(job.problem.knobs), _Window()
-        self._clock = 0.0
+def fit(
+    trainer: Trainer,
+    batches: Batches,
+    validate: Callable[[Trainer, Params], Validation],
+    schedule: Schedule,
+    journal: Journal,
+    state: TrainState,
+    progress: Progress,
+    *,
+    tuner: MaskingTuner | None = None,
+    stop: Callable[[], bool] = lambda: False,
+) -> TrainState:
+    """Trains from `state` to the end, and keeps `progress` up to date.
 
-    def run(self) -> Progress:
-        """Trains from the newest checkpoint to the end, and writes `model/`."""
-        with stop_requests(self._trainer.mesh) as stop, contextlib.closing(self._checkpoints):
-            state = self._start()
-            with Tracker(self._workdir, self._progress.step, self._steps) as tracker:
-                if not self._ended:
-                    state = self._train(state, tracker, stop)
-            if not self._job.metric:
-                self._write_model(state, self._job.description)
-        return self._progress
+    Once `stop` is true, it saves and raises `Stopped`.
+    """
+    loop = _Loop(trainer, validate, schedule, journal, progress, tuner)
+    return state if loop.ended else loop.train(state, batches, stop)
+
+
+@dataclasses.dataclass
+class _Loop:
+    _trainer: Trainer
+    _validator: Callable[[Trainer, Params], Validation]
+    _schedule: Schedule
+    _journal: Journal
+    _progress: Progress
+    _tuner: MaskingTuner | None
+    _window: _Window = dataclasses.field(default_factory=_Window)
+    _clock: float = 0.0
 
     @property
-    def _ended(self) -> bool:
-        progress = self._progress
-        return progress.step >= self._steps or 0 < self._settings.patience <= progress.stale
+    def ended(self) -> bool:
+        progress, schedule = self._progress, self._schedule
+        return progress.step >= schedule.steps or 0 < schedule.patience <= progress.stale
 
-    def _write_model(self, state: TrainState, description: Description) -> None:
-        model = SavedModel(
-            description, self._job.tokenizer, hosts.on_leader(self._job.problem.kept(state.params))
-        )
-        hosts.from_leader(lambda: write_model(self._workdir / "model", model))
+    def _begin(self, state: TrainState) -> None:
+        valid = self._validator(self._trainer, state.params).metrics
+        self._tune(valid["loss"])
+        if self._schedule.validate_first and all(map(math.isfinite, valid.values())):
+            self._progress.start = valid
+            log.info("  ".join(["step 0", *(f"valid_{k} {x:.4f}" for k, x in valid.items())]))
 
-    def _start(self) -> TrainState:
-        abstract = self._trainer.abstract_state
-        if restored := self._checkpoints.restore(abstract):
-            self._progress = Progress(**restored[1])
-            log.info("Resuming from the checkpoint at step %d.", self._progress.step)
-            return restored[0].replace(loss_scale=restored[0].loss_scale.resumed())
-        count = sum(array.size for array in jax.tree.leaves(abstract.params))
-        log.info("Training %s parameters for %s steps.", f"{count:,}", f"{self._steps:,}")
-        pretrained = self._job.pretrained and self._job.problem.starting_from(self._job.pretrained)
-        return self._trainer.init(pretrained and match_pretrained(abstract.params, pretrained))
-
-    def _train(self, state: TrainState, tracker: Tracker, stop: Callable[[], bool]) -> TrainState:
-        trainer, settings, progress = self._trainer, self._settings, self._progress
-        steps = range(progress.step, self._steps)
+    def train(self, state: TrainState, batches: Batches, stop: Callable[[], bool]) -> TrainState:
+        trainer, schedule, progress = self._trainer, self._schedule, self._progress
+        steps = range(progress.step, schedule.steps)
         running: collections.deque[Metrics] = collections.deque()
-        if self._job.tuner and progress.controller is None:
-            self._tune(self._validate(state)["loss"])
+        if not progress.step and (self._tuner or schedule.validate_first):
+            self._begin(state)
         self._clock = time.perf_counter()
-        with _prefetch(
-            self._job.batches, steps, local_rows(trainer.mesh, trainer.batch_size)
-        ) as data:
+        with _prefetch(batches, steps, local_rows(trainer.mesh, trainer.batch_size)) as data:
             for done in steps:
-                tracker.trace(done + 1, settings.profile_at)
+                self._journal.trace(done + 1)
                 asked = time.perf_counter()
                 batch = put_batch(trainer.mesh, next(data))
                 self._window.waited += time.perf_counter() - asked
@@ -136,31 +170,30 @@ class Loop:
                 running.append(metrics)
 
                 step, stopping = done + 1, stop()
-                validating = self._due(step, settings.eval_every) or self._ends_interaction(step)
-                saving = stopping or self._due(step, settings.checkpoint_every, settings.keep_every)
+                validating = self._due(step, schedule.eval_every) or self._ends_interaction(step)
+                saving = stopping or self._due(step, *schedule.save_every)
                 # Metrics are read one step late, so that the devices always have work queued.
                 while len(running) > (0 if validating or saving else 1):
-                    self._finish_step(running.popleft(), tracker, state, validating and not running)
-                if (saving or self._ended) and self._healthy(state):
-                    # A restart never logs the steps before its checkpoint again.
-                    tracker.upload("metrics.jsonl")
-                    self._checkpoints.save(step, state, dataclasses.asdict(progress))
+                    self._finish_step(running.popleft(), state, validating and not running)
+                if (saving or self.ended) and self._healthy(state):
+                    self._journal.save(state, progress)
                     self._clock = time.perf_counter()
-                if self._ended:
+                if self.ended:
                     break
                 if stopping:
-                    raise Stopped(f"Stopped at step {step}. Run the same command to resume.")
+                    raise Stopped(f"Stopped at step {step}. Run it again to resume.")
         return state
 
     def _due(self, step: int, *intervals: int) -> bool:
-        return step == self._steps or any(every and step % every == 0 for every in intervals)
+        last = step == self._schedule.steps
+        return last or any(every and step % every == 0 for every in intervals)
 
     def _ends_interaction(self, step: int) -> bool:
-        return self._job.tuner is not None and step % self._job.tuner.every == 0
+        return self._tuner is not None and step % self._tuner.every == 0
 
     def _tune(self, loss: float) -> dict[str, float]:
         """Sets the knobs for the next interaction, and gives what to log about the last."""
-        progress, tuner = self._progress, self._job.tuner
+        progress, tuner = self._progress, self._tuner
         if tuner is None or not math.isfinite(loss):
             return {}
         # Hosts might round differently, and must all play the same arm.
@@ -174,9 +207,7 @@ class Loop:
         scale = state.loss_scale
         return not self._progress.bad_steps or (scale.dynamic and float(scale.value) > 1)
 
-    def _finish_step(
-        self, metrics: Metrics, tracker: Tracker, state: TrainState, validating: bool
-    ) -> None:
+    def _finish_step(self, metrics: Metrics, state: TrainState, validating: bool) -> None:
         values = {name: value.item() for name, value in jax.device_get(metrics).items()}
         progress, window, now = self._progress, self._window, time.perf_counter()
         finite = math.isfinite(values["loss"]) and math.isfinite(values["grad_norm"])
@@ -188,14 +219,14 @@ class Loop:
             tally.seconds += now - self._clock
         self._clock = now
         speed, step_seconds = window.tokens / window.seconds, window.seconds / window.steps
-        tracker.advance(progress.step, values["loss"], speed, step_seconds)
+        self._journal.advance(progress.step, values["loss"], speed, step_seconds)
 
-        valid, tuned = {}, dict(progress.knobs) if self._job.tuner else {}
+        valid, tuned = {}, dict(progress.knobs) if self._tuner else {}
         if validating:
             valid = self._validate(state)
             tuned |= self._tune(valid["loss"]) if self._ends_interaction(progress.step) else {}
             self._clock = time.perf_counter()
-        if validating or self._due(progress.step, self._settings.log_every):
+        if validating or self._due(progress.step, self._schedule.log_every):
             line = {"step": progress.step, **values}
             line |= {
                 "learning_rate": float(self._trainer.schedule(progress.step - 1)),
@@ -205,26 +236,23 @@ class Loop:
                 "data_wait": window.waited / window.seconds,
             }
             line |= {f"valid_{name}": value for name, value in valid.items()}
-            tracker.write(line | tuned, step_seconds)
+            self._journal.write(line | tuned, step_seconds)
             self._window = _Window()
         self._check_finite(state, valid.get("loss", 0.0))
 
     def _validate(self, state: TrainState) -> dict[str, float]:
-        """Also keeps a task's best model. The loss decides between equals."""
-        valid, description = self._job.validate(self._trainer, state.params)
-        progress, name = self._progress, self._job.metric
+        validation = self._validator(self._trainer, state.params)
+        valid, progress, name = validation.metrics, self._progress, self._schedule.metric
         if name and math.isfinite(valid["loss"]):
-            best = progress.best
-            if best is None or (valid[name], -valid["loss"]) > (best[name], -best["loss"]):
-                self._write_model(state, description or self._job.description)
+            self._journal.offer(state.params, progress.step, validation)
+            progress.stale += 1
+            if gains(name, valid, progress.best):
                 progress.best, progress.stale = {"step": progress.step} | valid, 0
-            else:
-                progress.stale += 1
         return valid
 
     def _check_finite(self, state: TrainState, valid_loss: float) -> None:
         progress = self._progress
-        ended_badly = progress.step == self._steps and not self._healthy(state)
+        ended_badly = progress.step == self._schedule.steps and not self._healthy(state)
         if progress.bad_steps >= _MOST_BAD_STEPS or ended_badly or not math.isfinite(valid_loss):
             first = progress.step - max(progress.bad_steps - 1, 0)
             raise Diverged(

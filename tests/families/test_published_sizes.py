@@ -3,8 +3,7 @@ import dataclasses
 import jax
 import pytest
 
-from clozejax.config import load_config
-from clozejax.runs.pretraining import new_architecture
+from clozejax.spec.resolve import new_architecture, resolve
 from tests import samples
 
 
@@ -19,13 +18,13 @@ from tests import samples
     ],
 )
 def test_a_published_preset_has_the_published_parameter_count(preset, expected):
-    config = load_config(preset, {"data.train": "unread"})
+    config = resolve(preset, {"data.train": "unread"})
     shape = new_architecture(config, config.tokenizer.vocab_size)
     assert count(shape) == expected
 
 
 def test_the_summed_query_saves_one_square_matrix():
-    config = load_config("cloze_paper:bpe_large", {"data.train": "unread"})
+    config = resolve("cloze_paper:bpe_large", {"data.train": "unread"})
     shape = dataclasses.replace(new_architecture(config, 55_000), query="sum", layers=6)
     assert count(shape) == 55_000 * 1024 + 12 * 12_596_224 + 12_598_272
 

@@ -3,13 +3,13 @@ import dataclasses
 import numpy as np
 import pytest
 
-from clozejax.config import load_config
 from clozejax.devices.mesh import build_mesh
 from clozejax.families import family_of
 from clozejax.layers.architecture import Execution
 from clozejax.main import main
 from clozejax.runs.planning import blank_batch, problem_of
 from clozejax.runs.run import trainer_of
+from clozejax.spec.resolve import resolve
 from tests import samples
 
 WHOLE_COPY = ("--config.mesh.data=1", "--config.mesh.fsdp=1")
@@ -70,8 +70,8 @@ def test_flops_are_six_for_each_weight_used_and_twelve_for_each_key_seen():
 
 @pytest.mark.parametrize("preset", ["cloze_paper:cnn_large", "bert:large", "xlnet:large"])
 def test_the_step_lowers_for_gpus_and_tpus(preset):
-    config = load_config(preset, {"train.precision": "bfloat16"}, needs_data=False)
-    problem = problem_of(config, 1)
+    config = resolve(preset, {"train.precision": "bfloat16"}, needs_data=False)
+    _, problem = problem_of(config, 1)
     trainer = trainer_of(config, problem, build_mesh(1, 1, 1), 1)
     batch = blank_batch(problem.layout, config.train.batch_size, config.data.max_length)
     inputs = (trainer.abstract_state, batch, problem.knobs, np.uint32(0), np.float32(0))
@@ -82,9 +82,9 @@ def test_the_step_lowers_for_gpus_and_tpus(preset):
 
 @pytest.mark.slow
 def test_the_million_word_output_layer_takes_a_step_within_8_gib():
-    config = load_config("cloze_paper:cnn_large", {"train.batch_size": 8}, needs_data=False)
-    config.model.update(layers=1, characters=0, ffn_width=64)
-    problem = problem_of(config, 1)
+    config = resolve("cloze_paper:cnn_large", {"train.batch_size": 8}, needs_data=False)
+    config = config.changed({"model.layers": 1, "model.characters": 0, "model.ffn_width": 64})
+    _, problem = problem_of(config, 1)
     assert problem.encoder.architecture.clusters == [60_000, 160_000, 780_000]
     shape = dataclasses.replace(problem.encoder.architecture, characters=4)
     problem = samples.objective(shape, execution=Execution(loss_chunks=config.train.loss_chunks))

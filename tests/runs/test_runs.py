@@ -155,6 +155,8 @@ def test_a_models_tokenizer_keeps_its_own_special_tokens(trained, corpus, cli, t
         (model / name).write_text(
             (model / name).read_text("utf-8").replace("<pad>", "<|p|>"), "utf-8"
         )
+    described = json.loads((model / "model.json").read_text())
+    (model / "model.json").write_text(json.dumps(described | {"checksums": None}))
     arguments = train_arguments("cloze", corpus, tmp_path / "run", tokenizer__path=model)
     assert (
         cli("prepare", *arguments)[0]["vocab_size"]

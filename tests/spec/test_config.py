@@ -1,11 +1,14 @@
+import dataclasses
 import re
 from pathlib import Path
 
 import pytest
 
-from clozejax.config import default_workdir, flatten, load_config, to_json
+from clozejax.config import default_config, load_config
 from clozejax.errors import InputError
 from clozejax.spec.keys import KEYS
+from clozejax.spec.reading import default_workdir, flatten, to_json
+from clozejax.spec.resolve import resolve
 from tests.samples import ROOT
 
 DATA = {"data.train": "unread"}
@@ -20,7 +23,7 @@ PRESETS += ["bert:tiny_tuned"]
 def test_a_preset_has_every_key_and_survives_json(preset, tmp_path):
     config = load_config(preset, DATA)
     assert dict(flatten(config)).keys() == KEYS.keys()
-    (tmp_path / "config.json").write_text(to_json(config))
+    (tmp_path / "config.json").write_text(to_json(resolve(config)))
     assert load_config(str(tmp_path / "config.json")) == config
 
 
@@ -85,3 +88,38 @@ def test_a_frozen_encoder_leaves_one_rate_which_is_the_heads():
     for given, expected in (({}, 1e-3), ({"optimizer.learning_rate": 0.1}, 0.1)):
         optimizer = load_config("finetune:tag", keys | given).optimizer
         assert (optimizer.learning_rate, optimizer.head_rate) == (expected, None)
+
+
+@pytest.mark.parametrize(
+    ("loaded_with", "lines", "expected"),
+    [
+        ({}, ["config.optimizer.learning_rate = 1e-5"], 1e-5),
+        ({}, ["config.optimizer.update(learning_rate=1e-2)"], 1e-2),
+        ({}, ["config.optimizer.learning_rate *= 2"], 2e-2),
+        ({"init_from": "model"}, ["config.optimizer.learning_rate = 1e-5"], 1e-5),
+        ({}, ["config.optimizer.update(learning_rate=0.5, adapt_rate=0.25)"], 0.25),
+        ({}, [], 1e-3),
+    ],
+)
+def test_a_files_own_rate_beats_its_presets_adapt_rate(tmp_path, loaded_with, lines, expected):
+    lines = [f"config = load_config('cloze:tiny', {DATA | loaded_with})", *lines]
+    body = "; ".join([*lines, "config.init_from = 'model'", "return config"])
+    file = tmp_path / "mine.py"
+    file.write_text(f"from clozejax.config import load_config\ndef get_config(): {body}")
+    assert resolve(file).optimizer.learning_rate == expected
+
+
+def test_no_whole_number_may_be_huge_and_no_number_infinite():
+    for name, key in KEYS.items():
+        for value in {int: ["1e30", 10**400], float: ["inf", "1e999"]}.get(key.kind, []):
+            with pytest.raises(InputError, match=re.escape(f"{name} must be")):
+                resolve("adapt", DATA | {name: value})
+
+
+def test_resolving_changes_no_config_and_gives_a_frozen_value():
+    config = default_config()
+    spec = resolve(config, DATA)
+    assert config == default_config()
+    assert (spec.objective.name, spec.length, spec.optimizer.learning_rate) == ("cloze", 128, 1e-3)
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        spec.train.steps = 1

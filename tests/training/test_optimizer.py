@@ -2,8 +2,8 @@ import jax
 import numpy as np
 import pytest
 
-from clozejax.config import load_config
 from clozejax.runs.run import optimizer_settings
+from clozejax.spec.resolve import resolve
 from clozejax.training.optimizer import OptimizerSettings, build_optimizer, build_schedule
 
 rng = np.random.default_rng(0)
@@ -25,7 +25,7 @@ def directions(gradients=PARAMS, steps=1, **settings):
 
 
 def test_the_papers_schedule_rises_to_1_and_follows_a_cosine_to_1e_4():
-    config = load_config("cloze_paper:bpe_large", {"data.train": "unread"})
+    config = resolve("cloze_paper:bpe_large", {"data.train": "unread"})
     rate = build_schedule(optimizer_settings(config), 1_000_000)
     steps = [0, 7999, 15_999, 508_000, 1_000_000, 2_000_000]
     assert list(map(rate, steps)) == pytest.approx([6.26e-5, 0.5, 1, 0.50005, 1e-4, 1e-4], rel=2e-3)

@@ -25,11 +25,11 @@ class MaskingTuner:
     """Updates in an interaction."""
 
     @classmethod
-    def of(cls, settings: Mapping[str, Any], seed: int) -> "MaskingTuner":
-        """`settings` is the config's `tuner` section."""
-        names, at_random = KNOBS[settings["knobs"]], settings["name"] == "random"
-        bandit = Bandit(grid_arms(len(names)), seed, settings["trend"], at_random)
-        return cls(bandit, names, settings["every"])
+    def of(cls, settings: Any, seed: int) -> "MaskingTuner":
+        """`settings` has the `tuner` keys as attributes."""
+        names, at_random = KNOBS[settings.knobs], settings.name == "random"
+        bandit = Bandit(grid_arms(len(names)), seed, settings.trend, at_random)
+        return cls(bandit, names, settings.every)
 
     def knobs(self, arm: int) -> dict[str, float]:
         return dict(zip(self.names, self.bandit.arms[arm].tolist(), strict=True))

@@ -1,0 +1,60 @@
+"""A run inside someone else's process, which it leaves as it found it."""
+
+import contextlib
+import logging
+import os
+import tempfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from clozejax.data.files import source_of
+from clozejax.disk.paths import as_path
+from clozejax.errors import Stopped, require
+from clozejax.inference.model import Model
+from clozejax.runs.run import train
+from clozejax.spec.resolve import resolve
+from clozejax.store.runs import sum_of_bits
+
+
+@contextlib.contextmanager
+def _shown_logs() -> Iterator[None]:
+    """Our messages go to stderr, unless the program has set logging up."""
+    ours, root = logging.getLogger("clozejax"), logging.getLogger()
+    with contextlib.ExitStack() as undo:
+        # Orbax logs through absl, which would give a root logger without a handler one for good.
+        for logger, handler in ((ours, logging.StreamHandler()), (root, logging.NullHandler())):
+            if not logger.hasHandlers():
+                logger.addHandler(handler)
+                undo.callback(logger.removeHandler, handler)
+                if logger is ours and not ours.level:
+                    ours.setLevel(logging.INFO)
+                    undo.callback(ours.setLevel, logging.NOTSET)
+        yield
+
+
+@contextlib.contextmanager
+def trained(
+    config: Any, start: Any, data: Mapping[str, Any], workdir: Any, overrides: Mapping[str, Any]
+) -> Iterator[Path]:
+    """Gives the finished run's folder. Without a `workdir`, that is gone afterwards."""
+    loaded = start._saved if isinstance(start, Model) else None
+    if loaded:
+        # A restart compares this, and so the weights.
+        start = f"<a loaded model, {int(sum_of_bits(loaded.params)):08x}>"
+    require(isinstance(start, str | os.PathLike | None), f"init_from={start!r:.40} is no MODEL.")
+    sources = {f"data.{k}": source_of(x, k) for k, x in data.items() if x is not None}
+    with _shown_logs(), contextlib.ExitStack() as stack:
+        spec = resolve(
+            config, {**overrides, **({"init_from": start} if start else {})}, sources=sources
+        )
+        if workdir is not None:
+            train(spec, path := as_path(workdir), loaded)
+        else:
+            scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="clozejax-"))
+            changes = {"data.cache": spec.data.cache or scratch, "train.checkpoint_every": 0}
+            try:
+                train(spec.changed(changes), path := Path(scratch, "run"), loaded, lasting=False)
+            except Stopped:
+                raise KeyboardInterrupt("Stopped. A run needs a workdir to resume.") from None
+        yield path

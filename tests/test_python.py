@@ -1,0 +1,94 @@
+"""Training from Python."""
+
+import concurrent.futures
+import json
+import logging
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+
+import jax
+import pandas
+import pytest
+
+import clozejax
+from clozejax.runs.journal import RunJournal
+from clozejax.store.runs import checkpoint_steps
+from tests import samples
+from tests.problems.tasks import sets
+from tests.runs.test_finetuning import same_weights
+
+RECORDS = sets.records("classify")
+KEYS = {"data.max_length": 24, "train.batch_size": 20, "train.steps": 4, "train.log_every": 1}
+KEYS |= {"train.eval_every": 60, "optimizer.learning_rate": 5e-3, "optimizer.head_rate": 5e-3}
+
+
+def tune(start, records=RECORDS, **options):
+    return clozejax.train("finetune:classify", start, records, records, overrides=KEYS, **options)
+
+
+def process_settings():
+    loggers = [logging.getLogger(name) for name in ("", "clozejax")]
+    return (
+        [(x.handlers[:], x.level, x.propagate) for x in loggers],
+        [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)],
+        dict(os.environ),
+        jax.config.values,
+    )
+
+
+def test_records_in_memory_give_the_commands_model_and_leave_nothing_behind(
+    trained, cli, tmp_path, monkeypatch
+):
+    start, data = trained("bert"), sets.write(tmp_path / "data.jsonl", RECORDS)
+    cli(*sets.arguments("classify", start, data, tmp_path / "run", train__steps=4))
+    (tmp_path / "scratch").mkdir()
+    monkeypatch.chdir(tmp_path / "scratch")
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "scratch"))
+    monkeypatch.setattr(logging.getLogger("clozejax"), "handlers", [])
+
+    before = process_settings()
+    model = tune(clozejax.load(start), pandas.DataFrame(RECORDS))
+    assert process_settings() == before
+    assert not list((tmp_path / "scratch").iterdir())
+
+    model.save(tmp_path / "saved")
+    assert same_weights(tmp_path / "saved", tmp_path / "run")
+    assert list(model.labels) == ["cow", "owl", "pet"]
+    assert [x["loss"] for x in model.history] == [
+        x["loss"] for x in samples.logged(tmp_path / "run")
+    ]
+    assert [model.evaluate(RECORDS)] == cli("evaluate", tmp_path / "run", data)
+
+
+def test_ctrl_c_saves_and_the_run_resumes_off_the_main_thread(trained, tmp_path, monkeypatch):
+    start = trained("bert")
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(RunJournal, "trace", lambda _, at: at == 2 and signal.raise_signal(2))
+        tune(start, workdir=tmp_path)
+    assert checkpoint_steps(tmp_path) == [2]
+    with pytest.raises(clozejax.InputError, match=r"different data as data\.train"):
+        tune(start, RECORDS[1:], workdir=tmp_path)
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        model = pool.submit(tune, start, workdir=tmp_path).result()
+    assert [line["step"] for line in model.history] == [1, 2, 3, 4]
+    # The head starts at zero, so all three labels were equally likely.
+    record = json.loads((tmp_path / "run.json").read_text())
+    assert record["start"]["loss"] == pytest.approx(1.0986, abs=1e-4)
+
+
+def test_strings_and_a_config_dict_pretrain_as_a_file_of_them_does(trained, corpus, tmp_path):
+    config = clozejax.config.load_config(str(trained("cloze") / "config.json"))
+    config.train.steps, texts = 3, corpus.read_text().split("\n\n")
+    file = sets.write(tmp_path / "texts.jsonl", [{"text": text} for text in texts])
+    one, other = (clozejax.train(config, train=given) for given in (texts, file))
+    assert [x["loss"] for x in one.history] == [x["loss"] for x in other.history]
+    assert config.data.train != str(file)
+
+
+def test_the_package_imports_quickly_and_has_its_config_module():
+    script = "import clozejax, sys; assert 'jax' not in sys.modules; print(dir(clozejax))"
+    assert b"train" in subprocess.check_output([sys.executable, "-c", script], cwd=samples.ROOT)
+    assert clozejax.__getattr__("config").default_config().seed == 0
