@@ -1,21 +1,29 @@
 """Folders of derived data, named by a hash of all that went into them.
 
-A changed input gives another name, so an entry is never stale. It appears whole or not at all.
+A changed input gives another name, so an entry is never stale. It appears whole or not at all, and
+one that fails its checksums is made again.
 """
 
+import contextlib
 import dataclasses
-import fcntl
 import hashlib
 import json
+import logging
 import os
-import shutil
 from collections.abc import Callable
 from pathlib import Path
 
-from clozejax.disk.paths import as_path, copy, is_remote
+from clozejax.disk.atomic import fill_once, write_json
+from clozejax.disk.checksums import file_checksum
+from clozejax.disk.ownership import json_object
+from clozejax.disk.paths import as_path, copy, files_in, is_remote, remove_folder
+
+log = logging.getLogger(__name__)
 
 # In a bucket, this is written after all the other files of an entry.
-_WHOLE = "whole"
+_CHECKSUMS = "checksums.json"
+# A larger entry is read again only once it has been written to.
+_READ_EVERY_TIME = 2**26
 
 
 def cache_root() -> Path:
@@ -27,23 +35,50 @@ def fingerprint(*inputs: object) -> str:
     return hashlib.sha256(json.dumps(inputs, sort_keys=True).encode()).hexdigest()[:20]
 
 
-def cached_folder(folder: Path, fill: Callable[[Path], None], resumes: bool = False) -> Path:
-    """Returns `folder`, after `fill` has made it if need be. Other processes wait for that.
+def _checksums(folder: Path, names: list[str]) -> dict[str, str]:
+    return {name: file_checksum(folder / name) for name in names}
 
-    If `fill` resumes, it is given whatever an interrupted attempt left.
-    """
-    if folder.exists():
-        return folder
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    partial = folder.with_name(f"{folder.name}.partial")
-    with folder.with_name(f"{folder.name}.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not folder.exists():
-            if not resumes:
-                shutil.rmtree(partial, ignore_errors=True)
-            partial.mkdir(exist_ok=True)
-            fill(partial)
-            partial.rename(folder)
+
+def _stamp(folder: Path, listed: dict[str, str]) -> dict[str, str] | None:
+    """For a large entry: something that any writing to its files changes."""
+    statuses = [(folder / name).stat() for name in listed]
+    if sum(status.st_size for status in statuses) < _READ_EVERY_TIME:
+        return None
+    return {"files": fingerprint(listed, [(x.st_ino, x.st_size, x.st_ctime_ns) for x in statuses])}
+
+
+def _remember(folder: Path, stamp: dict[str, str] | None) -> None:
+    if stamp:
+        with contextlib.suppress(OSError):  # The cache may be read-only.
+            write_json(folder.with_suffix(".checked"), stamp)
+
+
+def _is_whole(folder: Path) -> bool:
+    listed = json_object(folder / _CHECKSUMS)
+    if not listed or not all((folder / name).is_file() for name in listed):
+        return False
+    if (stamp := _stamp(folder, listed)) == json_object(folder.with_suffix(".checked")):
+        return True
+    if whole := _checksums(folder, list(listed)) == listed:
+        _remember(folder, stamp)
+    return whole
+
+
+def _sealing(folder: Path, fill: Callable[[Path], None]) -> Callable[[Path], None]:
+    def fill_and_seal(partial: Path) -> None:
+        if folder.exists():
+            log.warning("%s is damaged, or has no checksums, so it is made again.", folder)
+        fill(partial)
+        names = [name for name in files_in(partial) if name != _CHECKSUMS and name[0] != "."]
+        write_json(partial / _CHECKSUMS, listed := _checksums(partial, names))
+        _remember(folder, _stamp(partial, listed))
+
+    return fill_and_seal
+
+
+def cached_folder(folder: Path, fill: Callable[[Path], None], resumes: bool = False) -> Path:
+    """Returns `folder`, after `fill` has made it if need be."""
+    fill_once(folder, _sealing(folder, fill), _is_whole, resumes)
     return folder
 
 
@@ -61,27 +96,42 @@ class Cache:
         return cls(as_path(place).absolute() if place else cache_root())
 
     def _in_bucket(self, name: str) -> bool:
-        return self.bucket is not None and (self.bucket / name / _WHOLE).exists()
+        return self.bucket is not None and (self.bucket / name / _CHECKSUMS).exists()
 
     def has(self, name: str) -> bool:
-        return (self.local / name).exists() or self._in_bucket(name)
+        return (self.local / name / _CHECKSUMS).exists() or self._in_bucket(name)
 
     def entry(self, name: str, fill: Callable[[Path], None], resumes: bool = False) -> Path:
-        bucket, folder = self.bucket, self.local / name
-        if bucket is None:
+        folder = self.local / name
+        if self.bucket is None:
             return cached_folder(folder, fill, resumes)
+        shared = self.bucket / name
 
-        def fill_or_fetch(partial: Path) -> None:
+        def fetch(partial: Path) -> bool:
             if not self._in_bucket(name):
-                fill(partial)
-            # Another machine may have finished first, and all must use the same.
-            if self._in_bucket(name):
-                copy(bucket / name, partial)
+                return False
+            copy(shared, partial)
+            listed = json_object(partial / _CHECKSUMS)
+            if (
+                listed
+                and _checksums(partial, [x for x in files_in(partial) if x in listed]) == listed
+            ):
+                return True
+            log.warning("%s is damaged, so it is made again.", shared)
+            (shared / _CHECKSUMS).unlink(missing_ok=True)
+            remove_folder(partial)
+            partial.mkdir()
+            return False
 
-        cached_folder(folder, fill_or_fetch, resumes)
+        def fetch_or_fill(partial: Path) -> None:
+            while not fetch(partial):
+                _sealing(folder, fill)(partial)
+                # Another machine may have finished first, and all must use the same.
+                if not self._in_bucket(name):
+                    return
+
+        fill_once(folder, fetch_or_fill, _is_whole, resumes)
         if not self._in_bucket(name):
-            for entry in folder.iterdir():
-                if entry.name != _WHOLE:
-                    copy(entry, bucket / name / entry.name)
-            (bucket / name / _WHOLE).write_text("")
+            for file in [*json_object(folder / _CHECKSUMS), _CHECKSUMS]:
+                copy(folder / file, shared / file)
         return folder

@@ -20,7 +20,9 @@ import numpy as np
 
 from clozejax.data.cache import Cache
 from clozejax.data.corpus import Passage
-from clozejax.disk.atomic import write_atomically
+from clozejax.disk.atomic import write_json
+from clozejax.disk.checksums import file_checksum
+from clozejax.disk.ownership import json_object
 from clozejax.text.layout import SENTENCE_START, WORD_START
 from clozejax.text.sentences import sentence_ends
 from clozejax.text.spelling import WORD_BYTES
@@ -141,6 +143,11 @@ def _write_shard(
     return taken, size
 
 
+def _checksums(stem: Path) -> list[str]:
+    paths = (stem.with_suffix(f".{name}") for name in _FILES)
+    return [file_checksum(path) for path in paths if path.exists()]
+
+
 def write_store(
     folder: Path,
     passages: Iterable[Passage],
@@ -149,9 +156,11 @@ def write_store(
 ) -> None:
     """Streams the passages into `folder`, after any whole shards that are there already."""
     dtype = "uint16" if tokenizer.vocab_size <= 2**16 else "uint32"
-    index: Any = {"version": STORE_VERSION, "dtype": dtype, "shards": [], "passages": 0}
-    if (folder / "store.json").exists():
-        index = _read_index(folder)
+    index: Any = json_object(folder / "store.json")
+    shards = range(len(index.get("shards", ())))
+    if index.get("checksums") != [_checksums(folder / f"{n:05}") for n in shards]:
+        index = {"version": STORE_VERSION, "dtype": dtype, "shards": [], "checksums": []}
+        index["passages"] = 0
     examples = _tokenised(itertools.islice(passages, index["passages"], None), tokenizer)
     size = shard_tokens
     while size >= shard_tokens:
@@ -159,4 +168,5 @@ def write_store(
         taken, size = _write_shard(stem, examples, shard_tokens, dtype, tokenizer.specials.unk)
         index["passages"] += taken
         index["shards"] += [size] * bool(size)
-        write_atomically(folder / "store.json", json.dumps(index))
+        index["checksums"] += [_checksums(stem)] * bool(size)
+        write_json(folder / "store.json", index)
