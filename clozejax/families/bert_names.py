@@ -95,6 +95,9 @@ ROFORMER = dataclasses.replace(
         _OWN_POOLER, {"sequence_summary.summary": POOLER, "classifier": CLASSIFIER}
     ),
     required={"rotary_value": False, "is_decoder": False},
+    pools_with_own_activation=True,
+    summary_head="ForMultipleChoice",
+    sinusoids="encoder.embed_positions.weight",
 )
 
 DISTILBERT = Published(

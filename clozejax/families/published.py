@@ -47,6 +47,12 @@ class Published:
     offset_by_padding: bool = False
     """Positions are counted from the padding token's id."""
     pads_left: bool = False
+    pools_with_own_activation: bool = False
+    """Its pooler has the blocks' activation."""
+    summary_head: str = ""
+    """A head whose pooler is ours only under certain `summary_` settings."""
+    sinusoids: str = ""
+    """The name of a table of positions that it stores, and that we compute."""
 
 
 BLOCK = "stack/blocks/"

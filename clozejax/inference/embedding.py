@@ -14,6 +14,7 @@ from clozejax.errors import InputError
 from clozejax.inference.batching import Request, Runner
 from clozejax.layers.architecture import Batch, Params
 from clozejax.layers.basic import Layer, einsum, gather
+from clozejax.store.huggingface.pooling_files import Pipeline
 from clozejax.text.tokenizer import Encoded, Tokenizer
 
 log = logging.getLogger(__name__)
@@ -67,27 +68,34 @@ def embed_as_published(
     recipe: dict[str, Any],
 ) -> np.ndarray:
     """As sentence-transformers does: special tokens are pooled too, and long texts are cut."""
-    if recipe["unsupported"]:
+    pipeline = Pipeline(**recipe)
+    if pipeline.unsupported:
         raise InputError(
-            f"This model's own pooling uses {recipe['unsupported']}, which clozejax does not have. "
+            f"This model's own pooling uses {pipeline.unsupported}, which clozejax does not have. "
             "Choose a pooling with --pool."
         )
-    runner = dataclasses.replace(runner, max_length=min(recipe["max_length"], runner.max_length))
-    room = runner.layout.room(runner.max_length)
-    encoded = tokenizer.encode([(t.lower() if recipe["lowercase"] else t).strip() for t in texts])
-    if cut := sum(len(text) > room for text in encoded):
+    runner = dataclasses.replace(runner, max_length=min(pipeline.max_length, runner.max_length))
+    layout, room = runner.layout, runner.layout.room(runner.max_length)
+    prompted = (pipeline.prompt + text for text in ["", *texts])
+    prompt, *encoded = tokenizer.ids([t.lower() if pipeline.lowercase else t for t in prompted])
+    if cut := sum(len(ids) > room for ids in encoded):
         log.warning(
             "%d text(s) were cut to %d tokens, as this model's own pooling asks. "
             "--pool mean covers them whole.",
             *(cut, runner.max_length),
         )
-    examples = [runner.layout.lay_out([text.ids[:room]]) for text in encoded]
-    requests = [Request(at, example, range(len(example))) for at, example in enumerate(examples)]
+    skipped = layout.length([prompt]) - 1 if pipeline.prompt and not pipeline.include_prompt else 0
+
+    def request(index: int) -> Request:
+        example = layout.lay_out([encoded[index][:room]])
+        pooled = range(min(skipped, len(example) - 1), len(example))
+        # Their class token is the first that is pooled, wherever the model keeps its own.
+        return Request(index, example, pooled[:1] if pipeline.pool == "cls" else pooled)
 
     vectors = np.zeros((len(texts), encoder.architecture.width), np.float32)
-    function = functools.partial(_pooled, encoder, -1, recipe["pool"])
-    for request, vector in runner.run(function, requests):
-        vectors[request.key] = vector
-    if recipe["normalize"]:
+    function = functools.partial(_pooled, encoder, -1, "max" if pipeline.pool == "max" else "mean")
+    for done, vector in runner.run(function, map(request, range(len(texts)))):
+        vectors[done.key] = vector
+    if pipeline.normalize:
         vectors /= np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
-    return vectors
+    return np.ascontiguousarray(vectors[:, : pipeline.truncate_dim])

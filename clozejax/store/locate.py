@@ -6,7 +6,7 @@ from clozejax.disk.atomic import current
 from clozejax.disk.ownership import is_run, is_sweep, json_object
 from clozejax.disk.paths import as_path, local_copy
 from clozejax.errors import InputError
-from clozejax.store.huggingface.hub import download
+from clozejax.store.huggingface.hub import read_hub
 from clozejax.store.huggingface.reading import read_huggingface
 from clozejax.store.runs import RUN_FILE, read_run
 from clozejax.store.saved import (
@@ -27,7 +27,7 @@ def open_model(source: str | os.PathLike[str], weights: bool = True) -> SavedMod
     """
     name = os.fspath(source)
     if name.startswith("hf:"):
-        return read_huggingface(download(name.removeprefix("hf:")), name)
+        return read_hub(name.removeprefix("hf:"))
     folder = as_path(name)
     if has_model(folder):
         return read_model(folder, weights)

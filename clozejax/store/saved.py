@@ -13,7 +13,7 @@ from flax.traverse_util import flatten_dict
 
 from clozejax.disk.atomic import current, failures_of, replacing_folder, write_json
 from clozejax.disk.checksums import checksum, file_checksum
-from clozejax.disk.ownership import own_record
+from clozejax.disk.ownership import check_outside_runs, own_record
 from clozejax.disk.paths import files_in, local_copy, size_of
 from clozejax.errors import InputError
 from clozejax.families import FAMILIES, architecture_of
@@ -49,7 +49,7 @@ class Description:
     objective: str | None = None
     """The objective whose word head the model has, if it has one."""
     sentence_pooling: dict[str, Any] | None = None
-    """A sentence-transformers folder's `pool`, `normalize`, `max_length` and `lowercase`."""
+    """The fields of a sentence-transformers folder's `Pipeline`."""
     model_type: str | None = None
     """The Hugging Face family that it was imported from."""
     task: TaskSettings | None = None
@@ -93,6 +93,10 @@ def read_json(path: Path, kind: type = dict) -> Any:
     if not isinstance(values, kind):
         raise InputError(f"{path} does not hold a JSON {kind.__name__}.")
     return values
+
+
+def optional_json(path: Path) -> dict[str, Any]:
+    return read_json(path) if path.is_file() else {}
 
 
 def without_version(values: dict[str, Any], version: int, path: Path) -> dict[str, Any]:
@@ -210,4 +214,6 @@ def keep_model(workdir: Path, model: SavedModel, best: dict[str, Any] | None = N
 
 
 def write_model(folder: Path, model: SavedModel) -> None:
+    check_outside_runs(folder)
+    check_outside_runs(folder / "weights")
     _write(folder, model, None)

@@ -10,7 +10,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import tokenizers
 from safetensors.numpy import load_file, save_file
+from tokenizers import processors
 
 import clozejax
 from clozejax.store.huggingface.export import write_huggingface
@@ -19,6 +21,7 @@ from clozejax.text.vocabulary import train_tokenizer
 from tests import samples
 
 TEXTS = ["The cat purrs in the barn all day.", "The OWL."]
+PROMPTS = "config_sentence_transformers.json"
 
 
 @pytest.fixture(scope="module")
@@ -44,6 +47,16 @@ def edit(path, **changes):
     path.write_text(json.dumps((json.loads(path.read_text()) if path.exists() else {}) | changes))
 
 
+def list_modules(folder, *kinds):
+    named = [kind if "." in kind else f"sentence_transformers.models.{kind}" for kind in kinds]
+    modules = [{"type": x, "path": f"{at}_{x.split('.')[-1]}"} for at, x in enumerate(named)]
+    (folder / "modules.json").write_text(json.dumps(modules))
+
+
+def make_bare(folder):
+    rewrite(folder, lambda tensors: {n[5:]: x for n, x in tensors.items() if n[:5] == "bert."})
+
+
 def rewrite(folder, change):
     save_file(change(load_file(folder / "model.safetensors")), folder / "model.safetensors")
 
@@ -64,6 +77,44 @@ def sharded(folder):
     for file in set(files.values()):
         save_file({name: x for name, x in tensors.items() if files[name] == file}, folder / file)
     edit(folder / "model.safetensors.index.json", weight_map=files)
+
+
+def counted_vocabulary(folder):
+    only_a_vocabulary(folder)
+    pieces = (folder / "vocab.txt").read_text().split()
+    (folder / "vocab.txt").write_text("".join(f"{piece} 7\n" for piece in pieces))
+
+
+def japanese(folder):
+    only_a_vocabulary(folder)
+    edit(folder / "config.json", tokenizer_class="BertJapaneseTokenizer")
+
+
+def other_class(folder):
+    only_a_vocabulary(folder)
+    edit(folder / "tokenizer_config.json", tokenizer_class="PhobertTokenizer")
+
+
+def post_process(folder, processor):
+    backend = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
+    backend.post_processor = processor
+    backend.save(str(folder / "tokenizer.json"))
+    return backend
+
+
+def without_class_token(folder):
+    post_process(folder, processors.TemplateProcessing("$A [SEP]", None, [("[SEP]", 3)]))
+
+
+def flipped_bit(folder):
+    data = bytearray((folder / "model.safetensors").read_bytes())
+    data[-100] ^= 1
+    (folder / "model.safetensors").write_bytes(data)
+
+
+def other_tokenizer(folder):
+    other = train_tokenizer([samples.prose(50).replace("cat", "bat")], "wordpiece", 60, True)
+    other.save(folder / "tokenizer.json")
 
 
 def old_names(folder):
@@ -109,15 +160,14 @@ def test_half_precision_weights_load_as_float32(original, folder):
 
 
 def test_a_bare_encoder_embeds_by_its_own_pooling_and_refuses_to_score(folder):
-    rewrite(folder, lambda tensors: {n[5:]: x for n, x in tensors.items() if n[:5] == "bert."})
+    make_bare(folder)
     edit(
         folder / "1_Pooling/config.json",
         pooling_mode_mean_tokens=True,
         pooling_mode_cls_token=False,
     )
     edit(folder / "sentence_bert_config.json", max_seq_length=6)
-    modules = [{"type": "models.Pooling", "path": "1_Pooling"}, {"type": "models.Normalize"}]
-    (folder / "modules.json").write_text(json.dumps(modules))
+    list_modules(folder, "Transformer", "Pooling", "Normalize")
     model = clozejax.load(folder)
     mean = model.module.apply(
         {"params": model.params}, model.tokenize(TEXTS[:1], length=6)
@@ -126,7 +176,7 @@ def test_a_bare_encoder_embeds_by_its_own_pooling_and_refuses_to_score(folder):
     with pytest.raises(clozejax.InputError, match="no trained head"):
         model.score(TEXTS)
 
-    (folder / "modules.json").write_text(json.dumps([*modules, {"type": "models.Dense"}]))
+    list_modules(folder, "Transformer", "Pooling", "Normalize", "Dense")
     with pytest.raises(clozejax.InputError, match=r"uses Dense.*--pool"):
         clozejax.load(folder).embed(TEXTS)
 
@@ -138,6 +188,13 @@ def test_a_bare_encoder_embeds_by_its_own_pooling_and_refuses_to_score(folder):
             lambda f: edit(f / "config.json", model_type="gpt2"),
             "'gpt2', which is not supported.*xlnet",
         ),
+        (counted_vocabulary, "vocab.txt is not WordPiece"),
+        (japanese, "needs BertJapaneseTokenizer"),
+        (other_class, "needs PhobertTokenizer to read its vocab.txt"),
+        (without_class_token, "lays a pair out as"),
+        (flipped_bit, "fails its checksum"),
+        (other_tokenizer, "other pieces than its weights"),
+        (lambda f: edit(f / PROMPTS, default_prompt_name="query"), "no prompt of that name"),
         (lambda f: edit(f / "config.json", position_embedding_type="relative_key"), "relative_key"),
         (lambda f: edit(f / "config.json", num_hidden_layers=3), "lacks 16 of its weights"),
         (lambda f: edit(f / "config.json", intermediate_size=7), "config.json gives .* the shape"),
@@ -198,3 +255,90 @@ def test_an_export_from_a_newer_release_is_refused(folder):
     edit(folder / "config.json", clozejax_format_version=99)
     with pytest.raises(clozejax.InputError, match="newer clozejax"):
         clozejax.load(folder)
+
+
+@pytest.mark.parametrize("kind", [processors.RobertaProcessing, processors.BertProcessing])
+def test_a_pair_gets_the_ids_of_the_tokenizers_own_post_processor(original, folder, tmp_path, kind):
+    specials = original[0]._saved.tokenizer.specials
+    backend = post_process(folder, kind(("[CLS]", specials.cls), ("[SEP]", specials.sep)))
+    clozejax.load(folder).save(tmp_path / "again", format="huggingface")
+    for source in (folder, tmp_path / "again"):
+        for texts in (TEXTS, TEXTS[:1]):
+            row, theirs = clozejax.load(source).tokenize([texts]), backend.encode(*texts)
+            assert row["tokens"][0].tolist() == theirs.ids
+            assert row["type_ids"][0].tolist() == theirs.type_ids
+
+
+def test_without_a_post_processor_the_class_decides_and_withheld_types_are_zero(folder):
+    assert clozejax.load(folder).tokenize([TEXTS])["type_ids"].any()
+    edit(folder / "tokenizer_config.json", model_input_names=["input_ids", "attention_mask"])
+    plain = clozejax.load(folder).tokenize([TEXTS])
+    assert not plain["type_ids"].any()
+    post_process(folder, None)
+    edit(folder / "tokenizer_config.json", tokenizer_class="XLMRobertaTokenizerFast")
+    assert clozejax.load(folder).tokenize([TEXTS])["tokens"].size == plain["tokens"].size + 1
+
+
+@pytest.mark.parametrize(
+    ("kinds", "message"),
+    [
+        (["Transformer", "Normalize"], "the modules Transformer, Normalize"),
+        (["Transformer"], "the modules Transformer"),
+        (["Transformer", "CNN", "Normalize"], "uses CNN"),
+        (["own.Transformer", "Pooling"], "uses own.Transformer"),
+        (["Pooling"], "config.json is missing"),
+    ],
+)
+def test_a_pipeline_that_we_do_not_run_is_refused_and_not_left_out(folder, kinds, message):
+    edit(folder / "1_Pooling/config.json", pooling_mode="mean")
+    list_modules(folder, *kinds)
+    with pytest.raises(clozejax.InputError, match=message):
+        clozejax.load(folder).embed(TEXTS)
+
+
+def test_prompts_and_a_truncated_width_are_followed_and_exported_again(folder, tmp_path, cli):
+    edit(folder / "1_Pooling/config.json", pooling_mode="mean")
+    list_modules(folder, "Transformer", "Pooling", "Normalize")
+    expected = clozejax.load(folder).embed([f"the cow {text}" for text in TEXTS])[:, :5]
+    prompts = {"query": "the cow ", "document": "owl "}
+    edit(folder / PROMPTS, prompts=prompts, default_prompt_name="query", truncate_dim=5)
+    (tmp_path / "lines.txt").write_text("\n".join(TEXTS))
+    cli("export", folder, tmp_path / "ours")
+    cli("export", tmp_path / "ours", tmp_path / "theirs", "--format=huggingface")
+    cli("embed", tmp_path / "theirs", tmp_path / "lines.txt", "--out", tmp_path / "x.npy")
+    np.testing.assert_allclose(np.load(tmp_path / "x.npy"), expected, atol=1e-6)
+    assert json.loads((tmp_path / "theirs" / PROMPTS).read_text())["prompts"] == prompts
+
+
+def test_a_partly_filled_cache_offline_gives_the_same_vectors_or_none(
+    folder, tmp_path, monkeypatch
+):
+    make_bare(folder)
+    edit(folder / "1_Pooling/config.json", pooling_mode="max")
+    list_modules(folder, "Transformer", "Pooling", "Normalize")
+    repository, commit = tmp_path / "hub/models--some--model", "1" * 40
+    snapshot = shutil.copytree(folder, repository / "snapshots" / commit)
+    (repository / "refs").mkdir()
+    (repository / "refs/main").write_text(commit)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hub"))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+
+    with pytest.raises(clozejax.InputError, match=f"cache lacks .*{PROMPTS}"):
+        clozejax.load("hf:some/model").embed(TEXTS)
+    (absent := repository / ".no_exist" / commit).mkdir(parents=True)
+    for name in (PROMPTS, "sentence_bert_config.json"):
+        (absent / name).touch()
+    expected = clozejax.load(folder).embed(TEXTS)
+    np.testing.assert_array_equal(clozejax.load("hf:some/model").embed(TEXTS), expected)
+
+    shutil.rmtree(snapshot / "1_Pooling")
+    for message in ("config.json is missing", r"cache lacks \(modules.json"):
+        with pytest.raises(clozejax.InputError, match=message):
+            clozejax.load("hf:some/model").embed(TEXTS)
+        (snapshot / "modules.json").unlink(missing_ok=True)
+
+
+def test_a_folder_that_transformers_saved_from_our_export_is_not_ours(original, folder):
+    edit(folder / "config.json", transformers_version="5.0.0")
+    with pytest.raises(clozejax.InputError, match="holds something else"):
+        original[0].save(folder, format="huggingface")

@@ -193,20 +193,3 @@ def test_a_published_base_model_agrees(name, tmp_path):
     assert model.fill("The capital of France is [MASK].")[0].fillers[0].token.lower() == "paris"
     left_out = ("position_ids", "roberta.pooler")
     peer_inputs(model, assert_round_trip(model, folder, tmp_path, left_out)[1], [(text, "世界")])
-
-
-@pytest.mark.slow
-def test_sentence_embeddings_follow_the_folders_own_pooling(tmp_path):
-    import torch
-    import transformers
-
-    name = "sentence-transformers/all-MiniLM-L6-v2"
-    model, folder = clozejax.load(f"hf:{name}"), download(name)
-    texts = [*TEXTS, "", samples.prose(8), samples.prose(30)]
-    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
-    inputs = tokenizer(texts, padding=True, truncation=True, max_length=256, return_tensors="pt")
-    states = transformers.AutoModel.from_pretrained(folder)(**inputs).last_hidden_state
-    summed = (states * inputs["attention_mask"][..., None]).sum(1).detach()
-    np.testing.assert_allclose(model.embed(texts), torch.nn.functional.normalize(summed), atol=1e-3)
-    assert_round_trip(model, folder, tmp_path, ["position_ids"])
-    np.testing.assert_array_equal(clozejax.load(tmp_path).embed(texts), model.embed(texts))

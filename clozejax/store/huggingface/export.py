@@ -6,7 +6,6 @@ from typing import Any
 
 import jax
 import numpy as np
-import safetensors.numpy
 
 from clozejax.disk.atomic import failures_of, replacing_folder, write_json
 from clozejax.disk.ownership import check_outside_runs, json_object
@@ -15,9 +14,16 @@ from clozejax.errors import InputError
 from clozejax.families import family_of
 from clozejax.families.published import ACTIVATIONS, Published
 from clozejax.layers.positions import sinusoids
-from clozejax.store.huggingface.pooling_files import POOLING_FILES, own_pooling_files, write_pooling
+from clozejax.store.huggingface.pooling_files import (
+    POOLING_FILES,
+    PROMPTS_FILE,
+    Pipeline,
+    own_pooling_files,
+    write_pooling,
+)
 from clozejax.store.huggingface.reading import EXPORT_VERSION, VERSION_KEY, published
 from clozejax.store.huggingface.task_heads import head_class, head_config, unstandardised
+from clozejax.store.huggingface.tensor_files import write_tensors
 from clozejax.store.huggingface.tokenizer_files import write_tokenizer
 from clozejax.store.huggingface.weights import Arrays, head_names, links, to_tensors
 from clozejax.store.saved import Description, SavedModel, finite_arrays
@@ -26,7 +32,7 @@ log = logging.getLogger(__name__)
 
 _FILES_KEY = "clozejax_files"
 # Left from another model, these would change what the export computes.
-_READ_WITH_IT = (*POOLING_FILES, "config_sentence_transformers.json", "added_tokens.json")
+_READ_WITH_IT = (*POOLING_FILES, PROMPTS_FILE, "added_tokens.json", "special_tokens_map.json")
 
 
 def _model_type(description: Description) -> str:
@@ -76,7 +82,7 @@ def _config(model: SavedModel, model_type: str, head: str) -> dict[str, Any]:
     ids = {"pad_token_id": pad, "bos_token_id": specials.cls, "eos_token_id": specials.sep}
     if task := model.description.task:
         config |= head_config(task, model.description.to_json()["task"])
-    if (model_type, head) == ("roformer", "ForMultipleChoice"):
+    if head == family.summary_head:
         config |= {"summary_type": "first", "summary_use_proj": True}
         config["summary_activation"] = ours["activation"]
     return config | ids | {VERSION_KEY: EXPORT_VERSION}
@@ -87,8 +93,15 @@ def _written(folder: Path) -> list[str]:
     # transformers carries our keys along when it saves a model that it has trained further.
     if VERSION_KEY not in config or "transformers_version" in config:
         return []
-    unlisted = ["model.safetensors", "tokenizer.json", "tokenizer_config.json"]
-    return ["config.json", *config.get(_FILES_KEY, unlisted + own_pooling_files(folder))]
+    listed = config[_FILES_KEY] if _FILES_KEY in config else own_pooling_files(folder)
+    optional = [name for name in _READ_WITH_IT if name in listed]
+    return [
+        "config.json",
+        "model.safetensors",
+        "tokenizer.json",
+        "tokenizer_config.json",
+        *optional,
+    ]
 
 
 def write_huggingface(folder: Path, model: SavedModel) -> None:
@@ -114,17 +127,17 @@ def write_huggingface(folder: Path, model: SavedModel) -> None:
             "%s has no place for these, so they are left out: %s.", family.stem + head, listed
         )
     tensors = to_tensors(arrays, table, shape.heads)
-    if model_type == "roformer":
+    if family.sinusoids:
         positions = jax.numpy.arange(config["max_position_embeddings"])
         waves = sinusoids(positions, shape.width // shape.heads)
-        tensors[f"{prefix}encoder.embed_positions.weight"] = np.asarray(waves)
+        tensors[prefix + family.sinusoids] = np.asarray(waves)
 
     with replacing_folder(folder, "config.json", _written, _READ_WITH_IT) as staging:
         with failures_of(folder):
-            safetensors.numpy.save_file(tensors, staging / "model.safetensors", {"format": "pt"})
+            write_tensors(staging, tensors, model.tokenizer)
         write_tokenizer(staging, model, family.pads_left)
         if (pooling := description.sentence_pooling) and pooling["unsupported"]:
             log.warning("The pooling is left out, since it uses %s.", pooling["unsupported"])
         elif pooling:
-            write_pooling(staging, pooling, shape.width)
+            write_pooling(staging, Pipeline(**pooling), shape.width)
         write_json(staging / "config.json", config | {_FILES_KEY: files_in(staging)})

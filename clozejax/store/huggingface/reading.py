@@ -2,31 +2,28 @@
 
 import dataclasses
 import logging
-import re
 from pathlib import Path
 from typing import Any
 
 import jax
-import safetensors.numpy
 from flax.traverse_util import flatten_dict, unflatten_dict
 
 from clozejax.errors import InputError
 from clozejax.families import FAMILIES, architecture_of, build_encoder
 from clozejax.families.published import ACTIVATIONS, Published
 from clozejax.layers.architecture import ClassTokenArchitecture
-from clozejax.store.huggingface.pooling_files import read_pooling
+from clozejax.store.huggingface.pooling_files import PROMPTS_FILE, read_pooling
 from clozejax.store.huggingface.task_heads import head_of, read_task
-from clozejax.store.huggingface.tokenizer_files import read_tokenizer
+from clozejax.store.huggingface.tensor_files import check_vocabulary, read_tensors
+from clozejax.store.huggingface.tokenizer_files import given_types, read_tokenizer
 from clozejax.store.huggingface.weights import Arrays, Link, head_names, links, to_paths
-from clozejax.store.saved import Description, SavedModel, read_json
+from clozejax.store.saved import Description, SavedModel, optional_json, read_json
 from clozejax.text.layout import stack_rows
 
 log = logging.getLogger(__name__)
 
 # In the config.json of our own exports.
-VERSION_KEY, EXPORT_VERSION = "clozejax_format_version", 1
-# Constants that some versions of transformers save beside the weights.
-_BUFFERS = ("position_ids", "token_type_ids", "embed_positions.weight")
+VERSION_KEY, EXPORT_VERSION = "clozejax_format_version", 2
 
 
 def published() -> dict[str, Published]:
@@ -34,7 +31,7 @@ def published() -> dict[str, Published]:
 
 
 def model_type_of(config: dict[str, Any], where: str) -> str:
-    if config.get(VERSION_KEY, EXPORT_VERSION) != EXPORT_VERSION:
+    if config.get(VERSION_KEY, EXPORT_VERSION) not in range(1, EXPORT_VERSION + 1):
         raise InputError(f"{where} was exported by a newer clozejax. Upgrade to read it.")
     # The first published BERT configs name no type.
     named = (config.get("architectures") or ["Bert"])[0]
@@ -66,30 +63,6 @@ def _architecture(family: Published, config: dict[str, Any], folder: Path) -> An
     return architecture_of(**fields, **family.fixed, init="normal")
 
 
-def _read_tensors(folder: Path, where: str) -> Arrays:
-    files, index = ["model.safetensors"], folder / "model.safetensors.index.json"
-    if not (folder / files[0]).is_file():
-        if not index.is_file():
-            raise InputError(
-                f"{where} has no model.safetensors. Pickled weights (pytorch_model.bin) can run "
-                "code, so clozejax never opens them. If you trust the model, load it with "
-                "transformers and call save_pretrained(FOLDER), which writes safetensors. On the "
-                "hub, a converted copy is often at hf:NAME@refs/pr/N."
-            )
-        files = sorted(
-            {Path(name).name for name in read_json(index).get("weight_map", {}).values()}
-        )
-    tensors = {}
-    for file in files:
-        try:
-            loaded = safetensors.numpy.load_file(folder / file)
-        except (OSError, TypeError, safetensors.SafetensorError) as error:
-            raise InputError(f"{folder / file} cannot be read: {error}") from None
-        for name, tensor in loaded.items():
-            tensors[re.sub(r"\.beta$", ".bias", re.sub(r"\.gamma$", ".weight", name))] = tensor
-    return {name: tensor for name, tensor in tensors.items() if not name.endswith(_BUFFERS)}
-
-
 def _untie(tensors: Arrays, family: Published, shape: ClassTokenArchitecture) -> None:
     """A file may hold either or both copies of a tied weight. This leaves the one in the table."""
     names = next(iter(family.heads.values()))
@@ -111,7 +84,7 @@ def _task_head(
 ) -> str | None:
     """The head that the folder's class names, if its weights are there and we compute it alike."""
     head = head_of(family, config)
-    if (family.stem, head) == ("RoFormer", "ForMultipleChoice"):
+    if head and head == family.summary_head:
         summary = config.get("summary_type"), config.get("summary_activation")
         head = head if summary == ("first", config.get("hidden_act")) else None
     return head if head and _has(tensors, list(links(family.task_heads[head], shape))) else None
@@ -140,7 +113,9 @@ def read_huggingface(folder: Path, where: str) -> SavedModel:
     model_type = model_type_of(config, where)
     family = published()[model_type]
     shape = _architecture(family, config, folder)
-    tensors, tokenizer = _read_tensors(folder, where), read_tokenizer(folder)
+    tensors = read_tensors(folder, where)
+    tokenizer, template = read_tokenizer(folder, config, family, published().values())
+    check_vocabulary(folder, tokenizer)
 
     prefix = f"{family.prefix}." if any(n.startswith(f"{family.prefix}.") for n in tensors) else ""
     if prefix:
@@ -153,22 +128,23 @@ def read_huggingface(folder: Path, where: str) -> SavedModel:
     heads = [head] if head else family.heads
     optional += [list(links(head_names(family, name, shape), shape)) for name in heads]
     table += [link for part in optional if _has(tensors, part) for link in part]
-    if model_type == "roformer":
+    if family.pools_with_own_activation:
         shape = dataclasses.replace(shape, pooler_activation=shape.activation)
     if unused := tensors.keys() - {name for link in table for name in link.names}:
         log.warning("%s: these weights are not used: %s.", where, ", ".join(sorted(unused)))
 
     arrays = to_paths(tensors, table, shape.heads)
+    general = optional_json(folder / PROMPTS_FILE)
     word_objective = FAMILIES[shape.encoder].objectives[0]
     description = Description(
         architecture=dataclasses.replace(shape, pooler="pooler/dense/kernel" in arrays),
-        layout=family.template,
+        layout=given_types(folder, template, shape.token_types),
         special_tokens=tokenizer.roles,
         max_length=shape.max_positions,
         objective=word_objective if "head/bias" in arrays else None,
         sentence_pooling=read_pooling(folder, shape.max_positions),
         model_type=model_type,
-        task=read_task(head, config, arrays, shape.max_positions) if head else None,
+        task=read_task(head, config, general, arrays, shape.max_positions) if head else None,
     )
     model = SavedModel(description, tokenizer, unflatten_dict(arrays, sep="/"))
     _check_shapes(model, where)

@@ -1,5 +1,6 @@
 """Fine-tuned heads: their class and config for our task, and our task for theirs."""
 
+import dataclasses
 from typing import Any
 
 from clozejax.errors import InputError
@@ -18,7 +19,8 @@ _CLASSES = {
 }
 # Where an export keeps what their config has no place for.
 _OWN_KEY = "clozejax_task"
-_CROSS_ENCODER_KEYS = {"sbert_ce_default_activation_function", "sentence_transformers"}
+_ACTIVATION_KEY = "sbert_ce_default_activation_function"
+_IDENTITY, _SIGMOID = "torch.nn.modules.linear.Identity", "torch.nn.modules.activation.Sigmoid"
 _QUESTION_ROW = 384
 
 
@@ -52,8 +54,8 @@ def head_config(task: TaskSettings, own: dict[str, Any]) -> dict[str, Any]:
         config["problem_type"] = f"{'multi' if task.multi_label else 'single'}_label_classification"
     if task.name == "regress":
         config["problem_type"] = "regression"
-    if task.name == "rank":
-        config["sbert_ce_default_activation_function"] = "torch.nn.modules.linear.Identity"
+    if task.name == "rank" or task.sigmoid:
+        config[_ACTIVATION_KEY] = _SIGMOID if task.sigmoid else _IDENTITY
     return config
 
 
@@ -72,7 +74,30 @@ def head_of(family: Published, config: dict[str, Any]) -> str | None:
     return next((head for head in family.task_heads for c in classes if c.endswith(head)), None)
 
 
-def read_task(head: str, config: dict[str, Any], arrays: Arrays, limit: int) -> TaskSettings:
+def _cross_encoder_activation(config: dict[str, Any], general: dict[str, Any]) -> str | None:
+    """Its class name, if sentence-transformers saved the model. The newest place wins."""
+    own = config.get("sentence_transformers")
+    if (
+        general.get("model_type") != "CrossEncoder"
+        and own is None
+        and _ACTIVATION_KEY not in config
+    ):
+        return None
+    places = (
+        general.get("activation_fn"),
+        (own or {}).get("activation_fn"),
+        config.get(_ACTIVATION_KEY),
+    )
+    named = next(filter(None, places), _SIGMOID)
+    if (name := named.rpartition(".")[2]) not in ("Identity", "Sigmoid"):
+        raise InputError(f"This cross-encoder ends in {named}; only a sigmoid is supported.")
+    return name
+
+
+def read_task(
+    head: str, config: dict[str, Any], general: dict[str, Any], arrays: Arrays, limit: int
+) -> TaskSettings:
+    """`general` is the folder's config_sentence_transformers.json."""
     if head.startswith("ForQuestionAnswering"):
         kind = "xlnet" if "head/start/kernel" in arrays else "linear"
         task = TaskSettings("qa", min(limit, _QUESTION_ROW), head=kind)
@@ -90,10 +115,11 @@ def read_task(head: str, config: dict[str, Any], arrays: Arrays, limit: int) -> 
         elif outputs > 1 or several:
             task = TaskSettings("classify", limit, labels, numbered=True, multi_label=several)
         else:
-            ranks = problem != "regression" and _CROSS_ENCODER_KEYS & config.keys()
-            task = TaskSettings("rank" if ranks else "regress", limit)
+            activation = _cross_encoder_activation(config, general)
+            name = "rank" if activation and problem != "regression" else "regress"
+            task = TaskSettings(name, limit, sigmoid=activation == "Sigmoid")
     # transformers carries our key along when it fine-tunes the model for something else.
     own = config.get(_OWN_KEY) and TaskSettings.from_json(config[_OWN_KEY])
     if own and (own.name, tuple(map(str, own.labels))) == (task.name, task.labels):
-        return own
+        return dataclasses.replace(own, sigmoid=task.sigmoid)
     return task

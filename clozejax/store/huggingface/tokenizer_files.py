@@ -2,6 +2,8 @@
 
 import json
 import logging
+import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +12,19 @@ from tokenizers import decoders, models, normalizers, pre_tokenizers, processors
 
 from clozejax.disk.atomic import write_json
 from clozejax.errors import InputError
-from clozejax.store.saved import SavedModel, read_json
+from clozejax.families.published import Published
+from clozejax.store.huggingface.templates import template_of, without_types
+from clozejax.store.saved import SavedModel, optional_json
 from clozejax.text.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)
 
 _ROLES = ("pad", "cls", "sep", "mask", "unk")
+# By the stems of their classes: the tokenizers that a bare vocabulary is enough to make, and those
+# that first segment a text with a library of their own.
+_WORDPIECE = ("Bert", "DistilBert", "Electra", "ConvBert", "MobileBert", "SqueezeBert")
+_BYTE_LEVEL = ("Roberta", "GPT2", "Bart", "Longformer")
+_SEGMENTING = ("BertJapanese", "RoFormer")
 # Their setting, and the attribute of a BertNormalizer that it sets.
 _CASING = {
     "do_lower_case": "lowercase",
@@ -24,21 +33,19 @@ _CASING = {
 }
 
 
-def optional_json(path: Path) -> dict[str, Any]:
-    return read_json(path) if path.is_file() else {}
-
-
 def _content(token: Any) -> str:
     return token["content"] if isinstance(token, dict) else token
 
 
-def _from_vocabulary(folder: Path, settings: dict[str, Any]) -> tokenizers.Tokenizer:
-    if (folder / "vocab.txt").is_file():
+def _from_vocabulary(folder: Path, settings: dict[str, Any], stem: str) -> tokenizers.Tokenizer:
+    if (folder / "vocab.txt").is_file() and stem in _WORDPIECE:
         lines = (
             (folder / "vocab.txt").read_text(encoding="utf-8-sig").removesuffix("\n").split("\n")
         )
         unknown = _content(settings.get("unk_token", "[UNK]"))
         pieces = {piece: index for index, piece in enumerate(lines)}
+        if unknown not in pieces:
+            raise InputError(f"{folder / 'vocab.txt'} is not WordPiece: it has no line {unknown}.")
         backend = tokenizers.Tokenizer(models.WordPiece(pieces, unk_token=unknown))
         backend.normalizer = normalizers.BertNormalizer()
         backend.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
@@ -49,11 +56,20 @@ def _from_vocabulary(folder: Path, settings: dict[str, Any]) -> tokenizers.Token
                 'To keep the case, add {"do_lower_case": false} as tokenizer_config.json.',
                 folder,
             )
-    elif (folder / "vocab.json").is_file() and (folder / "merges.txt").is_file():
+    elif (
+        (folder / "vocab.json").is_file()
+        and (folder / "merges.txt").is_file()
+        and stem in _BYTE_LEVEL
+    ):
         model = models.BPE.from_file(str(folder / "vocab.json"), str(folder / "merges.txt"))
         backend = tokenizers.Tokenizer(model)
         backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
         backend.decoder = decoders.ByteLevel()
+    elif found := sorted(folder.glob("vocab.*")):
+        raise InputError(
+            f"{folder} needs {stem}Tokenizer to read its {found[0].name}, which is not supported. "
+            "If that is the wrong class, set tokenizer_class in tokenizer_config.json."
+        )
     else:
         raise InputError(
             f"{folder} has no tokenizer.json, vocab.txt, or vocab.json with merges.txt. If it has "
@@ -73,17 +89,22 @@ def _from_vocabulary(folder: Path, settings: dict[str, Any]) -> tokenizers.Token
     return backend
 
 
-def read_tokenizer(folder: Path) -> Tokenizer:
+def read_tokenizer(
+    folder: Path, config: dict[str, Any], family: Published, others: Iterable[Published]
+) -> tuple[Tokenizer, str]:
+    """Also its template: that of its post-processor, or else of its class, or else the family's."""
     settings = optional_json(folder / "special_tokens_map.json")
     settings |= optional_json(folder / "tokenizer_config.json")
-    if settings.get("tokenizer_class", "").startswith(("BertJapanese", "RoFormerTokenizer")):
-        raise InputError(f"{folder} needs {settings['tokenizer_class']}, which is not supported.")
+    named_class = settings.get("tokenizer_class") or config.get("tokenizer_class") or ""
+    stem = re.sub(r"^PreTrainedTokenizer.*|Tokenizers?(Fast|Backend)?$", "", named_class)
+    if stem in _SEGMENTING:
+        raise InputError(f"{folder} needs {named_class}, which is not supported.")
     try:
         if (folder / "tokenizer.json").is_file():
             definition = (folder / "tokenizer.json").read_text(encoding="utf-8-sig")
             backend = tokenizers.Tokenizer.from_str(definition)
         else:
-            backend = _from_vocabulary(folder, settings)
+            backend = _from_vocabulary(folder, settings, stem or family.stem)
     except InputError:
         raise
     except Exception as error:  # tokenizers raises nothing more specific
@@ -102,7 +123,16 @@ def read_tokenizer(folder: Path) -> Tokenizer:
     known = {
         role: name for role, name in named.items() if name and backend.token_to_id(name) is not None
     }
-    return Tokenizer(backend.to_str(), known)
+    of_class = next((own for own in others if own.stem == stem), family).template
+    template, roles = template_of(backend, family.template, folder) or (of_class, {})
+    return Tokenizer(backend.to_str(), known | roles), template
+
+
+def given_types(folder: Path, template: str, token_types: int) -> str:
+    """The template with the type ids that reach a model which has a table of that many."""
+    inputs = optional_json(folder / "tokenizer_config.json").get("model_input_names")
+    withheld = inputs is not None and "token_type_ids" not in inputs
+    return without_types(template) if token_types == 1 or (token_types and withheld) else template
 
 
 def write_tokenizer(folder: Path, model: SavedModel, pads_left: bool) -> None:
