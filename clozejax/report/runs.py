@@ -8,11 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from clozejax.config import flatten, load_config
+from clozejax.disk.ownership import is_run, own_record
 from clozejax.errors import InputError
 from clozejax.report.charts import Series, chart, colour
+from clozejax.report.mistakes import mistakes_section
 from clozejax.report.page import Markup, element, opening, table
-from clozejax.spec.keys import KEYS
+from clozejax.spec.keys import KEYS, RunSpec
+from clozejax.spec.reading import stored_spec
 from clozejax.store.runs import RUN_FILE, RunRecord, read_metrics
 from clozejax.training.tuning.bandit import GRID
 from clozejax.training.tuning.masking import KNOBS, MaskingTuner
@@ -31,7 +33,8 @@ _CAPTIONS = {
 class _Run:
     index: int
     name: str
-    config: Any
+    workdir: Path
+    config: RunSpec
     record: RunRecord
     lines: list[dict[str, Any]]
 
@@ -56,10 +59,10 @@ class _Run:
 
 def _workdirs(folders: Sequence[Path]) -> Iterator[Path]:
     for folder in folders:
-        own = [folder / RUN_FILE] if (folder / RUN_FILE).is_file() else []
-        if not (found := own or sorted(folder.glob(f"rate-*/{RUN_FILE}"))):
-            raise InputError(f"{folder} is not a workdir or a sweep: it has no {RUN_FILE}.")
-        yield from (file.parent for file in found)
+        of_sweep = (file.parent for file in folder.glob(f"rate-*/{RUN_FILE}"))
+        if not (found := [folder] if is_run(folder) else sorted(filter(is_run, of_sweep))):
+            raise InputError(f"{folder} is not a workdir or a sweep: it has no {RUN_FILE} of ours.")
+        yield from found
 
 
 def _read(folders: Sequence[Path]) -> list[_Run]:
@@ -69,7 +72,8 @@ def _read(folders: Sequence[Path]) -> list[_Run]:
         _Run(
             index,
             name if names.count(name) == 1 else str(workdir),
-            load_config(str(workdir / "config.json")),
+            workdir,
+            stored_spec(workdir),
             RunRecord.read(workdir),
             read_metrics(workdir),
         )
@@ -84,19 +88,36 @@ def _figure(value: float | None) -> str:
 def _summary(runs: Sequence[_Run]) -> Markup:
     names = list(dict.fromkeys(name for run in runs for name in run.measured))
 
-    def row(run: _Run) -> list[object]:
+    def rows(run: _Run) -> Iterator[list[object]]:
         last = run.lines[-1] if run.lines else {"step": 0, "tokens": 0, "seconds": 0}
         task, measured = run.record.description.task, run.measured
-        return [
+        yield [
             run.label,
             task.name if task else run.record.description.objective,
             f"{last['step']:,} of {run.record.steps:,}",
             *(_figure(round(last[name])) for name in ("tokens", "seconds")),
             *(_figure(measured.get(name)) for name in names),
         ]
+        if len(runs) == 1 and (start := run.record.start):
+            figures = (_figure((start | {"at step": 0}).get(name)) for name in names)
+            yield ["before training", "", "", "", "", *figures]
 
     validated = [name if name == "at step" else f"valid {name}" for name in names]
-    return table(["run", "problem", "steps", "tokens", "seconds", *validated], map(row, runs))
+    header = ["run", "problem", "steps", "tokens", "seconds", *validated]
+    return table(header, (row for run in runs for row in rows(run)))
+
+
+def _mistakes(runs: Sequence[_Run], folders: Sequence[Path]) -> Iterator[Markup]:
+    """Of each run that was named, and of the run that each sweep kept."""
+    swept = ((folder, own_record(folder / "sweep.json")) for folder in folders)
+    shown = {
+        *folders,
+        *(folder / sweep["best"]["workdir"] for folder, sweep in swept if sweep.get("best")),
+    }
+    for run in runs:
+        if run.record.review and run.workdir in shown:
+            yield element("h2", "Mistakes in validation" + f": {run.name}" * (len(runs) > 1))
+            yield mistakes_section(run.record.review)
 
 
 def _overlay(runs: Sequence[_Run], name: str, caption: str, across: str, dots: bool = False) -> Any:
@@ -143,7 +164,7 @@ def _bandit(runs: Sequence[_Run]) -> Iterator[Markup]:
 
 
 def _differences(runs: Sequence[_Run]) -> Iterator[Markup]:
-    columns = [dict(flatten(run.config)) for run in runs]
+    columns = [run.config.flat() for run in runs]
     header = [run.label for run in runs]
     if len(runs) == 1:
         columns.append({name: key.default for name, key in KEYS.items()})
@@ -162,6 +183,7 @@ def report_page(folders: Sequence[Path]) -> str:
     if len(measures) > 1:
         note = "These runs differ in their objective or their data, so their losses do not compare."
         parts.append(element("p", note, class_="note"))
+    parts += _mistakes(runs, folders)
     for title, charts in (("Curves", list(_curves(runs))), ("Masking bandit", list(_bandit(runs)))):
         if charts:
             parts += [element("h2", title), element("div", *charts, class_="charts")]
