@@ -13,7 +13,7 @@ from clozejax.data.streams import Stream, texts_in
 from clozejax.disk import atomic
 from clozejax.disk.json_text import json_text
 from clozejax.disk.ownership import check_not_input, check_outside_runs, check_replaceable, is_page
-from clozejax.disk.paths import as_path, is_remote
+from clozejax.disk.paths import as_path
 from clozejax.errors import InputError
 
 if TYPE_CHECKING:
@@ -37,18 +37,6 @@ def add_config(parser: argparse.ArgumentParser) -> None:
     )
     parser.epilog = "Set any key of the config with --config.KEY=VALUE."
     parser.set_defaults(overrides={})
-
-
-def read_config(arguments: argparse.Namespace) -> tuple[Any, Path]:
-    """The config and the workdir."""
-    from clozejax.config import default_workdir, load_config
-
-    config = load_config(arguments.config, arguments.overrides)
-    workdir = arguments.workdir or default_workdir(arguments.config)
-    if is_remote(workdir) and not config.data.cache:
-        # Or every machine, and every one that replaces it, would tokenise the whole corpus.
-        config.data.cache = str(workdir / "cache")
-    return config, workdir
 
 
 def add_processes(parser: Any) -> None:

@@ -5,7 +5,7 @@ import logging
 
 import clozejax
 from clozejax.commands import arguments as shared
-from clozejax.disk.ownership import check_not_input, check_outside_runs
+from clozejax.disk.ownership import check_not_input
 from clozejax.disk.paths import as_path
 
 log = logging.getLogger(__name__)
@@ -19,6 +19,5 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     check_not_input(as_path(arguments.folder), [as_path(arguments.model)])
-    check_outside_runs(as_path(arguments.folder))
     clozejax.load(arguments.model).save(arguments.folder, format=arguments.format)
     log.info("The model is in %s.", arguments.folder)

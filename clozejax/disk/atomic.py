@@ -204,6 +204,34 @@ def replacing_folder(
             raise
 
 
+def fill_once(
+    folder: Path, fill: Callable[[Path], None], is_whole: Callable[[Path], bool], resumes: bool
+) -> None:
+    """For a local folder that many processes want: one makes it, and the others wait for that.
+
+    If `fill` resumes, it is given whatever an interrupted attempt left.
+    """
+    if is_whole(folder):
+        return
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    partial = folder.with_name(f"{folder.name}.partial")
+    with folder.with_name(f"{folder.name}.lock").open("a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if is_whole(folder):
+            return
+        if not resumes:
+            remove_folder(partial)
+        partial.mkdir(exist_ok=True)
+        fill(partial)
+        if folder.exists():
+            for name in files_in(partial):
+                with replacing_file(folder / name) as file:
+                    _place(partial / name, file)
+            remove_folder(partial)
+        else:
+            partial.rename(folder)
+
+
 @contextlib.contextmanager
 def failures_of(folder: Path) -> Iterator[None]:
     """For a library that reports a full disk in many ways, and at length."""

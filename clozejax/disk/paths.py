@@ -64,14 +64,6 @@ def size_of(path: Path) -> int:
     return status.length if is_remote(path) else status.st_size
 
 
-def write_atomically(path: Path, text: str) -> None:
-    # An object in a bucket appears only once it is whole.
-    partial = path if is_remote(path) else path.with_name(f".{path.name}.partial")
-    partial.write_text(text, encoding="utf-8")
-    if partial != path:
-        partial.replace(path)
-
-
 def remove_folder(folder: Path) -> None:
     if folder.is_dir():
         remove: Any = type(folder).rmtree if is_remote(folder) else shutil.rmtree  # type: ignore[attr-defined]

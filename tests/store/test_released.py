@@ -8,6 +8,9 @@ import numpy as np
 import pytest
 
 import clozejax
+from clozejax.disk.ownership import is_page, is_run, is_sweep
+from clozejax.disk.paths import files_in
+from clozejax.main import main
 from tests.problems.tasks.test_fitting import rounded
 from tests.runs.test_runs import cut_back
 from tests.samples import ROOT, logged
@@ -15,19 +18,37 @@ from tests.samples import ROOT, logged
 RUNS = {"cloze": "score", "bert": "score", "xlnet": "score", "tag": "predict"}
 
 
-@pytest.fixture(
-    params=sorted((ROOT / "tests/store/released").glob("*.tar.xz")), ids=lambda x: x.name
-)
-def stored(request, tmp_path, monkeypatch):
-    shutil.unpack_archive(request.param, tmp_path, filter="data")
-    monkeypatch.chdir(tmp_path)
-    return tmp_path
+def unpacked(version, folder, monkeypatch):
+    archive = ROOT / f"tests/store/released/version-{version}.tar.xz"
+    shutil.unpack_archive(archive, folder, filter="data")
+    monkeypatch.chdir(folder)
+    return folder
+
+
+@pytest.fixture
+def stored(tmp_path, monkeypatch):
+    return unpacked(1, tmp_path, monkeypatch)
+
+
+@pytest.fixture
+def second(tmp_path, monkeypatch):
+    return unpacked(2, tmp_path, monkeypatch)
+
+
+def lines_of(path):
+    return list(map(json.loads, path.read_text("utf-8").splitlines()))
+
+
+def assert_answers(found, path):
+    """A later release may print more fields."""
+    expected = lines_of(path)
+    found = [{name: line[name] for name in expected[0]} for line in found]
+    assert found == rounded(expected, 2e-5)
 
 
 @pytest.mark.parametrize("name", RUNS)
 def test_a_model_gives_the_answers_that_it_gave(stored, cli, name):
-    expected = list(map(json.loads, (stored / f"{name}.jsonl").read_text().splitlines()))
-    assert cli(RUNS[name], name, "lines.txt") == rounded(expected, 2e-5)
+    assert_answers(cli(RUNS[name], name, "lines.txt"), stored / f"{name}.jsonl")
 
 
 @pytest.mark.parametrize("name", ["cloze", pytest.param("tag", marks=pytest.mark.ci)])
@@ -36,6 +57,71 @@ def test_a_run_resumes_with_the_losses_that_it_had(stored, cli, name):
     cli("--config", "resumed/config.json")
     assert "Resuming from the checkpoint at step 4" in cli.stderr
     assert logged(stored / "resumed") == rounded(logged(stored / name), 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("command", "name"),
+    [
+        *(("score", name) for name in ("finished", "interrupted", "huggingface")),
+        *(("predict", name) for name in ("sweep", "export", "huggingface-task")),
+        pytest.param("score", "characters", marks=pytest.mark.ci),
+        pytest.param("score", "huggingface-xlnet", marks=pytest.mark.ci),
+        pytest.param("predict", "frozen", marks=pytest.mark.ci),
+    ],
+)
+def test_what_version_2_stored_gives_the_answers_that_it_gave(second, cli, command, name):
+    assert_answers(cli(command, name, "lines.txt"), second / f"answers/{name}.jsonl")
+
+
+def test_its_exports_lay_out_pairs_and_pool_as_they_did(second, cli):
+    pairs = json.loads((second / "answers/pairs.json").read_text())
+    assert len(pairs["ids"]) == 4
+    for name, expected in pairs["ids"].items():
+        rows = clozejax.load(name).tokenize(pairs["texts"])
+        assert [rows["tokens"].tolist(), rows["type_ids"].tolist()] == expected
+    cli("embed", "huggingface-pooled", "lines.txt", "--out", "now.npy")
+    expected = np.load("answers/huggingface-pooled.npy")
+    np.testing.assert_allclose(np.load("now.npy"), expected, atol=2e-5)
+
+
+def test_what_version_2_stored_is_still_ours(second, cli, refusal):
+    assert all(map(is_run, [second / "finished", second / "interrupted"]))
+    assert is_sweep(second / "sweep")
+    assert all(map(is_page, [second / "page.html", second / "finished/report.html"]))
+    for run in ("finished", "sweep"):
+        assert "would change the model/" in refusal("export", "export", f"{run}/model")
+    for old, kind in (("export", "orbax"), ("huggingface-pooled", "huggingface")):
+        before = set(files_in(second / old))
+        for target in (old, f"new-{kind}"):
+            cli("export", "finished", target, "--format", kind)
+        assert before & {*files_in(second / old)} <= {*files_in(second / target)}
+        assert clozejax.load(old)._saved.description == clozejax.load(target)._saved.description
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["interrupted", *(pytest.param(x, marks=pytest.mark.ci) for x in ("characters", "frozen"))],
+)
+def test_a_run_that_version_2_left_ends_as_it_would_have(second, cli, name):
+    cli("--config", f"{name}/config.json")
+    assert "Resuming from the checkpoint at step 5" in cli.stderr
+    shutil.copy(f"answers/{name}.metrics.jsonl", "metrics.jsonl")
+    assert logged(second / name) == rounded(logged(second), 1e-4)
+
+
+@pytest.mark.ci
+def test_a_sweep_that_version_2_left_ends_as_it_would_have(second, cli, capsys):
+    expected, run = json.loads((second / "sweep/sweep.json").read_text()), "rate-0.001-seed-0"
+    for sweep, resumed in (("interrupted-sweep", 1), ("sweep", 0)):
+        config = ["--config", f"{sweep}/{run}/config.json", "--workdir", sweep]
+        assert main(["sweep", *config, "--rates=0.03,0.001", "--seeds=0"]) == 0
+        said = capsys.readouterr().err
+        assert said.count("Resuming from the checkpoint at step 5") == resumed
+        assert "parameters for" not in said
+        summary = json.loads((second / sweep / "sweep.json").read_text())
+        assert summary["best"] == rounded(expected["best"])
+        assert logged(second / sweep / run) == rounded(logged(second / "sweep" / run), 1e-4)
+        assert_answers(cli("predict", sweep, "lines.txt"), second / "answers/sweep.jsonl")
 
 
 def test_the_manuals_example_reads_a_model_with_orbax_alone(trained):
