@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +22,8 @@ _ROLES = {
     "mask": ("<mask>", "[MASK]"),
     "unk": ("<unk>", "[UNK]"),
 }
-_TEXTS_AT_ONCE = 4096
+# In characters. The library takes hundreds of bytes for each while it works.
+_AT_ONCE, _SLICE, _MARGIN = 2**19, 2**16, 2**9
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,6 +37,34 @@ class Encoded:
 
     def __len__(self) -> int:
         return len(self.ids)
+
+    def between(self, start: int, end: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The fields of the pieces that begin in a span of the text."""
+        span = slice(*np.searchsorted(self.offsets[:, 0], [start, end]))
+        return self.ids[span], self.word_starts[span], self.offsets[span]
+
+
+def _arrays(encoding: tokenizers.Encoding) -> Encoded:
+    words = np.array(encoding.word_ids, np.int64)
+    word_starts = np.ones(len(words), bool)
+    word_starts[1:] = words[1:] != words[:-1]
+    offsets = np.array(encoding.offsets, np.int64).reshape(-1, 2)
+    return Encoded(np.array(encoding.ids, np.int32), word_starts, offsets)
+
+
+def _groups(texts: Sequence[str]) -> Iterator[list[str]]:
+    """Runs of texts to tokenise at once. One that is longer than a slice stands alone."""
+    group: list[str] = []
+    size = 0
+    for text in texts:
+        cost = _AT_ONCE if len(text) > _SLICE else len(text) + 1
+        if group and size + cost > _AT_ONCE:
+            yield group
+            group, size = [], 0
+        group.append(text)
+        size += cost
+    if group:
+        yield group
 
 
 class Tokenizer:
@@ -94,13 +123,39 @@ class Tokenizer:
 
     def encode(self, texts: Sequence[str]) -> list[Encoded]:
         encoded = []
-        for encoding in self._backend.encode_batch(list(texts), add_special_tokens=False):
-            words = np.array(encoding.word_ids, np.int64)
-            word_starts = np.ones(len(words), bool)
-            word_starts[1:] = words[1:] != words[:-1]
-            offsets = np.array(encoding.offsets, np.int64).reshape(-1, 2)
-            encoded.append(Encoded(np.array(encoding.ids, np.int32), word_starts, offsets))
+        for group in _groups(texts):
+            if len(group[0]) > _SLICE:
+                encoded.append(self._in_slices(group[0]))
+            else:
+                encoded += map(_arrays, self._backend.encode_batch(group, add_special_tokens=False))
         return encoded
+
+    def _in_slices(self, text: str) -> Encoded:
+        """The pieces that the whole text would give, without the memory that it would take.
+
+        Slices overlap, and are joined where both give the same pieces, well away from their ends.
+        Where they do not, as within one huge word, the earlier slice grows until they do.
+        """
+
+        def pieces(start: int, end: int) -> Encoded:
+            found = _arrays(self._backend.encode(text[start:end], add_special_tokens=False))
+            return dataclasses.replace(found, offsets=found.offsets + start)
+
+        parts, start, seam, end = [], 0, 0, _SLICE
+        current = pieces(start, end)
+        while end < len(text):
+            zone = end - 2 * _MARGIN, end - _MARGIN
+            following = pieces(zone[0] - _MARGIN, zone[0] - _MARGIN + _SLICE)
+            ours, theirs = current.between(*zone), following.between(*zone)
+            if len(ours[0]) and all(map(np.array_equal, ours, theirs)):
+                parts.append(current.between(seam, zone[0]))
+                current, start, seam = following, zone[0] - _MARGIN, zone[0]
+                end = start + _SLICE
+            else:
+                end += end - start
+                current = pieces(start, end)
+        parts.append(current.between(seam, end + 1))
+        return Encoded(*map(np.concatenate, zip(*parts, strict=True)))
 
     def encode_for_store(self, texts: Sequence[str]) -> list[tuple[Encoded, np.ndarray]]:
         """Also the bytes of each text's unknown words, which only a character CNN keeps."""
@@ -110,8 +165,10 @@ class Tokenizer:
         """The pieces alone, which is quicker. A text that repeats is tokenised once."""
         distinct = list(dict.fromkeys(texts))
         found: dict[str, np.ndarray] = {}
-        for start in range(0, len(distinct), _TEXTS_AT_ONCE):
-            group = distinct[start : start + _TEXTS_AT_ONCE]
+        for group in _groups(distinct):
+            if len(group[0]) > _SLICE:
+                found[group[0]] = self._in_slices(group[0]).ids
+                continue
             encodings = self._backend.encode_batch_fast(group, add_special_tokens=False)
             found |= {t: np.array(e.ids, np.int32) for t, e in zip(group, encodings, strict=True)}
         return [found[text] for text in texts]
