@@ -1,63 +1,56 @@
 """Prints one JSON object: a task's metrics, the loss on text, or the accuracy on minimal pairs."""
 
 import argparse
-from collections.abc import Iterable
+import contextlib
+import re
 from pathlib import Path
-from typing import Any
 
 from clozejax.commands import arguments as shared
-from clozejax.commands.score import add_passes
-from clozejax.commands.task_arguments import add_task, predictor_of, reading_of
-from clozejax.data.corpus import Corpus
+from clozejax.commands import scoring_arguments as scoring
+from clozejax.commands.task_arguments import add_task, options_of
 from clozejax.data.files import find_files
-from clozejax.data.records import read_records
-from clozejax.errors import InputError
+from clozejax.disk.paths import as_path
+
+_OPTIONS = ("pairs", "good_column", "bad_column", "paragraphs", "context_column")
+_READING = ("text_column", "encoding", "input_format")
+_SCORED_PAIR = re.compile(rb'\{.*"pll_good": \S+, "pll_bad": \S+, "correct": (true|false)\}\r?\n')
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     shared.add_model(parser)
     shared.add_input(parser, several=True, tasks=True)
-    mode = parser.add_mutually_exclusive_group()
-    mode.add_argument("--pairs", action="store_true", help="minimal pairs in BLiMP's format")
-    mode.add_argument(
-        "--paragraphs", action="store_true", help="read paragraphs, as training does, not lines"
-    )
+    scoring.add_reading(parser)
     shared.add_within_word(parser)
-    add_passes(parser)
+    scoring.add_passes(parser)
+    group = parser.add_argument_group("minimal pairs")
+    group.add_argument("--pairs", action="store_true", help="how often the good sentence wins")
+    group.add_argument("--good-column", metavar="NAME", help="default: sentence_good")
+    group.add_argument("--bad-column", metavar="NAME", help="default: sentence_bad")
+    group.add_argument(
+        "--pair-scores", type=as_path, metavar="OUT.jsonl", help="write each pair with its scores"
+    )
     add_task(parser)
 
 
-def _texts(arguments: argparse.Namespace, path: Path) -> Iterable[str]:
-    texts = shared.checked_texts(arguments, str(path))
-    if arguments.paragraphs:
-        column, kind = shared.text_column(arguments), arguments.input_format
-        corpus = Corpus(str(path), column, arguments.encoding, kind=kind)
-        return (passage.text for passage in corpus)
-    return (text for _, text in texts)
-
-
-def _pairs(arguments: argparse.Namespace, path: Path) -> list[Any]:
-    from clozejax.inference.evaluation import MinimalPair
-
-    kind = arguments.input_format or ("" if path.suffix.lower() in (".csv", ".tsv") else "jsonl")
-    records = read_records(path, ["sentence_good"], arguments.encoding, kind)
-    if pairs := list(map(MinimalPair.of, records)):
-        return pairs
-    raise InputError(f"{path} holds no pairs.")
+def _holds_scored_pairs(path: Path) -> bool:
+    with path.open("rb") as file:
+        return all(map(_SCORED_PAIR.fullmatch, iter(lambda: file.readline(2**24), b"")))
 
 
 def run(arguments: argparse.Namespace) -> None:
-    paths = [path for source in arguments.file for path in find_files(source)]
-
-    from clozejax.inference.evaluation import pair_accuracy, text_loss
-    from clozejax.inference.scoring import Method
-
-    model = shared.load_model(arguments)
-    if model._saved.description.task and not (arguments.pairs or arguments.paragraphs):
-        predictor = predictor_of(model, arguments)
-        reading = reading_of(predictor, arguments, labelled=True)
-        shared.print_json(predictor.evaluate(predictor.task.format.read(paths, reading)))
-        return
-    read, measure = (_pairs, pair_accuracy) if arguments.pairs else (_texts, text_loss)
-    files: Any = {str(path): read(arguments, path) for path in paths}
-    shared.print_json(measure(model, files, Method(arguments.within_word, arguments.passes)))
+    for source in arguments.file:
+        find_files(source)
+    own = {name: getattr(arguments, name) for name in _OPTIONS}
+    with contextlib.ExitStack() as stack:
+        if out := arguments.pair_scores:
+            partial = stack.enter_context(shared.writing(out, _holds_scored_pairs, *arguments.file))
+        model, options = shared.load_model(arguments), options_of(arguments)
+        if out or any(own.values()) or not model._saved.description.task:
+            options = {name: options[name] for name in _READING}
+        options |= own | {"within_word": arguments.within_word, "passes": arguments.passes}
+        result = model.evaluate(*arguments.file, pair_scores=bool(out), **options)
+        if out:
+            with partial.open("w", encoding="utf-8") as file, contextlib.redirect_stdout(file):
+                for line in result.pop("pair_scores"):
+                    shared.print_json(line)
+    shared.print_json(result)

@@ -8,7 +8,7 @@ from clozejax.commands import arguments as shared
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     shared.add_model(parser)
-    parser.add_argument("text", metavar="TEXT", help="each [MASK] stands for one piece")
+    parser.add_argument("text", metavar="TEXT", help="with [MASK], or the model's own mask token")
     parser.add_argument("--top", type=shared.positive, default=5, help="how many pieces to list")
     parser.add_argument(
         "--candidates", nargs="+", metavar="WORD", help="list these instead: is,are or is are"

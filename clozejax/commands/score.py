@@ -3,70 +3,57 @@
 import argparse
 import dataclasses
 import sys
-from typing import Any, TextIO
+from typing import Any
 
 from clozejax.commands import arguments as shared
-from clozejax.data.streams import Stream
-from clozejax.disk.paths import as_path
-
-
-def add_passes(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--passes",
-        type=shared.positive,
-        metavar="K",
-        help="a masked model hides every K-th token at once (default: one token at a time)",
-    )
+from clozejax.commands import scoring_arguments as scoring
+from clozejax.data.texts import TextReading
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     shared.add_model(parser)
     shared.add_input(parser)
+    scoring.add_reading(parser.add_mutually_exclusive_group())
     shared.add_within_word(parser)
-    add_passes(parser)
+    scoring.add_passes(parser)
     form = parser.add_mutually_exclusive_group()
     form.add_argument("--words", action="store_true", help="add each word's surprisal in bits")
-    form.add_argument(
-        "--html",
-        nargs="?",
-        const="-",
-        metavar="OUT.html",
-        help="in place of JSON, a page coloured by surprise (default: to stdout)",
+    scoring.add_html(form)
+    parser.add_argument(
+        "--split-punctuation", action="store_true", help="--words, with each mark a word of its own"
     )
 
 
-def _write_page(arguments: argparse.Namespace, texts: Stream[Any], file: TextIO) -> None:
-    from clozejax.inference.scoring import Method
-    from clozejax.report.proof import proof_line, proof_opening
-
-    model, opening = shared.load_model(arguments), proof_opening()
-    for group in texts.groups():
-        method = Method(arguments.within_word, arguments.passes)
-        scores = model._score([text for _, text in group], method, prefer=True)
-        print(opening + "\n".join(map(proof_line, scores)), file=file, flush=True)
-        opening = ""
-
-
 def run(arguments: argparse.Namespace) -> None:
-    texts = shared.checked_texts(arguments, arguments.file)
-    if arguments.html == "-":
-        return _write_page(arguments, texts, sys.stdout)
-    if arguments.html:
-        with (
-            shared.replacing_file(as_path(arguments.html), ".html") as partial,
-            partial.open("w", encoding="utf-8") as file,
-        ):
-            return _write_page(arguments, texts, file)
-    model = shared.load_model(arguments)
-    for group in texts.groups():
-        scores = model.score(
-            [text for _, text in group], within_word=arguments.within_word, passes=arguments.passes
-        )
-        for (record, _), score in zip(group, scores, strict=True):
-            names = ("text", "tokens", "token_logprobs", "pll", "unknown")
-            result: dict[str, Any] = {name: getattr(score, name) for name in names}
-            if arguments.words:
-                result["words"] = [dataclasses.asdict(word) for word in score.words]
-                result["conditioning"] = score.conditioning
-            shared.print_result(result, record, record.find([shared.text_column(arguments)]))
-        sys.stdout.flush()
+    names = [field.name for field in dataclasses.fields(TextReading)]
+    reading = TextReading(**{name: getattr(arguments, name) for name in names})
+    texts = reading.stream(arguments.file).checked()
+    with scoring.page_or_stdout(arguments.html, arguments.file) as out:
+        from clozejax.report.proof import scored_line, surprise_opening
+
+        scorer = shared.load_model(arguments)._scorer(arguments.within_word, arguments.passes)
+        opening = surprise_opening()
+        for group in texts.groups():
+            _, own, contexts = zip(*group, strict=True)
+            scores = scorer.score(own, contexts, prefer=1 if arguments.html else 0)
+            if arguments.html:
+                print(opening + "\n".join(map(scored_line, scores)), file=out, flush=True)
+                opening = ""
+                continue
+            for (record, *_), score in zip(group, scores, strict=True):
+                shared.print_result(
+                    _fields(score, arguments), record, record.find([reading.column])
+                )
+            sys.stdout.flush()
+
+
+def _fields(score: Any, arguments: argparse.Namespace) -> dict[str, Any]:
+    names = ("text", "tokens", "token_logprobs", "pll", "mean", "unknown")
+    result = {name: getattr(score, name) for name in names}
+    if arguments.words or arguments.split_punctuation:
+        words = dataclasses.replace(score, split_punctuation=arguments.split_punctuation).words
+        result |= {
+            "words": list(map(dataclasses.asdict, words)),
+            "conditioning": score.conditioning,
+        }
+    return result

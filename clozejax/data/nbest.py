@@ -1,13 +1,15 @@
 """N-best lists and their references, from ESPnet's folders or JSON Lines."""
 
 import dataclasses
+import itertools
 import math
+import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from clozejax.data.files import check_text, find_files, json_lines, open_text
+from clozejax.data.files import Source, check_text, find_files, json_lines, open_text
 from clozejax.data.records import Record
 from clozejax.disk.paths import as_path
 from clozejax.errors import InputError
@@ -103,10 +105,23 @@ def _with_references(lists: list[NBest], path: Path, encoding: str) -> list[NBes
     return joined
 
 
-def read_nbest(source: str, references: str | None = None, encoding: str = "utf-8") -> list[NBest]:
+def _look_like_costs(lists: Sequence[NBest]) -> bool:
+    """A list comes best first, so scores that are positive and rise down it are costs."""
+    steps = [b - a for nbest in lists for a, b in itertools.pairwise(nbest.scores) if a != b]
+    is_positive = all(min(nbest.scores) >= 0 for nbest in lists)
+    return is_positive and sum(step > 0 for step in steps) > 0.75 * len(steps)
+
+
+def read_nbest(
+    source: Source,
+    references: str | os.PathLike[str] | None = None,
+    encoding: str = "utf-8",
+    costs: bool | None = None,
+) -> list[NBest]:
     """Without `references`, an ESPnet folder's own `ref.trn` or `ref_wer.trn` is read."""
     files = find_files(source)
-    folders = list({path.parent for path in files if _RANK_FOLDER.fullmatch(path.parent.name)})
+    parents = {path.parent for path in files if hasattr(path, "parent")}
+    folders = [folder for folder in parents if _RANK_FOLDER.fullmatch(folder.name)]
     if folders:
         lists = _espnet(folders, encoding)
         # ESPnet also scores characters and pieces, in folders beside score_wer.
@@ -117,6 +132,13 @@ def read_nbest(source: str, references: str | None = None, encoding: str = "utf-
         lists = [nbest for path in files for nbest in _json_lists(path, encoding)]
     if not lists:
         raise InputError(f"{source} holds no n-best lists.")
+    if costs:
+        lists = [dataclasses.replace(one, scores=[0 - x for x in one.scores]) for one in lists]
+    elif costs is None and _look_like_costs(lists):
+        raise InputError(
+            f"{source}: the scores are positive and rise down each list, as costs do. Add --costs "
+            "if a lower one is better, or --no-costs if a higher one is."
+        )
     if references:
         return _with_references(lists, as_path(references), encoding)
     if 0 < (missing := sum(nbest.reference is None for nbest in lists)) < len(lists):

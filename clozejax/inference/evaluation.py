@@ -2,26 +2,21 @@
 
 import collections
 import dataclasses
-import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
 
-from clozejax.data.records import Record
+from clozejax.data.records import Record, has_fields, read_records
+from clozejax.data.streams import Stream
+from clozejax.data.texts import Text, context_of, with_fields
 from clozejax.errors import InputError
 from clozejax.inference.batching import with_files
-from clozejax.inference.model import Model
-from clozejax.inference.scoring import Method, Score
+from clozejax.inference.scoring import Scorer
 
-_TEXTS_AT_ONCE = 4096
-
-
-def _scores(model: Model, texts: Iterable[str], method: Method) -> Iterator[Score]:
-    waiting = iter(texts)
-    while group := list(itertools.islice(waiting, _TEXTS_AT_ONCE)):
-        yield from model.score(group, **method._asdict())
+_PAIRS_AT_ONCE = 2048
 
 
-def text_loss(model: Model, files: Mapping[str, Iterable[str]], method: Method) -> dict[str, Any]:
+def text_loss(scorer: Scorer, files: Mapping[str, Stream[Text]]) -> dict[str, Any]:
     """Nats per token, over the texts that have any tokens."""
 
     def summary(examples: float, tokens: float, pll: float) -> dict[str, Any]:
@@ -30,10 +25,11 @@ def text_loss(model: Model, files: Mapping[str, Iterable[str]], method: Method) 
     sums = {}
     for name, texts in files.items():
         examples, tokens, pll = 0, 0, 0.0
-        for score in _scores(model, texts, method):
-            examples += bool(score.tokens)
-            tokens += len(score.tokens)
-            pll += score.pll
+        for group in texts.groups():
+            for score in scorer.score([one.text for one in group], [one.context for one in group]):
+                examples += bool(score.tokens)
+                tokens += len(score.tokens)
+                pll += score.pll
         if not tokens:
             raise InputError(f"{name} holds no text.")
         sums[name] = (examples, tokens, pll)
@@ -41,36 +37,69 @@ def text_loss(model: Model, files: Mapping[str, Iterable[str]], method: Method) 
     return with_files(pooled, {name: summary(*values) for name, values in sums.items()})
 
 
-@dataclasses.dataclass(frozen=True)
-class MinimalPair:
+def holds_pairs(path: Path, encoding: str, kind: str) -> bool:
+    """Whether its first record has BLiMP's fields and no text. A pipe cannot be looked into."""
+    if not path.is_file() or not has_fields(path, kind):
+        return False
+    first = next(read_records(path, ["text", "sentence_good"], encoding, kind), Record({}, ""))
+    return bool(first.find(["sentence_good"]) and not first.find(["text"]))
+
+
+class MinimalPair(NamedTuple):
+    record: Record
     good: str
     bad: str
+    context: str
     phenomenon: str | None
+    file: str
 
-    @classmethod
-    def of(cls, record: Record) -> "MinimalPair":
-        """From BLiMP's fields."""
-        field = record.find(["linguistics_term", "phenomenon", "UID"])
-        phenomenon = str(record.fields[field]) if field else None
-        return cls(record.text("sentence_good"), record.text("sentence_bad"), phenomenon)
+
+@dataclasses.dataclass(frozen=True)
+class PairColumns:
+    """BLiMP's, unless others are named."""
+
+    good: str | None = None
+    bad: str | None = None
+    context: str | None = None
+
+    def read(self, path: Path, encoding: str, kind: str) -> list[MinimalPair]:
+        names = self.good or "sentence_good", self.bad or "sentence_bad"
+        kind = kind or ("" if has_fields(path) else "jsonl")
+        pairs = []
+        for record in read_records(path, names[:1], encoding, kind):
+            good, bad = map(record.text, names)
+            if not good.strip() or not bad.strip():
+                raise InputError(f"{record.where}: a sentence is empty, so it would always win.")
+            field = record.find(["linguistics_term", "phenomenon", "UID"])
+            phenomenon = str(record.fields[field]) if field else None
+            context = context_of(record, self.context)
+            pairs.append(MinimalPair(record, good, bad, context, phenomenon, str(path)))
+        if not pairs:
+            raise InputError(f"{path} holds no pairs.")
+        return pairs
+
+
+def score_pairs(scorer: Scorer, pairs: Sequence[MinimalPair]) -> Iterator[dict[str, Any]]:
+    """A pair is correct if its good sentence has the higher score. A tie is wrong."""
+    for start in range(0, len(pairs), _PAIRS_AT_ONCE):
+        group = pairs[start : start + _PAIRS_AT_ONCE]
+        texts = [pair.good for pair in group] + [pair.bad for pair in group]
+        scores = scorer.score(texts, [pair.context for pair in group] * 2)
+        for pair, good, bad in zip(group, scores, scores[len(group) :], strict=False):
+            result = {"pll_good": good.pll, "pll_bad": bad.pll, "correct": good.pll > bad.pll}
+            yield with_fields(result, pair.record)
 
 
 def pair_accuracy(
-    model: Model, files: Mapping[str, Sequence[MinimalPair]], method: Method
+    pairs: Sequence[MinimalPair], scores: Sequence[Mapping[str, Any]]
 ) -> dict[str, Any]:
-    """How often the good sentence has the higher pseudo-log-likelihood. A tie is wrong."""
-
     def summary(right: list[bool]) -> dict[str, Any]:
         return {"examples": len(right), "accuracy": sum(right) / len(right)}
 
-    texts = (text for pairs in files.values() for pair in pairs for text in (pair.good, pair.bad))
-    scores = _scores(model, texts, method)
     by_file, by_phenomenon = collections.defaultdict(list), collections.defaultdict(list)
-    for name, pairs in files.items():
-        for pair in pairs:
-            right = next(scores).pll > next(scores).pll
-            by_file[name].append(right)
-            by_phenomenon[pair.phenomenon or name].append(right)
-    pooled = summary([right for results in by_file.values() for right in results])
+    for pair, score in zip(pairs, scores, strict=True):
+        by_file[pair.file].append(score["correct"])
+        by_phenomenon[pair.phenomenon or pair.file].append(score["correct"])
+    pooled = summary([score["correct"] for score in scores])
     pooled["by_phenomenon"] = {name: summary(by_phenomenon[name]) for name in sorted(by_phenomenon)}
     return with_files(pooled, {name: summary(results) for name, results in by_file.items()})

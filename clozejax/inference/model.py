@@ -10,17 +10,21 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from clozejax.data.files import check_text
-from clozejax.data.labelled.items import Reading
-from clozejax.data.records import Record
+from clozejax.data.files import check_text, find_files, source_of
+from clozejax.data.memory import InMemory
+from clozejax.data.nbest import read_nbest
+from clozejax.data.streams import check_length, texts_of
+from clozejax.data.texts import TextReading
 from clozejax.devices.precision import compute_dtype
 from clozejax.disk.paths import as_path
 from clozejax.errors import InputError
 from clozejax.families import build_encoder
+from clozejax.inference import evaluation
 from clozejax.inference.batching import Runner
 from clozejax.inference.embedding import embed_as_published, embed_texts
 from clozejax.inference.filling import Blank, fill_blanks
-from clozejax.inference.scoring import Method, Score, score_texts
+from clozejax.inference.rescoring import Rescoring, rescore_lists
+from clozejax.inference.scoring import Method, Score, Scorer
 from clozejax.layers.architecture import Execution, Params
 from clozejax.problems.objectives import Objective, ObjectiveSettings, build_objective
 from clozejax.store.saved import SavedModel, write_model
@@ -33,26 +37,59 @@ log = logging.getLogger(__name__)
 
 
 def _texts(texts: str | Iterable[str]) -> list[str]:
+    if isinstance(texts, Mapping):
+        return texts_of(texts)
     listed = [texts] if isinstance(texts, str) else list(texts)
     for index, text in enumerate(listed):
         if not isinstance(text, str):
             raise InputError(f"Text {index} is not a string: {text!r:.40}")
-        check_text(text, f"Text {index}")
+        check_text(check_length(text, f"Text {index}"), f"Text {index}")
     return listed
 
 
 class Model:
-    """An encoder with its tokenizer and its head. Get one from `clozejax.load`."""
+    """An encoder with its tokenizer and its head. Get one from `clozejax.load` or `train`.
 
-    def __init__(self, saved: SavedModel, precision: str = "float32", batch_size: int = 32) -> None:
+    Texts and records may be strings, dicts, a dict of columns, a DataFrame, a `datasets.Dataset`,
+    or the `Path` of a file. Keyword arguments are the flags of the command of the same name.
+    """
+
+    def __init__(
+        self,
+        saved: SavedModel,
+        precision: str = "float32",
+        batch_size: int = 32,
+        history: Iterable[Mapping[str, Any]] = (),
+    ) -> None:
         if precision not in ("auto", "float32", "bfloat16", "float16") or batch_size < 1:
             raise InputError(f"Cannot run with precision={precision!r}, batch_size={batch_size}.")
         description = saved.description
         self.params: Params = jax.device_put(saved.params)
         self.module = build_encoder(description.architecture, Execution(compute_dtype(precision)))
+        self.history = [dict(line) for line in history]
+        """The lines of its run's `metrics.jsonl`."""
         self._saved = dataclasses.replace(saved, params=self.params)
         self._precision = precision
         self._runner = Runner(saved.layout, description.max_length, batch_size, self.params)
+
+    def __repr__(self) -> str:
+        description, labels = self._saved.description, self.labels
+        count = sum(x.size for x in jax.tree.leaves(self.params))
+        facts = [description.architecture.encoder, f"{count:,} parameters"]
+        if description.objective:
+            one_pass = ", one pass" * self._objective.one_pass
+            facts.append(f"objective={description.objective}{one_pass}")
+        if description.task:
+            facts.append(f"task={description.task.name}")
+        if labels:
+            facts.append(f"labels={labels}" if len(labels) <= 6 else f"{len(labels):,} labels")
+        return f"<clozejax model: {', '.join(facts)}, max_length={description.max_length}>"
+
+    @property
+    def labels(self) -> list[Any]:
+        """A task's labels, in the head's order. A model without any has an empty list."""
+        task = self._saved.description.task
+        return list(task.labels) if task else []
 
     @property
     def _objective(self) -> Objective:
@@ -79,51 +116,124 @@ class Model:
         task = TASKS[settings.name](self.module, self._saved.layout, settings)
         return Predictor(task, self._saved.tokenizer, self._runner)
 
-    def predict(self, records: Iterable[str | Mapping[str, Any]]) -> list[dict[str, Any]]:
+    def _scorer(self, within_word: bool = False, passes: int | None = None) -> Scorer:
+        method = Method(within_word, passes)
+        return Scorer(self._runner, self._objective, self._saved.tokenizer, method)
+
+    def predict(self, records: Any, **options: Any) -> list[dict[str, Any]]:
         """For each record of the model's task, or plain text, the fields that `predict` prints."""
-        predictor, items = self._predictor, []
-        reading = Reading(labelled=False, columns=predictor.task.settings.columns)
-        for index, given in enumerate([records] if isinstance(records, str | Mapping) else records):
-            if not isinstance(given, str | Mapping):
-                raise InputError(f"Record {index} is neither a string nor a dict: {given!r:.40}")
-            record = Record({"text": given} if isinstance(given, str) else given, f"Record {index}")
-            items.append(predictor.task.format.item(record, reading))
-        return predictor.predict(items)
+        predictor = self._predictor.configured(**options)
+        reader, reading = predictor.task.format, predictor.reading(labelled=False)
+        if isinstance(records, os.PathLike):
+            return predictor.predict(list(reader.items(find_files(os.fspath(records)), reading)))
+        return predictor.predict(reader.items_in(records, reading))
+
+    def evaluate(
+        self,
+        records: Any,
+        *more: Any,
+        pairs: bool = False,
+        good_column: str | None = None,
+        bad_column: str | None = None,
+        pair_scores: bool = False,
+        paragraphs: bool = False,
+        context_column: str | None = None,
+        within_word: bool = False,
+        passes: int | None = None,
+        **options: Any,
+    ) -> dict[str, Any]:
+        """A task's metrics, the loss on text, or the accuracy on minimal pairs.
+
+        Here a string is a path. With `pair_scores`, the result lists each pair under that name.
+        """
+        titles = ["records", *(f"records {at}" for at in range(2, len(more) + 2))]
+        sources = map(source_of, [records, *more], titles)
+        paths = [path for source in sources for path in find_files(source)]
+        pairs = pairs or pair_scores or bool(good_column or bad_column)
+        if pairs and paragraphs:
+            raise InputError("Give --pairs or --paragraphs, not both.")
+        if self._saved.description.task and not (pairs or paragraphs or context_column):
+            predictor = self._predictor.configured(**options)
+            return predictor.evaluate(predictor.task.format.read(paths, predictor.reading(True)))
+        scorer = self._scorer(within_word, passes)
+        reading = TextReading(context_column=context_column, paragraphs=paragraphs, **options)
+        how = reading.encoding, reading.input_format
+        if not pairs and (reading.text_column or not evaluation.holds_pairs(paths[0], *how)):
+            each = [path if isinstance(path, InMemory) else str(path) for path in paths]
+            streams = {str(source): reading.stream(source).checked() for source in each}
+            return evaluation.text_loss(scorer, streams)
+        columns = evaluation.PairColumns(good_column, bad_column, context_column)
+        read = [pair for path in paths for pair in columns.read(path, *how)]
+        scores = list(evaluation.score_pairs(scorer, read))
+        result = evaluation.pair_accuracy(read, scores)
+        return result | {"pair_scores": scores} if pair_scores else result
 
     def score(
-        self, texts: str | Iterable[str], *, within_word: bool = False, passes: int | None = None
+        self,
+        texts: Any,
+        *,
+        within_word: bool = False,
+        passes: int | None = None,
+        split_punctuation: bool = False,
+        **reading: Any,
     ) -> list[Score]:
         """The log-probability of each token given the others, for texts of any length.
 
         With `passes=K`, a masked model hides every K-th token at once, and so takes K passes.
+        `reading` is any of `text_column`, `context_column`, `paragraphs`, `encoding` and
+        `input_format`.
         """
-        return self._score(_texts(texts), Method(within_word, passes))
-
-    def _score(self, texts: list[str], method: Method, prefer: bool = False) -> list[Score]:
-        tokenizer = self._saved.tokenizer
-        return score_texts(self._runner, self._objective, tokenizer, texts, method, prefer)
+        scorer, given = self._scorer(within_word, passes), TextReading(**reading).listed(texts)
+        scores = scorer.score([one.text for one in given], [one.context for one in given])
+        return [dataclasses.replace(x, split_punctuation=split_punctuation) for x in scores]
 
     def fill(
         self, text: str, *, top: int = 5, candidates: Sequence[str] | None = None
     ) -> list[Blank]:
         """For each `[MASK]`, its `top` pieces, or the `candidates` in order of probability."""
-        tokenizer, words = self._saved.tokenizer, _texts(candidates or [])
+        tokenizer, words = self._saved.tokenizer, _texts([] if candidates is None else candidates)
         return fill_blanks(self._runner, self._objective, tokenizer, _texts([text])[0], top, words)
 
+    def rescore(
+        self,
+        nbest: Any,
+        *,
+        tune: Any = None,
+        references: str | os.PathLike[str] | None = None,
+        tune_references: str | os.PathLike[str] | None = None,
+        weight: float | None = None,
+        length_bonus: float | None = None,
+        normalise: str = "auto",
+        costs: bool | None = None,
+        passes: int | None = None,
+        encoding: str = "utf-8",
+    ) -> Rescoring:
+        """The `best` hypothesis of each n-best list, and a `summary`. A string is a path."""
+        lists, dev = read_nbest(source_of(nbest, "nbest"), references, encoding, costs), None
+        if tune is not None:
+            dev = read_nbest(source := source_of(tune, "tune"), tune_references, encoding, costs)
+            if dev[0].reference is None:
+                raise InputError(f"{source} has no references. Add --tune-references FILE.")
+        score = self._scorer(passes=passes).score
+        return rescore_lists(score, lists, dev, weight, length_bonus, normalise)
+
     def embed(
-        self, texts: str | Iterable[str], *, layer: int | None = None, pool: str | None = None
+        self, texts: Any, *, layer: int | None = None, pool: str | None = None, **reading: Any
     ) -> np.ndarray:
         """float32 [texts, width]. Layer 0 is the embeddings; `pool` is mean, max or cls."""
+        texts = [one.text for one in TextReading(**reading).listed(texts)]
         tokenizer, recipe = self._saved.tokenizer, self._saved.description.sentence_pooling
         if recipe and layer is None and pool is None:
-            return embed_as_published(self._runner, self.module, tokenizer, _texts(texts), recipe)
-        encoded = tokenizer.encode([text if text.strip() else "" for text in _texts(texts)])
+            return embed_as_published(self._runner, self.module, tokenizer, texts, recipe)
+        encoded = tokenizer.encode([text if text.strip() else "" for text in texts])
         layer = -1 if layer is None else layer
         return embed_texts(self._runner, self.module, encoded, layer, pool or "mean")
 
     def tokenize(self, texts: Iterable[str | Sequence[str]], *, length: int | None = None) -> Row:
         """A batch for `module`: a row for each text or pair, as long as `length` or the longest."""
         layout, limit = self._saved.layout, self._saved.description.max_length
+        if isinstance(texts, Mapping) or hasattr(texts, "columns") or hasattr(texts, "features"):
+            texts = texts_of(texts)
         items = [_texts(item) for item in ([texts] if isinstance(texts, str) else texts)]
         if {len(item) for item in items} not in ({1}, {2}):
             raise InputError("tokenize takes one or more texts, or one or more pairs of texts.")
@@ -138,7 +248,7 @@ class Model:
         return stack_rows([layout.pad(example, length) for example in examples])
 
     def with_params(self, params: Params) -> "Model":
-        """The same model with other weights."""
+        """The same model with other weights, which have no history."""
         old, new = (
             {jax.tree_util.keystr(path): np.shape(x) for path, x in jax.tree.leaves_with_path(tree)}
             for tree in (self.params, params)

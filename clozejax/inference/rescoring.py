@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import logging
+import math
 import re
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -10,9 +11,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from clozejax.data.nbest import NBest
+from clozejax.data.records import Record
+from clozejax.data.texts import with_fields
+from clozejax.errors import InputError
 
 log = logging.getLogger(__name__)
 
+_UNTUNED_WEIGHT = 0.2
 _WEIGHTS = [0.0, *np.geomspace(0.01, 5, 28).round(3).tolist()]
 _LENGTH_BONUSES = sorted(np.arange(-3, 6.1, 0.25).tolist(), key=abs)
 
@@ -34,6 +39,8 @@ _NORMALISERS: dict[str, Any] = {"none": str, "lower": str.lower, "sentence": as_
 
 
 def _normaliser(name: str, lists: Sequence[NBest]) -> Callable[[str], str]:
+    if name not in ("auto", *_NORMALISERS):
+        raise InputError(f"normalise must be auto, {', '.join(_NORMALISERS)}; not {name!r}.")
     if name == "auto":
         shouted = "".join(text for nbest in lists for text in nbest.texts)
         name = "sentence" if re.sub(r"<\w+>", "", shouted).isupper() else "none"
@@ -70,17 +77,21 @@ class Rescored:
         groups = (texts[start : start + 4096] for start in range(0, len(texts), 4096))
         pll, unknown = {}, 0
         for scored in itertools.chain.from_iterable(map(score, groups)):
-            pll[scored.text], unknown = scored.pll, unknown + bool(scored.unknown)
+            unknown += bool(scored.unknown)
+            if scored.tokens:
+                pll[scored.text] = scored.pll
         if unknown:
             log.warning("%d hypotheses have unknown words, which score too well.", unknown)
         table = np.zeros((4, len(lists), max(len(nbest.texts) for nbest in lists)))
         table[0] = -np.inf
         for row, nbest in enumerate(lists):
+            # An empty sum is 0, the best of all. So an empty hypothesis gets the list's worst.
+            worst = min(pll.get(plain(text), 0.0) for text in nbest.texts)
             for rank, text in enumerate(nbest.texts):
                 errors = word_errors(nbest.reference or "", text)
                 table[:, row, rank] = (
                     nbest.scores[rank],
-                    pll[plain(text)],
+                    pll.get(plain(text), worst),
                     len(text.split()),
                     errors,
                 )
@@ -105,3 +116,37 @@ class Rescored:
             "rescored_wer": float(self._errors_with(weights) / words),
             "oracle_wer": float(fewest / words),
         }
+
+
+@dataclasses.dataclass(frozen=True)
+class Rescoring:
+    summary: dict[str, Any]
+    best: list[dict[str, Any]] = dataclasses.field(repr=False)
+    """For each list: `id`, `text`, `index`, `score`, `first_pass`, `pll`, and its other fields."""
+
+
+def rescore_lists(
+    score: Callable[..., Any],
+    lists: Sequence[NBest],
+    dev: Sequence[NBest] | None,
+    weight: float | None,
+    length_bonus: float | None,
+    normalise: str,
+) -> Rescoring:
+    given = [x for x in (weight, length_bonus) if x is not None]
+    if (dev and given) or not all(map(math.isfinite, given)):
+        raise InputError("Give either --tune, or numbers for --weight and --length-bonus.")
+    weights = Weights(_UNTUNED_WEIGHT if weight is None else weight, length_bonus or 0.0)
+    if dev:
+        weights = Rescored.of(dev, score, normalise).tune()
+    rescored = Rescored.of(lists, score, normalise)
+    summary: dict[str, Any] = {"examples": len(lists)} | weights._asdict()
+    if lists[0].reference is not None:
+        summary |= rescored.error_rates(weights)
+    best = []
+    for nbest, totals, pll in zip(lists, rescored.totals(weights), rescored.pll, strict=True):
+        at = int(totals.argmax())
+        result = {"id": nbest.id, "text": nbest.texts[at], "index": at, "score": float(totals[at])}
+        result |= {"first_pass": nbest.scores[at], "pll": float(pll[at])}
+        best.append(with_fields(result, Record(nbest.other_fields, "")))
+    return Rescoring(summary, best)

@@ -16,8 +16,8 @@ from clozejax.layers.architecture import Batch, Params
 from clozejax.layers.basic import gather
 from clozejax.layers.cross_entropy import over_chunks
 from clozejax.problems.objectives import Objective
-from clozejax.text.tokenizer import Tokenizer
-from clozejax.text.words import word_of_each_piece, word_spans
+from clozejax.text.tokenizer import Encoded, Tokenizer
+from clozejax.text.words import joined, words_with_pieces
 
 _LOGITS_AT_ONCE = 2**20
 
@@ -32,10 +32,10 @@ class Word:
 
 
 class Preference(NamedTuple):
-    """The likeliest piece in a token's place."""
+    """The likeliest pieces in a token's place."""
 
-    token: str
-    logprob: float
+    tokens: list[str]
+    logprobs: list[float]
     for_unknown: bool
 
 
@@ -48,17 +48,25 @@ class Score:
     conditioning: str
     offsets: np.ndarray = dataclasses.field(repr=False, compare=False)
     preferred: Sequence[Preference] = dataclasses.field(default=(), repr=False)
+    split_punctuation: bool = dataclasses.field(default=False, repr=False)
 
     @property
     def pll(self) -> float:
         return math.fsum(self.token_logprobs)
 
     @property
+    def mean(self) -> float | None:
+        """Per token. A text without tokens has none, since 0 would be the best of all."""
+        return self.pll / len(self.tokens) if self.tokens else None
+
+    @property
     def words(self) -> list[Word]:
-        """What white space separates, each with the summed surprisal of its pieces."""
-        spans = word_spans(self.text)
+        """Each with the summed surprisal of its own pieces."""
+        spans, owners = words_with_pieces(
+            self.text, self.tokens, self.offsets, self.split_punctuation
+        )
         bits = -np.array(self.token_logprobs) / math.log(2)
-        sums = np.bincount(word_of_each_piece(spans, self.offsets), bits, len(spans))
+        sums = np.bincount(owners + 1, bits, len(spans) + 1)[1:]
         return [
             Word(self.text[start:end], start, end, float(total))
             for (start, end), total in zip(spans, sums, strict=True)
@@ -82,11 +90,11 @@ def _to_word_ends(marked_BL: jax.Array, word_starts_BL: jax.Array) -> jax.Array:
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2))
 def _marked_logprobs(
-    objective: Objective, method: Method, prefer: bool, params: Params, batch: Batch
+    objective: Objective, method: Method, prefer: int, params: Params, batch: Batch
 ) -> jax.Array:
     """[B, L, 1]: at each marked position, the log-probability of its token.
 
-    With `prefer`, the last axis also has the likeliest piece and its log-probability.
+    The last axis goes on with the `prefer` likeliest pieces, and then their log-probabilities.
     """
     marked_BL = batch["marked"]
     rows, length = marked_BL.shape
@@ -114,7 +122,8 @@ def _marked_logprobs(
     def one_chunk(_: None, states_CD: jax.Array, labels_C: jax.Array, __: jax.Array) -> Any:
         all_CV = output.log_distribution(states_CD)
         text_CV = all_CV.at[:, objective.layout.specials.reserved].set(-jnp.inf)
-        return None, jnp.stack([gather(all_CV, labels_C), text_CV.argmax(1), text_CV.max(1)], -1)
+        best_CK, pieces_CK = jax.lax.top_k(text_CV, prefer)
+        return None, jnp.concatenate([gather(all_CV, labels_C)[:, None], pieces_CK, best_CK], -1)
 
     states, labels, counted = targets
     if prefer:
@@ -126,58 +135,83 @@ def _marked_logprobs(
     return by_position_BLK.at[jnp.arange(rows)[:, None], targets_BT].set(found_BTK)
 
 
-def _requests(views: Iterable[View], passes: int | None) -> Iterator[Request]:
-    """A pass over a view for each share of its tokens. The key says where the results belong."""
+def _requests(
+    views: Iterable[View], firsts: Sequence[int], passes: int | None
+) -> Iterator[Request]:
+    """A pass over a view for each share of its tokens, from its text's first that is scored."""
     for view in views:
-        tokens, positions = view.window.owned, view.owned
+        skipped = max(firsts[view.text] - view.window.owned.start, 0)
+        tokens, positions = view.window.owned[skipped:], view.owned[skipped:]
         stride = min(passes or len(tokens), len(tokens))
-        for first in range(stride):
-            yield Request(
-                (view.text, tokens[first::stride]), view.example, positions[first::stride]
-            )
+        for at in range(stride):
+            yield Request((view.text, tokens[at::stride]), view.example, positions[at::stride])
 
 
-def _slice(steps: range) -> slice:
-    return slice(steps.start, steps.stop, steps.step)
+@dataclasses.dataclass(frozen=True)
+class Scorer:
+    runner: Runner
+    objective: Objective
+    tokenizer: Tokenizer
+    method: Method
 
-
-def score_texts(
-    runner: Runner,
-    objective: Objective,
-    tokenizer: Tokenizer,
-    texts: Sequence[str],
-    method: Method,
-    prefer: bool = False,
-) -> list[Score]:
-    if method.passes is not None and (type(method.passes) is not int or method.passes < 1):
-        raise InputError(f"passes must be a whole number above 0, not {method.passes!r}.")
-    if objective.one_pass:
-        if method.within_word:
+    def __post_init__(self) -> None:
+        within_word, passes = self.method
+        is_whole = isinstance(passes, int | np.integer) and not isinstance(passes, bool)
+        if passes is not None and not (is_whole and passes > 0):
+            raise InputError(f"passes must be a whole number above 0, not {passes!r}.")
+        if within_word and self.objective.one_pass:
             raise InputError(
-                "Within-word scoring needs a masked model or XLNet, which can hide several tokens."
+                "Within-word scoring needs BERT or XLNet: a one-pass model cannot hide several "
+                "tokens."
             )
-        method = Method(passes=1)
-    # A text that repeats is scored once, so rounding cannot tell its copies apart.
-    distinct = list(dict.fromkeys(texts))
-    encoded = tokenizer.encode([text if text.strip() else "" for text in distinct])
-    logprobs = [np.zeros((len(text), 3 if prefer else 1)) for text in encoded]
-    function = functools.partial(_marked_logprobs, objective, method, prefer)
-    requests = _requests(runner.views(encoded), method.passes)
-    for ((index, tokens), _, marked, _), found in runner.run(function, requests, by_position=True):
-        logprobs[index][_slice(tokens)] = found[marked]
-    conditioning, scores = "within-word" if method.within_word else objective.conditioning, []
-    for text, pieces, values in zip(distinct, encoded, logprobs, strict=True):
-        unknown = (pieces.ids == tokenizer.specials.unk) | (pieces.ids >= tokenizer.vocab_size)
-        rows = zip(values.tolist(), unknown.tolist(), strict=True) if prefer else ()
-        scores.append(
-            Score(
-                text=text,
-                tokens=list(map(tokenizer.spell, pieces.ids.tolist())),
-                token_logprobs=values[:, 0].tolist(),
-                unknown=int(unknown.sum()),
-                conditioning=conditioning,
-                offsets=pieces.offsets,
-                preferred=[Preference(tokenizer.spell(int(x[1])), x[2], y) for x, y in rows],
-            )
+
+    def score(
+        self, texts: Sequence[str], contexts: Sequence[str] = (), prefer: int = 0
+    ) -> list[Score]:
+        """Each text follows its context, which is read but not scored."""
+        given = list(zip(contexts or [""] * len(texts), texts, strict=True))
+        # A text that repeats is scored once, so rounding cannot tell its copies apart.
+        distinct = list(dict.fromkeys(given))
+        wholes = [joined(context, text) if text.strip() else "" for context, text in distinct]
+        encoded = self.tokenizer.encode(wholes)
+        firsts, offsets = [], []
+        for (_, text), whole, pieces in zip(distinct, wholes, encoded, strict=True):
+            before = whole.removesuffix(text)
+            # The space before the text's first word is that word's.
+            seam = len(before.removesuffix(" "))
+            firsts.append(int((pieces.offsets[:, 1] <= seam).sum()) if before else 0)
+            offsets.append((pieces.offsets[firsts[-1] :] - len(before)).clip(0))
+        found = self._logprobs(encoded, firsts, min(prefer, self.tokenizer.vocab_size))
+        scores = {
+            pair: self._score(pair[1], encoded[n].ids[at:], offsets[n], found[n][at:])
+            for n, (pair, at) in enumerate(zip(distinct, firsts, strict=True))
+        }
+        return [scores[pair] for pair in given]
+
+    def _logprobs(self, texts: list[Encoded], firsts: list[int], prefer: int) -> list[np.ndarray]:
+        method = Method(passes=1) if self.objective.one_pass else self.method
+        function = functools.partial(_marked_logprobs, self.objective, method, prefer)
+        requests = _requests(self.runner.views(texts), firsts, method.passes)
+        logprobs = [np.zeros((len(text), 1 + 2 * prefer), np.float32) for text in texts]
+        for request, found in self.runner.run(function, requests, by_position=True):
+            index, tokens = request.key
+            logprobs[index][tokens] = found[request.marked]
+        return logprobs
+
+    def _score(self, text: str, ids: np.ndarray, offsets: np.ndarray, values: np.ndarray) -> Score:
+        spell = self.tokenizer.spell
+        unknown = (ids == self.tokenizer.specials.unk) | (ids >= self.tokenizer.vocab_size)
+        pieces, logprobs = np.split(values[:, 1:], 2, axis=1)
+        preferred = zip(pieces.astype(int), logprobs, unknown, strict=True) if pieces.size else ()
+        return Score(
+            text=text,
+            tokens=list(map(spell, ids.tolist())),
+            token_logprobs=values[:, 0].tolist(),
+            unknown=int(unknown.sum()),
+            conditioning="within-word" if self.method.within_word else self.objective.conditioning,
+            offsets=offsets,
+            preferred=[
+                Preference(list(map(spell, own.tolist())), odds.tolist(), bool(is_unknown))
+                for own, odds, is_unknown in preferred
+            ],
         )
-    return list(map(dict(zip(distinct, scores, strict=True)).__getitem__, texts))

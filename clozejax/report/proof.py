@@ -16,7 +16,7 @@ def _shade(bits: float) -> str:
     return f"background:rgba(235,80,40,{0.7 * min(bits / _DARKEST_BITS, 1):.2f})"
 
 
-def proof_opening() -> str:
+def surprise_opening() -> str:
     scale = [element("span", f"\u2002{bits}\u2002", style=_shade(bits)) for bits in range(0, 21, 5)]
     hint = (
         ". Above a token stands what the model much prefers, and a word that it does not know is "
@@ -40,14 +40,14 @@ def _tokens(score: Score) -> Iterator[tuple[int, int, list[int]]]:
         yield start, end, pieces
 
 
-def proof_line(score: Score) -> Markup:
+def scored_line(score: Score) -> Markup:
     """The score must hold the model's preferences. The text stays as it was written."""
     parts: list[str] = []
     at = 0
     for start, end, pieces in _tokens(score):
         written = score.text[start:end].lstrip()
         bits = -math.fsum(score.token_logprobs[index] for index in pieces) / math.log(2)
-        token, logprob, unknown = score.preferred[pieces[0]]
+        (token, *_), (logprob, *_), unknown = score.preferred[pieces[0]]
         token, lead = token.strip(), (logprob - score.token_logprobs[pieces[0]]) / math.log(2)
         title = f"{bits:.1f} bits; prefers “{token}” ({math.exp(logprob):.0%})"
         # An unknown word has the probability of all such words together, which says little.

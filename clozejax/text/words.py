@@ -1,4 +1,4 @@
-"""Aligning a text's pieces with its words and its blanks."""
+"""Aligning a text's pieces with its words."""
 
 import dataclasses
 import itertools
@@ -8,16 +8,20 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from tokenizers import Regex, pre_tokenizers
 
-from clozejax.errors import InputError
 from clozejax.text.tokenizer import Tokenizer
 
-BLANK = "[MASK]"
-
-# A rare Han character holds a blank's place while the rest is tokenised. Every kind of tokenizer
-# parts it from its neighbours, and leaves their spacing as it was.
-_STAND_IN = "\u3400"
-
-
+# Thai, Lao, Burmese, Khmer, kana, Han, and the punctuation that goes with them.
+_SCRIPTS = (
+    "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3001-\u30ff\u3400-\u9fff\uf900-\ufaff"
+    "\uff01-\uff0f\uff1a-\uff1f\U00020000-\U0003ffff"
+)
+_UNSPACED = re.compile(f"[{_SCRIPTS}]")
+_SPACED_OUT = re.compile(f"[{_SCRIPTS}] (?=[{_SCRIPTS}])")
+_WORD = rf"[\w\p{{Cf}}&&[^{_SCRIPTS}]]+"
+# A word with its apostrophes, a number with its separators, or any other character.
+_WORD_OR_MARK = pre_tokenizers.Split(
+    Regex(rf"{_WORD}((['’]|(?<=\d)[.,:](?=\d)){_WORD})*|\S\p{{M}}*"), "removed", invert=True
+)
 _HAN_APART = pre_tokenizers.Split(Regex(r"\p{Han}"), "isolated")
 _AT_PUNCTUATION = pre_tokenizers.Sequence([pre_tokenizers.BertPreTokenizer(), _HAN_APART])
 # A clitic; the word before n't; initials; a title; a number; a word; a dash or dots; any other.
@@ -83,39 +87,40 @@ def word_of_each_piece(spans: Sequence[tuple[int, int]], offsets: np.ndarray) ->
     return np.minimum(np.searchsorted(ends, last_characters, side="right"), len(spans) - 1)
 
 
-def encode_blanks(tokenizer: Tokenizer, text: str) -> tuple[np.ndarray, np.ndarray]:
-    """The text's ids with one mask token for each blank, and the positions of those."""
-    parts = text.split(BLANK)
-    if len(parts) == 1:
-        raise InputError(f"The text has no {BLANK} to fill.")
-    (encoded,) = tokenizer.encode([_STAND_IN.join(parts)])
-    starts, ends = encoded.offsets.T
-    kept, at, places = np.ones(len(encoded), bool), 0, []
-    for part in parts[:-1]:
-        # The space before a word is part of the piece that fills the blank.
-        kept &= (ends <= at + len(part.rstrip())) | (starts > at + len(part))
-        places.append(at + len(part))
-        at += len(part) + 1
-    before = np.searchsorted(starts[kept], places)
-    ids = np.insert(encoded.ids[kept], before, tokenizer.specials.mask)
-    return ids, before + np.arange(len(before))
+def _is_unspaced(text: str) -> bool:
+    """Whether it is mostly in a script that has no spaces, and nobody has put them in."""
+    characters = len(_UNSPACED.findall(text))
+    other_words = len(re.findall(r"\w+", _UNSPACED.sub(" ", text)))
+    return characters > max(other_words, 4 * len(_SPACED_OUT.findall(text)))
 
 
-def candidate_id(tokenizer: Tokenizer, text: str, blank: int, candidate: str) -> int:
-    """The one piece that `candidate` would be in the text's `blank`-th blank."""
-    before = _STAND_IN.join(text.split(BLANK)[: blank + 1])
-    if before.strip() and not before[-1].isspace():
-        before += _STAND_IN
-    (encoded,) = tokenizer.encode([before + candidate])
-    ids = encoded.ids[encoded.offsets[:, 1] > len(before.rstrip())].tolist()
-    spelt = tokenizer.piece_id(candidate)
-    if len(ids) != 1 and candidate.startswith("##") and spelt is not None:
-        return spelt
-    if len(ids) == 1 and (ids[0] >= tokenizer.vocab_size or ids[0] == tokenizer.specials.unk):
-        raise InputError(f"{candidate!r} is not in this model's vocabulary.")
-    if len(ids) != 1 or ids[0] in tokenizer.specials.reserved:
-        raise InputError(
-            f"A blank stands for one piece, but {candidate!r} is {list(map(tokenizer.spell, ids))} "
-            "here. Use `score` to compare whole sentences."
-        )
-    return ids[0]
+def joined(context: str, text: str) -> str:
+    """With a space between them, unless one is there already or their script has none."""
+    seam = context[-1:] + text[:1]
+    has_room = len(seam) < 2 or re.search(r"\s", seam) or _UNSPACED.search(seam)
+    return context + text if has_room else f"{context} {text}"
+
+
+def words_with_pieces(
+    text: str, tokens: Sequence[str], offsets: np.ndarray, split_punctuation: bool
+) -> tuple[list[tuple[int, int]], np.ndarray]:
+    """Each word's span, and each piece's word or, for a piece of spare white space, -1.
+
+    A piece is never cut: two words that share one stay together.
+    """
+    spans = word_spans(text)
+    if split_punctuation or _is_unspaced(text):
+        inside = np.zeros(len(text) + 1, bool)
+        for start, end in offsets.tolist():
+            inside[start + 1 : end] = True
+        spans = []
+        for _, (start, end) in _WORD_OR_MARK.pre_tokenize_str(text):
+            if spans and spans[-1][1] == start and inside[start]:
+                start = spans.pop()[0]
+            spans.append((start, end))
+    owners, starts = word_of_each_piece(spans, offsets), {start for start, _ in spans}
+    for at, (token, (start, end)) in enumerate(zip(tokens, offsets.tolist(), strict=True)):
+        # The one space before a word is its own, also where no piece holds the two together.
+        if token.isspace() and text[start:end].isspace() and not (token == " " and end in starts):
+            owners[at] = -1
+    return spans, owners

@@ -50,3 +50,24 @@ def test_tuning_needs_references(lists, trained, refusal, tmp_path):
 
 def test_shouting_becomes_a_sentence():
     assert list(map(as_sentence, ["SO I SAID I'D GO", ""])) == ["So I said I'd go.", ""]
+
+
+def test_costs_are_refused_until_they_are_named(lists, trained, cli, refusal, tmp_path):
+    expected = cli("rescore", trained("cloze"), sets.write(tmp_path / "t.jsonl", lists))
+    assert clozejax.load(trained("cloze")).rescore(lists).best == expected
+    for hypothesis in (one for nbest in lists for one in nbest["hypotheses"]):
+        hypothesis["score"] *= -1
+    path = sets.write(tmp_path / "costs.jsonl", lists)
+    assert "Add --costs" in refusal("rescore", trained("cloze"), path)
+    assert cli("rescore", trained("cloze"), path, "--costs") == expected
+    as_given = cli("rescore", trained("cloze"), path, "--no-costs", "--weight", 0)
+    assert {line["first_pass"] for line in as_given} == {1.5}
+
+
+def test_an_empty_hypothesis_wins_only_if_the_first_pass_prefers_it(trained):
+    lists = [
+        {"hypotheses": [{"text": "The cat barks.", "score": -1}, {"text": " ", "score": score}]}
+        for score in (-1.1, -0.9)
+    ]
+    best = clozejax.load(trained("cloze")).rescore(lists, weight=5).best
+    assert [line["index"] for line in best] == [0, 1]

@@ -7,6 +7,7 @@ import pytest
 
 import clozejax
 from clozejax.inference import batching
+from clozejax.inference.model import Model
 from tests import samples
 
 SHORT = "The cat purrs at night."
@@ -136,3 +137,27 @@ def test_lower_precision_gives_nearly_the_same_scores(load):
     )
     assert rough == pytest.approx(exact, abs=0.1)
     assert rough != exact
+
+
+def test_a_table_or_a_file_is_read_as_its_texts_and_never_as_its_column_names(load, tmp_path):
+    import pandas as pd
+
+    model, texts = load(), [SHORT, "The dog"]
+    columns = {"id": [1, 2], "text": texts}
+    pd.DataFrame(columns).to_csv(tmp_path / "texts.csv")
+    for given in (columns, pd.DataFrame(columns), pd.Series(texts), tmp_path / "texts.csv"):
+        assert model.score(given) == model.score(texts)
+        np.testing.assert_array_equal(model.embed(given), model.embed(texts))
+    assert model.score({"body": texts}, text_column="body") == model.score(texts)
+    assert model.score(str(tmp_path / "texts.csv"))[0].text.endswith("texts.csv")
+    assert len(model.tokenize(pd.DataFrame({"text": texts}))["tokens"]) == 2
+    with pytest.raises(clozejax.InputError, match="no field 'text'"):
+        model.score({"body": texts})
+
+
+def test_a_model_says_what_it_is_and_other_weights_have_no_history(load):
+    model = Model(load()._saved, history=[{"step": 1}])
+    count = sum(x.size for x in jax.tree.leaves(model.params))
+    assert f"two_tower, {count:,} parameters, objective=cloze, one pass" in repr(model)
+    assert (model.labels, model.history) == ([], [{"step": 1}])
+    assert model.with_params(model.params).history == []

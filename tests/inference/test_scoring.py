@@ -70,3 +70,41 @@ def test_a_one_pass_model_needs_no_more_passes_and_no_model_takes_none(load):
     for passes in (0, 1.5, True):
         with pytest.raises(clozejax.InputError, match="whole number above 0"):
             model.score(SHORT, passes=passes)
+
+
+@pytest.mark.parametrize("preset", ["cloze", "bert"])
+@pytest.mark.parametrize("context", ["The dog barks.", "The dog barks. ", LONG])
+def test_a_context_is_read_but_not_scored(load, preset, context):
+    model = load(preset)
+    records = [{"text": SHORT, "before": context}, {"text": SHORT, "before": None}]
+    given, bare = model.score(records, context_column="before")
+    (whole,) = model.score(f"{context.strip()} {SHORT}")
+    assert given.tokens == bare.tokens == whole.tokens[-len(bare.tokens) :]
+    assert given.token_logprobs == pytest.approx(
+        whole.token_logprobs[-len(bare.tokens) :], abs=1e-4
+    )
+    assert given.mean == given.pll / len(given.tokens) != bare.mean
+    assert [SHORT[word.start : word.end] for word in given.words] == SHORT.split()
+
+
+def test_a_candidate_of_several_pieces_has_the_product_of_their_probabilities(load):
+    model = load()
+    (score,) = model.score(SHORT, within_word=True)
+    assert score.tokens[1:3] == ["cat", "##s"]
+    (blank,) = model.fill(SHORT.replace("cats", "[MASK]"), candidates=["cats", "cat"])
+    assert [filler.token for filler in blank.fillers] == ["cat", "cats"]
+    assert np.log(blank.fillers[1].probability) == pytest.approx(
+        sum(score.token_logprobs[1:3]), abs=1e-4
+    )
+
+
+def test_no_filler_is_listed_twice_and_each_can_be_asked_for(load):
+    model, text = load("cloze"), "The [MASK] purrs."
+    listed = {filler.token: filler.probability for filler in model.fill(text, top=330)[0].fillers}
+    assert next(iter(listed)) == "cat"
+    twins = [name for name in listed if name.lstrip("# ") == "b"]
+    assert len(twins) == 2
+    (blank,) = model.fill(text, candidates=[" b", "##b"])
+    assert [filler.probability for filler in blank.fillers] == pytest.approx(
+        [listed[name] for name in twins]
+    )
