@@ -33,7 +33,7 @@ def load(
     from clozejax.store.runs import history_of
 
     return Model(
-        open_model(model), precision=precision, batch_size=batch_size
+        open_model(model), precision=precision, batch_size=batch_size, history=history_of(model)
     )
 
 

@@ -39,9 +39,9 @@ class Material(abc.ABC):
     def adapted(self, spec: RunSpec, start: SavedModel) -> SavedModel:
         """The model to train: described with its problem, and with the weights that it keeps."""
 
+    @abc.abstractmethod
     def pace(self, model: SavedModel) -> float:
         """Multiplies the rate that suits the model's weights."""
-        return 1.0
 
     @abc.abstractmethod
     def job(self, spec: RunSpec, model: SavedModel, encoder: Encoder) -> Job: ...

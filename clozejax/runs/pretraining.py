@@ -16,7 +16,7 @@ from clozejax.devices.mesh import local_rows, put_batch
 from clozejax.families import family_of
 from clozejax.families.family import Encoder
 from clozejax.layers.architecture import Params
-from clozejax.problems.objectives import Objective, ObjectiveSettings, build_objective
+from clozejax.problems.objectives import OBJECTIVES, Objective, ObjectiveSettings, build_objective
 from clozejax.runs.conversion import check_convertible, report_conversion
 from clozejax.runs.corpora import Corpora, part_bytes
 from clozejax.runs.job import Job, Material
@@ -76,6 +76,9 @@ class Text(Material):
             start.description, max_length=length, objective=spec.objective.name, task=None
         )
         return dataclasses.replace(start, description=description)
+
+    def pace(self, model: SavedModel) -> float:
+        return OBJECTIVES[str(model.description.objective)].pace
 
     def job(self, spec: RunSpec, model: SavedModel, encoder: Encoder) -> Job:
         corpora, tokenizer, layout = self.corpora, model.tokenizer, model.layout
