@@ -65,7 +65,7 @@ class RunJournal(Tracker):
         if is_there or not best:
             self.best = best
         elif (step := best["step"]) in steps:
-            params = read_run(workdir, step).params
+            params = trainer.init(read_run(workdir, step).params).params
             self.offer(params, step, self._job.validate(trainer, params))
         elif step < max(steps, default=0):
             # The run will not pass that step again.
@@ -89,7 +89,7 @@ class RunJournal(Tracker):
     def review(self, trainer: Trainer) -> dict[str, Any] | None:
         """What the report shows of the best model, which may be from before a restart."""
         if self.best and self._review is None:
-            params = read_model(self._workdir / "model").params
+            params = trainer.init(read_model(self._workdir / "model").params).params
             _, self._review = self._job.validate(trainer, params).found
         return self._review
 
