@@ -24,11 +24,11 @@ import numpy as np
 import torch
 import transformers
 
-from clozejax.config import load_config
 from clozejax.data.files import find_files
 from clozejax.data.labelled.items import Reading
 from clozejax.inference.predicting import batches_of, gather_answers
 from clozejax.runs import run
+from clozejax.spec.resolve import resolve
 from clozejax.store.runs import read_metrics
 from clozejax.training.optimizer import build_schedule
 
@@ -72,21 +72,21 @@ def peer_optimizer(model: Any, settings: Any) -> Any:
 
 
 def peer(workdir: Path, steps: int, compiled: bool) -> dict[str, float]:
-    config = load_config(str(workdir / "config.json"))
-    job, size = run.prepare(config, workdir), config.train.batch_size
+    spec = resolve(str(workdir / "config.json"))
+    (saved, job), size = run.prepare(spec, workdir), spec.train.batch_size
     task: Any = job.problem
-    items = list(task.format.items(find_files(config.data.valid), Reading(True)))
-    instances = task.instances(job.tokenizer, items)
+    items = list(task.format.items(find_files(spec.data.valid), Reading(True)))
+    instances = task.instances(saved.tokenizer, items)
     valid = batches_of(task, instances, [instance.length for instance in instances], size, None)
 
-    torch.manual_seed(config.seed)
-    tagging = config.task.name == "tag"
+    torch.manual_seed(spec.seed)
+    tagging = spec.task.name == "tag"
     kind = getattr(transformers, f"AutoModelFor{'Token' if tagging else 'Sequence'}Classification")
     model = kind.from_pretrained(BERT, num_labels=task.outputs)
-    optimizer = peer_optimizer(model, config.optimizer)
+    optimizer = peer_optimizer(model, spec.optimizer)
     forward = torch.compile(model, dynamic=True) if compiled else model
     planned = json.loads((workdir / "run.json").read_text())["steps"]
-    schedule = build_schedule(run.optimizer_settings(config), planned)
+    schedule = build_schedule(run.optimizer_settings(spec), planned)
 
     def answers(step: int) -> Any:
         odds = peer_logits(model, valid.at(step, range(size)))[0].softmax(-1).numpy()
@@ -101,7 +101,7 @@ def peer(workdir: Path, steps: int, compiled: bool) -> dict[str, float]:
         pair = (logits[cut["is_word"]], cut["tags"][cut["is_word"]]) if tagging else None
         logits, targets = pair or (logits, cut["target"])
         torch.nn.functional.cross_entropy(logits, targets.long()).backward()
-        torch.nn.utils.clip_grad_norm_(model.parameters(), config.optimizer.clip_norm)
+        torch.nn.utils.clip_grad_norm_(model.parameters(), spec.optimizer.clip_norm)
         optimizer.step()
         optimizer.zero_grad()
         return time.perf_counter() - start
@@ -109,16 +109,16 @@ def peer(workdir: Path, steps: int, compiled: bool) -> dict[str, float]:
     seconds, best = [], 0.0
     for step in range(steps):
         seconds.append(timed_step(job.batches.at(step, range(size)), float(schedule(step))))
-        if (step + 1) % config.train.eval_every == 0:
+        if (step + 1) % spec.train.eval_every == 0:
             model.eval()
             with torch.no_grad():
                 answered = gather_answers(valid, instances, len(items), answers)
             measured = task.measure(items, list(map(task.decode, items, answered)))
             best = max(best, measured[job.metric])
 
-    items = list(task.format.items(find_files(config.data.train), Reading(True)))
-    instances = task.instances(job.tokenizer, items)
-    mixed = batches_of(task, instances, [config.data.max_length] * len(instances), size, 0)
+    items = list(task.format.items(find_files(spec.data.train), Reading(True)))
+    instances = task.instances(saved.tokenizer, items)
+    mixed = batches_of(task, instances, [spec.data.max_length] * len(instances), size, 0)
     unsorted = [timed_step(mixed.at(step, range(size)), 1e-6) for step in range(150)]
     return {
         "metric": best,

@@ -1,15 +1,9 @@
 """The arguments that `predict` and `evaluate` share for a fine-tuned model."""
 
 import argparse
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from clozejax.commands.arguments import positive
-from clozejax.data.labelled.items import Reading
-
-if TYPE_CHECKING:
-    from clozejax.inference.model import Model
-    from clozejax.inference.predicting import Predictor
-
 
 _OPTIONS = (
     *("text_column", "pair_column", "label_column", "encoding", "input_format", "depth"),
@@ -38,11 +32,3 @@ def add_task(parser: argparse.ArgumentParser) -> None:
 def options_of(arguments: argparse.Namespace) -> dict[str, Any]:
     """The flags, as `model.predict` and `model.evaluate` take them."""
     return {name: getattr(arguments, name) for name in _OPTIONS}
-
-
-def predictor_of(model: "Model", arguments: argparse.Namespace) -> "Predictor":
-    return model._predictor.configured(**options_of(arguments))
-
-
-def reading_of(predictor: "Predictor", arguments: argparse.Namespace, labelled: bool) -> Reading:
-    return predictor.reading(labelled)

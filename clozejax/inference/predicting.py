@@ -14,13 +14,16 @@ import numpy as np
 
 from clozejax.data.buckets import Buckets
 from clozejax.data.labelled.items import Columns, Item, Reading
+from clozejax.data.packing import row_lengths
 from clozejax.errors import InputError
 from clozejax.inference.batching import Request, Runner, batch_rows, refuse_nan, with_files
 from clozejax.layers.architecture import Batch, Params
 from clozejax.problems.tasks import TASKS
 from clozejax.problems.tasks.task import Answered, Instance, Prediction, Task
-from clozejax.text.layout import bucket
 from clozejax.text.tokenizer import Tokenizer
+
+# How many row lengths a call compiles at most, and what they are multiples of.
+_ROW_LENGTHS = 4, 16
 
 
 def batches_of(
@@ -190,7 +193,7 @@ class Predictor:
         self, instances: Sequence[Instance], items: int, keep: Callable[[Any], Any]
     ) -> list[Answered]:
         task, params = self.task, self.runner.params
-        widths = [bucket(instance.length, task.settings.max_length) for instance in instances]
+        widths = row_lengths([x.length for x in instances], task.settings.max_length, *_ROW_LENGTHS)
         size = batch_rows(len(instances), self.runner.batch_size)
         batches = batches_of(task, instances, widths, size, None)
 

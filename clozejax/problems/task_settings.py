@@ -42,5 +42,6 @@ class TaskSettings:
             return {k: tuple(v) if isinstance(v, list) else v for k, v in values.items()}
 
         columns, parting = values["columns"], values.get("parting", {})
-        nested = {"columns": Columns(**frozen(columns)), "parting": Parting(**frozen(parting))}
-        return cls(**frozen(values) | nested)
+        fields = frozen(values)
+        fields.update(columns=Columns(**frozen(columns)), parting=Parting(**frozen(parting)))
+        return cls(**fields)

@@ -85,7 +85,7 @@ class Parting:
         for at, character in enumerate(text if self.apart else ""):
             if _script(character) in self.apart:
                 cuts |= {at, at + 1}
-        words = []
+        words: list[tuple[int, int]] = []
         for match in _UNSPACED.finditer(text):
             inner = (at for at in range(match.start() + 1, match.end()) if at in cuts)
             words += itertools.pairwise([match.start(), *inner, match.end()])

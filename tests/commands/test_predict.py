@@ -58,6 +58,20 @@ def test_metrics_are_the_same_at_any_batch_size_and_pooled_over_files(tuned, cli
     assert [measured] == cli("evaluate", tuned("classify"), *files, "--batch-size", 3)
     assert (measured["examples"], measured["accuracy"]) == (20, 0.5)
     assert [part["accuracy"] for part in measured["by_file"].values()] == [1, 3 / 13]
+    assert measured["confusion"] == {"pet": {"cow": 5, "owl": 5, "pet": 10}}
+
+
+def test_python_takes_the_commands_options_and_gives_its_results(tuned, cli, tmp_path):
+    records = [{"body": r["text"], "kind": r["label"]} for r in sets.records("classify")]
+    model, path = clozejax.load(tuned("classify")), sets.write(tmp_path / "a.jsonl", records)
+    printed = cli("evaluate", tuned("classify"), path, "--text-column=body", "--label-column=kind")
+    assert [model.evaluate(records, text_column="body", label_column="kind")] == printed
+    found = [own["label"] for own in model.predict(records, text_column="body")]
+    assert found == [record["kind"] for record in records]
+    assert list(model.labels) == ["cow", "owl", "pet"]
+    for options in ({"task": "rank"}, {"max_length": 4}, {"depth": 0}):
+        with pytest.raises(clozejax.InputError, match=next(iter(options))[:3]):
+            model.predict(records, **options)
 
 
 def test_a_long_text_is_cut_and_that_is_said(tuned, cli, tmp_path):

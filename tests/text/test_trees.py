@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from clozejax.errors import InputError
+from clozejax.text.parting import as_in_treebanks
 from clozejax.text.trees import Tree, from_chains, read_tree
-from clozejax.text.words import Sentence
 
 LEAVES = st.sampled_from(["(N cat)", "(-LRB- -LRB-)", "(X a-RRB-b)", "(. #)"])
 PHRASES = st.recursive(
@@ -46,5 +46,5 @@ def test_what_is_not_one_tree_is_refused(text):
 
 
 def test_raw_text_is_parted_as_treebanks_part_it():
-    words = Sentence.of_text("Dr. O'Neil doesn't  owe the U.S. $1,200.50 (it's 猫)...", True).words
+    words = as_in_treebanks("Dr. O'Neil doesn't  owe the U.S. $1,200.50 (it's 猫)...").words
     assert " ".join(words) == "Dr. O'Neil does n't owe the U.S. $ 1,200.50 ( it 's 猫 ) ..."
