@@ -73,6 +73,14 @@ class Corpus:
     """If any, it is only these of the source's files."""
     notes: Notes = dataclasses.field(default_factory=Notes, compare=False)
 
+    @classmethod
+    def of(cls, source: Source, data: Any, notes: Notes | None = None) -> "Corpus":
+        """As that section of a config says."""
+        by_line = data.examples == "line"
+        return cls(
+            source, data.text_column or "text", data.encoding, by_line, notes=notes or Notes()
+        )
+
     @functools.cached_property
     def files(self) -> list[Path]:
         if self.chosen:

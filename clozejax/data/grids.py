@@ -19,7 +19,7 @@ Named = Iterator[tuple[str, dict[str, Any]]]
 
 # A header must be among a table's first rows; the rows above it are a title.
 _HEADER_ROWS = 10
-_DELIMITERS = ",;\t|"
+_DELIMITERS = ",;|\t"
 # The one GLUE table without a header.
 _COLA_ROW = re.compile(r"[^\t]*\t *[01] *\t[*? ]*\t[^\t]*")
 _QUOTED_CELL = re.compile(r'(?<![^\t\n])"((?:[^"]|"")*+)"(?![^\t\n])')
@@ -75,7 +75,7 @@ def _numbered(top: Sequence[list[str]], names: Sequence[str]) -> bool:
 
 
 def _no_header(place: str, top: Sequence[list[str]], names: Sequence[str]) -> InputError:
-    first = [cell.strip()[:30] for cell in max(top, key=_filled)[:30]]
+    first = [cell.strip()[:30] for cell in max(top, key=_filled, default=[])[:30]]
     return InputError(
         f"{place}: no header names a column {names[0]!r}; its columns begin {first}. Name "
         "another with --text-column, or with --config.data.text_column and "
@@ -105,15 +105,14 @@ def _named(rows: Rows, header: list[str], place: str, notes: Notes) -> Named:
 def _table(rows: Rows, has_header: bool, place: str, notes: Notes, quoted: bool = False) -> Named:
     """`rows` start at the header. Without one, columns are named by their numbers."""
     rows = itertools.dropwhile(lambda row: not _filled(row[1]), rows)
-    number, cells = next(rows)
+    number, cells = next(rows, (1, []))
     header = [name.strip().strip('"') for name in cells]
     if not has_header:
-        if _header_at([cells], ["text", "label", "sentence"]) is None:
-            rows = itertools.chain([(number, cells)], rows)
-            notes.add("Columns go by number, and the first row is an example, not a header.")
-        else:
-            notes.add(f"Columns go by number, and the header {header} is left out.")
+        if _header_at([cells], ["text", "label", "sentence"]) is not None:
+            raise InputError(f"{place} {number}: is a header, so name the columns: {header}.")
+        notes.add("Columns go by number, and the first row is an example, not a header.")
         header = [str(at) for at in range(1, len(cells) + 1)]
+        rows = itertools.chain([(number, cells)], rows)
     named = [plain(name) for name in header if name]
     if len(set(named)) < len(named):
         raise InputError(f"{place} {number}: two columns have the same name: {header}.")
@@ -150,8 +149,29 @@ def _tsv_quote(lines: Iterable[str]) -> str | None:
     return None
 
 
+def _by_header(top: list[str], kind: str, names: Sequence[str]) -> tuple[int, str] | None:
+    """The header's line and the table's delimiter."""
+    order = "\t" * (kind == "tsv") + _DELIMITERS
+    splits = {key: [next(_parsed([line], key))[1] for line in top] for key in order}
+    found = [(at, key) for key in splits if (at := _header_at(splits[key], names)) is not None]
+    return min(found, key=lambda own: (own[0], -len(splits[own[1]][own[0]])), default=None)
+
+
+def _by_shape(top: list[str]) -> tuple[str, list[list[str]]]:
+    """The delimiter that gives rows of one width, and those. Prose has commas by chance."""
+    for key in reversed(_DELIMITERS):
+        quoting = csv.QUOTE_NONE if key == "\t" else csv.QUOTE_MINIMAL
+        rows = [cells for _, cells in _parsed(top, key, quoting=quoting) if _filled(cells)]
+        # The last row may go on below the top.
+        widths = set(map(len, rows[:-1] if len(top) >= _HEADER_ROWS and rows[1:] else rows))
+        if len(widths) == 1 and widths != {1}:
+            break
+    return key, rows
+
+
 def delimited(path: Path, kind: str, names: Sequence[str], encoding: str, notes: Notes) -> Named:
     """A `csv` follows CSV's quoting. A `tsv` has any delimiter, but with tabs it may not quote."""
+    place = f"{path}, line"
     with open_text(path, encoding) as file:
         top: list[str] = []
         for line in file:
@@ -160,49 +180,39 @@ def delimited(path: Path, kind: str, names: Sequence[str], encoding: str, notes:
                 break
         if not "".join(top).strip():
             return
-        splits = {key: [next(_parsed([x], key))[1] for x in top] for key in _DELIMITERS}
-        found = {key: at for key in splits if (at := _header_at(splits[key], names)) is not None}
-        before, order = min(found.values(), default=0), "\t" * (kind == "tsv") + _DELIMITERS
-        if found:
-            fitting = [key for key in order if found.get(key) == before]
-            delimiter = max(fitting, key=lambda key: len(splits[key][before]))
-        else:
-            splits = {key: [row for _, row in _parsed(top, key) if row] for key in _DELIMITERS}
-            even = [
-                key for key in order if len(set(map(len, splits[key][:-1] or splits[key]))) == 1
-            ]
-            delimiter = next((key for key in even if len(splits[key][0]) > 1), order[0])
-            if _numbered(splits[delimiter], names):
-                pass
-            elif all(_COLA_ROW.fullmatch(line) for line in top if line.strip()):
-                rows = _parsed(itertools.chain(top, file), "\t", quoting=csv.QUOTE_NONE)
-                header = ["source", "label", "notation", names[0]]
-                yield from _named(rows, header, f"{path}, line", notes)
+        if not (found := _by_header(top, kind, names)):
+            delimiter, rows = _by_shape(top)
+            is_cola = all(_COLA_ROW.fullmatch(line) for line in top if line.strip())
+            if is_cola and not _numbered([[""] * 4], names):
+                cells = _parsed(itertools.chain(top, file), "\t", quoting=csv.QUOTE_NONE)
+                yield from _named(cells, ["source", "label", "notation", names[0]], place, notes)
                 return
-            else:
-                raise _no_header(str(path), splits[delimiter], names)
+            if not _numbered(rows, names):
+                raise _no_header(str(path), rows, names)
+        before, delimiter = found or (0, delimiter)
         lines: Iterable[str] = itertools.chain(top[before:], file)
         options: dict[str, Any] = {"strict": True}
         if delimiter != "\t":
-            _, *later = splits[delimiter][before]
+            later = next(_parsed(top[before:], delimiter))[1][1:]
             options["skipinitialspace"] = bool(later) and all(x.startswith(" ") for x in later)
+        elif kind == "tsv" and (quote := _quote_of(path, encoding, top, before)):
+            notes.add(f"{path} quotes its cells, so the quotes round them are not text.")
+            lines = (line.replace(quote, '""') for line in lines)
         elif kind == "tsv":
-            if path == STDIN or not path.is_file():
-                quote = _tsv_quote(top[before:])
-            else:
-                with open_text(path, encoding) as again:
-                    quote = _tsv_quote(itertools.islice(again, before, None))
-            if quote:
-                notes.add(f"{path} quotes its cells, so the quotes round them are not text.")
-                lines = (line.replace(quote, '""') for line in lines)
-            else:
-                options["quoting"] = csv.QUOTE_NONE
+            options["quoting"] = csv.QUOTE_NONE
         try:
-            rows = ((before + n, cells) for n, cells in _parsed(lines, delimiter, **options))
-            yield from _table(rows, bool(found), f"{path}, line", notes, top[before][0] == '"')
+            cells = ((before + n, row) for n, row in _parsed(lines, delimiter, **options))
+            yield from _table(cells, bool(found), place, notes, top[before][0] == '"')
         except csv.Error as error:
             number, cause = before + error.args[0], error.args[1]
-            raise InputError(f"{path}, line {number}: a quote is out of place ({cause}).") from None
+            raise InputError(f"{place} {number}: a quote is out of place ({cause}).") from None
+
+
+def _quote_of(path: Path, encoding: str, top: list[str], before: int) -> str | None:
+    if path == STDIN or not path.is_file():
+        return _tsv_quote(top[before:])
+    with open_text(path, encoding) as file:
+        return _tsv_quote(itertools.islice(file, before, None))
 
 
 def _as_saved(value: Any) -> str:

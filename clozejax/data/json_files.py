@@ -43,6 +43,8 @@ def _table_in(value: dict[str, Any], where: str) -> Any:
             return rows
         return [dict(zip(map(str, names), row, strict=False)) for row in rows]
     if columns and all(isinstance(x, dict) and x.keys() == columns[0].keys() for x in columns):
+        if all(map(str.isdecimal, value)):
+            return columns
         return [{name: own[key] for name, own in value.items()} for key in columns[0]]
     is_sentence = "words" in value or "tokens" in value or "tags" in value
     rows = records_in(value, where, is_sentence) if "text" in value or is_sentence else []

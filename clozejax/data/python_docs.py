@@ -6,11 +6,16 @@ Sources are parsed, never imported. Each topic or module is a document.
 import ast
 import json
 import re
+import sys
 import sysconfig
 import warnings
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
+
+from clozejax.data.cache import Cache, cached_folder, fingerprint
+from clozejax.data.files import Source
+from clozejax.data.token_store import STORE_VERSION
 
 SOURCE = "python-docs:"
 """`python-docs:train` and `python-docs:valid` name this corpus in a config."""
@@ -69,3 +74,12 @@ def write_python_docs(folder: Path) -> None:
             lines[part].append(json.dumps({"name": name, "text": text}) + "\n")
     for part, records in lines.items():
         (folder / f"{part}.jsonl").write_text("".join(records), encoding="utf-8")
+
+
+def located(source: Source, cache: str) -> Source:
+    """The file of a source that names these documents, written if need be. Any other, as it is."""
+    if not (isinstance(source, str) and source.startswith(SOURCE)):
+        return source
+    folder = Cache.at(cache).local / "python-docs" / fingerprint(STORE_VERSION, sys.version)
+    cached_folder(folder, write_python_docs)
+    return str(folder / f"{source.removeprefix(SOURCE)}.jsonl")

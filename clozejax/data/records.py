@@ -125,7 +125,9 @@ def read_texts(
     nulls = 0
     for record in read_records(path, [column], encoding, kind, notes):
         text = record.text(column)
-        nulls += not text and record.get(column) is None
+        if not text and record.get(column) is None:
+            nulls += 1
+            notes.skip("have a null text")
         yield record, text
     if nulls:
         notes.warn(f"{path}: {column!r} is null in {nulls:,} record(s), and read as an empty text.")

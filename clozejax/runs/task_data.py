@@ -1,24 +1,32 @@
-"""From a config's files to a task's training items and validation items."""
+"""From a config's files or records to a task's training items and validation items."""
 
+import collections
 import dataclasses
 import logging
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from clozejax.data.cache import Cache, fingerprint
 from clozejax.data.digests import digest
 from clozejax.data.files import STDIN, find_files
-from clozejax.data.labelled.items import Columns, Item, Reading
+from clozejax.data.labelled.checks import check_apart
+from clozejax.data.labelled.collection import SPLIT_NAME
+from clozejax.data.labelled.items import Columns, Item, Label, Reading
+from clozejax.data.notes import Notes
 from clozejax.disk.paths import as_path
 from clozejax.errors import InputError
+from clozejax.problems.tasks.entities import CHUNK_TAG, as_bio
+from clozejax.problems.tasks.labels import distinct, label_key
 from clozejax.problems.tasks.task import Task
 
 log = logging.getLogger(__name__)
 
 # More would only slow validation down.
 _MOST_HELD_OUT = 5000
+_LABELS_LOGGED = 12
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,22 +37,35 @@ class TaskData:
     labelled: list[Item]
     """All that `data.train` holds, also what is held out of it."""
     fingerprints: dict[str, str]
+    columns: Columns
+    """What a model must remember in order to read such data again."""
 
 
-def _sources(data: Any) -> dict[str, list[Path]]:
+class Given(NamedTuple):
+    """The data as the user gave it, with nothing held out."""
+
+    train: list[Item]
+    valid: dict[str, list[Item]]
+    columns: Columns
+    sources: dict[str, list[Path]]
+
+
+def _glue_files(source: Any) -> dict[str, list[Path]]:
     """A GLUE folder stands for its `train.tsv` as training data, and else for its dev files."""
+    if not isinstance(source, str) or not (train := as_path(source) / "train.tsv").is_file():
+        return {}
+    dev = sorted([*train.parent.glob("dev.tsv"), *train.parent.glob("dev_*matched.tsv")])
+    return {"data.train": [train], "data.valid": dev} if dev else {}
+
+
+def _sources(data: Any, notes: Notes) -> dict[str, list[Path]]:
     sources = {}
-    for key in ("train", "valid"):
-        folder = as_path(data[key] or data.train)
-        train, dev = (
-            folder / "train.tsv",
-            [*folder.glob("dev.tsv"), *folder.glob("dev_*matched.tsv")],
-        )
-        if train.is_file() and dev:
-            sources[f"data.{key}"] = [train] if key == "train" else sorted(dev)
-            log.info("data.%s is %s.", key, ", ".join(map(str, sources[f"data.{key}"])))
-        elif data[key]:
-            sources[f"data.{key}"] = find_files(data[key])
+    for key, source in (("data.train", data.train), ("data.valid", data.valid)):
+        if glue := _glue_files(source or data.train):
+            sources[key] = glue[key]
+            notes.add(f"{key} is {', '.join(map(str, glue[key]))}.")
+        elif source:
+            sources[key] = find_files(source)
     for path in (path for paths in sources.values() for path in paths):
         if path == STDIN or not path.is_file():
             raise InputError(f"{path}: a restart reads the data again, so it must be a file.")
@@ -64,28 +85,86 @@ def _hold_out(kind: type[Task], items: list[Item], share: float) -> tuple[list[I
 
 
 def named_columns(data: Any) -> Columns:
-    return Columns(data.text_column, data.pair_column, data.label_column)
+    labels = tuple(name.strip() for name in data.labels.split(",") if name.strip())
+    if len(set(labels)) < len(labels):
+        raise InputError(f"data.labels has a name twice: {data.labels}.")
+    return Columns(data.text_column, data.pair_column, data.label_column, labels=labels)
 
 
-def read_task_data(kind: type[Task], data: Any) -> TaskData:
-    """`data` is that section of the config."""
-    reading = Reading(
-        labelled=True,
-        named=named_columns(data),
-        encoding=data.encoding,
-        depth=data.depth,
-        query_ids=data.query_ids,
+def task_records(kind: type[Task], items: Sequence[Item]) -> list[dict[str, Any]]:
+    """As the task learns them, which for tags with prefixes is BIO."""
+    records = list(map(kind.format.shown, items))
+    tags = {str(tag) for record in records for tag in record.get("tags", ())}
+    if any("-" in tag and CHUNK_TAG.fullmatch(tag) for tag in tags):
+        return [record | {"tags": as_bio(record["tags"])} for record in records]
+    return records
+
+
+def label_counts(kind: type[Task], items: Sequence[Item]) -> dict[Label, int]:
+    """Each label or tag with its count. Numbers that are measured have none."""
+    records = task_records(kind, items) if kind.format.has_labels else []
+    golds = (record.get("tags", record.get("label")) for record in records)
+    rows = (gold if isinstance(gold, list) else [gold] for gold in golds)
+    written = collections.Counter(label for row in rows for label in row)
+    counts: collections.Counter[str] = collections.Counter()
+    for label, count in written.items():
+        counts[label_key(label)] += count
+    return {label: counts[label_key(label)] for label in distinct(written)}
+
+
+def read_given(kind: type[Task], data: Any, multi_label: bool, notes: Notes) -> Given:
+    """`data` is that section of the config. `notes` counts what `data.train` had skipped."""
+    named, sources = named_columns(data), _sources(data, notes)
+    reading = Reading(True, named=named, encoding=data.encoding, notes=notes, split="train")
+    reading = dataclasses.replace(
+        reading, depth=data.depth, query_ids=data.query_ids, multi_label=multi_label
     )
-    sources = _sources(data)
     parts = kind.format.read(sources["data.train"], reading)
-    train = labelled = [item for items in parts.values() for item in items]
+    train = [item for items in parts.values() for item in items]
+    columns = dataclasses.replace(kind.columns_of(train) or named, labels=train[0].names)
+    kind.format.check(train, reading)
+    splits = {name: SPLIT_NAME.search(name.rpartition("/")[2].lower()) for name in parts}
+    if len({found.lastindex for found in splits.values() if found}) > 1:
+        notes.warn(
+            f"data.train has files of several splits, and all are trained on: {list(parts)}."
+        )
+    valid = {}
     if "data.valid" in sources:
-        columns = kind.columns_of(train) or reading.named
-        reading = dataclasses.replace(reading, columns=columns)
+        reading = dataclasses.replace(
+            reading,
+            columns=columns,
+            known=tuple(label_counts(kind, train)),
+            multi_label=multi_label or isinstance(train[0].gold, list),
+            split="dev",
+            notes=notes.apart(),
+        )
         valid = kind.format.read(sources["data.valid"], reading)
-    else:
+        check_apart(train, [item for items in valid.values() for item in items], reading)
+    return Given(train, valid, columns, sources)
+
+
+def _short_preview(kind: type[Task], given: Given) -> str:
+    counts, columns = label_counts(kind, given.train), given.columns
+    names = ", ".join(repr(name) for name in (columns.text, columns.pair, columns.label) if name)
+    commonest = collections.Counter(counts).most_common(_LABELS_LOGGED)
+    labels = ", ".join(f"{label} {count:,}" for label, count in commonest)
+    return (
+        f"Read {len(given.train):,} examples{f' from the columns {names}' * bool(names)}. "
+        f"{f'Labels: {labels}' * bool(labels)}{', …' * (len(counts) > _LABELS_LOGGED)}"
+        f"\nThe first: {task_records(kind, given.train[:1])[0]!s:.300}"
+    )
+
+
+def read_task_data(kind: type[Task], data: Any, multi_label: bool = False) -> TaskData:
+    given = read_given(kind, data, multi_label, Notes())
+    log.info("%s", _short_preview(kind, given))
+    train, valid = given.train, given.valid
+    if not valid:
         train, held = _hold_out(kind, train, data.hold_out)
         valid = {"held out": held}
-    cache = Cache.at(data.cache)
-    prints = {key: fingerprint([digest(x, cache) for x in paths]) for key, paths in sources.items()}
-    return TaskData(train, valid, labelled, prints)
+    cache, prints = Cache.at(data.cache), {}
+    for key, paths in given.sources.items():
+        # In memory, the names of classes are no part of the records.
+        classes = [own for path in paths if (own := getattr(path, "classes", None))]
+        prints[key] = fingerprint([digest(path, cache) for path in paths] + classes)
+    return TaskData(train, valid, given.train, prints, given.columns)

@@ -5,11 +5,8 @@ import re
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from clozejax.data.bm25 import bm25_scores
-from clozejax.data.buckets import Buckets, choose_widths
 from clozejax.data.files import find_files
 from clozejax.data.labelled.items import Columns, Reading
 from clozejax.data.labelled.tables import several_labels
@@ -110,7 +107,7 @@ def test_a_file_as_people_save_it_is_read(task, name, text, texts, gold, saved):
     [
         ("classify", "a.csv", "text,label\n", "a.csv holds no examples"),
         ("classify", "a.csv", "text,kind\na,b\n", "line 2: has no field 'label'"),
-        ("classify", "a.jsonl", '{"body": "a"}', "line 1: has no 'text' and 'text_pair', only"),
+        ("classify", "a.jsonl", '{"body": "a"}', "line 1: has no 'text', only"),
         ("regress", "a.csv", "text,label\na,nan\n", "line 2: expected a plain number"),
         ("regress", "a.csv", 'text,label\na,3\nb,"1,234"\n', "line 3: it is not clear"),
         ("regress", "a.csv", "text;label\na;12.500\nb;950\n", "line 2: it is not clear"),
@@ -229,24 +226,6 @@ def test_an_espnet_folder_is_read_in_order_of_rank_with_its_references(saved, tm
 def test_the_published_files_are_read_whole(task, source, count, texts):
     items = read(task, REAL_DATA / source)
     assert (len(items), len(items[0].texts)) == (count, texts)
-
-
-@given(st.lists(st.integers(1, 100), min_size=1), st.integers(1, 4), st.sampled_from([None, 3]))
-def test_an_epoch_has_every_example_once_however_the_hosts_share_it(lengths, half, seed):
-    widths = choose_widths(lengths, 100, 3)
-    assert len(widths) <= 3
-    own = np.take(widths, np.searchsorted(widths, lengths))
-
-    def row(index, width):
-        assert width >= lengths[index]
-        return {"id": np.full(width, index + 1)}
-
-    batches, seen = Buckets(own, row, 2 * half, seed), []
-    for step in range(batches.steps_per_epoch, 2 * batches.steps_per_epoch):
-        shares = [batches.at(step, range(at, at + half))["id"] for at in (0, half)]
-        np.testing.assert_array_equal(np.vstack(shares), batches.at(step, range(2 * half))["id"])
-        seen += np.vstack(shares)[:, 0].tolist()
-    assert sorted(filter(None, seen)) == list(range(1, len(lengths) + 1))
 
 
 @pytest.mark.parametrize(

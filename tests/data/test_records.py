@@ -1,9 +1,16 @@
 import csv
+import datetime
 
+import pandas as pd
+import pyarrow
+import pyarrow.csv
+import pyarrow.parquet
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from clozejax.data.memory import in_memory
+from clozejax.data.notes import Notes
 from clozejax.data.records import read_records
 from clozejax.errors import InputError
 
@@ -58,3 +65,99 @@ def test_whatever_a_spreadsheet_writes_is_read_back(tmp_path_factory, texts, del
     with path.open("w", encoding="utf-8", newline="") as file:
         csv.writer(file, delimiter=delimiter).writerows([("id", "text"), *enumerate(texts)])
     assert [record.text("text") for record in read_records(path)] == texts
+
+
+def with_csv(**dialect):
+    def write(frame, path):
+        with path.open("w", encoding="utf-8", newline="") as file:
+            csv.writer(file, **dialect).writerows([frame.columns, *frame.values])
+
+    return write
+
+
+def with_arrow(write):
+    return lambda frame, path: write(pyarrow.Table.from_pandas(frame), path)
+
+
+def arrow_stream(table, path):
+    with pyarrow.ipc.new_stream(path, table.schema) as stream:
+        stream.write(table)
+
+
+def with_pandas(method, **options):
+    return lambda frame, path: getattr(frame, method)(path, **options)
+
+
+WRITERS = {
+    "excel.csv": with_csv(),
+    "unix.csv": with_csv(dialect="unix"),
+    "bars.csv": with_csv(delimiter="|", quoting=csv.QUOTE_NONNUMERIC),
+    "excel.tsv": with_csv(dialect="excel-tab"),
+    "all.tsv": with_csv(delimiter="\t", quoting=csv.QUOTE_ALL),
+    "indexed.csv": with_pandas("to_csv"),
+    "marked.csv": with_pandas("to_csv", sep=";", encoding="utf-8-sig", index=False),
+    "pandas.tsv.xz": with_pandas("to_csv", sep="\t"),
+    "lines.jsonl.bz2": with_pandas("to_json", orient="records", lines=True),
+    "indented.json": with_pandas("to_json", orient="records", indent=2, force_ascii=False),
+    **{
+        f"{orient}.json": with_pandas("to_json", orient=orient)
+        for orient in ("records", "columns", "index", "split", "table")
+    },
+    "pandas.parquet": with_pandas("to_parquet"),
+    "pandas.feather": with_pandas("to_feather"),
+    "pandas.xlsx": with_pandas("to_excel", startrow=2, startcol=1),
+    "arrow.csv": with_arrow(pyarrow.csv.write_csv),
+    "arrow.parquet": with_arrow(pyarrow.parquet.write_table),
+    "stream.arrow": with_arrow(arrow_stream),
+}
+PIECES = [
+    "a",
+    "é",
+    "猫",
+    " ",
+    ",",
+    ";",
+    "|",
+    '"',
+    "'",
+    "\\",
+    "\t",
+    "\n",
+    "\u2028",
+    "NA",
+    "1.0",
+    "[",
+]
+CELLS = st.lists(st.sampled_from(PIECES), max_size=6).map("".join)
+# A spreadsheet keeps no cell that is only white space.
+CELLS = CELLS.filter(lambda cell: not cell.isspace())
+
+
+@pytest.mark.parametrize("name", WRITERS)
+@settings(max_examples=15)
+@given(st.lists(st.tuples(CELLS, st.integers(-1, 3)), min_size=1, max_size=6))
+def test_records_come_back_the_same_from_every_container(tmp_path_factory, name, rows):
+    frame = pd.DataFrame(rows, columns=["text", "label"]).assign(id="x")
+    path = tmp_path_factory.getbasetemp() / name
+    WRITERS[name](frame, path)
+    for source in (path, in_memory(frame, "frame")):
+        found = [(record.text("text"), int(record.get("label"))) for record in read_records(source)]
+        assert found == rows
+
+
+def test_a_spreadsheet_reads_as_its_csv_and_says_which_sheet(tmp_path):
+    rows = {"text": [42, "a"], "label": [1.0, None], "ok": True, "day": datetime.date(2020, 1, 2)}
+    with pd.ExcelWriter(tmp_path / "a.xlsx") as book:
+        pd.DataFrame({"About": ["notes"]}).to_excel(book, sheet_name="Read me")
+        pd.DataFrame(rows).to_excel(book, sheet_name="Data", index=False)
+    notes = Notes()
+    first, second = read_records(tmp_path / "a.xlsx", notes=notes)
+    assert first.fields == {"text": "42", "label": "1", "ok": "TRUE", "day": "2020-01-02"}
+    assert (second.fields["label"], second.where) == ("", f"{tmp_path}/a.xlsx, row 3")
+    assert "only 'Data' is read" in "".join(notes.said)
+
+
+def test_a_long_cell_is_read_and_the_processs_own_limit_stays(tmp_path):
+    before = csv.field_size_limit()
+    assert read(tmp_path, "t.csv", f"id,text\n1,{'x' * 2**18}\n") == [("1", "x" * 2**18)]
+    assert csv.field_size_limit() == before

@@ -1,21 +1,21 @@
 """Pairs of a query and a document to rank: as flat records, or from a collection's first stage."""
 
 import dataclasses
-import logging
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from clozejax.data.bm25 import bm25_scores
-from clozejax.data.labelled.collection import Collection, part_of, read_collection
+from clozejax.data.labelled.collection import Collection, one_split, part_of, read_collection
+from clozejax.data.labelled.gold import with_labels
 from clozejax.data.labelled.items import Format, Item, Parts, Reading, by_file
 from clozejax.data.records import Record, read_records
 from clozejax.errors import InputError
 
-log = logging.getLogger(__name__)
+_GRADES = ("label", "relevance")
 
 
 class Candidate(NamedTuple):
@@ -35,45 +35,58 @@ def trec_order(scores: Mapping[str, float]) -> list[str]:
     return sorted(scores, key=lambda name: (np.float32(scores[name]), name), reverse=True)
 
 
-def _queries(collection: Collection, how: str, labelled: bool) -> dict[str, str]:
+def _queries(collection: Collection, reading: Reading) -> dict[str, str]:
     """By the ids that the judgments and the run use."""
-    used = collection.judgments.keys() | collection.run.keys()
+    how, used = reading.query_ids, collection.judgments.keys() | collection.run.keys()
     by_number = {re.sub("^0+(?=[0-9]+$)", "", k): text for k, text in collection.queries.items()}
     by_number = collection.queries if used <= collection.queries.keys() else by_number
     by_position = {str(at): text for at, text in enumerate(collection.queries.values(), 1)}
     if how == "auto" and not used <= by_number.keys() and used <= by_position.keys():
-        log.warning("Not every judged topic is a query's number, so they are taken as positions.")
+        reading.notes.warn(
+            "Not every judged topic is a query's number, so they are taken as positions."
+        )
         how = "position"
     queries = by_position if how == "position" else by_number
     if missing := sorted(used - queries.keys()):
         raise InputError(f"{len(missing)} topic(s) have no query, such as {missing[0]!r}.")
-    wanted = collection.judgments if labelled else collection.run or queries
+    wanted = collection.judgments if reading.labelled else collection.run or queries
     return {name: text for name, text in queries.items() if name in wanted}
+
+
+def _is_itself(collection: Collection, query: str, text: str) -> bool:
+    """Whether the document with a query's id is that query. Numbers alone may agree by chance."""
+    is_judged = collection.judgments.get(query, {}).get(query, 0) > 0
+    return collection.documents.get(query, "\0").endswith(text) and not is_judged
 
 
 def _first_stage(collection: Collection, queries: dict[str, str], depth: int) -> None:
     names = list(collection.documents)
     scored = bm25_scores(list(collection.documents.values()), list(queries.values()))
     for query, scores in zip(queries, scored, strict=True):
-        top = np.argsort(-scores, kind="stable")[:depth]
+        order = np.argsort(-scores, kind="stable")[: depth + 1]
+        has_itself = _is_itself(collection, query, queries[query])
+        top = [at for at in order if not (has_itself and names[at] == query)][:depth]
         collection.run[query] = {names[at]: float(scores[at]) for at in top}
 
 
 def _retrieved(paths: Sequence[Path], reading: Reading) -> Iterator[Record]:
-    collection = read_collection(paths, reading.encoding)
+    collection = read_collection(one_split(paths, reading), reading.encoding)
     for part in ("documents", "queries", *["judgments"] * reading.labelled):
         if not getattr(collection, part):
             raise InputError(
                 f"There are no {part} in {', '.join(map(str, paths))}. Give a collection's files "
                 "together: as a folder, or as a list with commas."
             )
-    queries = _queries(collection, reading.query_ids, reading.labelled)
+    queries = _queries(collection, reading)
     if not collection.run:
         _first_stage(collection, queries, reading.depth)
     if missing := queries.keys() - collection.run.keys():
-        log.warning("%d judged queries are not in the run, and are left out.", len(missing))
+        reading.notes.warn(f"{len(missing)} judged queries are not in the run, and are left out.")
     for query, text in queries.items():
         scores, grades = collection.run.get(query, {}), collection.judgments.get(query, {})
+        if _is_itself(collection, query, text):
+            reading.notes.add("A query that is also a document is left out of its own candidates.")
+            scores.pop(query, None)
         for document in trec_order(scores)[: reading.depth]:
             if document not in collection.documents:
                 raise InputError(f"The run has {document!r} for query {query}: no such document.")
@@ -97,7 +110,8 @@ def _records(paths: Sequence[Path], reading: Reading) -> Iterator[Record]:
     seen: dict[tuple[str, str], str] = {}
     for path in paths:
         names = reading.names("text", "query")
-        for record in read_records(path, names, reading.encoding, reading.kind):
+        rows = read_records(path, names, reading.encoding, reading.kind, reading.notes)
+        for record in with_labels(list(rows), reading, *_GRADES) if reading.labelled else rows:
             query, document, _ = _item(record, reading).detail
             if (first := seen.setdefault((query, document), record.where)) != record.where:
                 raise InputError(f"{record.where}: has the same query and document as {first}.")
@@ -105,7 +119,7 @@ def _records(paths: Sequence[Path], reading: Reading) -> Iterator[Record]:
 
 
 def _grade(record: Record, reading: Reading) -> int:
-    value = record.get(*reading.names("label", "label", "relevance"))
+    value = record.get(*reading.names("label", *_GRADES))
     if isinstance(value, bool):
         return int(value)
     if not re.fullmatch(r"\s*-?[0-9]{1,9}([.,]0)?\s*", str(value)):
@@ -130,8 +144,15 @@ def _item(record: Record, reading: Reading) -> Item:
 
 
 def _parts(paths: Sequence[Path], reading: Reading) -> Parts:
-    together = {", ".join(map(str, paths)): list(paths)}
-    return together if _is_collection(paths, reading) else by_file(paths, reading)
+    if not _is_collection(paths, reading):
+        return by_file(paths, reading)
+    return {", ".join(map(str, one_split(paths, reading))): list(paths)}
 
 
-CANDIDATES = Format(_records, _item, _parts)
+def _shown(item: Item) -> dict[str, Any]:
+    query, document, _ = item.detail
+    texts = {"query_id": query, "query": item.texts[0], "doc_id": document, "text": item.texts[1]}
+    return texts | {"label": item.gold}
+
+
+CANDIDATES = Format(_records, _item, _shown, _parts)

@@ -6,20 +6,14 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from clozejax.data.files import kind_of
-from clozejax.data.labelled.items import (
-    Format,
-    Item,
-    Parts,
-    Reading,
-    each_file,
-    json_objects,
-    strings,
-)
-from clozejax.data.records import Record, read_records
+from clozejax.data.labelled.cells import spelt, whole
+from clozejax.data.labelled.gold import NO_LABEL, labelled_rows
+from clozejax.data.labelled.items import Format, Item, Parts, Reading, rows_or_objects, strings
+from clozejax.data.records import Record
 from clozejax.errors import InputError
 
-_CONTEXTS = ("text", "sent1", "article", "context", "question")
+_CONTEXTS = ("text", "sent1", "article", "context", "question", "question_stem")
+_OPTIONS, _ANSWERS = ("options", "choices", "endings"), ("label", "answerKey", "answer")
 _OPTION_COLUMN = re.compile(r"\s*(ending|option|choice)[ _]?([0-9]+|[a-z])\s*", re.IGNORECASE)
 _BLANK = re.compile(r"\s*(?<!\w)_+(?!\w)\s*")
 
@@ -38,17 +32,40 @@ def _race_questions(record: Record) -> Iterator[Record]:
 
 
 def _records(path: Path, reading: Reading) -> Iterator[Record]:
-    if (kind := reading.kind or kind_of(path)) in ("csv", "tsv"):
-        yield from read_records(path, reading.names("text", *_CONTEXTS), reading.encoding, kind)
-        return
-    for record in json_objects(path, reading.encoding):
+    for record in rows_or_objects(path, reading.names("text", *_CONTEXTS), reading):
         yield from _race_questions(record) if record.find(["questions"]) else [record]
+
+
+def _keyed(given: Any) -> dict[Any, Any] | None:
+    """Options with their keys: `{"A": ...}`, or ARC's `label` and `text`, as lists or in a list."""
+    if isinstance(given, list) and given and all(isinstance(option, dict) for option in given):
+        given = {name: [option.get(name) for option in given] for name in ("label", "text")}
+    if not isinstance(given, dict):
+        return None
+    keys, texts = given.get("label"), given.get("text")
+    if not isinstance(texts, list):
+        return {key: text for key, text in given.items() if text is not None}
+    is_keyed = isinstance(keys, list) and len(set(map(str, keys))) == len(keys) == len(texts)
+    return dict(zip(map(str, keys), texts, strict=True) if is_keyed else enumerate(texts))  # type: ignore[arg-type]
+
+
+def _flattened(record: Record) -> tuple[Record, list[str]]:
+    """With its options in a list, and their keys if they had any."""
+    fields = dict(record.fields)
+    question = spelt(fields.get(name := record.find(["question"]) or ""))
+    if isinstance(question, dict) and "stem" in question:  # As AI2 publishes ARC.
+        fields |= {name: question["stem"], "choices": question.get("choices")}
+    name = Record(fields, "").find(_OPTIONS) or ""
+    keyed = _keyed(spelt(fields.get(name))) or {}
+    fields |= {name: list(keyed.values())} if keyed else {}
+    return Record(fields, record.where), list(map(str, keyed))
 
 
 def _options(record: Record) -> tuple[str, ...]:
     columns = [name for name in record.fields if _OPTION_COLUMN.fullmatch(name)]
-    if record.find(["options", "choices", "endings"]) or not columns:
-        return strings(record, "options", "choices", "endings")
+    columns = columns or [name for name in record.fields if re.fullmatch("[A-J]", name)]
+    if record.find(_OPTIONS) or not columns:
+        return strings(record, *_OPTIONS)
     # By name, so that an index means the same whatever order the columns are in.
     columns.sort(key=lambda name: (len(name.strip()), name.strip().lower()))
     options = [record.text(name) for name in columns]
@@ -87,7 +104,8 @@ def _completed(stem: str, option: str) -> str:
 
 def _item(record: Record, reading: Reading) -> Item:
     """Its texts are the context, then the question completed by each option."""
-    contexts = reading.names("text", *_CONTEXTS)
+    contexts, row = reading.names("text", *_CONTEXTS), record
+    record, keys = _flattened(row)
     context, options = record.text(*contexts), _options(record)
     if len(options) < 2:
         raise InputError(f"{record.where}: has {len(options)} option(s), and needs two or more.")
@@ -96,9 +114,20 @@ def _item(record: Record, reading: Reading) -> Item:
     stem = record.text(*stems) if has_stem else ""
     gold = None
     if reading.labelled:
-        given = record.get(*reading.names("label", "label", "answer"))
-        gold = _answer(given, options, record.where, lettered=bool(record.find(["article"])))
-    return Item(record, (context, *(_completed(stem, option) for option in options)), gold)
+        given = record.get(*reading.names("label", *_ANSWERS))
+        if str(given).strip() in keys:
+            gold = keys.index(str(given).strip())
+        elif whole(given) != -1 or "-1" in options:
+            gold = _answer(given, options, record.where, lettered=bool(record.find(["article"])))
+    return Item(row, (context, *(_completed(stem, option) for option in options)), gold)
+
+
+def _answered(items: list[Item], reading: Reading) -> list[Item]:
+    return reading.notes.keep(items, lambda item: item.gold is not None, NO_LABEL)
+
+
+def _shown(item: Item) -> dict[str, Any]:
+    return {"text": item.texts[0], "options": item.texts[1:], "label": item.gold}
 
 
 def _levels(paths: Sequence[Path], reading: Reading) -> Parts:
@@ -109,4 +138,4 @@ def _levels(paths: Sequence[Path], reading: Reading) -> Parts:
     return parts
 
 
-QUESTIONS = Format(each_file(_records), _item, _levels)
+QUESTIONS = Format(labelled_rows(_records, *_ANSWERS), _item, _shown, _levels, _answered)

@@ -12,8 +12,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from clozejax.data.files import check_text, is_json_lines, json_lines, kind_of, open_text
-from clozejax.data.records import Record
+from clozejax.data.files import check_text, is_json_lines, open_text
+from clozejax.data.json_files import json_objects
+from clozejax.data.labelled.items import Reading
+from clozejax.data.records import Record, container_of
 from clozejax.errors import InputError
 
 _QUERIES_NAME = re.compile(r"quer|qry|topic", re.IGNORECASE)
@@ -23,6 +25,10 @@ _SIGNS = [
     ("run", re.compile(r"\s*\S+[ \t]+(Q0|0)[ \t]+\S+[ \t]+\d+[ \t]+\S+[ \t]+\S+[ \t]*$", re.M)),
     ("judgments", re.compile(r"\s*(\S+[ \t]+Q?\d+[ \t]+\S+[ \t]+-?\d+|query-id\t.*)[ \t]*$", re.M)),
 ]
+SPLIT_NAME = re.compile(r"(?<![a-z])(?:(train)(?:ing)?|(dev|val)(?:id|idation)?|(test))(?![a-z])")
+# For each use, the splits that may serve it, the best first.
+_SPLITS = {"train": ["train", "dev", "test"], "dev": ["dev", "test", "train"]}
+_SPLITS["test"] = ["test", "dev", "train"]
 _UNREAD_FIELDS = r"<(docno|docid|dochdr|author|bib)>.*?</\1>"
 
 
@@ -37,19 +43,36 @@ class Collection:
 
 def part_of(path: Path, encoding: str) -> str | None:
     """The field of `Collection` that the file fills, if it is one of a collection's."""
-    if not path.is_file() or kind_of(path) == "csv":
+    if not path.is_file() or container_of(path) not in ("", "tsv", "jsonl"):
         return None
     with open_text(path, encoding) as file:
         top = "".join(itertools.islice(filter(str.strip, file), 20))
     by_name = "queries" if _QUERIES_NAME.search(path.name) else "documents"
     if is_json_lines(path):
-        _, fields = next(json_lines(path, encoding), ("", {}))
+        _, fields = next(json_objects(path, encoding), ("", {}))
         return None if Record(fields, "").find(["query"]) else by_name
     for part, sign in _SIGNS:
         if sign.search(top) if top.lstrip().startswith("<") else sign.match(top):
             return part
     first = top.partition("\n")[0].lower().split("\t")
     return by_name if len(first) == 2 and "query" not in map(str.strip, first) else None
+
+
+def one_split(paths: Sequence[Path], reading: Reading) -> list[Path]:
+    """Without the judgments and runs of other splits, which BEIR keeps side by side."""
+    splits = {}
+    for path in paths:
+        named = SPLIT_NAME.search(path.name.lower())
+        if named and (part := part_of(path, reading.encoding)) in ("judgments", "run"):
+            splits[path] = part, named[1] or named[3] or "dev"
+    judged = {split for part, split in splits.values() if part == "judgments"}
+    for chosen in [split for split in _SPLITS[reading.split] if split in judged][:1]:
+        own = ", ".join(str(path) for path in splits if splits[path] == ("judgments", chosen))
+        tell = reading.notes.add if chosen == reading.split else reading.notes.warn
+        tell(f"The judgments are those of the {chosen} split alone: {own}.")
+        if len(judged) > 1:
+            return [path for path in paths if path not in splits or splits[path][1] == chosen]
+    return list(paths)
 
 
 def _plain(markup: str) -> str:
@@ -84,7 +107,7 @@ def _marked_up(text: str, path: Path) -> Iterator[tuple[str, str, str]]:
 def _texts(path: Path, encoding: str) -> Iterator[tuple[str, str, str]]:
     """The place, id and text of each document or query."""
     if is_json_lines(path):
-        for where, fields in json_lines(path, encoding):
+        for where, fields in json_objects(path, encoding):
             record = Record(fields, where)
             name = str(record.get("_id", "id", "doc_id", "query_id"))
             yield where, name, f"{fields.get('title') or ''} {record.text('text', 'contents')}"

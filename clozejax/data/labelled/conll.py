@@ -1,120 +1,153 @@
-"""Tagged sentences, from CoNLL's columns, JSON Lines or, to be tagged, plain text."""
+"""Tagged sentences: from CoNLL's columns, lists of words, a row for each word, or raw text."""
 
 import itertools
-import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
-from clozejax.data.files import check_text, is_json_lines, kind_of, open_text
-from clozejax.data.labelled.items import Format, Item, Reading, as_label, each_file, strings
-from clozejax.data.records import Record, plain_lines, read_records
-from clozejax.errors import InputError
+from clozejax.data.files import first_lines, open_text
+from clozejax.data.grids import plain
+from clozejax.data.labelled import word_columns
+from clozejax.data.labelled.cells import is_blank, spelt
+from clozejax.data.labelled.checks import check_tags
+from clozejax.data.labelled.gold import NO_LABEL, accepted, all_fields, names_of, with_labels
+from clozejax.data.labelled.items import Format, Item, Reading, each_file, strings
+from clozejax.data.labelled.tags import settle_tags, spans_in, tags_of, word_tags
+from clozejax.data.labelled.word_columns import TAGS, WORDS
+from clozejax.data.records import Record, container_of, plain_lines, read_records
 from clozejax.text.words import Sentence
 
-_NAMED = re.compile(r"\.(conll\w*|iob2?|bio(es)?)(\.|$)", re.IGNORECASE)
-_CHUNK_TAG = re.compile(r"O|[BIESLU]-\S+")
-_COMMENT = re.compile(r"# \S+( \S+)? = ")
-_WORDS, _TAGS = ("words", "tokens"), ("tags", "ner_tags", "labels")
+_NAMED = ("conll", "conllu", "conllup", "iob", "iob2", "bio", "bioes", "bmes")
+_GOLD = (*TAGS[:3], "spans", "entities", *TAGS[3:])
+_SENTENCE_IDS = ("sentence_id", "sent_id", "sentence #", "sentence_idx", "sentence", "sent", "sid")
 
 
-def _cells(line: str) -> list[str]:
-    """Only tabs and spaces part cells. Where there are tabs, the word may hold a space."""
-    word, tab, rest = line.strip(" \n").partition("\t")
-    if tab:
-        return [word.strip(" "), *re.findall(r"[^ \t]+", rest)]
-    return re.findall(r"[^ ]+", word)
+def _names(record: Record, reading: Reading, role: str, *usual: str) -> list[str]:
+    """CoNLL's columns are called `words` and `tags`, by whichever name they were chosen."""
+    from_columns = record.fields.keys() <= {"words", "tags"}
+    return [*usual] if from_columns else reading.names(role, *usual)
 
 
-def _column(named: str, default: int, cells: list[str], where: str) -> str:
-    if named and not (named.isdecimal() and 1 <= int(named) <= len(cells)):
-        raise InputError(
-            f"{where}: CoNLL's columns go by number, here 1 to {len(cells)}, not {named!r}."
-        )
-    return cells[int(named) - 1 if named else default]
+def _by_sentence(rows: Iterable[Record], key: str) -> Iterator[list[Record]]:
+    """A row without an id goes on with the sentence above it."""
+    own: list[Record] = []
+    for row in rows:
+        if own and not is_blank(name := row.fields.get(key)) and name != own[0].fields.get(key):
+            yield own
+            own = []
+        own.append(row)
+    yield own
 
 
-def _sentences(lines: Iterable[str], path: Path, reading: Reading) -> Iterator[Record]:
-    def ends(line: tuple[int, str]) -> bool:
-        return not line[1].strip() or line[1].lstrip().startswith("-DOCSTART-")
-
-    text, label = (
-        getattr(reading.named, role) or re.sub(r".*\D.*", "", getattr(reading.columns, role))
-        for role in ("text", "label")
-    )
-    width = 0
-    numbered = (line for line in enumerate(lines, 1) if not _COMMENT.match(line[1]))
-    for is_gap, group in itertools.groupby(numbered, ends):
-        if is_gap:
-            continue
-        rows, words, tags = list(group), [], []
-        for number, line in rows:
-            where = f"{path}, line {number}"
-            cells = _cells(check_text(line, where))
-            width = width or len(cells)
-            if len(cells) != width:
-                raise InputError(f"{where}: has {len(cells)} column(s), the lines above {width}.")
-            if reading.labelled and width == 1:
-                raise InputError(f"{where}: has no tag. Expected a word, a space or tab, a tag.")
-            words.append(_column(text if width > 1 else "", 0, cells, where))
-            if reading.labelled or (width > 1 and not (label.isdecimal() and int(label) > width)):
-                tags.append(_column(label, -1, cells, where))
-        fields = {"words": words} | ({"tags": tags} if tags else {})
-        yield Record(fields, f"{path}, the sentence at line {rows[0][0]}")
-
-
-def _look_like_columns(top: list[str]) -> bool:
-    """A single line is never enough, so that a pipe of sentences is always read as those."""
-    if any(line.startswith("-DOCSTART-") for line in top):
-        return True
-    rows = [_cells(line) for line in top if line.strip() and not _COMMENT.match(line)]
-    if len(rows) < 2 or len(rows[0]) < 2 or any(len(row) != len(rows[0]) for row in rows):
-        return False
-    tags = [row[-1] for row in rows]
-    chunks = "O" in tags and all(map(_CHUNK_TAG.fullmatch, tags))
-    return chunks or (len(rows) >= 5 and "".join(tags).isupper())
-
-
-def _records(path: Path, reading: Reading) -> Iterator[Record]:
-    kind = reading.kind or ("jsonl" if is_json_lines(path) else kind_of(path))
-    names = reading.names("text", "text")
-    if kind == "jsonl" or (kind in ("csv", "lines") and not reading.labelled):
-        yield from read_records(path, names, reading.encoding, kind)
+def _joined(rows: Iterator[Record], reading: Reading) -> Iterator[Record]:
+    """Rows of one word each become sentences."""
+    if (first := next(rows, None)) is None:
         return
-    with open_text(path, reading.encoding) as file:
-        in_columns = reading.labelled or kind == "conll" or _NAMED.search(path.name)
-        top = [] if in_columns else list(itertools.islice(file, 20 if path.is_file() else 1))
-        lines = itertools.chain(top, file)
-        if in_columns or _look_like_columns(top):
-            yield from _sentences(lines, path, reading)
-        elif kind == "tsv":
-            yield from read_records(path, names, reading.encoding, kind)
-        else:
-            yield from plain_lines(lines, path, names[0])
+    word, tag = first.find(reading.names("text", *WORDS)), first.find(reading.names("label", *TAGS))
+    key, cell = first.find(_SENTENCE_IDS), spelt(first.fields.get(word or ""))
+    rows = itertools.chain([first], rows)
+    if not key or word in (None, key, "text") or isinstance(cell, list) or " " in str(cell).strip():
+        yield from rows
+        return
+    reading.notes.add(f"Each row is a word, and {key!r} says which sentence it belongs to.")
+    for own in _by_sentence(rows, key):
+        cells = (row.get(word or "") for row in own)
+        fields = {key: own[0].get(key), word or "": ["" if x is None else str(x) for x in cells]}
+        fields |= {tag: [row.fields.get(tag) for row in own]} if tag else {}
+        yield Record(fields, own[0].where, classes=first.classes)
 
 
-def sentence_of(record: Record, reading: Reading, treebank: bool = False) -> Sentence:
-    """From a list of words, or from raw text."""
-    names = reading.names("text", *_WORDS, "text")
-    if reading.named.text.isdecimal():
-        names = [*names, "words"]
-    if isinstance(record.get(*names), str) and not reading.labelled:
-        return Sentence.of_text(record.text(*names), treebank)
-    return Sentence.of_words(strings(record, *names))
+def _is_table(path: Path, reading: Reading) -> bool:
+    """A TSV with a header, whose rows are sentences or name their sentence."""
+    header, row = [*first_lines(path, 2, reading.encoding), "", ""][:2]
+    names = set(map(plain, header.replace('"', "").split("\t")))
+    words, golds, ids = (
+        names & set(map(plain, own))
+        for own in (
+            reading.names("text", "text", *WORDS),
+            reading.names("label", *_GOLD),
+            _SENTENCE_IDS,
+        )
+    )
+    return bool(words and (ids or (golds and set("[ ") & set(row.strip()))))
+
+
+def _rows(path: Path, reading: Reading) -> Iterator[Record]:
+    kind, names = container_of(path, reading.kind), reading.names("text", "text", *WORDS)
+    if kind in ("", "tsv") and not reading.kind and _is_table(path, reading):
+        kind = "tsv"
+    elif kind in ("", "tsv") and (reading.labelled or reading.kind != "lines"):
+        named = reading.kind == "conll" or set(path.name.lower().split(".")[1:]) & set(_NAMED)
+        with open_text(path, reading.encoding) as file:
+            in_columns = reading.labelled or named
+            top = [] if in_columns else list(itertools.islice(file, 20 if path.is_file() else 1))
+            lines = itertools.chain(top, file)
+            if in_columns or word_columns.look_like_columns(top):
+                yield from word_columns.sentences(lines, path, reading)
+                return
+            if not kind:
+                yield from plain_lines(lines, path, names[0])
+                return
+    rows = read_records(path, names, reading.encoding, kind or reading.kind, reading.notes)
+    yield from _joined(rows, reading)
+
+
+def _is_tagged(record: Record, reading: Reading) -> bool:
+    tags = record.fields.get(record.find(_names(record, reading, "label", *_GOLD)) or "")
+    return not (isinstance(tags, list) and tags and all(is_blank(x) or x == -1 for x in tags))
+
+
+def _records(path: Path, reading: Reading) -> Iterable[Record]:
+    if not reading.labelled:
+        return _rows(path, reading)
+    records = accepted(list(_rows(path, reading)), reading)
+    if records and {"answer", "spans"} <= all_fields(records).fields.keys():
+        # Prodigy leaves the field out where there is no entity.
+        records = [Record({"spans": [], **record.fields}, record.where) for record in records]
+    if records and records[0].fields.keys() != {"words", "tags"}:
+        records = with_labels(records, reading, *_GOLD)
+    return reading.notes.keep(records, lambda record: _is_tagged(record, reading), NO_LABEL)
+
+
+def sentence_of(record: Record, reading: Reading, part: Callable[[str], Sentence]) -> Sentence:
+    """From a list of words, or from raw text, which `part` parts."""
+    names = _names(record, reading, "text", *WORDS[:2], "text", *WORDS[2:])
+    given = record.get(*names)
+    if isinstance(given, list) and given and isinstance(given[0], dict):
+        return part(record.text("text"))  # Prodigy's tokens.
+    # A text such as "[1]" is no list of words.
+    is_list = isinstance(given if record.find(names) == "text" else spelt(given), list | tuple)
+    return Sentence.of_words(strings(record, *names)) if is_list else part(record.text(*names))
 
 
 def _item(record: Record, reading: Reading) -> Item:
     """Its `detail` is a `Sentence`."""
-    sentence, tags = sentence_of(record, reading), None
-    if reading.labelled:
-        numbered = ["tags"] * reading.named.label.isdecimal()
-        tags = record.get(*reading.names("label", *_TAGS), *numbered)
-        if not isinstance(tags, list) or len(tags) != len(sentence.words):
-            raise InputError(
-                f"{record.where}: has {len(sentence.words)} words, so it needs a list of as many "
-                f"tags, not {tags!r:.60}."
-            )
-        tags = [as_label(tag, record.where) for tag in tags]
-    return Item(record, sentence.words, tags, sentence)
+    if not reading.labelled:
+        sentence = sentence_of(record, reading, reading.parting.sentence)
+        return Item(record, sentence.words, None, sentence)
+    column = (
+        record.find(_names(record, reading, "label", *_GOLD)) or reading.names("label", "tags")[0]
+    )
+    given, names = spelt(record.get(column)), names_of(record, column, reading)
+    if isinstance(given, dict):
+        given = given.get("entities", given)
+    given = given.split() if isinstance(given, str) else given
+    is_tags = isinstance(given, list) and given and not isinstance(given[0], list | dict)
+    raw = record.find(reading.names("text", "text"))
+    if not is_tags and raw and isinstance(record.fields[raw], str | None):
+        sentence = reading.parting.sentence(record.text(raw))
+        spans = spans_in(given, sentence.text, names, record.where)
+        return Item(record, sentence.words, tags_of(spans, sentence), sentence, names, spans)
+    sentence = sentence_of(record, reading, lambda text: Sentence.of_words(text.split()))
+    tags = word_tags(given, len(sentence.spans), record.where)
+    return Item(record, sentence.words, tags, sentence, names)
 
 
-TAGGED = Format(each_file(_records), _item, words=True)
+def _shown(item: Item) -> dict[str, Any]:
+    spans = {} if item.entities is None else {"text": item.detail.text, "entities": item.entities}
+    return {"words": item.texts, "tags": item.gold} | spans
+
+
+TAGGED = Format(
+    each_file(_records), _item, _shown, settle=settle_tags, check=check_tags, words=True
+)

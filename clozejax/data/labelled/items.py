@@ -2,15 +2,16 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from clozejax.data.files import check_text
 from clozejax.data.json_files import json_document
+from clozejax.data.labelled.cells import spelt
 from clozejax.data.memory import records_in
 from clozejax.data.notes import Notes
-from clozejax.data.records import Record
+from clozejax.data.records import Record, container_of, read_records
 from clozejax.data.streams import check_length
 from clozejax.errors import InputError
 from clozejax.text.parting import FINEST, Parting
@@ -82,7 +83,7 @@ Records = Callable[[Sequence[Path], Reading], Iterator[Record]]
 Parts = dict[str, list[Path]]
 
 
-def each_file(records: Callable[[Path, Reading], Iterator[Record]]) -> Records:
+def each_file(records: Callable[[Path, Reading], Iterable[Record]]) -> Records:
     return lambda paths, reading: (record for path in paths for record in records(path, reading))
 
 
@@ -93,12 +94,23 @@ def by_file(paths: Sequence[Path], reading: Reading) -> Parts:
 class Format(NamedTuple):
     records: Records
     item: Callable[[Record, Reading], Item]
+    shown: Callable[[Item], dict[str, Any]] = lambda item: dict(item.record.fields)
+    """An item as the task's own record."""
     parts: Callable[[Sequence[Path], Reading], Parts] = by_file
     """The groups of files that are measured apart."""
+    settle: Callable[[list[Item], Reading], list[Item]] = lambda items, reading: items
+    """Decides what no single record shows, such as whether -1 is a label. It may drop items."""
+    check: Callable[[Sequence[Item], Reading], None] = lambda items, reading: None
+    """Refuses training data that cannot be what was meant."""
+    has_labels: bool = True
+    """Its gold is a choice among labels, which can be counted."""
     words: bool = False
     """A record holds lists, so that a dict of lists may be one record."""
 
     def items(self, paths: Sequence[Path], reading: Reading) -> Iterator[Item]:
+        """Without labels they are streamed, and each record gives one."""
+        if reading.labelled:
+            return (item for items in self.read(paths, reading).values() for item in items)
         return (self._checked(record, reading) for record in self.records(paths, reading))
 
     def items_in(self, given: Any, reading: Reading) -> list[Item]:
@@ -113,11 +125,20 @@ class Format(NamedTuple):
 
     def read(self, paths: Sequence[Path], reading: Reading) -> dict[str, list[Item]]:
         """The items of each part."""
-        parts = self.parts(paths, reading)
-        items = {name: list(self.items(files, reading)) for name, files in parts.items()}
-        if empty := [name for name in items if not items[name]]:
-            raise InputError(f"{empty[0]} holds no examples.")
-        return items
+        parts, part_of, items = self.parts(paths, reading), {}, []
+        for name, files in parts.items():
+            for record in self.records(files, reading):
+                part_of[id(record)] = name
+                items.append(self._checked(record, reading))
+        found: dict[str, list[Item]] = {name: [] for name in parts}
+        for item in self.settle(items, reading) if items and reading.labelled else items:
+            found[part_of[id(item.record)]].append(item)
+        skipped = reading.notes.why_skipped and f"Rows were skipped: {reading.notes.why_skipped}."
+        if empty := [name for name in found if not found[name]]:
+            raise InputError(f"{empty[0]} holds no examples. {skipped}".strip())
+        if skipped:
+            reading.notes.warn(f"{', '.join(parts):.200}: {skipped}")
+        return found
 
 
 def as_label(value: Any, where: str) -> Label:
@@ -129,7 +150,7 @@ def as_label(value: Any, where: str) -> Label:
 
 
 def strings(record: Record, *names: str) -> tuple[str, ...]:
-    values = record.get(*names)
+    values = spelt(record.get(*names))
     if not isinstance(values, list | tuple) or not all(isinstance(v, str) for v in values):
         raise InputError(
             f"{record.where}: {names[0]!r} must be a list of strings, not {values!r:.40}."
@@ -137,6 +158,8 @@ def strings(record: Record, *names: str) -> tuple[str, ...]:
     return tuple(check_text(value, record.where) for value in values)
 
 
-def json_objects(path: Path, encoding: str) -> Iterator[Record]:
-    """The objects of a JSON file of any layout: indented, one a line, or in one array."""
-    return (Record(fields, where) for where, fields in json_document(path, encoding))
+def rows_or_objects(path: Path, names: Sequence[str], reading: Reading) -> Iterator[Record]:
+    """A table's rows, or the objects of a file in JSON of any layout, whatever its name."""
+    if container_of(path, reading.kind) in ("", "jsonl") and hasattr(path, "parent"):
+        return (Record(fields, where) for where, fields in json_document(path, reading.encoding))
+    return read_records(path, names, reading.encoding, reading.kind, reading.notes)

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from clozejax.data.files import kind_of
-from clozejax.data.labelled.items import Format, Item, Reading, each_file, json_objects
-from clozejax.data.records import Record, read_records
+from clozejax.data.labelled.cells import is_blank, spelt
+from clozejax.data.labelled.items import Format, Item, Reading, each_file, rows_or_objects
+from clozejax.data.records import Record
 from clozejax.errors import InputError
 
 
@@ -37,11 +37,8 @@ def _questions(record: Record) -> Iterator[Record]:
 
 
 def _records(path: Path, reading: Reading) -> Iterator[Record]:
-    kind = reading.kind or kind_of(path)
-    if kind in ("csv", "tsv"):
-        records = read_records(path, reading.names("text", "question"), reading.encoding, kind)
-    else:
-        records = (q for record in json_objects(path, reading.encoding) for q in _questions(record))
+    rows = rows_or_objects(path, reading.names("text", "question"), reading)
+    records = (question for record in rows for question in _questions(record))
     for number, record in enumerate(records):
         has_id = record.find(["id"])
         yield record if has_id else Record({"id": str(number), **record.fields}, record.where)
@@ -49,6 +46,7 @@ def _records(path: Path, reading: Reading) -> Iterator[Record]:
 
 def _located(text: Any, start: Any, context: str, where: str) -> Answer:
     """At the occurrence nearest to `start`, which editing a context often leaves a little off."""
+    text = str(text) if type(text) is int else text
     offset = re.fullmatch(r"\s*(-?[0-9]{1,12})(\.0)?\s*", str(start or 0))
     if not isinstance(text, str) or not offset:
         raise InputError(
@@ -66,6 +64,11 @@ def _answers(record: Record, reading: Reading, context: str) -> list[Answer]:
     if record.fields.get("is_impossible") is True:
         return []
     given = record.get(*reading.names("label", "answers", "answer"))
+    if is_blank(given):
+        reading.notes.add("A blank answer says that the context holds none.")
+        return []
+    if isinstance(given, str) and given.strip() not in context:
+        given = spelt(given)
     if isinstance(given, dict) and isinstance(given.get("text"), list):
         starts = given.get("answer_start")
         starts = starts if isinstance(starts, list) else []
@@ -89,4 +92,14 @@ def _item(record: Record, reading: Reading) -> Item:
     return Item(record, (question, context), gold, record.fields.get(record.find(["id"]) or "id"))
 
 
-QUESTIONS = Format(each_file(_records), _item)
+def _shown(item: Item) -> dict[str, Any]:
+    answers = [{"text": text, "answer_start": start} for text, start in item.gold]
+    return {
+        "id": item.detail,
+        "question": item.texts[0],
+        "context": item.texts[1],
+        "answers": answers,
+    }
+
+
+QUESTIONS = Format(each_file(_records), _item, _shown, has_labels=False)

@@ -1,15 +1,22 @@
-"""Texts or pairs with a label or a number, from CSV, TSV or JSON Lines, GLUE's among them."""
+"""Texts or pairs with a label or a number, from any table, GLUE's among them."""
 
 import dataclasses
 import functools
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from clozejax.data.labelled.items import Columns, Format, Item, Label, Reading, as_label, each_file
-from clozejax.data.records import Record, read_records
+from clozejax.data.files import first_lines
+from clozejax.data.grids import plain
+from clozejax.data.labelled import documents
+from clozejax.data.labelled.checks import check_classes, check_texts
+from clozejax.data.labelled.classes import flag_columns, join_label_columns, settle_labels
+from clozejax.data.labelled.classes import several_labels as several_labels
+from clozejax.data.labelled.gold import NO_LABEL, accepted, all_fields, with_labels
+from clozejax.data.labelled.items import Columns, Format, Item, Parts, Reading, by_file, each_file
+from clozejax.data.records import Record, container_of, read_records
 from clozejax.errors import InputError
 
 # A record is read by the first of these that it has.
@@ -23,13 +30,13 @@ _LAYOUTS = [
     ("#1 String", "#2 String"),
     ("question", "sentence"),
     *((name,) for name in ("text", "sentence", "review", "content", "tweet", "comment", "message")),
+    ("comment_text",),
 ]
 _LABELS = (
     *("label", "labels", "gold_label", "is_duplicate", "quality", "class", "category"),
-    *("sentiment", "target", "score", "rating"),
+    *("sentiment", "target", "score", "rating", "cats", "accept"),
 )
 _NUMBER = re.compile(r"[-+]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][-+]?[0-9]+)?")
-_LISTED = re.compile(r"""'([^']*)'|"([^"]*)"|([^,\s]+)""")
 _GROUPED = re.compile(r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}")
 
 
@@ -54,9 +61,70 @@ def _columns(fields: tuple[str, ...], reading: Reading) -> Columns | None:
     return None
 
 
-def _records(path: Path, reading: Reading) -> Iterator[Record]:
+def _kind(path: Path, firsts: Sequence[str], reading: Reading) -> str:
+    """A file whose name says nothing is a table if it must be one, or has a header with tabs."""
+    if kind := reading.kind or container_of(path):
+        return kind
+    cells = "".join(first_lines(path, 1, reading.encoding)).replace('"', "").split("\t")
+    is_named = firsts[0].isdecimal() or set(map(plain, cells)) & set(map(plain, firsts))
+    return "tsv" if reading.labelled or (len(cells) > 1 and is_named) else "lines"
+
+
+def _rows(path: Path, reading: Reading) -> Iterator[Record]:
     firsts = [layout[0] for layout in _layouts(reading)] or ["text"]
-    return read_records(path, firsts, reading.encoding, reading.kind)
+    if documents.is_fasttext(path, reading):
+        return documents.fasttext_records(path, firsts[0], reading)
+    return read_records(path, firsts, reading.encoding, _kind(path, firsts, reading), reading.notes)
+
+
+def _has_label_column(records: list[Record], reading: Reading) -> list[Record]:
+    """Blank labels are left for `settle_labels`, since one may say that no label applies."""
+    columns, names = all_fields(records), reading.names("label", *_LABELS)
+    if not (column := columns.find(names)):
+        _item(records[0], dataclasses.replace(reading, labelled=False))
+        flags = flag_columns(records)
+        listed = f" If each label has a column, list them: {','.join(flags)}." * (len(flags) > 1)
+        raise InputError(
+            f"{columns.where}: has no field {names[0]!r}, only {list(columns.fields)}. Name "
+            f"another with --label-column, or with --config.data.label_column for training.{listed}"
+        )
+    if not reading.names("label") and column in (flags := flag_columns(records)) and flags[2:]:
+        reading.notes.warn(
+            f"Only {column!r} is the label. If each label has a column, list them in "
+            f"data.label_column: {','.join(flags)}."
+        )
+    return reading.notes.keep(records, lambda record: record.find([column]), NO_LABEL)
+
+
+def _by_class(paths: Sequence[Path], reading: Reading) -> bool:
+    inner = [] if reading.kind or reading.named.text else documents.in_class_folders(paths)
+    if not inner or not reading.labelled or documents.is_fasttext(inner[0], reading):
+        return False
+    firsts = [layout[0] for layout in _LAYOUTS]
+    return _kind(inner[0], firsts, dataclasses.replace(reading, labelled=False)) == "lines"
+
+
+def _records(paths: Sequence[Path], reading: Reading) -> Iterator[Record]:
+    if _by_class(paths, reading):
+        yield from documents.class_folder_records(paths, reading)
+        return
+    for path in paths:
+        if not reading.labelled:
+            yield from _rows(path, reading)
+        elif records := accepted(list(_rows(path, reading)), reading):
+            records = _has_label_column(list(join_label_columns(records, reading)), reading)
+            yield from reading.notes.keep(records, _is_no_header, "repeat the header")
+
+
+def _is_no_header(record: Record) -> bool:
+    """A joined file keeps its headers through pandas, into JSON or a DataFrame."""
+    return len(record.fields) < 2 or any(name != cell for name, cell in record.fields.items())
+
+
+def _parts(paths: Sequence[Path], reading: Reading) -> Parts:
+    if _by_class(paths, reading):
+        return {documents.top_folder(paths): list(paths)}
+    return by_file(paths, reading)
 
 
 def _item(record: Record, reading: Reading) -> Item:
@@ -65,7 +133,10 @@ def _item(record: Record, reading: Reading) -> Item:
     if reading.columns.texts == 1 and (record.fields.get("text_pair") or reading.named.pair):
         raise InputError(f"{record.where}: is a pair, but this model was trained on single texts.")
     if columns is None:
-        wanted = " and ".join(map(repr, [*_layouts(reading), ("text", "text_pair")][0]))
+        layouts = (
+            sorted(_layouts(reading), key=len) if not reading.named.pair else _layouts(reading)
+        )
+        wanted = " and ".join(map(repr, [*layouts, ("text", "text_pair")][0]))
         raise InputError(
             f"{record.where}: has no {wanted}, only {list(record.fields)}. Name the columns with "
             "--text-column and --pair-column, or with --config.data.text_column and "
@@ -76,15 +147,6 @@ def _item(record: Record, reading: Reading) -> Item:
     if reading.labelled:
         gold = record.get(columns.label or reading.names("label", "label")[0])
     return Item(record, texts, gold, columns)
-
-
-def several_labels(value: Any, where: str) -> list[Label]:
-    """A list, or a cell in which commas, semicolons or bars part the labels. It may be empty."""
-    if isinstance(value, str):
-        listed = re.fullmatch(r"\s*\[(.*)\]\s*", value)  # As pandas writes a list.
-        parts = _LISTED.findall(listed[1]) if listed else [[x] for x in re.split("[,;|]", value)]
-        value = [label for label in map("".join, parts) if label.strip()]
-    return [as_label(part, where) for part in (value if isinstance(value, list) else [value])]
 
 
 def _number(value: Any, where: str) -> float:
@@ -99,9 +161,12 @@ def _number(value: Any, where: str) -> float:
 
 def _numeric_records(path: Path, reading: Reading) -> Iterator[Record]:
     """Refuses a file in which `1,234` or `1.234` could be a thousand or one."""
+    if not reading.labelled:
+        yield from _rows(path, reading)
+        return
     marks: dict[str, tuple[str, str]] = {}
     decimal, hundreds = set(), False
-    for record in _records(path, reading):
+    for record in with_labels(list(_rows(path, reading)), reading, *_LABELS):
         yield record
         gold = _item(record, reading).gold
         hundreds |= bool(re.fullmatch(r"\s*-?[1-9][0-9]{2}\s*", str(gold)))
@@ -123,5 +188,16 @@ def _numeric_item(record: Record, reading: Reading) -> Item:
     return item
 
 
-LABELS = Format(each_file(_records), _item)
-NUMBERS = Format(each_file(_numeric_records), _numeric_item)
+def _shown(item: Item) -> dict[str, Any]:
+    return dict(zip(("text", "text_pair"), item.texts, strict=False)) | {"label": item.gold}
+
+
+def _check(items: Sequence[Item], reading: Reading) -> None:
+    check_texts(items, reading)
+    check_classes(items, reading)
+
+
+LABELS = Format(_records, _item, _shown, _parts, settle_labels, _check)
+NUMBERS = Format(
+    each_file(_numeric_records), _numeric_item, _shown, check=check_texts, has_labels=False
+)

@@ -4,12 +4,16 @@ import itertools
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
-from clozejax.data.files import check_text, is_json_lines, kind_of, open_text
+from clozejax.data.files import check_text, open_text
+from clozejax.data.labelled.cells import is_blank
 from clozejax.data.labelled.conll import sentence_of
-from clozejax.data.labelled.items import Format, Item, Reading, each_file
-from clozejax.data.records import Record, plain_lines, read_records
+from clozejax.data.labelled.gold import labelled_rows
+from clozejax.data.labelled.items import Format, Item, Reading
+from clozejax.data.records import Record, container_of, plain_lines, read_records
 from clozejax.errors import InputError
+from clozejax.text.parting import as_in_treebanks
 from clozejax.text.trees import TOKEN, read_tree
 
 _NAMED = re.compile(r"\.(ptb|mrg|trees?|gld|tst|parse)(\.|$)", re.IGNORECASE)
@@ -39,10 +43,10 @@ def _trees(lines: Iterable[str], path: Path) -> Iterator[Record]:
 
 
 def _records(path: Path, reading: Reading) -> Iterator[Record]:
-    kind = reading.kind or ("jsonl" if is_json_lines(path) else kind_of(path))
+    kind = reading.kind or container_of(path)
     names = [*reading.names("text", "text"), *reading.names("label", "tree")]
-    if kind in ("jsonl", "csv", "tsv", "lines"):
-        yield from read_records(path, names, reading.encoding, kind)
+    if kind not in ("", "brackets", "conll"):
+        yield from read_records(path, [*names, "words"], reading.encoding, kind, reading.notes)
         return
     with open_text(path, reading.encoding) as file:
         known = reading.labelled or kind == "brackets" or _NAMED.search(path.name)
@@ -57,10 +61,15 @@ def _records(path: Path, reading: Reading) -> Iterator[Record]:
 def _item(record: Record, reading: Reading) -> Item:
     """Its `gold` is a `Tree`, and its `detail` the parts of speech that came with it, if any."""
     names = reading.names("label", "tree")
-    if not reading.labelled and (record.find(["words"]) or not record.find(names)):
-        return Item(record, sentence_of(record, reading, treebank=True).words)
+    has_tree = not is_blank(record.fields.get(record.find(names) or ""))
+    if not reading.labelled and (record.find(["words"]) or not has_tree):
+        return Item(record, sentence_of(record, reading, as_in_treebanks).words)
     tree = read_tree(record.text(*names), record.where).cleaned()
     return Item(record, tree.words, tree if reading.labelled else None, tree.tags)
 
 
-TREES = Format(each_file(_records), _item, words=True)
+def _shown(item: Item) -> dict[str, Any]:
+    return {"words": item.texts, "tree": item.gold.brackets()}
+
+
+TREES = Format(labelled_rows(_records, "tree"), _item, _shown, has_labels=False, words=True)

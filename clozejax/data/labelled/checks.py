@@ -1,0 +1,104 @@
+"""Signs that training data was not read as it was meant, whatever the file's form."""
+
+import collections
+import re
+from collections.abc import Iterable, Sequence
+
+from clozejax.data.labelled.cells import spelt
+from clozejax.data.labelled.gold import key_of
+from clozejax.data.labelled.items import Item, Reading
+from clozejax.data.records import Record
+from clozejax.errors import InputError
+
+_FEW_EXAMPLES = 10
+_NUMBER = re.compile(r"[-+]?[0-9][-0-9.,]*")
+
+
+def _columns(record: Record) -> str:
+    return f"The columns are {list(record.fields)}."
+
+
+def check_texts(items: Sequence[Item], reading: Reading) -> None:
+    """Of a classifier or a regression."""
+    first, columns, notes = items[0].record, items[0].detail, reading.notes
+    if len(items) >= _FEW_EXAMPLES and all(_NUMBER.fullmatch(x.texts[0].strip()) for x in items):
+        raise InputError(
+            f"{first.where}: every text in the column {columns.text!r} is a number. Check "
+            f"data.text_column. {_columns(first)}"
+        )
+    if empty := sum(not item.texts[0].strip() for item in items):
+        notes.warn(f"{empty:,} example(s) have an empty text.")
+    sample = [item.record.fields for item in items[:100]]
+    for name in [] if columns.pair else first.fields:
+        prose = {x for fields in sample if isinstance(x := fields.get(name), str) and " " in x}
+        is_usual = re.search("hypothesis|premise|question|sentence|text|passage", name, re.I)
+        if name not in (columns.text, columns.label) and (is_usual or 2 * len(prose) > len(sample)):
+            notes.warn(
+                f"The column {name!r} is not read. If it is the second text of a pair, name it in "
+                "data.pair_column."
+            )
+
+
+def check_classes(items: Sequence[Item], reading: Reading) -> None:
+    first, column, several = items[0], items[0].detail.label, isinstance(items[0].gold, list)
+    golds = (label for item in items for label in (item.gold if several else [item.gold]))
+    counts = collections.Counter(map(key_of, golds))
+    way_out = f"Check data.label_column. {_columns(first.record)}"
+    if len(counts) < 2 - several:
+        raise InputError(
+            f"{first.record.where}: the column {column!r} holds {len(counts)} distinct label(s), "
+            f"{list(counts)}, so there is nothing to tell apart. {way_out}"
+        )
+    if first.names:
+        if stray := counts.keys() - set(map(key_of, first.names)):
+            raise InputError(f"The label {min(stray)!r} is not in data.labels: {first.names}.")
+        if unseen := [name for name in first.names if key_of(name) not in counts]:
+            reading.notes.warn(f"No example has the label(s) {unseen!s:.200}.")
+    elif len(items) >= _FEW_EXAMPLES and len(counts) > 0.8 * len(items) and not several:
+        raise InputError(
+            f"{first.record.where}: the column {column!r} holds {len(counts):,} distinct labels "
+            f"in {len(items):,} examples, so it hardly names classes. For numbers, use "
+            f"finetune:regress; if they are classes, list them in data.labels. {way_out}"
+        )
+    is_lone = counts[key_of(first.gold)] == 1 and column.isdecimal() and len(items) > len(counts)
+    if column.casefold() in map(str.casefold, counts) and not column.isdecimal():
+        reading.notes.warn(f"One of the labels is {column!r}, as its column is. Is it a header?")
+    elif is_lone:
+        reading.notes.warn(f"Only the first row has the label {first.gold!r}. Is it a header?")
+    if not several and any(re.search("[;|,]", key) for key in counts):
+        parts = {part.strip() for key in counts for part in re.split("[;|,]", key)}
+        if len(parts) <= len(counts):
+            reading.notes.warn("Some labels look like lists. If so, set task.multi_label=true.")
+
+
+def check_tags(items: Sequence[Item], reading: Reading) -> None:
+    words = {word for item in items for word in item.texts}
+    tags = {key_of(tag) for item in items for tag in item.gold}
+    where = items[0].record.where
+    way_out = "Give the columns in data.text_column and data.label_column: in CoNLL, from 1."
+    if all(map(_NUMBER.fullmatch, words)) and not reading.named.text:
+        raise InputError(f"{where}: every word is a number. {way_out}")
+    has_lists = any(isinstance(spelt(cell), list) for cell in items[0].record.fields.values())
+    if not has_lists and all(len(item.texts) == 1 for item in items):
+        raise InputError(
+            f"{where}: every sentence has one word. If each row is a word, add a column "
+            "`sentence_id` that says which sentence it is in."
+        )
+    if len(tags) < 2:
+        raise InputError(
+            f"{where}: there is only {len(tags)} distinct tag, {list(tags)}. {way_out}"
+        )
+    if len(tags) > max(len(words), 4) and not reading.named.label:
+        raise InputError(
+            f"{where}: there are {len(tags):,} distinct tags but only {len(words):,} distinct "
+            f"words, such as {items[0].texts[:3]}, so the columns seem to be mixed up. {way_out}"
+        )
+
+
+def check_apart(train: Iterable[Item], valid: Sequence[Item], reading: Reading) -> None:
+    seen = {item.texts for item in train}
+    if shared := sum(item.texts in seen for item in valid):
+        reading.notes.warn(
+            f"{shared:,} of {len(valid):,} validation examples are also in the training data, "
+            "which flatters their score."
+        )

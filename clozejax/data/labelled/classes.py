@@ -1,0 +1,157 @@
+"""A classifier's labels, from the many ways of writing them to a name or a list of names."""
+
+import dataclasses
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from clozejax.data.labelled.cells import is_blank, spelt, whole
+from clozejax.data.labelled.gold import NO_LABEL, all_fields, are_names, by_name, key_of, names_of
+from clozejax.data.labelled.items import Item, Label, Reading, as_label
+from clozejax.data.records import Record
+from clozejax.errors import InputError
+
+_LISTED = re.compile(r"""'([^']*)'|"([^"]*)"|([^,\s]+)""")
+_FLAGS = dict.fromkeys(["1", "true", "yes", "y", "x"], 1)
+_FLAGS |= dict.fromkeys(["0", "false", "no", "n"], 0)
+
+
+def several_labels(value: Any, where: str) -> list[Label]:
+    """A list, or a cell in which commas, semicolons or bars part the labels. It may be empty."""
+    if isinstance(value, str):
+        listed = re.fullmatch(r"\s*\[(.*)\]\s*", value)
+        parts = _LISTED.findall(listed[1]) if listed else [[x] for x in re.split("[,;|]", value)]
+        value = [label for label in map("".join, parts) if label.strip()]
+    return [as_label(part, where) for part in (value if isinstance(value, list) else [value])]
+
+
+def _flag(cell: Any) -> int | None:
+    return _FLAGS.get(key_of(cell).casefold())
+
+
+def flag_columns(records: Sequence[Record]) -> list[str]:
+    """The columns that hold nothing but yes and no."""
+    sample = records[:100]
+    cells = {name: [x.fields.get(name) for x in sample] for name in all_fields(sample).fields}
+    flags = {name: {_flag(x) for x in own if not is_blank(x)} for name, own in cells.items()}
+    return [name for name, own in flags.items() if own and None not in own]
+
+
+def join_label_columns(records: list[Record], reading: Reading) -> Iterator[Record]:
+    """If the label's column is a list of columns, each record gets one field with their flags."""
+    listed, fields = "".join(reading.names("label")), all_fields(records)
+    columns = [name.strip() for name in listed.split(",")]
+    is_there = reading.named.label or all(fields.find([name]) for name in columns)
+    if len(columns) < 2 or fields.find([listed]) or not is_there:
+        yield from records
+        return
+    for name in columns:
+        fields.get(name)
+    found = tuple(fields.find([name]) or "" for name in columns)
+    rows = [[record.fields.get(name) for name in found] for record in records]
+    # Where "no" is written out, a row of blanks has not been looked at yet.
+    says_no = any(_flag(cell) == 0 for row in rows for cell in row)
+    for record, row in zip(records, rows, strict=True):
+        flags: Any = [0 if is_blank(cell) else _flag(cell) for cell in row]
+        if all(whole(cell) == -1 or (says_no and is_blank(cell)) for cell in row):
+            flags = None
+        elif None in flags:
+            at = flags.index(None)
+            raise InputError(f"{record.where}: {found[at]!r} must be 0 or 1, not {row[at]!r:.40}.")
+        yield Record({**record.fields, listed: flags}, record.where, classes={listed: found})
+
+
+def _names(item: Item, reading: Reading) -> tuple[str, ...]:
+    return names_of(item.record, item.detail.label, reading)
+
+
+def _unlabelled(keys: set[str], item: Item, reading: Reading) -> set[str]:
+    """Which of `-1` and `-` mean "no label" here, and are not a pole such as 1 or `+` is."""
+    names, others = _names(item, reading), keys - {"-1", "-"}
+    is_scale = others <= {"0", "1"} or any(re.match("-[0-9]", key) for key in others)
+    absent = {
+        "-1": item.detail.label in item.record.classes
+        or not is_scale
+        or ("0" in keys and bool(reading.known or reading.columns.labels))
+        or ("0" in keys and len(names) not in (0, len(keys))),
+        "-": "+" not in keys and (len(others) > 1 or bool(names or reading.known)),
+    }
+    own = set(map(key_of, (*names, *reading.known)))
+    return {key for key in keys & absent.keys() if absent[key]} - own
+
+
+def _one_label(items: list[Item], reading: Reading) -> Iterator[Item]:
+    keys = {key_of(as_label(item.gold, item.record.where)) for item in items}
+    absent = _unlabelled(keys, items[0], reading)
+    for key in sorted(absent):
+        reading.notes.add(f"The label {key} means no label. If it is one, list it in data.labels.")
+    for item in reading.notes.keep(items, lambda x: key_of(x.gold) not in absent, NO_LABEL):
+        names = _names(item, reading)
+        as_written = names and are_names(keys - absent, item.record, item.detail.label, names)
+        gold = by_name(item.gold, () if as_written else names, item.record.where)
+        yield dataclasses.replace(item, gold=gold, names=names)
+
+
+def _are_flags(rows: Sequence[list[Label]]) -> bool:
+    """Lists of the labels 0 and 1 would differ in length, and repeat neither."""
+    if not all(whole(cell) in (0, 1) for row in rows for cell in row):
+        return False
+    return all(len(row) > 1 for row in rows) or any(len(set(row)) < len(row) for row in rows)
+
+
+def _flagged(item: Item, row: list[Label], width: int, reading: Reading) -> Item:
+    names = _names(item, reading)
+    if not names:
+        names = tuple(map(str, range(width)))
+        reading.notes.add(f"Labels are flags, named 0 to {width - 1}. data.labels can name them.")
+    if len(row) != len(names):
+        raise InputError(
+            f"{item.record.where}: has {len(row)} flags, for {len(names)} labels. Each row needs "
+            "a 0 or a 1 for every label, and data.labels, if set, a name for each."
+        )
+    gold = [name for name, flag in zip(names, row, strict=True) if whole(flag)]
+    return dataclasses.replace(item, gold=gold, names=names)
+
+
+def _listed(item: Item, value: Any) -> list[Label]:
+    where = item.record.where
+    if isinstance(value, dict) and None not in map(_flag, value.values()):
+        value = [name for name, flag in value.items() if _flag(flag)]
+    labels = [] if is_blank(value) else several_labels(value, where)
+    if any(isinstance(label, float) and not label.is_integer() for label in labels):
+        raise InputError(f"{where}: expected labels, or a 0 or 1 for each, found {value!r:.40}.")
+    return labels
+
+
+def _several(items: list[Item], values: list[Any], reading: Reading) -> Iterator[Item]:
+    rows = list(map(_listed, items, values))
+    if all(isinstance(value, list) for value in values) and _are_flags(rows):
+        reading.notes.add("A text's labels are a row of 0s and 1s, with a place for each label.")
+        yield from (
+            _flagged(x, row, len(rows[0]), reading) for x, row in zip(items, rows, strict=True)
+        )
+        return
+    keys = {key_of(label) for row in rows for label in row}
+    for item, row in zip(items, rows, strict=True):
+        names = _names(item, reading)
+        as_written = names and are_names(keys, item.record, item.detail.label, names)
+        gold = [by_name(label, () if as_written else names, item.record.where) for label in row]
+        yield dataclasses.replace(item, gold=gold, names=names)
+
+
+def settle_labels(items: list[Item], reading: Reading) -> list[Item]:
+    """Each item's `gold` becomes a label or, for all of them alike, a list of labels."""
+    known = set(map(str, reading.known))
+    values = [item.gold if str(item.gold) in known else spelt(item.gold) for item in items]
+    has_lists = any(isinstance(value, list | dict) for value in values)
+    if has_lists or not reading.multi_label:
+        # Only among cells such as `news;sport` does a blank say that no label applies.
+        pairs = list(zip(items, values, strict=True))
+        pairs = reading.notes.keep(pairs, lambda pair: not is_blank(pair[1]), NO_LABEL)
+        items, values = [item for item, _ in pairs], [value for _, value in pairs]
+    if not items:
+        return []
+    if has_lists and any(value is not item.gold for item, value in zip(items, values, strict=True)):
+        reading.notes.add(f"The cells of {items[0].detail.label!r} are read as lists of labels.")
+    several = has_lists or reading.multi_label
+    return list(_several(items, values, reading) if several else _one_label(items, reading))

@@ -1,0 +1,63 @@
+"""Labelled texts in files without fields: fastText's lines, and a folder for each class."""
+
+import itertools
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from clozejax.data.files import check_text, first_lines, open_text
+from clozejax.data.labelled.items import Reading
+from clozejax.data.records import Record, has_fields, read_records
+from clozejax.errors import InputError
+
+_FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S+?),?(?: ,)?(?:\s+|$)")
+# IMDb's folder of reviews without a label.
+_UNLABELLED = ("unsup", "unlabelled", "unlabeled")
+
+
+def is_fasttext(path: Path, reading: Reading) -> bool:
+    plain = not (reading.kind or has_fields(path))
+    return plain and any(map(_FASTTEXT_LABEL.search, first_lines(path, 20, reading.encoding)))
+
+
+def fasttext_records(path: Path, field: str, reading: Reading) -> Iterator[Record]:
+    reading.notes.add(f"{path} is read as fastText's lines, with labels after __label__.")
+    for line in read_records(path, [field], reading.encoding):
+        text = line.fields[field]
+        labels = _FASTTEXT_LABEL.findall(text)
+        if text.strip() or not reading.labelled:
+            label = labels if len(labels) > 1 else "".join(labels)
+            fields = {field: _FASTTEXT_LABEL.sub("", text).strip(), "label": label}
+            yield Record(fields, line.where)
+
+
+def top_folder(paths: Sequence[Path]) -> str:
+    levels = zip(*(str(path.parent).split("/") for path in paths), strict=False)
+    shared = itertools.takewhile(lambda names: len(set(names)) == 1, levels)
+    return "/".join(names[0] for names in shared) or "."
+
+
+def in_class_folders(paths: Sequence[Path]) -> list[Path]:
+    """The files that lie in two or more folders side by side, if all are plain texts."""
+    if len(paths) < 2 or not all(hasattr(path, "parent") for path in paths):
+        return []
+    top = top_folder(paths)
+    inner = [path for path in paths if str(path.parent) != top]
+    plain = len({path.parent for path in inner}) > 1 and not has_fields(inner[0])
+    return inner if plain else []
+
+
+def class_folder_records(paths: Sequence[Path], reading: Reading) -> Iterator[Record]:
+    inner = in_class_folders(paths)
+    if len(splits := sorted({str(path.parent.parent) for path in inner})) > 1:
+        raise InputError(
+            f"There are folders of classes in {splits[0]} and in {splits[1]}. Give one of them "
+            "as data.train, and another as data.valid."
+        )
+    reading.notes.add("Each file is one text, and the name of its folder is its label.")
+    reading.notes.keep(paths, set(inner).__contains__, "are files outside the classes' folders")
+    for path in inner:
+        with open_text(path, reading.encoding) as file:
+            text = check_text(file.read(), str(path)).strip()
+        label = None if path.parent.name in _UNLABELLED else path.parent.name
+        yield Record({"text": text, "label": label}, str(path))

@@ -1,0 +1,89 @@
+"""What all tasks' labels share: rows that have none, and numbers that stand for names."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from clozejax.data.labelled.cells import is_blank, whole
+from clozejax.data.labelled.items import Label, Reading, Records, as_label
+from clozejax.data.records import Record
+from clozejax.errors import InputError
+
+NO_LABEL = "have no label"
+
+
+def all_fields(records: Sequence[Record]) -> Record:
+    """A record with every field that any of them has, to look columns up in."""
+    return Record({name: None for x in records for name in x.fields}, records[0].where)
+
+
+def accepted(records: list[Record], reading: Reading) -> list[Record]:
+    """Prodigy keeps the annotations that were rejected or ignored beside the accepted ones."""
+    verdicts = {"accept", "reject", "ignore"}
+    if reading.names("label")[:1] == ["answer"] or not all(
+        str(record.fields.get("answer")) in verdicts for record in records
+    ):
+        return records
+    reading.notes.add("Only the annotations whose 'answer' is 'accept' are read.")
+    return reading.notes.keep(
+        records, lambda record: record.fields["answer"] == "accept", "were rejected or ignored"
+    )
+
+
+def with_labels(records: list[Record], reading: Reading, *usual: str) -> list[Record]:
+    """Without those whose label is blank or missing. Some record must have the column."""
+    if not records:
+        return []
+    columns, names = all_fields(records), reading.names("label", *usual)
+    columns.get(*names)
+    column = [columns.find(names) or ""]
+    return reading.notes.keep(
+        records, lambda x: not is_blank(x.fields.get(x.find(column) or "")), NO_LABEL
+    )
+
+
+def labelled_rows(records: Callable[[Path, Reading], Iterable[Record]], *usual: str) -> Records:
+    """Each file's records. Where labels are wanted, only those that have one."""
+
+    def read(paths: Sequence[Path], reading: Reading) -> Iterator[Record]:
+        for path in paths:
+            found = records(path, reading)
+            yield from with_labels(list(found), reading, *usual) if reading.labelled else found
+
+    return read
+
+
+def names_of(record: Record, column: str, reading: Reading) -> tuple[str, ...]:
+    """What the column's numbers stand for: by `data.labels`, by the data, or as in training."""
+    own = record.classes.get(column, ())
+    if own and reading.known and not _folded(own) & _folded(reading.known):
+        own = ()  # The model knows its labels by other names, so the numbers say more.
+    named = () if set(reading.named.labels) == set(own) else reading.named.labels
+    return named or own or reading.columns.labels
+
+
+def _folded(labels: Iterable[Label]) -> set[str]:
+    return {str(label).casefold() for label in labels}
+
+
+def key_of(label: Any) -> str:
+    """The same for `1`, `"1"` and `"1.0"`."""
+    number = whole(label)
+    return str(label).strip() if number is None else str(number)
+
+
+def are_names(keys: set[str], record: Record, column: str, names: Sequence[str]) -> bool:
+    """Whether labels such as 1 to 5 are the names themselves, and no numbers of names."""
+    return column not in record.classes and keys <= set(names)
+
+
+def by_name(label: Any, names: Sequence[str], where: str) -> Label:
+    number = whole(label)
+    if number is None or not names:
+        return as_label(label, where)
+    if not 0 <= number < len(names):
+        raise InputError(
+            f"{where}: has the label {number}, but data.labels names 0 to {len(names) - 1}: "
+            f"{', '.join(names):.200}. Name them all, counting from 0, or list them as written."
+        )
+    return names[number]
