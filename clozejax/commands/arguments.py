@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 import clozejax
 from clozejax.data.files import find_files
 from clozejax.data.records import Record
-from clozejax.data.streams import Stream, texts_in
+from clozejax.data.texts import with_fields
 from clozejax.disk import atomic
 from clozejax.disk.json_text import json_text
-from clozejax.disk.ownership import check_not_input, check_outside_runs, check_replaceable, is_page
+from clozejax.disk.ownership import check_not_input, check_outside_runs, check_replaceable
 from clozejax.disk.paths import as_path
 from clozejax.errors import InputError
 
@@ -84,16 +84,6 @@ def add_input(parser: argparse.ArgumentParser, several: bool = False, tasks: boo
     )
 
 
-def text_column(arguments: argparse.Namespace) -> str:
-    return arguments.text_column or "text"
-
-
-def checked_texts(arguments: argparse.Namespace, source: str) -> Stream[tuple[Record, str]]:
-    return texts_in(
-        source, text_column(arguments), arguments.encoding, arguments.input_format
-    ).checked()
-
-
 def add_within_word(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--within-word",
@@ -112,19 +102,8 @@ def writing(
     return atomic.replacing_file(out)
 
 
-def replacing_file(out: Path, suffix: str) -> contextlib.AbstractContextManager[Path]:
-    return writing(out, is_page)
-
-
 def print_result(result: dict[str, Any], record: Record, *used: str | None) -> None:
-    """Adds the record's other fields. One that a result would overwrite becomes `input_NAME`."""
-    fields = {}
-    for name, value in record.fields.items():
-        if name not in used:
-            while name in result or name in fields:
-                name = f"input_{name}"
-            fields[name] = value
-    print_json(fields | result)
+    print_json(with_fields(result, record, *used))
 
 
 def print_json(value: Any) -> None:

@@ -7,6 +7,7 @@ import re
 from pathlib import Path
 
 from clozejax.commands import arguments as shared
+from clozejax.data.streams import texts_in
 from clozejax.disk.ownership import first_bytes
 from clozejax.disk.paths import as_path
 
@@ -37,7 +38,8 @@ def _is_ours(path: Path) -> bool:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    texts, rows = shared.checked_texts(arguments, arguments.file), 0
+    column, kind = arguments.text_column or "text", arguments.input_format
+    texts, rows = texts_in(arguments.file, column, arguments.encoding, kind).checked(), 0
     with (
         shared.writing(arguments.out, _is_ours, arguments.file) as partial,
         partial.open("wb") as file,

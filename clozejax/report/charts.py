@@ -54,7 +54,7 @@ def chart(caption: str, across: str, series: Sequence[Series], dots: bool = Fals
     axes.grid(color="#e9ecf0")
     axes.spines[["top", "right"]].set_visible(False)
     drawing = io.StringIO()
-    with matplotlib.rc_context({"svg.fonttype": "none"}):
+    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "clozejax"}):
         blank = dict.fromkeys(("Creator", "Date", "Format", "Type"))
         figure.savefig(drawing, format="svg", metadata=blank)
     svg = drawing.getvalue()
