@@ -8,6 +8,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.sharding import Mesh
 
 from clozejax.devices import hosts, kernels
 from clozejax.devices.mesh import axis_sizes, build_mesh, by_rows, per_device, whole_rows
@@ -38,6 +39,19 @@ def proven_kernel(dtype: Any, shape: Architecture, length: int) -> tuple[Kernel 
     return kernel if all(has for has, _ in verdicts) and not fault else None, fault
 
 
+def on_mesh(execution: Execution, mesh: Mesh) -> Execution:
+    if mesh.size == 1:
+        return execution
+    kernel, shared = execution.kernel, functools.partial(per_device, mesh)
+    return dataclasses.replace(
+        execution,
+        shards=mesh.shape["data"] * mesh.shape["fsdp"],
+        by_rows=functools.partial(by_rows, mesh),
+        whole_rows=functools.partial(whole_rows, mesh),
+        kernel=kernel and dataclasses.replace(kernel, per_device=shared),
+    )
+
+
 def execution_for(
     *,
     precision: str,
@@ -54,24 +68,14 @@ def execution_for(
 
     `mesh_sizes` are those of data, fsdp and tensor. `length` is that of the longest rows.
     """
-    data, fsdp, tensor = axis_sizes(*mesh_sizes, devices=devices).values()  # type: ignore[misc]
-    execution = Execution(agreed_dtype(precision), remat, unroll, loss_chunks, data * fsdp)
-    if devices:
-        # Nothing is tried for a plan, which counts the plain form's memory.
-        kernel = None
-    else:
-        kernel, fault = (
-            proven_kernel(execution.dtype, architecture, length) if fused else (None, "")
-        )
+    sizes = axis_sizes(mesh_sizes[0], mesh_sizes[1], mesh_sizes[2], devices)
+    dtype, kernel = agreed_dtype(precision), None
+    # Nothing is tried for a plan, which counts the plain form's memory.
+    if fused and not devices:
+        kernel, fault = proven_kernel(dtype, architecture, length)
         if fault:
             log.warning("Training with plain attention, since %s", fault)
-    if jax.device_count() == 1 or devices not in (0, jax.device_count()):
-        return dataclasses.replace(execution, kernel=kernel)
-    mesh = build_mesh(data, fsdp, tensor)
-    kernel = kernel and dataclasses.replace(kernel, per_device=functools.partial(per_device, mesh))
-    return dataclasses.replace(
-        execution,
-        by_rows=functools.partial(by_rows, mesh),
-        whole_rows=functools.partial(whole_rows, mesh),
-        kernel=kernel,
-    )
+    shards = sizes["data"] * sizes["fsdp"]
+    execution = Execution(dtype, remat, unroll, loss_chunks, shards, kernel=kernel)
+    here = devices in (0, jax.device_count())
+    return on_mesh(execution, build_mesh(**sizes)) if here else execution

@@ -50,6 +50,11 @@ def _besides_params(state: TrainState) -> dict[str, Any]:
     return {path_name(path).replace("/", "."): leaf for path, leaf in leaves}
 
 
+def _no_traceback(record: logging.LogRecord) -> bool:
+    """Each of Orbax's threads logs a failed write in full, though the error reaches us too."""
+    return not (record.exc_info and "orbax" in record.pathname)
+
+
 def _brief(error: Exception) -> str:
     return " ".join(str(error).split())[:300]
 
@@ -148,6 +153,8 @@ class Checkpoints:
             self._manager.save(step, args=items, metrics={"milestone": milestone}, force=True)
 
     def _open(self) -> Any:
+        # It stays, since those threads may outlive a failure.
+        logging.getLogger("absl").addFilter(_no_traceback)
         policies = ocp.checkpoint_managers
         options = ocp.CheckpointManagerOptions(
             cleanup_tmp_directories=True,
