@@ -18,10 +18,10 @@ import jax
 import numpy as np
 from runs import print_table
 
-from clozejax.config import load_config
 from clozejax.devices.mesh import build_mesh
 from clozejax.runs.planning import blank_batch, plan, problem_of
 from clozejax.runs.run import trainer_of
+from clozejax.spec.resolve import resolve
 
 PRESETS = [f"cloze_paper:{name}" for name in ("cnn_base", "cnn_large", "bpe_large")]
 PRESETS += [f"{name}:{size}" for name in ("cloze", "bert", "xlnet") for size in ("base", "large")]
@@ -29,9 +29,9 @@ KEYS = {"mesh.fsdp": 8, "train.precision": "float16"}
 
 
 def row(preset: str) -> list[str]:
-    config = load_config(preset, KEYS, needs_data=False)
-    problem = problem_of(config, jax.device_count())
-    trainer = trainer_of(config, problem, build_mesh(**config.mesh), 1)
+    config = resolve(preset, KEYS, needs_data=False)
+    config, problem = problem_of(config, jax.device_count())
+    trainer = trainer_of(config, problem, build_mesh(**vars(config.mesh)), 1)
     batch = blank_batch(problem.layout, config.train.batch_size, config.data.max_length)
     if config.objective.reverse:
         batch["reversed"] = np.zeros(config.train.batch_size, bool)

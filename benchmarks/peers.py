@@ -31,7 +31,8 @@ def forms(model: torch.nn.Module, dynamic: bool) -> dict[str, Any]:
 
 
 def leads(found: dict[str, Any], name: str) -> dict[str, float]:
-    rivals = {"peer": ("eager", "compiled")} | ({"onednn": ["onednn"]} if "onednn" in found else {})
+    usual = [form for form in found if form.startswith(("eager", "compiled"))]
+    rivals = {"peer": usual} | ({"onednn": ["onednn"]} if "onednn" in found else {})
     return {f"{name} / {rival}": ratio(found, name, *own) for rival, own in rivals.items()}
 
 

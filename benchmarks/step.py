@@ -1,9 +1,10 @@
 """The training step: tokens/s, peak memory as compiled, and the share of the device's best rate.
 
-    python benchmarks/step.py [MODEL ...] [--precision bfloat16] [--peer] [--sentences DATA]
+    python benchmarks/step.py [MODEL ...] [--precision float32,bfloat16] [--peer] [--sentences DATA]
 
 It needs only JAX, Flax, optax and chex. `--peer` adds `transformers`' BERT, in several forms.
 With `--sentences`, rows hold real sentences: packed for us, and sorted by length for the peer.
+Several precisions take turns, the peer's too. Ours is then the last, against the peer's fastest.
 """
 
 import argparse
@@ -22,13 +23,14 @@ import numpy as np
 from timing import Work, products, ratio, summary, take_turns
 
 from clozejax.commands.runtime import keep_freed_memory
-from clozejax.data.packing import pack
+from clozejax.data.pack_index import pack_spans
+from clozejax.devices.execution import proven_kernel
 from clozejax.devices.mesh import put_batch
+from clozejax.devices.precision import compute_dtype
 from clozejax.families import build_encoder, family_of
 from clozejax.families.bert import BertArchitecture
 from clozejax.families.two_tower_words import TwoTowerArchitecture
 from clozejax.layers.architecture import Architecture, Execution
-from clozejax.layers.fused import kernel_for
 from clozejax.problems.objectives import ObjectiveSettings, build_objective
 from clozejax.text.layout import WORD_START, Layout, Specials, stack_rows
 from clozejax.training.optimizer import OptimizerSettings, build_optimizer
@@ -50,10 +52,10 @@ MODELS = {
 
 
 def ours(
-    shape: Architecture, length: int, texts: Sequence[np.ndarray], arguments: Any
+    shape: Architecture, length: int, texts: Sequence[np.ndarray], arguments: Any, precision: str
 ) -> tuple[Work, dict[str, Any]]:
-    dtype, name = jnp.dtype(arguments.precision), "masked" if shape.encoder == "bert" else "cloze"
-    kernel = None if arguments.plain else kernel_for(dtype)
+    dtype, name = jnp.dtype(precision), family_of(shape).objectives[0]
+    kernel, fault = (None, "") if arguments.plain else proven_kernel(dtype, shape, length)
     execution = Execution(
         dtype, unroll=not arguments.scan, loss_chunks=arguments.chunks, kernel=kernel
     )
@@ -61,11 +63,11 @@ def ours(
     problem = build_objective(build_encoder(shape, execution), layout, ObjectiveSettings(name))
     optimizer = OptimizerSettings("adamw" if name == "masked" else "muon", weight_decay=0.01)
     mesh = jax.sharding.Mesh(np.reshape(jax.devices()[:1], (1, 1, 1)), ("data", "fsdp", "tensor"))
-    trainer = Trainer(problem, build_optimizer(optimizer), np.float32, mesh, arguments.rows)
+    trainer = Trainer(problem, build_optimizer(optimizer, dtype), np.float32, mesh, arguments.rows)
 
     tokens, bounds = np.concatenate(texts), np.cumsum([0, *map(len, texts)]).tolist()
     flags = np.full(len(tokens), WORD_START, np.uint8)
-    rows = list(pack(itertools.pairwise(bounds), flags, length, 2, length))
+    rows = list(pack_spans(itertools.pairwise(bounds), flags, length, 2, length))
     random, state = np.random.default_rng(0), trainer.init()
 
     def inputs() -> tuple[Any, ...]:
@@ -88,6 +90,7 @@ def ours(
 
     return steps, {
         "memory": memory,
+        "attention": kernel.name if kernel else fault or "plain",
         "flops": family_of(shape).flops_per_token(shape, problem.work(length)),
     }
 
@@ -110,12 +113,11 @@ def peer(
     picked = ((np.arange(arguments.steps) + 0.5) * (len(cuts) - 1) / arguments.steps).astype(int)
     batches = [ordered[cuts[at] : cuts[at + 1]] for at in picked]
 
-    def step(model: Any, optimizer: Any, batch: Sequence[np.ndarray]) -> int:
+    def step(model: Any, optimizer: Any, precision: str, batch: Sequence[np.ndarray]) -> int:
         rows = [torch.tensor([2, *text, 3]) for text in batch]
         ids = torch.nn.utils.rnn.pad_sequence(rows, batch_first=True).to(device)
         chosen = (torch.rand(ids.shape, device=device) < 0.15) & (ids > 4)
-        low = arguments.precision != "float32"
-        with torch.autocast(device, getattr(torch, arguments.precision), enabled=low):
+        with torch.autocast(device, getattr(torch, precision), enabled=precision != "float32"):
             loss = model(
                 input_ids=ids.masked_fill(chosen, 4),
                 attention_mask=ids > 0 if arguments.sentences else None,
@@ -127,17 +129,21 @@ def peer(
         optimizer.zero_grad()
         return sum(map(len, batch))
 
-    def steps(model: Any, optimizer: Any) -> float:
-        tokens = sum(step(model, optimizer, batch) for batch in batches)
+    def steps(model: Any, optimizer: Any, precision: str) -> float:
+        tokens = sum(step(model, optimizer, precision, batch) for batch in batches)
         if device == "cuda":
             torch.cuda.synchronize()
         return tokens
 
     model = transformers.BertForMaskedLM(config).to(device).train()
-    return {
-        name: functools.partial(steps, form, torch.optim.AdamW(form.parameters(), 1e-4, fused=True))
-        for name, form in forms(model, dynamic=bool(arguments.sentences)).items()
-    }
+    works: dict[str, Work] = {}
+    for name, form in forms(model, dynamic=bool(arguments.sentences)).items():
+        optimizer = torch.optim.AdamW(form.parameters(), 1e-4, fused=True)
+        # In 16 bits, the other forms use oneDNN already.
+        for precision in ["float32"] if name == "onednn" else arguments.precision:
+            label = name if precision == "float32" else f"{name} {precision}"
+            works[label] = functools.partial(steps, form, optimizer, precision)
+    return works
 
 
 def texts_for(shape: Architecture, length: int, arguments: Any) -> list[np.ndarray]:
@@ -158,7 +164,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     usual = [name for name in MODELS if name.endswith("256" if on_cpu else "base")]
     parser.add_argument("models", nargs="*", default=usual, help=", ".join(MODELS))
-    parser.add_argument("--precision", default="float32" if on_cpu else "bfloat16")
+    parser.add_argument(
+        "--precision", type=lambda names: names.split(","), default=[compute_dtype("auto").name]
+    )
     parser.add_argument("--peer", action="store_true")
     parser.add_argument("--sentences", type=Path, metavar="DATA")
     parser.add_argument("--rows", type=int, default=32)
@@ -172,17 +180,21 @@ def main() -> None:
     for name in arguments.models:
         shape, length = MODELS[name]
         shape = dataclasses.replace(shape, layers=arguments.layers or shape.layers)
-        texts, peak = texts_for(shape, length, arguments), products(jnp.dtype(arguments.precision))
-        steps, about = ours(shape, length, texts, arguments)
+        *compared, precision = arguments.precision
+        texts, peak = texts_for(shape, length, arguments), products(jnp.dtype(precision))
+        steps, about = ours(shape, length, texts, arguments, precision)
+        own = {f"ours {x}": ours(shape, length, texts, arguments, x)[0] for x in compared}
         others, libraries = {}, {}
         if arguments.peer:
             import peers
 
             others = peer(shape, length, texts, arguments) if shape.encoder == "bert" else {}
             libraries = peers.products() if on_cpu else {}
-        found = take_turns({"ours": steps} | peak | libraries | others, arguments.repeats)
+        found = take_turns({"ours": steps} | own | peak | libraries | others, arguments.repeats)
         found["flops"] = {"rates": [rate * about["flops"] for rate in found["ours"]["rates"]]}
         line = {"model": name, "device": jax.devices()[0].device_kind, "gib": about["memory"]()}
+        line |= {"precision": precision, "attention": about["attention"]}
+        line |= {f"ours / {other}": ratio(found, "ours", other) for other in own}
         line["share"] = ratio(found, "flops", *peak, *libraries)
         line["share of XLA's"] = ratio(found, "flops", *peak)
         line |= peers.leads(found, "ours") if others else {}

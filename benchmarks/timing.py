@@ -6,7 +6,8 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
-import jax.numpy as jnp
+
+from clozejax.layers.products import einsum
 
 Work = Callable[[], float]
 """Does some work, waits for it, and gives how much that was: tokens, sentences or FLOPs."""
@@ -44,7 +45,7 @@ def summary(found: Mapping[str, Any]) -> dict[str, Any]:
 
 def products(dtype: Any) -> dict[str, Work]:
     """Large square matrix products, in two sizes."""
-    product = jax.jit(lambda x: jnp.dot(x, x, precision="highest"))
+    product = jax.jit(lambda x: einsum("ab,bc->ac", x, x))
 
     def work(size: int, count: int) -> Work:
         square = jax.random.normal(jax.random.key(0), (size, size), dtype)

@@ -70,7 +70,6 @@ def execution_for(
     """
     sizes = axis_sizes(mesh_sizes[0], mesh_sizes[1], mesh_sizes[2], devices)
     dtype, kernel = agreed_dtype(precision), None
-    # Nothing is tried for a plan, which counts the plain form's memory.
     if fused and not devices:
         kernel, fault = proven_kernel(dtype, architecture, length)
         if fault:

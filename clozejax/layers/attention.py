@@ -1,6 +1,7 @@
 """The one attention function, and the layer around it."""
 
 import functools
+from typing import Any
 
 import flax.linen as nn
 import flax.struct
@@ -45,23 +46,28 @@ class Geometry(flax.struct.PyTreeNode):
         return Geometry(gather(self.visible_BQK, queries_BT), waves_BTE, self.key_waves_BKE)
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(2,))
-def _softmax(scores: jax.Array, visible: jax.Array, zero_slot: bool) -> jax.Array:
+@functools.partial(jax.custom_jvp, nondiff_argnums=(2, 3))
+def _softmax(scores: jax.Array, visible: jax.Array, zero_slot: bool, dtype: Any) -> jax.Array:
     """Hidden keys get exactly 0, also in a row where every key is hidden."""
     scores = jnp.where(visible, scores, -jnp.inf)
     peak = jnp.maximum(scores.max(-1, keepdims=True), 0.0 if zero_slot else -1e30)
     weights = jnp.exp(scores - peak)
     total = weights.sum(-1, keepdims=True) + (jnp.exp(-peak) if zero_slot else 0)
     # The peak contributes exp(0), so the total is below 1 only if nothing is visible.
-    return weights * (1 / jnp.maximum(total, 1))
+    return (weights * (1 / jnp.maximum(total, 1))).astype(dtype)
 
 
 @_softmax.defjvp
 def _softmax_jvp(
-    zero_slot: bool, primals: tuple[jax.Array, ...], tangents: tuple[jax.Array, ...]
+    zero_slot: bool, dtype: Any, primals: tuple[jax.Array, ...], tangents: tuple[jax.Array, ...]
 ) -> tuple[jax.Array, jax.Array]:
-    weights = _softmax(primals[0], primals[1], zero_slot)
-    return weights, weights * (tangents[0] - (weights * tangents[0]).sum(-1, keepdims=True))
+    # So that the backward pass keeps the weights once, and no float32 copy beside them.
+    @functools.partial(jax.checkpoint, prevent_cse=False)
+    def change(weights: jax.Array, tangent: jax.Array) -> jax.Array:
+        return (weights * (tangent - (weights * tangent).sum(-1, keepdims=True))).astype(dtype)
+
+    weights = _softmax(primals[0], primals[1], zero_slot, dtype)
+    return weights, change(weights, tangents[0])
 
 
 def attend(
@@ -85,8 +91,8 @@ def attend(
     scores_BHQK = einsum("bqhe,bkhe->bhqk", query_BQHE * scale, key_BKHE).astype(jnp.float32)
     if bias_BHQK is not None:
         scores_BHQK += bias_BHQK * scale
-    weights_BHQK = _softmax(scores_BHQK, visible_BQK[:, None], zero_slot)
-    weights_BHQK = dropout(weights_BHQK.astype(value_BKHE.dtype), rate, seeds_B)
+    weights_BHQK = _softmax(scores_BHQK, visible_BQK[:, None], zero_slot, value_BKHE.dtype)
+    weights_BHQK = dropout(weights_BHQK, rate, seeds_B)
     # A single `einsum` would put the values first, and so transpose the weights, which are larger.
     return einsum("bhqk,bhke->bhqe", weights_BHQK, value_BKHE.swapaxes(1, 2)).swapaxes(1, 2)
 

@@ -146,7 +146,7 @@ def _loss_and_gradients(*arguments: Any) -> tuple[jax.Array, Any]:
         )
         # On a CPU, a product sums the bias's long columns much faster than `sum` does.
         gradient = OutputLayer(
-            None  # type: ignore[arg-type]
+            None
             if learning.table_VD is None
             else _wide_einsum("scv,scd->svd", error_SCV.astype(states.dtype), states_SCD),
             None if learning.bias_V is None else einsum("sc,scv->sv", counted_SC, error_SCV),

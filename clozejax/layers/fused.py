@@ -143,13 +143,3 @@ class Kernel:
             return kernel(*by_head, segments, sinks=sinks_H).swapaxes(0, 1)
 
         return jax.vmap(one_row)(query, key, value, segment_ids_BL)
-
-
-def kernel_for(dtype: Any, device: Any = None) -> Kernel | None:
-    """The kernels round as 16-bit products do, and a GPU's needs Ampere or later."""
-    device = device or jax.devices()[0]
-    if device.platform == "tpu":
-        return Kernel("tpu") if dtype == jnp.bfloat16 else None
-    major = str(getattr(device, "compute_capability", "")).partition(".")[0]
-    recent = device.platform == "gpu" and major.isdecimal() and int(major) >= 8
-    return Kernel("gpu") if recent and dtype != jnp.float32 else None

@@ -53,10 +53,6 @@ class Problem(abc.ABC):
         """The parts that training moves."""
         return {part: x for part, x in params.items() if self.learns(part)}
 
-    def held(self, params: Params) -> Params:
-        """The parameters, with no gradient for the parts that do not learn."""
-        return {k: x if self.learns(k) else jax.lax.stop_gradient(x) for k, x in params.items()}
-
     @abc.abstractmethod
     def init(self, key: jax.Array) -> Params:
         """Fresh parameters."""

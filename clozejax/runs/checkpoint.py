@@ -17,7 +17,7 @@ from clozejax.devices.mesh import path_name
 from clozejax.disk.paths import absolute
 from clozejax.errors import Diverged, RunError, is_from_the_cloud, is_out_of_memory, is_passing
 from clozejax.layers.architecture import Params
-from clozejax.store.runs import checkpoint_steps
+from clozejax.store.runs import checkpoint_steps, sum_of_bits
 from clozejax.store.saved import on_this_host
 from clozejax.training.step import TrainState
 
@@ -29,19 +29,12 @@ _OUT_OF_REACH = re.compile(r"permission.denied|unauthenticated|forbidden|too man
 # Some checkpoints name the optimiser's arrays within one of these partitions, and some do not.
 _PARTITION = re.compile(r"inner_states\.(head|rest)\.inner_state\.")
 
+_checksum = jax.jit(sum_of_bits)
+
 
 @jax.jit
 def _finite(params: Params) -> jax.Array:
     return jnp.stack([jnp.isfinite(x).all() for x in jax.tree.leaves(params)]).all()
-
-
-@jax.jit
-def _checksum(state: Any) -> jax.Array:
-    """The wrapping sum of all bits, which is the same on any mesh. Orbax keeps none of its own."""
-    words = (
-        jax.lax.bitcast_convert_type(x, f"uint{8 * x.itemsize}") for x in jax.tree.leaves(state)
-    )
-    return jnp.stack([x.sum(dtype=jnp.uint32) for x in words]).sum(dtype=jnp.uint32)
 
 
 def _besides_params(state: TrainState) -> dict[str, Any]:

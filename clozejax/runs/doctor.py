@@ -1,5 +1,6 @@
 """A machine proves itself: a step of each family, a collective, and a checkpoint."""
 
+import concurrent.futures
 import contextlib
 import dataclasses
 import functools
@@ -69,7 +70,9 @@ def _versions() -> dict[str, str]:
 
 
 def _shape(family: str) -> Architecture:
-    return architecture_of(family, **_SIZES, positions=FAMILIES[family].positions[0])
+    """Its activation is smooth, since rounding can move a kink and with it a whole gradient."""
+    positions = FAMILIES[family].positions[0]
+    return architecture_of(family, **_SIZES, activation="gelu", positions=positions)
 
 
 def _one_step(
@@ -103,11 +106,17 @@ def _one_step(
     return float(metrics["loss"]), np.concatenate(jax.tree.leaves(moves))
 
 
-def _step(family: str, execution: Execution, mesh: Mesh) -> tuple[bool, str]:
-    loss, gradient = _one_step(family, execution, mesh)
+def _reference(family: str) -> tuple[float, np.ndarray]:
     cpu = Mesh(np.reshape(jax.local_devices(backend="cpu")[:1], (1, 1, 1)), AXES)
     # Unoptimised code compiles sooner, and on a CPU it makes the comparison a real one.
-    exact_loss, exact = _one_step(family, Execution(), cpu, xla_backend_optimization_level=0)
+    return _one_step(family, Execution(), cpu, xla_backend_optimization_level=0)
+
+
+def _step(family: str, execution: Execution, mesh: Mesh) -> tuple[bool, str]:
+    with concurrent.futures.ThreadPoolExecutor(1) as beside:
+        reference = beside.submit(_reference, family)
+        loss, gradient = _one_step(family, execution, mesh)
+        exact_loss, exact = reference.result()
     errors = abs(loss / exact_loss - 1), np.linalg.norm(gradient - exact) / np.linalg.norm(exact)
     return (
         bool(np.less_equal(errors, _TOLERANCES[execution.dtype.name]).all()),

@@ -2,7 +2,10 @@
 
 import collections
 import dataclasses
+import functools
+import itertools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -10,11 +13,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import AbstractMesh
 
-from clozejax.devices.mesh import axis_sizes, check_batch, path_name
+from clozejax.devices.kernels import head_widths, kernel_for
+from clozejax.devices.mesh import axis_sizes, check_batch, path_name, shardings
 from clozejax.families import build_encoder, family_of
 from clozejax.families.family import Encoder, Work
 from clozejax.layers.architecture import Architecture, Batch, Params
 from clozejax.layers.dropout import row_seeds
+from clozejax.layers.fused import Kernel
 from clozejax.problems.objectives import Objective
 from clozejax.problems.problem import Carry, Knobs, Problem, Term, Terms, mean_loss
 from clozejax.runs.corpora import named_tokenizer
@@ -25,9 +30,23 @@ from clozejax.spec.resolve import adopt, fitted, new_architecture
 from clozejax.store.locate import open_model
 from clozejax.text.layout import Layout, Specials, stack_rows
 from clozejax.text.spelling import Lexicon
-from clozejax.training.step import Trainer
 
 _PARTS = {"characters": "character_cnn", "forward": "forward_tower", "backward": "backward_tower"}
+# Like a real kernel, this keeps only its inputs for the backward pass.
+_KERNEL = Kernel("gpu", per_device=jax.checkpoint, interpret=True)
+# JAX takes 75% of a GPU's memory, and a third of that is left for the compiler's own buffers.
+_USABLE = 0.5
+_MACHINE = 8
+
+
+@dataclasses.dataclass(frozen=True)
+class Fit:
+    rows_per_device: int
+    """The most that one device can take at once, with this mesh and this `remat`."""
+    accumulate: int
+    remat: bool
+    mesh: dict[str, int]
+    bytes_per_device: int
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,6 +58,8 @@ class Plan:
     bytes_by_kind: dict[str, int]
     mesh: dict[str, int]
     precision: str
+    attention: str
+    fit: Fit | None
 
 
 def blank_layout(template: str, shape: Architecture) -> Layout:
@@ -76,7 +97,7 @@ class _Headless(Problem):
         knobs: Knobs,
         train: bool = True,
     ) -> tuple[Terms, Carry]:
-        features: Any = self.encoder.apply({"params": self.held(params)}, batch, row_seeds(keys_B))
+        features: Any = self.encoder.apply({"params": params}, batch, row_seeds(keys_B))
         return {"features": Term(features.tokens.astype(jnp.float32).sum(), 1)}, carry
 
 
@@ -115,53 +136,117 @@ def _bytes(tree: Any) -> int:
     return sum(math.prod(shape) * size for shape, size in shapes)
 
 
-def _activation_bytes(trainer: Trainer, problem: Objective | _Headless, length: int) -> int:
+def _fuses(spec: RunSpec, shape: Architecture, dtype: Any) -> bool:
+    """A plan that asks for bfloat16 is taken to be for a device that has a kernel."""
+    train = spec.train
+    there = train.precision == "bfloat16" or kernel_for(dtype) is not None
+    drops = shape.attention_dropout and not spec.task.frozen
+    suits = head_widths(shape) <= set(_KERNEL.widths) and shape.positions != "relative"
+    return train.fused_attention and there and suits and not drops
+
+
+def _row_bytes(problem: Objective | _Headless, length: int, **changes: Any) -> float:
     """What the backward pass keeps, and the largest of what exists only for a moment."""
-    shape, execution = problem.encoder.architecture, problem.encoder.execution
-    rows = trainer.batch_size // execution.shards // trainer.accumulate
+    shape = problem.encoder.architecture
+    execution = dataclasses.replace(problem.encoder.execution, **changes)
+    problem = dataclasses.replace(problem, encoder=build_encoder(shape, execution))
     params = jax.eval_shape(problem.init, jax.random.key(0))
 
     def kept(params: Params, rows: int) -> Any:
         inputs = (problem.init_carry(rows), blank_batch(problem.layout, rows, length))
         keys = jax.random.split(jax.random.key(0), rows)
         return jax.vjp(
-            lambda x: mean_loss(problem.loss(x, *inputs, keys, problem.knobs)[0]), params
+            lambda x: mean_loss(problem.loss(params | x, *inputs, keys, problem.knobs)[0]),
+            problem.learning(params),
         )
 
     # The difference between two rows and one leaves out the weights, which are counted apart.
     one, two = (_bytes(jax.eval_shape(lambda x, n=n: kept(x, n)[1], params)) for n in (1, 2))
-    heads = shape.score_maps
-    scores, logits = heads * length**2, length * max(shape.clusters) / execution.loss_chunks
-    return round(rows * (two - one + 2 * 4 * max(scores, logits)) / trainer.mesh.shape["tensor"])
+    scores = (1 if execution.kernel else shape.score_maps) * length**2
+    return two - one + 2 * 4 * max(scores, length * max(shape.clusters) / execution.loss_chunks)
 
 
-def plan(spec: RunSpec, devices: int | None) -> Plan:
+def _abstract_mesh(sizes: dict[str, int]) -> Any:
+    return AbstractMesh(tuple(sizes.values()), tuple(sizes))
+
+
+class _Costs:
+    """A device's memory, for one config with any mesh, accumulation and recomputation."""
+
+    def __init__(self, spec: RunSpec, problem: Objective | _Headless, mesh: dict[str, int]) -> None:
+        self.problem, self.batch_size = problem, spec.train.batch_size
+        self.state = trainer_of(spec, problem, _abstract_mesh(mesh), 1).abstract_state
+        encoder = problem.encoder
+        self.fused = _fuses(spec, encoder.architecture, encoder.execution.dtype)
+        kernel = _KERNEL if self.fused else None
+        self.row: Callable[[bool], float] = functools.cache(
+            lambda remat: (
+                _row_bytes(problem, spec.length, remat=remat, kernel=kernel) / mesh["tensor"]
+            )
+        )
+
+    def rows(self, mesh: dict[str, int]) -> int:
+        """Of a step, on one device."""
+        return self.batch_size // (mesh["data"] * mesh["fsdp"])
+
+    def by_kind(self, mesh: dict[str, int], accumulate: int, remat: bool) -> dict[str, int]:
+        state = jax.tree.map(
+            lambda x, sharding: x.update(sharding=sharding),
+            self.state,
+            shardings(_abstract_mesh(mesh), self.state),
+        )
+        rows = self.rows(mesh) // accumulate
+        return {
+            "parameters": _bytes(state.params),
+            "gradients": _bytes(self.problem.learning(state.params)) * (1 + (accumulate > 1)),
+            "optimizer": _bytes(state.optimizer),
+            "activations": _bytes(state.carry) + round(rows * self.row(remat)),
+        }
+
+
+def _divisors(number: int) -> list[int]:
+    return [divisor for divisor in range(1, number + 1) if number % divisor == 0]
+
+
+def _fit(costs: _Costs, given: dict[str, int], memory: float) -> Fit | None:
+    """The cheapest settings that fit. They keep the batch size, the devices and `mesh.tensor`."""
+    budget, shards = memory * 2**30 * _USABLE, given["data"] * given["fsdp"]
+    within_machine = max(_MACHINE // given["tensor"], given["fsdp"])
+    # Accumulating costs least, then recomputing, then gathering weights from other machines.
+    choices = sorted(
+        itertools.product((False, True), _divisors(costs.rows(given)), _divisors(shards)),
+        key=lambda choice: choice[2] > within_machine,
+    )
+    for remat, accumulate, fsdp in choices:
+        mesh = given | {"data": shards // fsdp, "fsdp": fsdp}
+        needed = sum(costs.by_kind(mesh, accumulate, remat).values())
+        if needed <= budget:
+            most = costs.rows(mesh) // accumulate + int((budget - needed) // costs.row(remat))
+            return Fit(most, accumulate, remat, mesh, needed)
+    return None
+
+
+def plan(spec: RunSpec, devices: int | None, memory: float | None = None) -> Plan:
+    """With a device's `memory` in GiB, also the settings that fit it."""
     devices = devices or abs(math.prod(vars(spec.mesh).values()))
-    sizes = axis_sizes(**vars(spec.mesh), devices=devices)
-    mesh: Any = AbstractMesh(tuple(sizes.values()), tuple(sizes))
-    check_batch(mesh, spec.train.batch_size, spec.train.accumulate)
+    mesh = axis_sizes(**vars(spec.mesh), devices=devices)
+    check_batch(_abstract_mesh(mesh), spec.train.batch_size, spec.train.accumulate)
     spec, problem = problem_of(spec, devices)
-    trainer, length = trainer_of(spec, problem, mesh, 1), spec.length
-    state = trainer.abstract_state
+    costs, shape = _Costs(spec, problem, mesh), problem.encoder.architecture
 
     parts: collections.Counter[str] = collections.Counter()
-    for path, array in jax.tree.leaves_with_path(state.params):
+    for path, array in jax.tree.leaves_with_path(costs.state.params):
         parts[_part(path_name(path))] += array.size
-    learning = [part for name, part in state.params.items() if problem.learns(name)]
-    memory = {
-        "parameters": _bytes(state.params),
-        "gradients": _bytes(learning) * (1 + (trainer.accumulate > 1)),
-        "optimizer": _bytes(state.optimizer),
-        "activations": _bytes(state.carry) + _activation_bytes(trainer, problem, length),
-    }
-    shape = problem.encoder.architecture
-    work = problem.work(length) if isinstance(problem, Objective) else Work(length)
+    by_kind = costs.by_kind(mesh, spec.train.accumulate, spec.train.remat)
+    work = problem.work(spec.length) if isinstance(problem, Objective) else Work(spec.length)
     return Plan(
         parameters=parts.total(),
         parameters_by_part=dict(parts),
         flops_per_token=family_of(shape).flops_per_token(shape, work),
-        bytes_per_device=sum(memory.values()),
-        bytes_by_kind=memory,
-        mesh=sizes,
+        bytes_per_device=sum(by_kind.values()),
+        bytes_by_kind=by_kind,
+        mesh=mesh,
         precision=str(problem.encoder.execution.dtype),
+        attention="fused" if costs.fused else "plain",
+        fit=_fit(costs, mesh, memory) if memory else None,
     )

@@ -122,6 +122,7 @@ def test_a_kernel_is_chosen_only_where_the_device_has_it(platform, capability, d
         ("cpu", "Features\t: fp asimd i8mm bf16", "bfloat16"),
         ("gpu", "7.5", "float16"),
         ("gpu", "12.0", "bfloat16"),
+        ("tpu", "", "bfloat16"),
     ],
 )
 def test_auto_is_bfloat16_where_the_device_has_it(platform, sign, expected, monkeypatch, tmp_path):

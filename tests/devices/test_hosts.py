@@ -100,6 +100,11 @@ def test_two_hosts_fine_tune_as_one_does_when_a_hosts_rows_are_empty(start, trai
     assert [found["tags"] for found in one] == [found["tags"] for found in two]
 
 
+@pytest.mark.slow
+def test_two_hosts_prove_themselves(start, tmp_path):
+    ended(start(["doctor", "--workdir", str(tmp_path / "shared")]), tmp_path, 0, 0)
+
+
 @pytest.mark.parametrize("fault", ["other data", "no data", "other workdir"])
 def test_a_fault_on_one_host_ends_both_with_its_cause(start, corpus, tmp_path, fault):
     own = shutil.copy(corpus, tmp_path / "own.txt")

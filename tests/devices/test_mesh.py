@@ -1,13 +1,20 @@
+import functools
+import re
+import subprocess
+import sys
 import types
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
 from clozejax.data.buckets import Buckets
-from clozejax.devices.mesh import arranged
-from clozejax.devices.precision import compute_dtype
+from clozejax.devices.mesh import arranged, build_mesh, shardings
 from clozejax.training.loss_scale import LossScale
+from clozejax.training.optimizer import OptimizerSettings, build_optimizer
+from tests import samples
+from tests.training.test_step import trainer_of
 
 
 def test_gpus_of_several_machines_keep_the_inner_axes_within_one():
@@ -24,18 +31,44 @@ def test_a_host_may_hold_rows_with_gaps_between_them():
     assert batches.at(0, (0, 1, 4, 5))["tokens"].tolist() == [1, 2, 5, 0]
 
 
-@pytest.mark.parametrize(
-    ("platform", "capability", "expected"),
-    [
-        ("cpu", "", "float32"),
-        ("gpu", "7.0", "float16"),
-        ("gpu", "10.0", "bfloat16"),
-        ("tpu", "", "bfloat16"),
-    ],
-)
-def test_auto_precision_suits_the_device(platform, capability, expected):
-    device = types.SimpleNamespace(platform=platform, compute_capability=capability)
-    assert compute_dtype("auto", device) == expected
+def test_given_weights_reach_the_devices_without_being_gathered_from_all_hosts(monkeypatch):
+    trainer = trainer_of(samples.objective(samples.architecture(layers=1)))
+    params = samples.random_params(trainer.problem)
+    monkeypatch.setattr(jax, "device_put", None)
+    jax.tree.map(np.testing.assert_array_equal, trainer.init(params).params, params)
+
+
+@pytest.mark.ci
+def test_each_device_does_its_share_of_muons_iteration_in_the_compute_precision(monkeypatch):
+    if jax.device_count() == 1:
+        monkeypatch.setenv("JAX_NUM_CPU_DEVICES", "8")
+        command = [sys.executable, "-m", "pytest", "-q", "-m", "ci", __file__, "-k", "muons"]
+        subprocess.run(command, check=True)
+        return
+
+    mesh, random = build_mesh(2, 2, 2), np.random.default_rng(0)
+    shapes = {"expand": (7, 16, 48), "contract": (7, 48, 16)}
+    gradients = {x: {"kernel": random.normal(size=shapes[x]).astype("float32")} for x in shapes}
+    layout = shardings(mesh, gradients)
+
+    def lowered(*where):
+        muon = build_optimizer(OptimizerSettings("muon"), *where)
+        update = jax.jit(
+            lambda x: muon.update(x, muon.init(x), x)[0],
+            in_shardings=(layout,),
+            out_shardings=layout,
+        )
+        return update.lower(gradients)
+
+    shared = lowered(jnp.float32, mesh).compile()
+    # Two of the 14 matrices, whole.
+    products = set(re.findall(r"= \w+\[([\d,]+)\]\S* dot\(", shared.as_text()))
+    assert products == {"2,16,16", "2,16,48"}
+    expected, narrow = lowered().compile()(gradients), lowered(jnp.float16, mesh)
+    assert re.search(r"dot_general.*xf16>", narrow.as_text())
+    for update, tolerance in ((shared, 1e-5), (narrow.compile(), 0.01)):
+        close = functools.partial(np.testing.assert_allclose, atol=tolerance)
+        jax.tree.map(close, update(gradients), expected)
 
 
 def test_a_run_that_moves_to_float16_gets_a_scale_and_one_that_has_it_keeps_it():

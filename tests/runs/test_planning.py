@@ -59,6 +59,46 @@ def test_a_task_is_planned_from_its_starting_model(trained, cli):
     assert frozen["bytes_by_kind"]["optimizer"] < 100 < tuned["bytes_by_kind"]["optimizer"]
 
 
+@pytest.mark.parametrize(
+    "preset",
+    ["cloze:base", *(pytest.param(x, marks=pytest.mark.ci) for x in ("bert:base", "xlnet:base"))],
+)
+def test_16_bits_need_less_memory_than_float32_and_a_kernel_less_again(cli, preset):
+    single, plain, fused = (
+        cli("plan", f"--config={preset}", "--json", f"--config.train.precision={precision}")[0]
+        for precision in ("float32", "float16", "bfloat16")
+    )
+    assert single["bytes_per_device"] > 1.2 * plain["bytes_per_device"]
+    # BERT drops attention weights, and XLNet adds to the scores.
+    assert (fused["attention"] == "fused") == (preset == "cloze:base")
+    saved = plain["bytes_per_device"] - fused["bytes_per_device"]
+    assert saved > 2**30 if preset == "cloze:base" else saved == 0
+
+
+def test_the_settings_for_a_devices_memory_fit_it_and_are_the_cheapest(cli, refusal, capsys):
+    command = ("plan", "--config=cloze:tiny", "--devices=4", "--config.model.layers=6")
+
+    def planned(*flags):
+        return cli(*command, "--json", *flags)[0]
+
+    roomy = planned("--memory=80")
+    assert (roomy["fit"]["accumulate"], roomy["fit"]["remat"]) == (1, False)
+    assert roomy["fit"]["mesh"] == roomy["mesh"]
+    row = roomy["bytes_by_kind"]["activations"] / 8
+    state = roomy["bytes_per_device"] - 8 * row
+    assert roomy["fit"]["rows_per_device"] == (40 * 2**30 - state) // row
+
+    # Half is kept free, so this holds a third of the state and three rows.
+    memory = 2 * (state / 3 + 3 * row) / 2**30
+    assert main([*command, f"--memory={memory}"]) == 0
+    flags = capsys.readouterr().out.splitlines()[-1].split()
+    assert {"--config.train.accumulate=4", "--config.train.remat=false"} < set(flags)
+    assert planned(*flags)["bytes_per_device"] <= memory * 2**29
+    assert planned("--memory=0.001")["fit"] is None
+    assert "Not one row fits" in cli.stderr
+    assert "--memory must be" in refusal(*command, "--memory=nan")
+
+
 def test_flops_are_six_for_each_weight_used_and_twelve_for_each_key_seen():
     shape = samples.architecture("bert", width=16, layers=2, ffn_width=24, vocab_size=40)
     block, keys, head = 4 * 256 + 2 * 16 * 24, 10 * 16, 256 + 40 * 16
