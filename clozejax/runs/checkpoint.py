@@ -18,7 +18,7 @@ from clozejax.disk.paths import absolute
 from clozejax.errors import Diverged, RunError, is_from_the_cloud, is_out_of_memory, is_passing
 from clozejax.layers.architecture import Params
 from clozejax.store.runs import checkpoint_steps, sum_of_bits
-from clozejax.store.saved import on_this_host
+from clozejax.store.saved import on_this_host, quieten_orbax
 from clozejax.training.step import TrainState
 
 log = logging.getLogger(__name__)
@@ -41,11 +41,6 @@ def _besides_params(state: TrainState) -> dict[str, Any]:
     """By flat name, so that a checkpoint does not depend on optax's classes."""
     leaves = jax.tree.leaves_with_path(state.replace(params=None))
     return {path_name(path).replace("/", "."): leaf for path, leaf in leaves}
-
-
-def _no_traceback(record: logging.LogRecord) -> bool:
-    """Each of Orbax's threads logs a failed write in full, though the error reaches us too."""
-    return not (record.exc_info and "orbax" in record.pathname)
 
 
 def _brief(error: Exception) -> str:
@@ -146,8 +141,7 @@ class Checkpoints:
             self._manager.save(step, args=items, metrics={"milestone": milestone}, force=True)
 
     def _open(self) -> Any:
-        # It stays, since those threads may outlive a failure.
-        logging.getLogger("absl").addFilter(_no_traceback)
+        quieten_orbax()
         policies = ocp.checkpoint_managers
         options = ocp.CheckpointManagerOptions(
             cleanup_tmp_directories=True,

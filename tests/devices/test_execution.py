@@ -120,8 +120,8 @@ def test_a_kernel_is_chosen_only_where_the_device_has_it(platform, capability, d
         ("cpu", "flags\t: fpu avx2 avx512f f16c", "float32"),
         ("cpu", "flags\t: fpu avx512f avx512_bf16 vaes", "bfloat16"),
         ("cpu", "Features\t: fp asimd i8mm bf16", "bfloat16"),
-        ("gpu", "7.5", "float16"),
-        ("gpu", "12.0", "bfloat16"),
+        ("gpu", "7.0", "float16"),
+        ("gpu", "10.0", "bfloat16"),
         ("tpu", "", "bfloat16"),
     ],
 )

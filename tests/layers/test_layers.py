@@ -1,12 +1,9 @@
-import types
-
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from clozejax.devices.precision import compute_dtype
 from clozejax.layers.attention import attend
 from clozejax.layers.dropout import branch, dropout, row_seeds
 from clozejax.layers.norm import LayerNorm
@@ -48,20 +45,6 @@ def test_dropout_drops_its_share_independently_and_keeps_the_mean():
     for a, b in [(first, second), (first[0], first[1]), (first[..., 1:], first[..., :-1])]:
         assert abs(np.corrcoef(a.ravel(), b.ravel())[0, 1]) < 0.012
     np.testing.assert_array_equal(dropout(x[1:], 0.2, branch(seeds[1:], 0)), first[1:])
-
-
-@pytest.mark.parametrize(
-    ("platform", "capability", "expected"),
-    [
-        ("cpu", "", "float32"),
-        ("gpu", "7.0", "float16"),
-        ("gpu", "10.0", "bfloat16"),
-        ("tpu", "", "bfloat16"),
-    ],
-)
-def test_auto_precision_suits_the_device(platform, capability, expected):
-    device = types.SimpleNamespace(platform=platform, compute_capability=capability)
-    assert compute_dtype("auto", device) == expected
 
 
 @pytest.mark.parametrize("encoder", ["bert", "xlnet"])

@@ -61,7 +61,7 @@ def test_a_task_is_planned_from_its_starting_model(trained, cli):
 
 @pytest.mark.parametrize(
     "preset",
-    ["cloze:base", *(pytest.param(x, marks=pytest.mark.ci) for x in ("bert:base", "xlnet:base"))],
+    ["cloze:base", *(pytest.param(x, marks=pytest.mark.slow) for x in ("bert:base", "xlnet:base"))],
 )
 def test_16_bits_need_less_memory_than_float32_and_a_kernel_less_again(cli, preset):
     single, plain, fused = (
