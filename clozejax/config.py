@@ -7,7 +7,6 @@ from ml_collections import ConfigDict
 
 from clozejax.errors import InputError
 from clozejax.spec.keys import KEYS, nested
-from clozejax.spec.reading import flatten  # noqa: F401
 from clozejax.spec.resolve import resolve
 
 

@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from clozejax.data.packing import row_lengths as choose_widths  # noqa: F401
 from clozejax.text.layout import Row, stack_rows
 
 

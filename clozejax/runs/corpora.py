@@ -4,15 +4,13 @@ import functools
 import itertools
 import logging
 import math
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from clozejax.data import python_docs
-from clozejax.data.cache import Cache, cached_folder, fingerprint
+from clozejax.data.cache import Cache, fingerprint
 from clozejax.data.corpus import Corpus
-from clozejax.data.files import Source
 from clozejax.data.split import Split, hold_out
 from clozejax.data.token_store import STORE_VERSION, TokenStore, write_store
 from clozejax.disk.paths import as_path, size_of
@@ -48,19 +46,15 @@ class Corpora:
     def __init__(self, spec: RunSpec, part_bytes: int) -> None:
         self._spec, self._cache, self._part_bytes = spec, Cache.at(spec.data.cache), part_bytes
         sources = {key: spec[key] for key in ("data.train", "data.valid")}
-        self._corpora = {key: self._corpus(source) for key, source in sources.items() if source}
+        self._corpora = {
+            key: Corpus.of(python_docs.located(source, spec.data.cache), spec.data)
+            for key, source in sources.items()
+            if source
+        }
         self.fingerprints = {key: self._fingerprint(own) for key, own in self._corpora.items()}
 
     def _fingerprint(self, corpus: Corpus) -> str:
         return fingerprint(STORE_VERSION, corpus.identity(self._cache))
-
-    def _corpus(self, source: Source) -> Corpus:
-        data = self._spec.data
-        if isinstance(source, str) and source.startswith(python_docs.SOURCE):
-            folder = self._cache.local / "python-docs" / fingerprint(STORE_VERSION, sys.version)
-            cached_folder(folder, python_docs.write_python_docs)
-            source = str(folder / f"{source.removeprefix(python_docs.SOURCE)}.jsonl")
-        return Corpus(source, data.text_column or "text", data.encoding, data.examples == "line")
 
     def _sample(self) -> Iterator[str]:
         """Evenly spaced passages, of evenly spaced files."""

@@ -24,7 +24,7 @@ from clozejax.problems.task_settings import TaskSettings
 from clozejax.problems.tasks import TASKS
 from clozejax.problems.tasks.task import Instance, Task
 from clozejax.runs.job import Job, Material
-from clozejax.runs.task_data import named_columns, read_task_data
+from clozejax.runs.task_data import read_task_data
 from clozejax.spec.keys import RunSpec
 from clozejax.spec.resolve import head_of
 from clozejax.store.saved import SavedModel
@@ -106,7 +106,7 @@ class _Validator:
 class Examples(Material):
     def __init__(self, spec: RunSpec) -> None:
         self._kind = TASKS[spec.task.name]
-        self._data = read_task_data(self._kind, spec.data)
+        self._data = read_task_data(self._kind, spec.data, spec.task.multi_label)
         self.fingerprints = self._data.fingerprints
 
     def adapted(self, spec: RunSpec, start: SavedModel) -> SavedModel:
@@ -115,7 +115,7 @@ class Examples(Material):
             name=spec.task.name,
             max_length=spec.length,
             multi_label=spec.task.multi_label,
-            columns=kind.columns_of(labelled) or named_columns(spec.data),
+            columns=self._data.columns,
             head=head_of(spec)[0],
             frozen=spec.task.frozen,
         )

@@ -67,9 +67,6 @@ class DataSpec:
         "", "where token stores go, also `gs://`; unset, see [the cache](pretraining.md#the-corpus)"
     )
 
-    def __getitem__(self, name: str) -> Any:
-        return getattr(self, name)
-
 
 @dataclasses.dataclass(frozen=True)
 class TokenizerSpec:

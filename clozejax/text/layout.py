@@ -141,9 +141,3 @@ def stack_rows(rows: Sequence[Row], size: int | None = None) -> Row:
         batch[name] = np.zeros((size or len(rows), *first.shape), first.dtype)
         batch[name][: len(rows)] = [row[name] for row in rows]
     return batch
-
-
-def bucket(length: int, limit: int) -> int:
-    """The row length for an example: 8, 16, 24, 32, 40, 48, 64, 96, then multiples of 128."""
-    step = 8 if length <= 48 else 32 if length <= 128 else 128
-    return min(-(-length // step) * step, limit)
