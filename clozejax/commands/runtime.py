@@ -20,6 +20,9 @@ def cache_compilations() -> None:
     """Call this before importing JAX. Variables that the user has set are left alone."""
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache_root() / "compiled"))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
+    if "://" in os.environ["JAX_COMPILATION_CACHE_DIR"]:
+        # XLA would put its autotuning cache there too, and writes only to local paths.
+        os.environ.setdefault("JAX_PERSISTENT_CACHE_ENABLE_XLA_CACHES", "none")
 
 
 def collect_less() -> None:

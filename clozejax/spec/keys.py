@@ -159,7 +159,10 @@ class TrainSpec:
     eval_batches: int = _key(50, "the most batches of a corpus that are validated; 0 is all")
     checkpoint_every: int = _free(500, "steps between checkpoints; 0 saves only at the end")
     keep_every: int = _free(0, "steps between checkpoints that are kept for good")
-    precision: str = _one_of("auto float32 bfloat16 float16", "what the model computes in")
+    precision: str = _one_of(
+        "auto float32 bfloat16 float16",
+        "what the model computes in; `auto` [suits the device](clusters.md)",
+    )
     remat: bool = _free(False, "recompute each block in the backward pass, to save memory")
     unroll: bool | None = _free(
         None, "faster steps, but longer compilation; unset, true for up to two layers"
