@@ -236,7 +236,7 @@ def json_lines(path: Path, encoding: str = "utf-8") -> Iterator[tuple[str, dict[
             if not line.strip():
                 continue
             is_file = not isinstance(path, InMemory)
-            where = f"{path}, line {number}" if is_file else f"{path} {number - 1}"
+            where = f"{path}, line {number}" if is_file else f"{path}[{number - 1}]"
             check_text(line, where)
             try:
                 record = json.loads(line)

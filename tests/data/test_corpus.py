@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 from clozejax.data import files, streams
 from clozejax.data.corpus import LONGEST_EXAMPLE, Corpus, split_examples
+from clozejax.data.notes import Notes
 from clozejax.data.python_docs import write_python_docs
 from clozejax.errors import InputError
 from tests import samples
@@ -110,10 +111,11 @@ def test_prose_that_quotes_json_is_prose(tmp_path):
     assert examples(tmp_path) == ['{"text": "a"} is a record.']
 
 
-def test_null_texts_are_empty_and_counted(tmp_path, caplog):
+def test_null_texts_are_empty_and_counted(tmp_path):
     (tmp_path / "a.jsonl").write_text('{"text": null}\n{"text": "a"}\n' * 2)
-    assert examples(tmp_path) == ["a", "a"]
-    assert "null in 2 record(s)" in caplog.text
+    notes = Notes()
+    assert examples(tmp_path, notes=notes) == ["a", "a"]
+    assert "null in 2 record(s)" in "".join(notes.said)
     texts = streams.texts_in(str(tmp_path), "text", "utf-8", "").checked()
     assert [text for _, text in texts] == ["", "a", "", "a"]
 

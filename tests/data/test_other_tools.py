@@ -29,7 +29,7 @@ class Read:
     """What training reads from files, which are given as {name: content}, or from records."""
 
     def __init__(self, folder, task, train, multi_label=False, **keys):
-        if isinstance(train, dict):
+        if type(train) is dict:
             for name, content in train.items():
                 (folder / name).parent.mkdir(parents=True, exist_ok=True)
                 (folder / name).write_bytes(content.encode())
@@ -126,6 +126,7 @@ SEVERAL, NAMES = [["news", "sport"], [], ["sport"]], {"labels": "news,sport"}
         ({"a.jsonl": labelled({"news": 1, "sport": True}, {"news": 0.0}, {"sport": 1})}, {}),
         ({"a.csv": 'text,labels\na,[1 1]\nb,[0. 0.]\nc,"[0, 1]"\n'}, NAMES),
         ({"a.csv": "text,labels\na,['news' 'sport']\nb,[]\nx,\nc,\"('sport',)\"\n"}, {}),
+        ({"a.csv": "text,label\na,1 1\nb,0 0\nc,0 1\n"}, NAMES),
         ({"a.csv": "text,label\na,news;sport\nb,\nc,sport\n"}, {"multi_label": True}),
         (
             {"a.csv": "text,news,sport\na,1,TRUE\nb,0,0\nx,,\nc,,1\n"},
@@ -181,6 +182,8 @@ def test_rows_without_a_label_are_counted_and_still_predicted(read, labels, keys
 )
 def test_every_task_skips_a_blank_label(read, task, content):
     found = read(task, {"a.csv": content})
+    with_tabs = pd.read_csv(found.source, dtype=str).to_csv(sep="\t", index=False)
+    assert task == "parse" or read(task, {"a.txt": with_tabs}).records == found.records
     assert (found.skipped, len(found.again(False))) == (1, len(found.records) + 1)
 
 
@@ -269,6 +272,12 @@ SPANS = [(0, 7, "PER"), (11, 15, "LOC")]
             + "".join(f"{n},Li,B-PER\n,Wei,I-PER\n,saw,O\n,Rome,B-LOC\n" for n in "12"),
             {},
         ),
+        (
+            "a.tsv",
+            "text\tner\tSentenceID\n"
+            + "".join(f"{w}\t{t}\t{n}\n" for n in "12" for w, t in zip(WORDS, TAGS, strict=True)),
+            {},
+        ),
         ("a.jsonl", lines({"text": "Li Wei saw Rome", "label": SPANS}) * 2, {}),
         (
             "a.jsonl",
@@ -296,6 +305,11 @@ def test_tagged_sentences_in_any_layout_and_spelling(read, name, content, keys):
 def test_a_type_may_hold_a_space(read, gap):
     tags = ["B-Film title", "I-Film title", "O", "B-LOC"]
     assert read("tag", {"a.conll": columns(f"{{w}}{gap}{{t}}", tags)}).column("tags")[0] == tags
+
+
+def test_columns_with_a_models_own_tags_are_predicted_as_columns(read):
+    found = read("tag", {"a.tsv": "Me\ti\ngo\tc\n"})
+    assert [item.texts for item in found.again(False, known=("c", "i"))] == [("Me", "go")]
 
 
 def test_conllu_gives_forms_and_parts_of_speech_without_ranges(read):
@@ -351,8 +365,9 @@ MANY = range(12)
         ),
         ("tag", {"a.jsonl": lines({"words": ["a"], "tags": [0]})}, {}, "numbers.*data.labels"),
         ("tag", {"a.csv": "word,tag\na,O\nb,B-X\n"}, {}, "one word.*sentence_id"),
+        ("tag", {"a.conll": "s1 a O\ns1 b B-X\ns1 c O\n"}, {}, "only repeats one word"),
         ("tag", {"a.conll": "1 O\n2 B-X\n"}, {}, "every word is a number"),
-        ("tag", {"a.conll": "".join(f"NN w{n}\n" for n in MANY)}, {}, "seem to be mixed up"),
+        ("tag", {"a.conll": "".join(f"N{n % 2} w{n}\n" for n in MANY)}, {}, "seem to be mixed up"),
         ("tag", {"a.conll": "a O\n"}, {"label_column": "ner"}, "go by number, here 1 to 2"),
         ("tag", {"a.conll": "a O\nb O\n"}, {}, "only 1 distinct tag"),
         ("tag", {"a.jsonl": lines({"text": "ab", "label": [[0, 3, "X"]]})}, {}, "within the text"),
@@ -379,6 +394,7 @@ def test_what_cannot_be_meant_is_refused_with_the_way_out(read, task, files, key
         ("text,hypothesis,label\na,b,0\nc,d,1\n", "'hypothesis' is not read.*data.pair_column"),
         ("text,reply,label\na,b b,0\nc,d d,1\n", "'reply' is not read"),
         ("text,label\na,0\nb,1\nbody,Label\n", "One of the labels is 'label'"),
+        ("text,label\na,Up\nb,up.\n", "'Up' and 'up.' are two classes"),
         ("text,label\na,x\nb,y\nc,x;y\n", "task.multi_label"),
         ("text,target,rude,spam\na,0,1,0\nb,1,0,0\n", "Only 'target' is the label"),
     ],

@@ -12,7 +12,7 @@ from clozejax.data.bm25 import bm25_scores
 from clozejax.data.labelled.collection import Collection, one_split, part_of, read_collection
 from clozejax.data.labelled.gold import with_labels
 from clozejax.data.labelled.items import Format, Item, Parts, Reading, by_file
-from clozejax.data.records import Record, read_records
+from clozejax.data.records import Record, container_of, read_records
 from clozejax.errors import InputError
 
 _GRADES = ("label", "relevance")
@@ -110,7 +110,8 @@ def _records(paths: Sequence[Path], reading: Reading) -> Iterator[Record]:
     seen: dict[tuple[str, str], str] = {}
     for path in paths:
         names = reading.names("text", "query")
-        rows = read_records(path, names, reading.encoding, reading.kind, reading.notes)
+        kind = reading.kind or container_of(path) or "tsv"
+        rows = read_records(path, names, reading.encoding, kind, reading.notes)
         for record in with_labels(list(rows), reading, *_GRADES) if reading.labelled else rows:
             query, document, _ = _item(record, reading).detail
             if (first := seen.setdefault((query, document), record.where)) != record.where:

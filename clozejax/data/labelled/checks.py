@@ -2,7 +2,8 @@
 
 import collections
 import re
-from collections.abc import Iterable, Sequence
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
 
 from clozejax.data.labelled.cells import spelt
 from clozejax.data.labelled.gold import key_of
@@ -11,6 +12,7 @@ from clozejax.data.records import Record
 from clozejax.errors import InputError
 
 _FEW_EXAMPLES = 10
+_TEXT_COLUMN = re.compile(r"(hypothesis|premise|question|sentence|text|passage)[ _]?\w?", re.I)
 _NUMBER = re.compile(r"[-+]?[0-9][-0-9.,]*")
 
 
@@ -31,7 +33,7 @@ def check_texts(items: Sequence[Item], reading: Reading) -> None:
     sample = [item.record.fields for item in items[:100]]
     for name in [] if columns.pair else first.fields:
         prose = {x for fields in sample if isinstance(x := fields.get(name), str) and " " in x}
-        is_usual = re.search("hypothesis|premise|question|sentence|text|passage", name, re.I)
+        is_usual = _TEXT_COLUMN.fullmatch(name)
         if name not in (columns.text, columns.label) and (is_usual or 2 * len(prose) > len(sample)):
             notes.warn(
                 f"The column {name!r} is not read. If it is the second text of a pair, name it in "
@@ -60,11 +62,22 @@ def check_classes(items: Sequence[Item], reading: Reading) -> None:
             f"in {len(items):,} examples, so it hardly names classes. For numbers, use "
             f"finetune:regress; if they are classes, list them in data.labels. {way_out}"
         )
-    is_lone = counts[key_of(first.gold)] == 1 and column.isdecimal() and len(items) > len(counts)
-    if column.casefold() in map(str.casefold, counts) and not column.isdecimal():
+    _note_odd_labels(items, counts, reading)
+
+
+def _note_odd_labels(items: Sequence[Item], counts: Mapping[str, int], reading: Reading) -> None:
+    first, column, several = items[0], items[0].detail.label, isinstance(items[0].gold, list)
+    if not column.isdecimal() and column.casefold() in map(str.casefold, counts):
         reading.notes.warn(f"One of the labels is {column!r}, as its column is. Is it a header?")
-    elif is_lone:
+    if column.isdecimal() and counts.get(key_of(first.gold)) == 1 and len(items) > len(counts):
         reading.notes.warn(f"Only the first row has the label {first.gold!r}. Is it a header?")
+    spellings: dict[str, str] = {}
+    for key in counts:
+        first_spelling = spellings.setdefault(
+            unicodedata.normalize("NFKC", key).casefold().rstrip("."), key
+        )
+        if first_spelling != key:
+            reading.notes.warn(f"The labels {first_spelling!a} and {key!a} are two classes.")
     if not several and any(re.search("[;|,]", key) for key in counts):
         parts = {part.strip() for key in counts for part in re.split("[;|,]", key)}
         if len(parts) <= len(counts):
@@ -84,6 +97,8 @@ def check_tags(items: Sequence[Item], reading: Reading) -> None:
             f"{where}: every sentence has one word. If each row is a word, add a column "
             "`sentence_id` that says which sentence it is in."
         )
+    if all(len(set(x.texts)) == 1 for x in items) and all(len(x.texts) > 2 for x in items[:2]):
+        raise InputError(f"{where}: each sentence only repeats one word, like an id. {way_out}")
     if len(tags) < 2:
         raise InputError(
             f"{where}: there is only {len(tags)} distinct tag, {list(tags)}. {way_out}"

@@ -1,6 +1,7 @@
 """A classifier's labels, from the many ways of writing them to a name or a list of names."""
 
 import dataclasses
+import itertools
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -12,6 +13,8 @@ from clozejax.data.records import Record
 from clozejax.errors import InputError
 
 _LISTED = re.compile(r"""'([^']*)'|"([^"]*)"|([^,\s]+)""")
+# Two with a comma may be a decimal number, and `0;1` may list the labels 0 and 1.
+_BARE_FLAGS = re.compile(r"[01]([ ,;|]+[01]){2,}|[01] [01]")
 _FLAGS = dict.fromkeys(["1", "true", "yes", "y", "x"], 1)
 _FLAGS |= dict.fromkeys(["0", "false", "no", "n"], 0)
 
@@ -40,7 +43,7 @@ def flag_columns(records: Sequence[Record]) -> list[str]:
 def join_label_columns(records: list[Record], reading: Reading) -> Iterator[Record]:
     """If the label's column is a list of columns, each record gets one field with their flags."""
     listed, fields = "".join(reading.names("label")), all_fields(records)
-    columns = [name.strip() for name in listed.split(",")]
+    columns = tuple(name.strip() for name in listed.split(","))
     is_there = reading.named.label or all(fields.find([name]) for name in columns)
     if len(columns) < 2 or fields.find([listed]) or not is_there:
         yield from records
@@ -58,16 +61,23 @@ def join_label_columns(records: list[Record], reading: Reading) -> Iterator[Reco
         elif None in flags:
             at = flags.index(None)
             raise InputError(f"{record.where}: {found[at]!r} must be 0 or 1, not {row[at]!r:.40}.")
-        yield Record({**record.fields, listed: flags}, record.where, classes={listed: found})
+        yield Record({**record.fields, listed: flags}, record.where, classes={listed: columns})
 
 
-def _names(item: Item, reading: Reading) -> tuple[str, ...]:
-    return names_of(item.record, item.detail.label, reading)
+def _with_names(
+    items: Sequence[Item], keys: set[str], reading: Reading
+) -> Iterator[tuple[Item, tuple[str, ...]]]:
+    """Each item with its `names`, and those again if its labels are numbers of them."""
+    for (column, _), run in itertools.groupby(items, lambda x: (x.detail.label, x.record.classes)):
+        own = list(run)
+        names = names_of(own[0].record, column, reading)
+        numbered = () if are_names(keys, own[0].record, column, names) else names
+        yield from ((dataclasses.replace(x, names=names) if names else x, numbered) for x in own)
 
 
 def _unlabelled(keys: set[str], item: Item, reading: Reading) -> set[str]:
     """Which of `-1` and `-` mean "no label" here, and are not a pole such as 1 or `+` is."""
-    names, others = _names(item, reading), keys - {"-1", "-"}
+    names, others = names_of(item.record, item.detail.label, reading), keys - {"-1", "-"}
     is_scale = others <= {"0", "1"} or any(re.match("-[0-9]", key) for key in others)
     absent = {
         "-1": item.detail.label in item.record.classes
@@ -85,11 +95,11 @@ def _one_label(items: list[Item], reading: Reading) -> Iterator[Item]:
     absent = _unlabelled(keys, items[0], reading)
     for key in sorted(absent):
         reading.notes.add(f"The label {key} means no label. If it is one, list it in data.labels.")
-    for item in reading.notes.keep(items, lambda x: key_of(x.gold) not in absent, NO_LABEL):
-        names = _names(item, reading)
-        as_written = names and are_names(keys - absent, item.record, item.detail.label, names)
-        gold = by_name(item.gold, () if as_written else names, item.record.where)
-        yield dataclasses.replace(item, gold=gold, names=names)
+    if absent:
+        items = reading.notes.keep(items, lambda item: key_of(item.gold) not in absent, NO_LABEL)
+    for item, numbered in _with_names(items, keys - absent, reading):
+        gold = by_name(item.gold, numbered, item.record.where)
+        yield item if gold is item.gold else dataclasses.replace(item, gold=gold)
 
 
 def _are_flags(rows: Sequence[list[Label]]) -> bool:
@@ -100,7 +110,7 @@ def _are_flags(rows: Sequence[list[Label]]) -> bool:
 
 
 def _flagged(item: Item, row: list[Label], width: int, reading: Reading) -> Item:
-    names = _names(item, reading)
+    names = item.names
     if not names:
         names = tuple(map(str, range(width)))
         reading.notes.add(f"Labels are flags, named 0 to {width - 1}. data.labels can name them.")
@@ -125,24 +135,28 @@ def _listed(item: Item, value: Any) -> list[Label]:
 
 def _several(items: list[Item], values: list[Any], reading: Reading) -> Iterator[Item]:
     rows = list(map(_listed, items, values))
-    if all(isinstance(value, list) for value in values) and _are_flags(rows):
-        reading.notes.add("A text's labels are a row of 0s and 1s, with a place for each label.")
-        yield from (
-            _flagged(x, row, len(rows[0]), reading) for x, row in zip(items, rows, strict=True)
-        )
-        return
     keys = {key_of(label) for row in rows for label in row}
-    for item, row in zip(items, rows, strict=True):
-        names = _names(item, reading)
-        as_written = names and are_names(keys, item.record, item.detail.label, names)
-        gold = [by_name(label, () if as_written else names, item.record.where) for label in row]
-        yield dataclasses.replace(item, gold=gold, names=names)
+    are_flags = all(isinstance(value, list) for value in values) and _are_flags(rows)
+    if are_flags:
+        reading.notes.add("A text's labels are a row of 0s and 1s, with a place for each label.")
+    for (item, numbered), row in zip(_with_names(items, keys, reading), rows, strict=True):
+        if are_flags:
+            yield _flagged(item, row, len(rows[0]), reading)
+        else:
+            gold = [by_name(label, numbered, item.record.where) for label in row]
+            yield dataclasses.replace(item, gold=gold)
+
+
+def _value(cell: Any, known: set[str]) -> Any:
+    if not isinstance(cell, str) or cell in known:
+        return cell
+    return re.findall("[01]", cell) if _BARE_FLAGS.fullmatch(cell.strip()) else spelt(cell)
 
 
 def settle_labels(items: list[Item], reading: Reading) -> list[Item]:
     """Each item's `gold` becomes a label or, for all of them alike, a list of labels."""
     known = set(map(str, reading.known))
-    values = [item.gold if str(item.gold) in known else spelt(item.gold) for item in items]
+    values = [_value(item.gold, known) for item in items]
     has_lists = any(isinstance(value, list | dict) for value in values)
     if has_lists or not reading.multi_label:
         # Only among cells such as `news;sport` does a blank say that no label applies.

@@ -1,6 +1,7 @@
 """Tagged sentences: from CoNLL's columns, lists of words, a row for each word, or raw text."""
 
 import itertools
+import re
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -14,12 +15,13 @@ from clozejax.data.labelled.gold import NO_LABEL, accepted, all_fields, names_of
 from clozejax.data.labelled.items import Format, Item, Reading, each_file, strings
 from clozejax.data.labelled.tags import settle_tags, spans_in, tags_of, word_tags
 from clozejax.data.labelled.word_columns import TAGS, WORDS
+from clozejax.data.memory import records_in
 from clozejax.data.records import Record, container_of, plain_lines, read_records
 from clozejax.text.words import Sentence
 
 _NAMED = ("conll", "conllu", "conllup", "iob", "iob2", "bio", "bioes", "bmes")
 _GOLD = (*TAGS[:3], "spans", "entities", *TAGS[3:])
-_SENTENCE_IDS = ("sentence_id", "sent_id", "sentence #", "sentence_idx", "sentence", "sent", "sid")
+_SENTENCE_ID = re.compile(r"(sent(ence)?_?(id|idx|index|no|num|number|#)?|sid)")
 
 
 def _names(record: Record, reading: Reading, role: str, *usual: str) -> list[str]:
@@ -43,16 +45,20 @@ def _joined(rows: Iterator[Record], reading: Reading) -> Iterator[Record]:
     """Rows of one word each become sentences."""
     if (first := next(rows, None)) is None:
         return
-    word, tag = first.find(reading.names("text", *WORDS)), first.find(reading.names("label", *TAGS))
-    key, cell = first.find(_SENTENCE_IDS), spelt(first.fields.get(word or ""))
+    word = first.find(reading.names("text", *WORDS, "text"))
+    tag = first.find(reading.names("label", *TAGS))
+    key = next((x for x in first.fields if x != word and _SENTENCE_ID.fullmatch(plain(x))), None)
+    cells = [spelt(first.fields.get(name or "")) for name in (word, tag)]
+    one_word, one_tag = (not is_blank(cell) and len(str(cell).split()) == 1 for cell in cells)
+    has_lists = any(isinstance(cell, list | dict) for cell in cells)
     rows = itertools.chain([first], rows)
-    if not key or word in (None, key, "text") or isinstance(cell, list) or " " in str(cell).strip():
+    if not (key and word) or has_lists or not (one_tag or (one_word and word != "text")):
         yield from rows
         return
     reading.notes.add(f"Each row is a word, and {key!r} says which sentence it belongs to.")
     for own in _by_sentence(rows, key):
-        cells = (row.get(word or "") for row in own)
-        fields = {key: own[0].get(key), word or "": ["" if x is None else str(x) for x in cells]}
+        words = (row.get(word) for row in own)
+        fields = {key: own[0].get(key), word: ["" if x is None else str(x) for x in words]}
         fields |= {tag: [row.fields.get(tag) for row in own]} if tag else {}
         yield Record(fields, own[0].where, classes=first.classes)
 
@@ -61,14 +67,9 @@ def _is_table(path: Path, reading: Reading) -> bool:
     """A TSV with a header, whose rows are sentences or name their sentence."""
     header, row = [*first_lines(path, 2, reading.encoding), "", ""][:2]
     names = set(map(plain, header.replace('"', "").split("\t")))
-    words, golds, ids = (
-        names & set(map(plain, own))
-        for own in (
-            reading.names("text", "text", *WORDS),
-            reading.names("label", *_GOLD),
-            _SENTENCE_IDS,
-        )
-    )
+    words = names & set(map(plain, reading.names("text", "text", *WORDS)))
+    golds = names & set(map(plain, reading.names("label", *_GOLD)))
+    ids = any(map(_SENTENCE_ID.fullmatch, names))
     return bool(words and (ids or (golds and set("[ ") & set(row.strip()))))
 
 
@@ -82,7 +83,7 @@ def _rows(path: Path, reading: Reading) -> Iterator[Record]:
             in_columns = reading.labelled or named
             top = [] if in_columns else list(itertools.islice(file, 20 if path.is_file() else 1))
             lines = itertools.chain(top, file)
-            if in_columns or word_columns.look_like_columns(top):
+            if in_columns or word_columns.look_like_columns(top, reading.known):
                 yield from word_columns.sentences(lines, path, reading)
                 return
             if not kind:
@@ -129,8 +130,8 @@ def _item(record: Record, reading: Reading) -> Item:
         record.find(_names(record, reading, "label", *_GOLD)) or reading.names("label", "tags")[0]
     )
     given, names = spelt(record.get(column)), names_of(record, column, reading)
-    if isinstance(given, dict):
-        given = given.get("entities", given)
+    if isinstance(given, dict):  # As spaCy nests them, or as `datasets` keeps them, in columns.
+        given = given["entities"] if "entities" in given else records_in(given, record.where)
     given = given.split() if isinstance(given, str) else given
     is_tags = isinstance(given, list) and given and not isinstance(given[0], list | dict)
     raw = record.find(reading.names("text", "text"))

@@ -6,13 +6,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from clozejax.data.files import check_text
+from clozejax.data.files import check_text, first_lines
 from clozejax.data.json_files import json_document
 from clozejax.data.labelled.cells import spelt
-from clozejax.data.memory import records_in
+from clozejax.data.memory import InMemory, records_in
 from clozejax.data.notes import Notes
 from clozejax.data.records import Record, container_of, read_records
 from clozejax.data.streams import check_length
+from clozejax.data.tfds import DatasetSplit
 from clozejax.errors import InputError
 from clozejax.text.parting import FINEST, Parting
 
@@ -160,6 +161,9 @@ def strings(record: Record, *names: str) -> tuple[str, ...]:
 
 def rows_or_objects(path: Path, names: Sequence[str], reading: Reading) -> Iterator[Record]:
     """A table's rows, or the objects of a file in JSON of any layout, whatever its name."""
-    if container_of(path, reading.kind) in ("", "jsonl") and hasattr(path, "parent"):
+    kind = container_of(path, reading.kind)
+    if not kind and "".join(first_lines(path, 1, reading.encoding)).lstrip()[:1] not in "{[":
+        kind = "tsv"
+    if kind in ("", "jsonl") and not isinstance(path, InMemory | DatasetSplit):
         return (Record(fields, where) for where, fields in json_document(path, reading.encoding))
-    return read_records(path, names, reading.encoding, reading.kind, reading.notes)
+    return read_records(path, names, reading.encoding, kind, reading.notes)

@@ -120,7 +120,7 @@ def _layout(lines: list[str], header: list[str], where: str, reading: Reading) -
         set(cells) for cells in zip(*(row for row in rows if len(row) == width), strict=True)
     ]
     counters = [at for at in range(width) if all(map(_INDEX.fullmatch, columns[at]))]
-    indexed = 0 in counters and width > 1 + reading.labelled
+    indexed = 0 in counters and any(map(str.isdecimal, columns[0])) and width > 1 + reading.labelled
     header = header or _CONLLU * (indexed and width == len(_CONLLU))
     chunked = [at for at in range(width) if chunk_spelling(columns[at])]
 
@@ -203,10 +203,7 @@ def sentences(lines: Iterable[str], path: Path, reading: Reading) -> Iterator[Re
             if reading.labelled and layout.tag is None:
                 raise InputError(f"{where}: has no tag. Expected a word, a space or tab, a tag.")
             # CoNLL-U's `2-3` is what two words below it were written as, and `5.1` is unspoken.
-            if (
-                not (layout.indexed and layout.width == len(header or _CONLLU))
-                or cells[0].isdecimal()
-            ):
+            if not layout.indexed or cells[0].isdecimal() or not _INDEX.fullmatch(cells[0]):
                 word = cells[layout.word]
                 words.append(_LANGUAGE.sub("", word) if layout.languages else word)
                 tags += [] if layout.tag is None else [layout.tag_of(cells)]
@@ -215,7 +212,7 @@ def sentences(lines: Iterable[str], path: Path, reading: Reading) -> Iterator[Re
             yield Record(fields, f"{path}, the sentence at line {group[0][0]}")
 
 
-def look_like_columns(top: Sequence[str]) -> bool:
+def look_like_columns(top: Sequence[str], known: Iterable[object]) -> bool:
     """A single line is never enough, so that a pipe of sentences is always read as those."""
     if any(line.startswith("-DOCSTART-") for line in top):
         return True
@@ -225,6 +222,8 @@ def look_like_columns(top: Sequence[str]) -> bool:
     if _is_header(rows[0]) or (len(rows) >= 5 and "".join(row[-1] for row in rows).isupper()):
         return True
     if len(rows[0]) == len(_CONLLU) and all(_INDEX.fullmatch(row[0]) for row in rows):
+        return True
+    if {row[-1] for row in rows} <= set(map(str, known)):
         return True
     ends = ({row[at] for row in rows} for at in (-1, 0))
     return any(tags & {"O", "o"} and tags <= {"O", *chunk_spelling(tags)} for tags in ends)
