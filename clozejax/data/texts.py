@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from clozejax.data.corpus import split_examples
-from clozejax.data.files import Source, open_text
+from clozejax.data.files import Source, check_text, open_text
 from clozejax.data.memory import in_memory
 from clozejax.data.records import Record, has_fields, require_fields
-from clozejax.data.streams import Stream, texts_in, texts_of
+from clozejax.data.streams import LONGEST_TEXT, Stream, texts_in, texts_of
 from clozejax.errors import InputError
 
 _NO_FIELDS = Record({}, "")
@@ -74,6 +74,19 @@ class TextReading:
             return [Text(_NO_FIELDS, text) for text in texts_of(given)]
         records = in_memory(given, "Texts")
         return list(self.stream(records)) if records.lines else []
+
+
+def read_prose(path: Path, encoding: str) -> str:
+    """A file's characters, with its own line ends, but without a byte-order mark."""
+    if has_fields(path):
+        raise InputError(f"{path} holds records, not prose. Save their texts as plain text.")
+    with open_text(path, encoding, newline="") as file:
+        prose = check_text(file.read(LONGEST_TEXT + 1), str(path))
+    if len(prose) > LONGEST_TEXT:
+        raise InputError(
+            f"{path} has over {LONGEST_TEXT:,} characters. Part it into several files."
+        )
+    return prose
 
 
 def context_of(record: Record, column: str | None) -> str:

@@ -14,7 +14,7 @@ from clozejax.data.files import check_text, find_files, source_of
 from clozejax.data.memory import InMemory
 from clozejax.data.nbest import read_nbest
 from clozejax.data.streams import check_length, texts_of
-from clozejax.data.texts import TextReading
+from clozejax.data.texts import TextReading, read_prose
 from clozejax.devices.precision import compute_dtype
 from clozejax.disk.paths import as_path
 from clozejax.errors import InputError
@@ -23,6 +23,7 @@ from clozejax.inference import evaluation
 from clozejax.inference.batching import Runner
 from clozejax.inference.embedding import embed_as_published, embed_texts
 from clozejax.inference.filling import Blank, fill_blanks
+from clozejax.inference.proofreading import Finding, proofread
 from clozejax.inference.rescoring import Rescoring, rescore_lists
 from clozejax.inference.scoring import Method, Score, Scorer
 from clozejax.layers.architecture import Execution, Params
@@ -193,6 +194,20 @@ class Model:
         """For each `[MASK]`, its `top` pieces, or the `candidates` in order of probability."""
         tokenizer, words = self._saved.tokenizer, _texts([] if candidates is None else candidates)
         return fill_blanks(self._runner, self._objective, tokenizer, _texts([text])[0], top, words)
+
+    def proof(
+        self,
+        text: str | os.PathLike[str],
+        *,
+        threshold: float | None = None,
+        passes: int | None = None,
+        encoding: str = "utf-8",
+    ) -> list[Finding]:
+        """The words of one text, or of the file at a `Path`, that are probably mistakes."""
+        if isinstance(text, os.PathLike):
+            text = read_prose(as_path(text), encoding)
+        words = proofread(self._scorer(passes=passes), _texts([text])[0], threshold)
+        return [finding for _, finding in words if finding]
 
     def rescore(
         self,

@@ -2,11 +2,15 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 
+from clozejax.inference.proofreading import Finding
 from clozejax.inference.scoring import Score
+from clozejax.inference.weighing import Weighed
 from clozejax.report.page import Markup, element, opening
 
+_BLANK_LINES = re.compile(r"(?:\r?\n[ \t]*+)+\r?\n")
 _DARKEST_BITS = 20
 # The model's choice is shown once it is this much likelier than what is written: 32 times.
 _SHOWN_FROM_BITS = 5
@@ -16,14 +20,22 @@ def _shade(bits: float) -> str:
     return f"background:rgba(235,80,40,{0.7 * min(bits / _DARKEST_BITS, 1):.2f})"
 
 
-def surprise_opening() -> str:
+def _opening(title: str, hint: str) -> str:
     scale = [element("span", f"\u2002{bits}\u2002", style=_shade(bits)) for bits in range(0, 21, 5)]
-    hint = (
-        ". Above a token stands what the model much prefers, and a word that it does not know is "
-        "underlined. Point at a token for its figures."
+    note = element("p", "Surprise in bits: ", *scale, f". {hint}", class_="note")
+    return f"{opening(f'clozejax: {title}')}{note}\n"
+
+
+def surprise_opening() -> str:
+    return _opening(
+        "surprise",
+        "Above a token stands what the model much prefers, and a word that it does not know is "
+        "underlined. Point at a token for its figures.",
     )
-    note = element("p", "Surprise in bits: ", *scale, hint, class_="note")
-    return f"{opening('clozejax: surprise')}{note}\n"
+
+
+def proofread_opening() -> str:
+    return _opening("proof", "Above a likely mistake stands the model's suggestion.")
 
 
 def _tokens(score: Score) -> Iterator[tuple[int, int, list[int]]]:
@@ -58,3 +70,27 @@ def scored_line(score: Score) -> Markup:
         parts += [score.text[at : end - len(written)], shown]
         at = end
     return element("p", *itertools.chain(parts, [score.text[at:]]), class_="text", dir="auto")
+
+
+def proofread_text(
+    prose: str, words: Iterable[tuple[Weighed, Finding | None]], heading: str | None
+) -> str:
+    """The text as it was written, a paragraph to an element."""
+    paragraphs: list[list[str]] = [[]]
+    at = 0
+    for word, finding in words:
+        *ends, start = _BLANK_LINES.split(prose[at : word.start])
+        for end in ends:
+            paragraphs[-1].append(end)
+            paragraphs.append([])
+        shown, at = prose[word.start : word.end], word.end
+        if word.is_prose:
+            bits = -word.logprob / math.log(2)
+            odds = f"; log-odds {finding.log_odds:.1f}" if finding else ""
+            shown = element("span", shown, style=_shade(bits), title=f"{bits:.1f} bits{odds}")
+        if finding:
+            shown = element("ruby", shown, data_preferred=finding.suggestion)
+        paragraphs[-1] += [start, shown]
+    paragraphs[-1].append(prose[at:].rstrip())
+    elements = [element("p", *parts, class_="text", dir="auto") for parts in paragraphs]
+    return "\n".join([element("h2", heading)] * bool(heading) + elements)

@@ -67,6 +67,6 @@ def test_pairs_take_other_columns_and_their_scores_replace_only_scores(
 
 def test_a_page_never_replaces_its_input(refusal, model, tmp_path):
     (path := tmp_path / "a.html").write_text(GOOD)
-    for command in ("score",):
+    for command in ("score", "proof"):
         assert "also an input" in refusal(command, model, path, "--html", path)
     assert path.read_text() == GOOD
