@@ -49,7 +49,9 @@ class Sentence(NamedTuple):
 def _overwritten(filler: str, match: re.Match[str]) -> str:
     if not match.lastindex:
         return filler * len(match[0])
-    return filler * (match.start(1) - match.start()) + match[1] + filler * (match.end() - match.end(1))
+    return (
+        filler * (match.start(1) - match.start()) + match[1] + filler * (match.end() - match.end(1))
+    )
 
 
 def sentences_in(prose: str) -> Iterator[Sentence]:

@@ -22,16 +22,6 @@ _WORD = rf"[\w\p{{Cf}}&&[^{_SCRIPTS}]]+"
 _WORD_OR_MARK = pre_tokenizers.Split(
     Regex(rf"{_WORD}((['’]|(?<=\d)[.,:](?=\d)){_WORD})*|\S\p{{M}}*"), "removed", invert=True
 )
-_HAN_APART = pre_tokenizers.Split(Regex(r"\p{Han}"), "isolated")
-_AT_PUNCTUATION = pre_tokenizers.Sequence([pre_tokenizers.BertPreTokenizer(), _HAN_APART])
-# A clitic; the word before n't; initials; a title; a number; a word; a dash or dots; any other.
-_TREEBANK_WORD = (
-    r"(?i)(?<=\w)(n['’]t|['’](s|re|ve|ll|d|m))\b|\w+?(?=n['’]t\b)|(\p{L}\.){2,}|(mrs?|ms|dr|prof)\."
-    r"|\d+([.,:]\d+)+|\w+(['’](?!(s|re|ve|ll|d|m)\b)\w+)*|-{2,}|\.{2,}|\S"
-)
-_AS_IN_TREEBANKS = pre_tokenizers.Sequence(
-    [pre_tokenizers.Split(Regex(_TREEBANK_WORD), "removed", invert=True), _HAN_APART]
-)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,12 +39,6 @@ class Sentence:
     def of_words(cls, words: Sequence[str]) -> "Sentence":
         starts = itertools.accumulate((len(word) + 1 for word in words), initial=0)
         return cls(" ".join(words), [(a, b - 1) for a, b in itertools.pairwise(starts)])
-
-    @classmethod
-    def of_text(cls, text: str, treebank: bool = False) -> "Sentence":
-        """Parts it at spaces and punctuation, or as the Penn Treebank does: `do n't`."""
-        splitter = _AS_IN_TREEBANKS if treebank else _AT_PUNCTUATION
-        return cls(text, [span for _, span in splitter.pre_tokenize_str(text)])
 
 
 def encode_words(
