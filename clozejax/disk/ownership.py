@@ -56,7 +56,8 @@ def check_outside_runs(path: Path) -> None:
     """Only the run or the sweep itself writes in its `model/` and its `checkpoints/`."""
     for place in (absolute(path), followed(path)):
         parts = place.parts
-        for depth, name in enumerate(parts):
+        # A bucket's path begins with "/", "gs" and the bucket.
+        for depth, name in list(enumerate(parts))[3 if is_remote(place) else 1 :]:
             if name in ("model", "checkpoints") and ".." not in parts[depth:]:
                 run = place.parents[len(parts) - depth - 1]
                 if is_run(run) or is_sweep(run):

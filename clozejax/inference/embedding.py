@@ -71,7 +71,7 @@ def embed_as_published(
     pipeline = Pipeline(**recipe)
     if pipeline.unsupported:
         raise InputError(
-            f"This model's own pooling uses {pipeline.unsupported}, which clozejax does not have. "
+            f"This model's own pooling uses {pipeline.unsupported}, so clozejax cannot follow it. "
             "Choose a pooling with --pool."
         )
     runner = dataclasses.replace(runner, max_length=min(pipeline.max_length, runner.max_length))

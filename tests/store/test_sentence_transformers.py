@@ -31,9 +31,10 @@ def test_prompts_and_widths_agree_both_ways(theirs, tmp_path, family, pool, incl
     from sentence_transformers.sentence_transformer import modules
 
     peers.save_peer(tmp_path / "bare", family, "AutoModel")
+    encoder = modules.Transformer(str(tmp_path / "bare"), max_seq_length=40)
     pooling = modules.Pooling(32, pool, include_prompt=include_prompt)
     peer = theirs.SentenceTransformer(
-        modules=[modules.Transformer(str(tmp_path / "bare")), pooling, modules.Normalize()],
+        modules=[encoder, pooling, modules.Normalize()],
         prompts={"query": "the cat ", "document": "the owl "},
         default_prompt_name="query",
         truncate_dim=20,
@@ -93,8 +94,9 @@ def test_a_published_model_agrees_online_and_offline(theirs, name, tmp_path, mon
     ]
     peer, model = theirs.SentenceTransformer(name), clozejax.load(f"hf:{name}")
     vectors = model.embed(texts)
-    print(name, "differs by at most", np.abs(vectors - peer.encode(texts)).max())
-    np.testing.assert_allclose(vectors, peer.encode(texts), atol=1e-4, rtol=0)
+    difference = np.abs(vectors - peer.encode(texts)).max()
+    print(name, "differs by at most", difference)
+    assert difference < 1e-4
     for pair in [*PAIRS, texts[3:5]]:
         row, own = model.tokenize([pair]), peer.tokenizer(*pair, return_token_type_ids=True)
         assert row["tokens"][0].tolist() == own["input_ids"]

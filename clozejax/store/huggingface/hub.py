@@ -71,18 +71,21 @@ def read_hub(reference: str) -> SavedModel:
     def lacks(patterns: list[str]) -> str:
         return ", ".join(file for own in patterns for file in fnmatch.filter(uncached, own))
 
+    def check_cached(patterns: list[str]) -> None:
+        if needed := lacks(patterns):
+            raise InputError(f"The cache lacks {needed} of hf:{reference}. Load it once online.")
+
     has_tokenizer = (snapshot / "tokenizer.json").exists()
-    if needed := lacks(_WEIGHTS if has_tokenizer else [*_WEIGHTS, *_TOKENIZER, *_VOCABULARY]):
-        raise InputError(f"The cache lacks {needed} of hf:{reference}. Load it once online.")
+    check_cached(_WEIGHTS if has_tokenizer else [*_WEIGHTS, *_TOKENIZER, *_VOCABULARY])
     if lacks(["tokenizer_config.json"]):
         log.warning("hf:%s is read without tokenizer_config.json, which is not cached.", reference)
     model = read_huggingface(snapshot, f"hf:{reference}")
     description = model.description
-    # Without a listing, only a model that has no head is taken for one that may have a pipeline.
-    may_pool = (snapshot / "modules.json").exists() or not (
-        description.objective or description.task
-    )
-    if (missing := lacks(_PIPELINE)) and (may_pool or missing != "modules.json"):
+    if description.task:
+        check_cached([PROMPTS_FILE])  # It may hold a cross-encoder's activation.
+    # transformers never asks for modules.json, and a model with a head seldom has one.
+    is_plain = (description.objective or description.task) and not description.sentence_pooling
+    if (missing := lacks(_PIPELINE)) and not (is_plain and missing == "modules.json"):
         unknown = f"files that the hub's cache lacks ({missing}; load it once online)"
         pipeline = Pipeline(description.max_length, unsupported=unknown)
         description = dataclasses.replace(description, sentence_pooling=vars(pipeline))
