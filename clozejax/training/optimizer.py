@@ -94,11 +94,14 @@ def _adam(settings: OptimizerSettings) -> optax.GradientTransformation:
 
 
 def _newton_schulz(x_NSL: jax.Array) -> jax.Array:
+    # The iteration is rough by design, so float32 keeps a device's own quicker products.
+    narrow = x_NSL.dtype == jnp.bfloat16
+    times: Any = functools.partial(einsum, "nst,ntl->nsl") if narrow else jnp.matmul
+
     def iterate(_: int, x_NSL: jax.Array) -> jax.Array:
         a, b, c = _NEWTON_SCHULZ
-        gram_NSS = einsum("nsl,ntl->nst", x_NSL, x_NSL)
-        factor_NSS = b * gram_NSS + einsum("nst,ntu->nsu", c * gram_NSS, gram_NSS)
-        return a * x_NSL + einsum("nst,ntl->nsl", factor_NSS, x_NSL)
+        gram_NSS = einsum("nsl,ntl->nst", x_NSL, x_NSL) if narrow else x_NSL @ x_NSL.mT
+        return a * x_NSL + times(b * gram_NSS + times(c * gram_NSS, gram_NSS), x_NSL)
 
     return jax.lax.fori_loop(0, 5, iterate, x_NSL)
 
