@@ -4,6 +4,7 @@ from typing import Any
 
 from clozejax.config import default_config, pick_variant
 from clozejax.problems.tasks import TASKS
+from clozejax.problems.tasks.task import HEAD_RATE
 
 
 def get_config(task: str = "classify") -> Any:
@@ -13,7 +14,7 @@ def get_config(task: str = "classify") -> Any:
     config.task.name = task
     config.data.hold_out = 0.1
     config.optimizer.update(
-        name="adamw", head_rate=1e-3, warmup=0.1, schedule="linear", weight_decay=0.01
+        name="adamw", head_rate=HEAD_RATE, warmup=0.1, schedule="linear", weight_decay=0.01
     )
     config.optimizer.sparse = True
     config.update_from_flattened_dict(pick_variant(TASKS, task).preset)

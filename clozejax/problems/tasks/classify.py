@@ -71,8 +71,6 @@ class Classify(PooledTask):
             )
         if len({str(label).casefold() for label in labels}) < len(labels):
             log.warning("Some labels differ only in letter case. They are separate classes.")
-        shown = ", ".join(map(str, labels[:20])) + ", …" * (len(labels) > 20)
-        log.info("%d labels in the column %r: %s.", len(labels), column, shown)
         share = min(max(len(golds), 1) / len(items) / len(labels), 0.5) if several else 0.5
         return dataclasses.replace(settings, labels=labels, multi_label=several, share=share)
 

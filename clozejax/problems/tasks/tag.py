@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import itertools
-import logging
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, ClassVar
@@ -30,8 +29,6 @@ from clozejax.text.parting import Parting
 from clozejax.text.tokenizer import Tokenizer
 from clozejax.text.windows import windows
 from clozejax.text.words import encode_words
-
-log = logging.getLogger(__name__)
 
 
 def write_conll(_: TaskSettings, results: Iterable[tuple[Item, Prediction]]) -> Iterator[str]:
@@ -79,7 +76,6 @@ class Tag(Task):
                 f"The training data has {len(labels):,} distinct tag(s), and a tagger takes 2 to "
                 "2,000. The tag is in the last column, unless data.label_column numbers another."
             )
-        log.info("%d tags: %s.", len(labels), ", ".join(map(str, labels[:50])))
         parting = Parting.learnt_from([item.texts for item in items])
         return dataclasses.replace(settings, labels=labels, parting=parting)
 

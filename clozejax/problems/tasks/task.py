@@ -25,6 +25,7 @@ log = logging.getLogger(__name__)
 
 # Without a length in the config: enough epochs for so many updates, within these bounds.
 _UPDATES, _FEWEST_EPOCHS, _MOST_EPOCHS = 1000, 3, 30
+HEAD_RATE = 1e-3
 
 Prediction = dict[str, Any]
 Writer = Callable[[TaskSettings, Iterable[tuple[Item, Prediction]]], Iterator[str]]
@@ -73,13 +74,18 @@ class Task(Problem):
 
     @classmethod
     def effort(cls, settings: TaskSettings) -> float:
-        """How much more than usual there is to learn. A run is then longer, and its rate higher."""
+        """How much more than usual there is to learn. A run is then longer, and its rates higher."""
         return 1.0
 
     @classmethod
     def pace_of(cls, settings: TaskSettings) -> float:
         """Multiplies the rate that is chosen when the config has none."""
         return cls.pace * math.sqrt(cls.effort(settings))
+
+    @classmethod
+    def head_rate_of(cls, settings: TaskSettings) -> float:
+        """It takes the place of `HEAD_RATE` when the config has no rate for the encoder."""
+        return float(f"{HEAD_RATE * cls.effort(settings):.2g}")
 
     def epochs(self, steps_per_epoch: int) -> float:
         """The length of a run, if the config has none."""

@@ -119,6 +119,7 @@ def test_labels_that_the_data_names_keep_their_order():
 )
 def test_only_a_classifier_of_many_labels_gets_a_longer_and_faster_run(task, pace, epochs):
     assert task.pace_of(task.settings) == pace
+    assert task.head_rate_of(task.settings) == 1e-3 * epochs[0] / 30
     assert [task.epochs(steps) for steps in (1, 100, 5000)] == epochs
 
 
