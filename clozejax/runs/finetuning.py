@@ -127,9 +127,10 @@ class Examples(Material):
         description = dataclasses.replace(start.description, task=settings, objective=None)
         return SavedModel(description, start.tokenizer, params)
 
-    def pace(self, model: SavedModel) -> float:
+    def rates(self, model: SavedModel) -> tuple[float, float]:
         assert model.description.task is not None
-        return self._kind.pace_of(model.description.task)
+        task = model.description.task
+        return self._kind.pace_of(task), self._kind.head_rate_of(task)
 
     def job(self, spec: RunSpec, model: SavedModel, encoder: Encoder) -> Job:
         assert model.description.task is not None

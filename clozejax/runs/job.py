@@ -40,8 +40,8 @@ class Material(abc.ABC):
         """The model to train: described with its problem, and with the weights that it keeps."""
 
     @abc.abstractmethod
-    def pace(self, model: SavedModel) -> float:
-        """Multiplies the rate that suits the model's weights."""
+    def rates(self, model: SavedModel) -> tuple[float, float | None]:
+        """What multiplies the rate that suits the model's weights, and any rate for its head."""
 
     @abc.abstractmethod
     def job(self, spec: RunSpec, model: SavedModel, encoder: Encoder) -> Job: ...

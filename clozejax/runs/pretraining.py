@@ -77,8 +77,8 @@ class Text(Material):
         )
         return dataclasses.replace(start, description=description)
 
-    def pace(self, model: SavedModel) -> float:
-        return OBJECTIVES[str(model.description.objective)].pace
+    def rates(self, model: SavedModel) -> tuple[float, None]:
+        return OBJECTIVES[str(model.description.objective)].pace, None
 
     def job(self, spec: RunSpec, model: SavedModel, encoder: Encoder) -> Job:
         corpora, tokenizer, layout = self.corpora, model.tokenizer, model.layout

@@ -16,7 +16,7 @@ from clozejax.runs.job import Job, Material
 from clozejax.runs.pretraining import Text
 from clozejax.runs.workdir import Workdir
 from clozejax.spec.keys import RunSpec
-from clozejax.spec.resolve import adopt, fitted, with_rate
+from clozejax.spec.resolve import adopt, fitted, with_rates
 from clozejax.store.locate import open_model
 from clozejax.store.runs import RunRecord
 from clozejax.store.saved import SavedModel
@@ -66,7 +66,8 @@ def starting_point(spec: RunSpec, workdir: Workdir, loaded: SavedModel | None = 
         model = SavedModel(earlier.description, earlier.tokenizer(workdir.path), {})
         if spec.init_from:
             spec = adopt(spec, model.description.architecture, model.description.objective)
-            spec = with_rate(spec, workdir.spec()["optimizer.learning_rate"])
+            before = workdir.spec()
+            spec = with_rates(spec, before["optimizer.learning_rate"], before.optimizer.head_rate)
         workdir.check_restart(spec, material.fingerprints, earlier)
         if spec.init_from and workdir.starts_over(earlier):
             start = _adapted(spec, material, loaded or open_model(spec.init_from))
@@ -75,7 +76,8 @@ def starting_point(spec: RunSpec, workdir: Workdir, loaded: SavedModel | None = 
         start = loaded or open_model(spec.init_from)
         spec = adopt(spec, start.description.architecture, start.description.objective)
         model = _adapted(spec, material, start)
-        spec = with_rate(spec, material.pace(model) * suited_rate(model))
+        pace, head_rate = material.rates(model)
+        spec = with_rates(spec, pace * suited_rate(model), head_rate)
     else:
         assert isinstance(material, Text)
         model = material.new_model(spec)

@@ -18,11 +18,11 @@ _CLEARS = {
     "train.epochs": "train.steps",
     "optimizer.learning_rate": "optimizer.adapt_rate",
 }
-_RATES = ("optimizer.learning_rate", "optimizer.adapt_rate")
+_RATES = ("optimizer.learning_rate", "optimizer.adapt_rate", "optimizer.head_rate")
 _TRUTH = {"true": True, "false": False, "1": True, "0": False}
 
 
-class _PresetRate(float):
+class PresetRate(float):
     """A rate that a preset chose. It stays one in a file built on that, until the file sets it."""
 
 
@@ -52,7 +52,7 @@ def _typed(name: str, value: Any) -> Any:
     if key.kind is bool and str(value).lower() in _TRUTH:
         return _TRUTH[str(value).lower()]
     try:
-        number = value if isinstance(value, _PresetRate) else float(value)
+        number = value if isinstance(value, PresetRate) else float(value)
         if key.kind not in (int, float) or (key.kind is int and not number.is_integer()):
             raise ValueError
     except (TypeError, ValueError, OverflowError):
@@ -108,7 +108,7 @@ def _read(path: Path, variant: str) -> dict[str, Any]:
     if values.pop("format_version", CONFIG_VERSION) not in range(1, CONFIG_VERSION + 1):
         raise InputError(f"{path} was written by a newer clozejax. Upgrade to read it.")
     if path.resolve() in map(Path.resolve, _presets().values()):
-        values |= {name: _PresetRate(values[name]) for name in _RATES if values.get(name)}
+        values |= {name: PresetRate(values[name]) for name in _RATES if values.get(name)}
     return values
 
 
@@ -121,8 +121,8 @@ def read_values(config: Any, overrides: Mapping[str, Any]) -> dict[str, Any]:
         given = dict(flatten(config))
     values = {name: key.default for name, key in KEYS.items()}
     values |= {name: _typed(name, value) for name, value in given.items()}
-    rate, adapted = (values[name] for name in _RATES)
-    if isinstance(adapted, _PresetRate) and not isinstance(rate, _PresetRate | None):
+    rate, adapted, _ = (values[name] for name in _RATES)
+    if isinstance(adapted, PresetRate) and not isinstance(rate, PresetRate | None):
         values["optimizer.adapt_rate"] = None
     changes = {name: _typed(name, value) for name, value in flatten(overrides)}
     return values | {_CLEARS[name]: None for name in changes if name in _CLEARS} | changes

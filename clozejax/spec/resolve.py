@@ -13,7 +13,7 @@ from clozejax.problems.tasks import TASKS
 from clozejax.problems.tasks.heads import Head
 from clozejax.spec import checks
 from clozejax.spec.keys import KEYS, RunSpec
-from clozejax.spec.reading import read_values
+from clozejax.spec.reading import PresetRate, read_values
 
 log = logging.getLogger(__name__)
 
@@ -99,12 +99,16 @@ def adopt(spec: RunSpec, shape: Architecture, objective: str | None) -> RunSpec:
     return spec
 
 
-def with_rate(spec: RunSpec, rate: float) -> RunSpec:
-    """For a spec that has none of its own."""
+def with_rates(spec: RunSpec, rate: float, head_rate: float | None) -> RunSpec:
+    """For a spec that has no rate of its own. A head's rate replaces only that of a preset."""
     if spec.optimizer.learning_rate is not None:
         return spec
-    log.info("optimizer.learning_rate is %g.", rate := float(f"{rate:.2g}"))
-    return spec.changed({"optimizer.learning_rate": rate})
+    changes = {"optimizer.learning_rate": float(f"{rate:.2g}")}
+    own = spec.optimizer.head_rate
+    if isinstance(own, PresetRate) and head_rate and head_rate != own:
+        changes["optimizer.head_rate"] = head_rate
+    log.info("%s.", ", and ".join(f"{name} is {x:g}" for name, x in changes.items()))
+    return spec.changed(changes)
 
 
 def fitted(spec: RunSpec, shape: Architecture) -> Architecture:
