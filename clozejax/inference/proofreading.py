@@ -45,7 +45,10 @@ def _may_be_wrong(word: Weighed) -> bool:
 
 
 def _likeness(word: str, other: str) -> float:
-    return difflib.SequenceMatcher(None, word.lower(), other.lower()).ratio()
+    """The share of their letters that match. One more at the end, as in `an`, is always alike."""
+    word, other = word.lower(), other.lower()
+    share = difflib.SequenceMatcher(None, word, other).ratio()
+    return max(share, _ALIKE) if word == other[:-1] or other == word[:-1] else share
 
 
 def _suggestion(word: Weighed) -> tuple[float, str]:

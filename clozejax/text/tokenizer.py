@@ -143,11 +143,14 @@ class Tokenizer:
 
         parts, start, seam, end = [], 0, 0, _SLICE
         current = pieces(start, end)
+        is_unigram = isinstance(self._backend.model, tokenizers.models.Unigram)
         while end < len(text):
             zone = end - 2 * _MARGIN, end - _MARGIN
             following = pieces(zone[0] - _MARGIN, zone[0] - _MARGIN + _SLICE)
             ours, theirs = current.between(*zone), following.between(*zone)
-            if len(ours[0]) and all(map(np.array_equal, ours, theirs)):
+            # Unigram cuts a word from both ends, so in a run that repeats, agreement shows nothing.
+            is_sure = not is_unigram or ours[1].any() or len(set(ours[0])) > len(ours[0]) / 4
+            if len(ours[0]) and is_sure and all(map(np.array_equal, ours, theirs)):
                 parts.append(current.between(seam, zone[0]))
                 current, start, seam = following, zone[0] - _MARGIN, zone[0]
                 end = start + _SLICE
