@@ -127,12 +127,12 @@ def _tsv_quote(lines: Iterable[str]) -> str | None:
     """How a TSV spells a quote inside a quoted cell, or None if its quotes are text, as in GLUE.
 
     A writer that quotes leaves no quote outside a quoted cell, and has a reason for each cell
-    that it quotes: a quote, a tab or a line break in it, or that it quotes them all.
+    that it quotes: a quote, a tab or a line break in it; for Excel, a comma; or it quotes all.
     """
     with_quotes: list[str] = []
-    count, quotes, widths = 0, 0, set()
+    count, quotes, commas, widths = 0, 0, 0, set()
     for line in filter(str.strip, itertools.islice(lines, _LINES_WEIGHED)):
-        count, quotes = count + 1, quotes + line.count('"')
+        count, quotes, commas = count + 1, quotes + line.count('"'), commas + line.count(",")
         widths.add(line.count("\t"))
         with_quotes += [line] * ('"' in line)
         if len(with_quotes) >= _QUOTED_LINES_WEIGHED and quotes % 2 == 0:
@@ -144,7 +144,8 @@ def _tsv_quote(lines: Iterable[str]) -> str | None:
             if "\n" in inside and not is_ragged:
                 return None
             every_row = len(with_quotes) >= max(count - 1, 2)
-            if '"' in inside or every_row or (is_ragged and re.search("[\t\n]", inside)):
+            is_needed = '"' in inside or (is_ragged and re.search("[\t\n]", inside))
+            if is_needed or every_row or 0 < inside.count(",") == commas:
                 return spelling
     return None
 
@@ -167,6 +168,14 @@ def _by_shape(top: list[str]) -> tuple[str, list[list[str]]]:
         if len(widths) == 1 and widths != {1}:
             break
     return key, rows
+
+
+def _is_spaced(top: list[str], delimiter: str) -> bool:
+    """Whether a space follows each delimiter, as the header shows, or a quote after one."""
+    later, mark = next(_parsed(top, delimiter))[1][1:], re.escape(delimiter)
+    unquoted = re.sub(rf'(?<![^{mark}\n])"(?:[^"]|"")*+"?', "", "".join(top))
+    quotes_late = re.search(rf'{mark} "(?:[^"]|"")*+"({mark}|$)', unquoted, re.MULTILINE)
+    return bool(quotes_late or (later and all(cell.startswith(" ") for cell in later)))
 
 
 def delimited(path: Path, kind: str, names: Sequence[str], encoding: str, notes: Notes) -> Named:
@@ -193,8 +202,7 @@ def delimited(path: Path, kind: str, names: Sequence[str], encoding: str, notes:
         lines: Iterable[str] = itertools.chain(top[before:], file)
         options: dict[str, Any] = {"strict": True}
         if delimiter != "\t":
-            later = next(_parsed(top[before:], delimiter))[1][1:]
-            options["skipinitialspace"] = bool(later) and all(x.startswith(" ") for x in later)
+            options["skipinitialspace"] = _is_spaced(top[before:], delimiter)
         elif kind == "tsv" and (quote := _quote_of(path, encoding, top, before)):
             notes.add(f"{path} quotes its cells, so the quotes round them are not text.")
             lines = (line.replace(quote, '""') for line in lines)
@@ -233,9 +241,9 @@ def spreadsheet(path: Path, names: Sequence[str], notes: Notes) -> Named:
     try:
         book = python_calamine.CalamineWorkbook.from_filelike(content)
         sheets = {
-            name: [list(map(_as_saved, row)) for row in rows]
+            name: [list(map(_as_saved, row)) for row in values]
             for name in book.sheet_names
-            if (rows := book.get_sheet_by_name(name).to_python(skip_empty_area=False))
+            if (values := book.get_sheet_by_name(name).to_python(skip_empty_area=False))
         }
     except python_calamine.CalamineError as error:
         raise InputError(f"{path}: cannot be read as a spreadsheet: {error}") from None

@@ -25,7 +25,8 @@ _CONTAINERS = {
     "csv": "csv",
     "tsv": "tsv",
 }
-_OPENS_AN_OBJECT = re.compile(r"""(ï»¿)?\s*\{\s*"[^"]*"\s*:""")
+# A line that is a JSON object, or the start of a long one.
+_OBJECT = re.compile(r"""(ï»¿)?\s*\{\s*"[^"]*"\s*:(.*\}\s*|.{60000,})""")
 _ROWS_AT_ONCE = 256
 
 
@@ -73,7 +74,7 @@ def container_of(path: Path, kind: str = "") -> str:
         return _CONTAINERS.get(kind or kind_of(path), "")
     # Looking into each of a bucket's texts would double the requests.
     top = [] if is_remote(path) and kind_of(path) == "txt" else first_lines(path, 3, "latin-1")
-    return "jsonl" if top and all(map(_OPENS_AN_OBJECT.match, top)) else ""
+    return "jsonl" if top and all(map(_OBJECT.fullmatch, top)) else ""
 
 
 def has_fields(path: Path, kind: str = "") -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-from clozejax.data.files import STDIN, find_files
+from clozejax.data.files import STDIN, Source, find_files
 from clozejax.data.memory import records_in
 from clozejax.data.notes import Notes
 from clozejax.data.records import Record, read_texts, require_fields
@@ -26,7 +26,7 @@ _PATIENCE_SECONDS = 0.05
 
 @dataclasses.dataclass(frozen=True)
 class Stream(Generic[Input]):
-    source: str
+    source: Source
     read: Callable[[list[Path]], Iterable[Input]]
     characters: Callable[[Input], int]
     kept: list[Input] | None = None
@@ -86,7 +86,7 @@ def texts_of(given: Any, title: str = "Text") -> list[str]:
     return [check_length(record.text("text"), record.where) for record in records]
 
 
-def texts_in(source: str, column: str, encoding: str, kind: str) -> Stream[tuple[Record, str]]:
+def texts_in(source: Source, column: str, encoding: str, kind: str) -> Stream[tuple[Record, str]]:
     notes = Notes()
 
     def read(paths: list[Path]) -> Iterator[tuple[Record, str]]:

@@ -103,7 +103,7 @@ def task_records(kind: type[Task], items: Sequence[Item]) -> list[dict[str, Any]
 def label_counts(kind: type[Task], items: Sequence[Item]) -> dict[Label, int]:
     """Each label or tag with its count. Numbers that are measured have none."""
     records = task_records(kind, items) if kind.format.has_labels else []
-    golds = (record.get("tags", record.get("label")) for record in records)
+    golds = (record["tags" if "tags" in record else "label"] for record in records)
     rows = (gold if isinstance(gold, list) else [gold] for gold in golds)
     written = collections.Counter(label for row in rows for label in row)
     counts: collections.Counter[str] = collections.Counter()

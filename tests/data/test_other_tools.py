@@ -62,6 +62,7 @@ TEXTS, PAIR = ['Tea, "please"', "No more"], ["yes", "no"]
         ({"a.tsv": '"text"\t"label"\n"Tea, ""please"""\t"yes"\n"No more"\t"no"\n'}, {}),
         ({"a.tsv": 'text\tlabel\n"Tea, ""please"""\tyes\nNo more\tno\n'}, {}),
         ({"a.tsv": '"text"\t"label"\n"1"\t"Tea, \\"please\\""\t"yes"\n"2"\t"No more"\t"no"\n'}, {}),
+        ({"a.csv": 'label,text\nyes, "Tea, ""please"""\nno, No more\n'}, {}),
         ({"a.txt": 'label\ttext\nyes\tTea, "please"\nno\tNo more\n'}, {}),
         ({"a.csv": 'label, text\nyes, "Tea, ""please"""\nno, No more\n'}, {}),
         ({"a.csv": 'text,label\n"Tea, ""please""",yes\n\ufeffText, label\nNo more,no\n'}, {}),
@@ -95,6 +96,11 @@ def test_quotes_round_a_whole_text_stay_where_no_writer_would_have_added_them(re
     for other in ('a "b"', "plain"):
         found = read("classify", {"a.tsv": f'text\tlabel\n"Go"\t1\n{other}\t0\n'})
         assert found.column("text") == ['"Go"', other]
+
+
+def test_excel_quotes_the_cells_with_a_comma_though_tabs_part_them(read):
+    found = read("classify", {"a.txt": 'text\tlabel\n"a, b"\t1\nc\t0\n'})
+    assert found.column("text") == ["a, b", "c"]
 
 
 def test_a_number_is_a_columns_place_though_a_cell_holds_it(read):
@@ -197,6 +203,7 @@ def test_only_accepted_annotations_are_read(read):
     rows = lines(*({"text": "t", "label": label, "answer": answer} for label, answer in verdicts))
     assert read("classify", {"a.jsonl": rows}).column("label") == ["a", "d"]
     assert len(read("classify", {"a.jsonl": rows}, label_column="answer").records) == 4
+    assert read("classify", {"a.jsonl": rows + labelled("e")}).column("label") == ["a", "d", "e"]
 
 
 @pytest.mark.parametrize(
@@ -250,6 +257,7 @@ SPANS = [(0, 7, "PER"), (11, 15, "LOC")]
         ("a.tsv", columns("{n}\t{w}\t{t}\tO", top="#\tsource\t[date]\n"), {}),
         ("a.conll", columns("{w} {t}", top="# newdoc\n# text: Li Wei\n"), {}),
         ("a.tsv", "Tag\tToken\n" + columns("{t}\t{w}"), {}),
+        ("a.txt", "".join(columns(n + " {w} {t}").split("\n\n")[0] + "\n" for n in "78"), {}),
         ("a.bio", columns("{t} {w}"), {}),
         ("a.conll", columns("zh-yue:{w}\t{t}"), {}),
         ("a.conllu", columns(CONLLU + "SpaceAfter=No|NE={t}"), {"label_column": "MISC"}),
@@ -310,6 +318,12 @@ def test_a_type_may_hold_a_space(read, gap):
 def test_columns_with_a_models_own_tags_are_predicted_as_columns(read):
     found = read("tag", {"a.tsv": "Me\ti\ngo\tc\n"})
     assert [item.texts for item in found.again(False, known=("c", "i"))] == [("Me", "go")]
+
+
+def test_sentences_with_ids_are_not_taken_for_words(read):
+    found, rows = read("tag", {"a.conll": columns("{w} {t}")}), [["7", "Li ran", "x"]] * 2
+    source = source_of(pd.DataFrame(rows, columns=["sentence_id", "text", "label"]), "new")
+    assert [item.texts for item in found.again(False, source)] == [("Li", "ran")] * 2
 
 
 def test_conllu_gives_forms_and_parts_of_speech_without_ranges(read):
@@ -394,6 +408,7 @@ def test_what_cannot_be_meant_is_refused_with_the_way_out(read, task, files, key
         ("text,hypothesis,label\na,b,0\nc,d,1\n", "'hypothesis' is not read.*data.pair_column"),
         ("text,reply,label\na,b b,0\nc,d d,1\n", "'reply' is not read"),
         ("text,label\na,0\nb,1\nbody,Label\n", "One of the labels is 'label'"),
+        ("text,label\na,x\nb,NA\n", "'NA' is a class"),
         ("text,label\na,Up\nb,up.\n", "'Up' and 'up.' are two classes"),
         ("text,label\na,x\nb,y\nc,x;y\n", "task.multi_label"),
         ("text,target,rude,spam\na,0,1,0\nb,1,0,0\n", "Only 'target' is the label"),

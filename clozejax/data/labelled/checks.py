@@ -71,6 +71,8 @@ def _note_odd_labels(items: Sequence[Item], counts: Mapping[str, int], reading: 
         reading.notes.warn(f"One of the labels is {column!r}, as its column is. Is it a header?")
     if column.isdecimal() and counts.get(key_of(first.gold)) == 1 and len(items) > len(counts):
         reading.notes.warn(f"Only the first row has the label {first.gold!r}. Is it a header?")
+    for key in sorted(counts.keys() & {"NA", "N/A", "nan", "NaN", "None", "null", "?"}):
+        reading.notes.warn(f"{key!r} is a class. If it means no label, leave those cells blank.")
     spellings: dict[str, str] = {}
     for key in counts:
         first_spelling = spellings.setdefault(
@@ -92,7 +94,9 @@ def check_tags(items: Sequence[Item], reading: Reading) -> None:
     if all(map(_NUMBER.fullmatch, words)) and not reading.named.text:
         raise InputError(f"{where}: every word is a number. {way_out}")
     has_lists = any(isinstance(spelt(cell), list) for cell in items[0].record.fields.values())
-    if not has_lists and all(len(item.texts) == 1 for item in items):
+    if (len(items) >= _FEW_EXAMPLES or not has_lists) and all(
+        len(item.texts) == 1 for item in items
+    ):
         raise InputError(
             f"{where}: every sentence has one word. If each row is a word, add a column "
             "`sentence_id` that says which sentence it is in."

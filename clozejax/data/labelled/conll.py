@@ -48,11 +48,14 @@ def _joined(rows: Iterator[Record], reading: Reading) -> Iterator[Record]:
     word = first.find(reading.names("text", *WORDS, "text"))
     tag = first.find(reading.names("label", *TAGS))
     key = next((x for x in first.fields if x != word and _SENTENCE_ID.fullmatch(plain(x))), None)
+    says_word = plain(word) in WORDS
+    key = key or first.find(["id"] * says_word)
     cells = [spelt(first.fields.get(name or "")) for name in (word, tag)]
     one_word, one_tag = (not is_blank(cell) and len(str(cell).split()) == 1 for cell in cells)
     has_lists = any(isinstance(cell, list | dict) for cell in cells)
     rows = itertools.chain([first], rows)
-    if not (key and word) or has_lists or not (one_tag or (one_word and word != "text")):
+    # Two signs of three, since a text may be one word, and a word may hold a space.
+    if not (key and word) or has_lists or says_word + one_word + one_tag < 2:
         yield from rows
         return
     reading.notes.add(f"Each row is a word, and {key!r} says which sentence it belongs to.")

@@ -10,6 +10,7 @@ from clozejax.data.records import Record
 from clozejax.errors import InputError
 
 NO_LABEL = "have no label"
+_REFUSED = ("reject", "ignore")
 
 
 def all_fields(records: Sequence[Record]) -> Record:
@@ -19,14 +20,13 @@ def all_fields(records: Sequence[Record]) -> Record:
 
 def accepted(records: list[Record], reading: Reading) -> list[Record]:
     """Prodigy keeps the annotations that were rejected or ignored beside the accepted ones."""
-    verdicts = {"accept", "reject", "ignore"}
-    if reading.names("label")[:1] == ["answer"] or not all(
-        str(record.fields.get("answer")) in verdicts for record in records
-    ):
+    verdicts = {str(x) for record in records if not is_blank(x := record.fields.get("answer"))}
+    is_label = reading.names("label")[:1] == ["answer"]
+    if is_label or not verdicts or not verdicts <= {"accept", *_REFUSED}:
         return records
-    reading.notes.add("Only the annotations whose 'answer' is 'accept' are read.")
+    reading.notes.add("Annotations whose 'answer' is 'reject' or 'ignore' are not read.")
     return reading.notes.keep(
-        records, lambda record: record.fields["answer"] == "accept", "were rejected or ignored"
+        records, lambda x: x.fields.get("answer") not in _REFUSED, "were rejected or ignored"
     )
 
 

@@ -173,6 +173,7 @@ def _numeric_records(path: Path, reading: Reading) -> Iterator[Record]:
         for mark in {".", ","} & set(gold if isinstance(gold, str) else ""):
             marks.setdefault(mark, (record.where, gold))
             decimal |= set() if _GROUPED.fullmatch(gold.strip()) else {mark}
+    hundreds &= container_of(path) != "xlsx"  # A spreadsheet's numbers have a point.
     unclear = {",": "," not in decimal or "." in marks, ".": "." not in decimal and hundreds}
     for where, value in (marks[mark] for mark in marks if unclear[mark]):
         raise InputError(

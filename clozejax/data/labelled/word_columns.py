@@ -72,6 +72,13 @@ class _Layout:
             and not re.fullmatch(r"[Oo0]|\w\W.+|\w_.+|.+[-_]\w", tag)
         )
 
+    def by_id(self, group: Lines) -> list[Lines]:
+        """A first number that repeats counts sentences, which then need no blank lines."""
+        ids = [line.split()[0] for _, line in group] if self.indexed else []
+        if not any(a == b and a.isdecimal() for a, b in itertools.pairwise(ids)):
+            return [group]
+        return [list(own) for _, own in itertools.groupby(group, lambda line: line[1].split()[0])]
+
     def tag_of(self, cells: list[str]) -> str:
         cell = cells[self.tag or 0]
         return _attributes(cell).get(self.key, "O" if self.chunks else "_") if self.key else cell
@@ -127,6 +134,7 @@ def _layout(lines: list[str], header: list[str], where: str, reading: Reading) -
     key, wanted = "", plain("".join(reading.names("label")))
     listing = [at for at in range(width) if header[at : at + 1] in (["feats"], ["misc"])]
     holders = [at for at in listing if any(wanted in _attributes(cell) for cell in columns[at])]
+    tag: int | None
     if holders and wanted not in header:
         tag, key = holders[-1], wanted
     else:
@@ -193,7 +201,7 @@ def sentences(lines: Iterable[str], path: Path, reading: Reading) -> Iterator[Re
         return
     layout = _layout([line for group in top for _, line in group], header, str(path), reading)
     _tell(layout, reading)
-    for group in itertools.chain(top, groups):
+    for group in itertools.chain.from_iterable(map(layout.by_id, itertools.chain(top, groups))):
         words, tags = [], []
         for number, line in itertools.dropwhile(lambda line: layout.is_comment(line[1]), group):
             cells, where = layout.cells(line), f"{path}, line {number}"
