@@ -85,7 +85,9 @@ class BertWords(WordHead):
 
 def _products(shape: BertArchitecture, work: Work) -> float:
     width = shape.width
-    block = block_weights(shape) + 2 * work.length * width
+    # Of the three streams, two see half of the row.
+    keys = work.length * (2 / 3 if work.queries else 1)
+    block = block_weights(shape) + 2 * keys * width
     # In the last block, the tokens that are no targets only give keys and values.
     states = 1 + work.queries
     spared = (states - work.targets) * (block - 2 * width**2) * bool(work.targets)

@@ -22,14 +22,9 @@ log = logging.getLogger(__name__)
 _MOST_ROWS, _TARGETS_IN_A_ROW = 128, 16
 
 
-def check_convertible(start: Description | None) -> None:
-    """`start` describes `init_from`, if there is one."""
+def check_convertible(start: Description) -> None:
     require(
-        start is not None,
-        "objective.name=streams converts a trained masked model. Add --config.init_from=MODEL.",
-    )
-    require(
-        start is not None and start.objective is not None,
+        start.objective is not None,
         "This model has no trained head that predicts words, so there is nothing to convert. "
         "Use the pretrained model that it came from.",
     )

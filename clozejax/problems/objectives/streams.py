@@ -16,6 +16,7 @@ from clozejax.problems.problem import Carry, Knobs, Term, Terms
 
 TEACHER = "teacher"
 """Where a run keeps its copy of the original's weights."""
+_LONGEST_AT_ONCE = 128
 
 
 class Streams(Objective):
@@ -60,7 +61,16 @@ class Streams(Objective):
         self, params: Params, batch: Batch, hidden_BL: jax.Array, targets_BT: jax.Array
     ) -> jax.Array:
         """The streams cannot hide a token from the others, so `hidden_BL` has no effect."""
-        return self._queries(params, batch, None, targets_BT)
+        rows, length = hidden_BL.shape
+        if length <= _LONGEST_AT_ONCE:
+            return self._queries(params, batch, None, targets_BT)
+
+        def one_row(given: tuple[Batch, jax.Array]) -> jax.Array:
+            row, targets_1T = jax.tree.map(lambda x: x[None], given)
+            return self._queries(params, row, None, targets_1T)[0]
+
+        # The streams have nine times the attention scores, so this takes a plain pass's memory.
+        return jax.lax.map(one_row, (batch, targets_BT), batch_size=max(rows // 8, 1))
 
     def loss(
         self,

@@ -28,7 +28,7 @@ def problem_of(family="bert", changes=None, **settings):
 
 
 def states(problem, params, batch):
-    everywhere = np.broadcast_to(np.arange(LENGTH), batch["tokens"].shape)
+    everywhere = np.broadcast_to(np.arange(LENGTH), (len(batch["tokens"]), LENGTH))
     run = jax.jit(type(problem).states_at, static_argnums=0)
     return np.asarray(run(problem, params, batch, ~batch["real"], everywhere))
 
@@ -99,6 +99,15 @@ def test_packed_queries_agree_with_a_slow_loop_over_each_text(family, changes):
     np.testing.assert_allclose(
         states(problem, params, batch)[0, batch["real"][0]], expected, atol=2e-5
     )
+
+
+def test_long_rows_taken_a_few_at_a_time_give_the_same_queries():
+    problem, params = problem_of("bert", VARIANTS["distilbert"])
+    rows = [TEXTS, TEXTS[::-1], TEXTS[:1]] * 6
+    short = states(problem, params, samples.packed(problem.layout, rows, LENGTH))
+    batch = samples.packed(problem.layout, rows, 130)
+    real = batch["real"][:, :LENGTH]
+    np.testing.assert_allclose(states(problem, params, batch)[real], short[real], atol=1e-5)
 
 
 def test_the_teacher_is_the_original_with_every_third_token_hidden():

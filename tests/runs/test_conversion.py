@@ -1,0 +1,118 @@
+import dataclasses
+import logging
+import re
+
+import jax
+import numpy as np
+import pytest
+
+import clozejax
+from clozejax.inference.batching import Runner
+from clozejax.main import main
+from clozejax.runs.conversion import held_out_losses
+from clozejax.store.locate import open_model
+from clozejax.store.runs import RunRecord
+from clozejax.store.saved import write_model
+from tests import samples
+
+SENTENCE = "The cat purrs at night."
+
+
+def arguments(start, corpus, workdir):
+    keys = {"init_from": start, "data.train": corpus, "data.max_length": 32, "data.hold_out": 0.1}
+    keys |= {"train.steps": 30, "train.eval_batches": 1, "train.unroll": False}
+    return [
+        "--config=convert",
+        f"--workdir={workdir}",
+        *(f"--config.{k}={x}" for k, x in keys.items()),
+    ]
+
+
+@pytest.fixture(scope="module")
+def conversion(trained, corpus, tmp_path_factory):
+    """The workdir, and what the comparison logged."""
+    workdir, said = tmp_path_factory.mktemp("converted") / "run", []
+    start, logger = trained("bert"), logging.getLogger("clozejax.runs.conversion")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(logger, "filters", [lambda record: said.append(record.getMessage())])
+        assert main(arguments(start, corpus, workdir)) == 0
+    return workdir, said
+
+
+def test_a_conversion_learns_and_ends_with_the_losses_before_and_after(conversion):
+    workdir, said = conversion
+    assert samples.logged(workdir)[-1]["valid_loss"] < RunRecord.read(workdir).start["loss"] - 0.05
+    assert re.match(r"Loss on 64 held-out tokens: \d\.\d+ for the original.* converted", said[1])
+
+
+def test_the_losses_that_it_ends_with_are_those_of_scoring(conversion, trained):
+    original, converted = open_model(trained("bert")), open_model(conversion[0])
+    model = clozejax.load(trained("bert"))
+
+    class OneRow(list):
+        def at(self, step, rows):
+            return model.tokenize([SENTENCE], length=32)
+
+    scores = {
+        "exact": model.score(SENTENCE),
+        "strided": model.score(SENTENCE, passes=3),
+        "converted": clozejax.load(conversion[0]).score(SENTENCE),
+    }
+    tokens = len(scores["exact"][0].tokens)
+    expected = {name: -score.pll / tokens for name, (score,) in scores.items()}
+    found = held_out_losses(original, converted, OneRow([None]))
+    assert found == pytest.approx(expected | {"tokens": tokens}, abs=1e-4)
+
+
+def test_the_tables_stay_as_they_were_and_the_teacher_stays_in_the_run(conversion, trained):
+    before, after = (open_model(path).params for path in (trained("bert"), conversion[0]))
+    jax.tree.map(np.testing.assert_array_equal, after, open_model(f"{conversion[0]}@30").params)
+    assert after["head"].pop("streams").all()
+    same = jax.tree.map(np.array_equal, before, after)
+    assert same["embedding"]
+    assert same["head"]["bias"]
+    assert not same["stack"]["blocks"]["ffn"]["expand"]["kernel"]
+
+
+def test_no_window_of_a_long_text_shows_a_token_to_its_own_prediction(conversion):
+    model = clozejax.load(conversion[0])
+    saved, objective = model._saved, model._objective
+    runner = Runner(saved.layout, 32, 4, model.params)
+    (text,) = saved.tokenizer.encode([" ".join(samples.prose(4).split())])
+    everywhere = np.tile(np.arange(32), (4, 1))
+    run = jax.jit(lambda batch: objective.states_at(model.params, batch, batch["real"], everywhere))
+
+    def queries(ids):
+        views = list(runner.views([dataclasses.replace(text, ids=ids)]))
+        rows = [saved.layout.pack([view.example], 32) for view in views]
+        found = [run(samples.stack_rows([row], 4))[0] for row in rows]
+        return np.vstack([np.asarray(x)[view.owned] for x, view in zip(found, views, strict=True)])
+
+    before = queries(text.ids)
+    assert len(before) > 64
+    for at in range(1, len(before) - 1):
+        ids = text.ids.copy()
+        ids[at] = saved.layout.specials.mask
+        moved = (queries(ids) != before).any(-1)
+        assert moved[at - 1 : at + 2].tolist() == [True, False, True]
+
+
+def test_embedding_and_export_have_full_attention(conversion, trained, tmp_path):
+    model = clozejax.load(conversion[0])
+    head = {name: x for name, x in model.params["head"].items() if name != "streams"}
+    masked = clozejax.load(trained("bert")).with_params(model.params | {"head": head})
+    np.testing.assert_array_equal(model.embed(SENTENCE), masked.embed(SENTENCE))
+    model.save(tmp_path / "exported", format="huggingface")
+    (exported,), (expected,) = (
+        x.score(SENTENCE) for x in (clozejax.load(tmp_path / "exported"), masked)
+    )
+    assert exported.token_logprobs == pytest.approx(expected.token_logprobs, abs=1e-4)
+
+
+def test_only_a_masked_model_with_its_word_head_is_converted(trained, corpus, refusal, tmp_path):
+    assert "Only a masked model" in refusal(*arguments(trained("xlnet"), corpus, tmp_path / "a"))
+    assert "init_from" in refusal(*arguments("", corpus, tmp_path / "a"))
+    bare = open_model(trained("bert"))
+    description = dataclasses.replace(bare.description, objective=None)
+    write_model(tmp_path / "bare", dataclasses.replace(bare, description=description))
+    assert "nothing to convert" in refusal(*arguments(tmp_path / "bare", corpus, tmp_path / "a"))
