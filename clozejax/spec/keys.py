@@ -74,6 +74,9 @@ class TokenizerSpec:
     kind: str = _one_of("bpe wordpiece word", "what to train when none is given")
     vocab_size: int = _key(8192, "its pieces, special tokens included", least=32, below=2**24)
     lowercase: bool = _key(False, "whether it folds letter case")
+    add_words: str = _key(
+        "", "words to add to the vocabulary: a file of them, or how many to learn from the corpus"
+    )
 
 
 @dataclasses.dataclass(frozen=True)

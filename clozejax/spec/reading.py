@@ -1,6 +1,7 @@
 """A config's values, from a preset, a Python file, JSON or a `ConfigDict`, with overrides."""
 
 import json
+import numbers
 import os
 import runpy
 from collections.abc import Iterator, Mapping
@@ -43,6 +44,8 @@ def _typed(name: str, value: Any) -> Any:
     key = KEYS[name]
     if str(value) == "None" and key.default is None:
         return None
+    if name == "tokenizer.add_words" and isinstance(value, numbers.Integral):
+        value = value if isinstance(value, bool) else str(value)
     if key.kind is str and isinstance(value, list | tuple):
         value = ",".join(map(str, value))
     if key.kind is str and isinstance(value, str | os.PathLike):

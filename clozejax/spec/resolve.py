@@ -24,7 +24,7 @@ _PRETRAINING = {"data.max_length": 128, "train.eval_every": 500}
 def is_brought(name: str) -> bool:
     """Whether `init_from` decides this key."""
     section, _, leaf = name.partition(".")
-    return section in ("model", "tokenizer") and leaf not in _DROPOUTS
+    return section in ("model", "tokenizer") and leaf not in (*_DROPOUTS, "add_words")
 
 
 def _defaulted(spec: RunSpec, defaults: Mapping[str, Any]) -> RunSpec:

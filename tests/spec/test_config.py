@@ -133,3 +133,9 @@ def test_a_tasks_own_head_rate_replaces_the_presets_but_never_the_users():
     assert head_rate({}) == 0.02
     assert head_rate({"optimizer.head_rate": 1e-3}) == 1e-3
     assert head_rate({"optimizer.learning_rate": 1e-4}) == 1e-3
+
+
+@pytest.mark.parametrize("given", [200, "200"])
+def test_words_may_be_added_to_the_tokenizer_that_a_model_brings(given):
+    spec = resolve("adapt", DATA | {"init_from": "model", "tokenizer.add_words": given})
+    assert spec.tokenizer.add_words == "200"
