@@ -13,22 +13,51 @@ from clozejax import __version__
 from clozejax.commands import runtime
 from clozejax.errors import InputError, explain, suggestion
 
+_BERT = "hf:distilbert/distilbert-base-uncased"
+_MINILM = "hf:sentence-transformers/all-MiniLM-L6-v2"
+# What each is for, and the arguments of the example that ends its --help.
 COMMANDS = {
-    "doctor": "check this machine, and show what a run would use",
-    "preview": "show what a run would read, without training",
-    "train": "train a model; run it again to resume",
-    "sweep": "fine-tune with several rates and seeds, and keep the best",
-    "prepare": "train the tokenizer and tokenise ahead of time",
-    "plan": "parameters, FLOPs and memory per device, without training",
-    "evaluate": "measure a model on files",
-    "predict": "a fine-tuned model's answer for each example",
-    "score": "the log-probability of each token and line",
-    "proof": "proofread prose: unlikely words, and what the model would write",
-    "rescore": "the best hypothesis of each n-best list",
-    "fill": "the likeliest pieces for each [MASK]",
-    "embed": "a vector for each line",
-    "export": "write a model to a folder that stands alone",
-    "report": "an HTML page on one or more runs",
+    "doctor": ("check this machine, and show what a run would use", "--json"),
+    "preview": (
+        "show what a run would read, without training",
+        "--config finetune:classify --config.data.train=tickets.csv",
+    ),
+    "train": (
+        "train a model; run it again to resume",
+        "--config finetune:classify --workdir runs/tickets \\\n"
+        f"--config.init_from={_BERT} \\\n--config.data.train=tickets.csv",
+    ),
+    "sweep": (
+        "fine-tune with several rates and seeds, and keep the best",
+        "--config finetune:classify --rates 3e-5,1e-4 --seeds 0,1 \\\n"
+        f"--config.init_from={_BERT} \\\n--config.data.train=tickets.csv",
+    ),
+    "prepare": (
+        "train the tokenizer and tokenise ahead of time",
+        "--config cloze:small --config.data.train=my-text/",
+    ),
+    "plan": (
+        "parameters, FLOPs and memory per device, without training",
+        "--config cloze:large --devices 16 --memory 40",
+    ),
+    "evaluate": ("measure a model on files", "runs/tickets test.csv"),
+    "predict": (
+        "a fine-tuned model's answer for each example",
+        "runs/tickets tickets.csv --format csv > labelled.csv",
+    ),
+    "score": ("the log-probability of each token and line", "runs/demo sentences.txt --words"),
+    "proof": (
+        "proofread prose: unlikely words, and what the model would write",
+        f"{_BERT} notes.md --passes 6",
+    ),
+    "rescore": ("the best hypothesis of each n-best list", "runs/demo test.jsonl --tune dev.jsonl"),
+    "fill": ("the likeliest pieces for each [MASK]", "runs/demo 'Return a [MASK] of the list.'"),
+    "embed": ("a vector for each line", f"{_MINILM} faq.txt --out faq.npy"),
+    "export": (
+        "write a model to a folder that stands alone",
+        "runs/tickets my-classifier --format huggingface",
+    ),
+    "report": ("an HTML page on one or more runs", "runs/demo runs/mine --out both.html"),
 }
 
 
@@ -40,6 +69,12 @@ class _CurrentStderr(logging.StreamHandler[Any]):
         super().emit(record)
 
 
+def _end_with_example(parser: argparse.ArgumentParser, example: str) -> None:
+    lines = example.replace("\n", "\n      ")
+    parser.epilog = f"{parser.epilog or ''}\n\nexample:\n  {lines}".lstrip()
+    parser.formatter_class = argparse.RawDescriptionHelpFormatter
+
+
 def _parse(argv: list[str]) -> tuple[Any, argparse.Namespace]:
     parser = argparse.ArgumentParser(
         prog="clozejax",
@@ -47,8 +82,9 @@ def _parse(argv: list[str]) -> tuple[Any, argparse.Namespace]:
     )
     parser.add_argument("--version", action="version", version=f"clozejax {__version__}")
     listing = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for name, summary in COMMANDS.items():
+    for name, (summary, _) in COMMANDS.items():
         listing.add_parser(name, help=summary)
+    _end_with_example(parser, "clozejax --config demo")
     if not argv or argv[0] in ("-h", "--help", "--version"):
         parser.parse_args(argv or ["--help"])
     name, *rest = ["train", *argv] if argv[0].startswith("-") else argv
@@ -58,6 +94,7 @@ def _parse(argv: list[str]) -> tuple[Any, argparse.Namespace]:
     command = importlib.import_module(f"clozejax.commands.{name}")
     parser = argparse.ArgumentParser(f"clozejax {name}", description=command.__doc__)
     command.add_arguments(parser)
+    _end_with_example(parser, f"{parser.prog} {COMMANDS[name][1]}")
     overrides: dict[str, str] = {}
     if parser.get_default("overrides") is not None:
         overrides, rest = _take_overrides(rest)
