@@ -92,3 +92,20 @@ def test_the_package_imports_quickly_and_has_its_config_module():
     script = "import clozejax, sys; assert 'jax' not in sys.modules; print(dir(clozejax))"
     assert b"train" in subprocess.check_output([sys.executable, "-c", script], cwd=samples.ROOT)
     assert clozejax.__getattr__("config").default_config().seed == 0
+
+
+_NEW_PROCESS = """
+import json, logging, sys, clozejax
+start = clozejax.load(sys.argv[1])
+start.save(sys.argv[2])
+clozejax.train("finetune:classify", start, json.loads(sys.argv[3]), overrides={"train.steps": 2})
+print(logging.root.handlers)
+"""
+
+
+@pytest.mark.ci
+def test_a_new_process_sees_our_messages_and_keeps_a_bare_root_logger(trained, tmp_path):
+    arguments = [trained("bert"), tmp_path / "copy", json.dumps(RECORDS)]
+    done = subprocess.run([sys.executable, "-c", _NEW_PROCESS, *arguments], capture_output=True)
+    assert done.stdout == b"[]\n", done.stderr
+    assert b"parameters for 2 steps" in done.stderr

@@ -12,24 +12,22 @@ from clozejax.data.files import source_of
 from clozejax.disk.paths import as_path
 from clozejax.errors import Stopped, require
 from clozejax.inference.model import Model
-from clozejax.runs.run import train
 from clozejax.spec.resolve import resolve
+from clozejax.store.logs import root_logger_left_alone
 from clozejax.store.runs import sum_of_bits
 
 
 @contextlib.contextmanager
 def _shown_logs() -> Iterator[None]:
     """Our messages go to stderr, unless the program has set logging up."""
-    ours, root = logging.getLogger("clozejax"), logging.getLogger()
+    ours, handler = logging.getLogger("clozejax"), logging.StreamHandler()
     with contextlib.ExitStack() as undo:
-        # Orbax logs through absl, which would give a root logger without a handler one for good.
-        for logger, handler in ((ours, logging.StreamHandler()), (root, logging.NullHandler())):
-            if not logger.hasHandlers():
-                logger.addHandler(handler)
-                undo.callback(logger.removeHandler, handler)
-                if logger is ours and not ours.level:
-                    ours.setLevel(logging.INFO)
-                    undo.callback(ours.setLevel, logging.NOTSET)
+        if not ours.hasHandlers():
+            ours.addHandler(handler)
+            undo.callback(ours.removeHandler, handler)
+            if not ours.level:
+                ours.setLevel(logging.INFO)
+                undo.callback(ours.setLevel, logging.NOTSET)
         yield
 
 
@@ -44,7 +42,9 @@ def trained(
         start = f"<a loaded model, {int(sum_of_bits(loaded.params)):08x}>"
     require(isinstance(start, str | os.PathLike | None), f"init_from={start!r:.40} is no MODEL.")
     sources = {f"data.{k}": source_of(x, k) for k, x in data.items() if x is not None}
-    with _shown_logs(), contextlib.ExitStack() as stack:
+    with _shown_logs(), root_logger_left_alone(), contextlib.ExitStack() as stack:
+        from clozejax.runs.run import train
+
         spec = resolve(
             config, {**overrides, **({"init_from": start} if start else {})}, sources=sources
         )
