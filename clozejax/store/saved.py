@@ -22,6 +22,7 @@ from clozejax.errors import InputError
 from clozejax.families import FAMILIES, architecture_of
 from clozejax.layers.architecture import Architecture, Params
 from clozejax.problems.task_settings import TaskSettings
+from clozejax.store.logs import root_logger_left_alone
 from clozejax.text.layout import Layout
 from clozejax.text.open_vocabulary import SpellingTokenizer
 from clozejax.text.tokenizer import Tokenizer
@@ -146,6 +147,7 @@ def _checkpointer() -> Any:
     return ocp.Checkpointer(ocp.PyTreeCheckpointHandler(**options), **options)
 
 
+@root_logger_left_alone()
 def read_weights(folder: Path) -> Params:
     """An Orbax tree as NumPy arrays, whatever mesh it was saved from."""
     import orbax.checkpoint as ocp
@@ -234,6 +236,7 @@ def keep_model(workdir: Path, model: SavedModel, best: dict[str, Any] | None = N
     _write(workdir / "model", model, best)
 
 
+@root_logger_left_alone()
 def write_model(folder: Path, model: SavedModel) -> None:
     check_outside_runs(folder)
     check_outside_runs(folder / "weights")

@@ -74,7 +74,7 @@ class Task(Problem):
 
     @classmethod
     def effort(cls, settings: TaskSettings) -> float:
-        """How much more than usual there is to learn. A run is then longer, and its rates higher."""
+        """How much more than usual there is to learn. It lengthens a run, and raises its rates."""
         return 1.0
 
     @classmethod
