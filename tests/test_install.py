@@ -6,9 +6,11 @@ import sys
 
 import pytest
 
+from tests.docs.stand_ins import write_models
 from tests.samples import ROOT, logged
 
 PIP = [sys.executable, "-m", "pip", "--quiet"]
+GUIDE = ROOT / "docs/guides/classify.md"
 
 
 def install(source, folder):
@@ -20,7 +22,8 @@ def install(source, folder):
     )
 
     def run(*command):
-        environment = os.environ | {"PYTHONPATH": str(folder / "site")}
+        # The checkout comes second, for the tests' own modules.
+        environment = os.environ | {"PYTHONPATH": f"{folder / 'site'}{os.pathsep}{ROOT}"}
         options = {"env": environment, "cwd": folder, "text": True, "check": True}
         return subprocess.run(command, stdout=subprocess.PIPE, **options).stdout
 
@@ -29,11 +32,12 @@ def install(source, folder):
 
 @pytest.mark.ci
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_the_installed_command_runs_the_demo(source, tmp_path):
+def test_an_installed_copy_runs_the_demo_and_the_first_guide(source, tmp_path):
     run = install(source, tmp_path)
-    assert run(sys.executable, "-c", "import clozejax; print(clozejax.__file__)").startswith(
-        str(tmp_path)
-    )
+    write_models(tmp_path / "hub")
+    output = run(sys.executable, "-m", "tests.docs.examples", GUIDE, tmp_path / "hub")
+    assert output.splitlines()[-1] == str(tmp_path / "site/clozejax/__init__.py")
+    assert (tmp_path / "runs/tickets/report.html").exists()
     short = ["--config.train.steps=3", "--config.train.eval_batches=1"]
     assert "Try next" in run(tmp_path / "site/bin/clozejax", "--config", "demo", *short)
     assert logged(tmp_path / "runs/demo")[-1]["step"] == 3
