@@ -23,12 +23,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="json (default); csv, for a spreadsheet; or the task's own: glue, conll, brackets, "
         "squad or trec",
     )
+    group = parser.add_argument_group("classifying with a model that was fine-tuned on entailment")
+    group.add_argument("--labels", metavar="A,B,...", help="the labels to choose among")
+    group.add_argument(
+        "--template",
+        metavar="TEXT",
+        help="what each label says of a text (default: 'This example is {}.')",
+    )
     add_task(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
     find_files(arguments.file)
-    predictor = shared.load_model(arguments)._predictor.configured(**options_of(arguments))
+
+    from clozejax.inference.zero_shot import predictor_for
+
+    model = shared.load_model(arguments)
+    predictor = predictor_for(model, arguments.labels, arguments.template, **options_of(arguments))
     task, reading = predictor.task, predictor.reading(labelled=False)
     if arguments.format not in (formats := ["json", *task.writers, "csv"]):
         raise InputError(f"For {task.settings.name}, --format must be {' or '.join(formats)}.")

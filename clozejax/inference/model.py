@@ -121,9 +121,21 @@ class Model:
         method = Method(within_word, passes)
         return Scorer(self._runner, self._objective, self._saved.tokenizer, method)
 
-    def predict(self, records: Any, **options: Any) -> list[dict[str, Any]]:
-        """For each record of the model's task, or plain text, the fields that `predict` prints."""
-        predictor = self._predictor.configured(**options)
+    def predict(
+        self,
+        records: Any,
+        *,
+        labels: str | Iterable[str] | None = None,
+        template: str | None = None,
+        **options: Any,
+    ) -> list[dict[str, Any]]:
+        """For each record of the model's task, or plain text, the fields that `predict` prints.
+
+        With `labels`, a model that was fine-tuned on entailment chooses among those.
+        """
+        from clozejax.inference.zero_shot import predictor_for
+
+        predictor = predictor_for(self, labels, template, **options)
         reader, reading = predictor.task.format, predictor.reading(labelled=False)
         if isinstance(records, os.PathLike):
             return predictor.predict(list(reader.items(find_files(os.fspath(records)), reading)))

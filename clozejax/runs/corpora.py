@@ -56,7 +56,7 @@ class Corpora:
     def _fingerprint(self, corpus: Corpus) -> str:
         return fingerprint(STORE_VERSION, corpus.identity(self._cache))
 
-    def _sample(self) -> Iterator[str]:
+    def sample(self) -> Iterator[str]:
         """Evenly spaced passages, of evenly spaced files."""
         corpus = self._corpora["data.train"]
         wanted = max(_LEAST_SAMPLE, _SAMPLE_PER_PIECE * self._spec.tokenizer.vocab_size)
@@ -75,7 +75,7 @@ class Corpora:
 
         def fill(folder: Path) -> None:
             log.info("Training a %s tokenizer of %d pieces.", *recipe[:2])
-            train_tokenizer(self._sample(), *recipe).save(folder / "tokenizer.json")
+            train_tokenizer(self.sample(), *recipe).save(folder / "tokenizer.json")
 
         name = f"tokenizers/{fingerprint(self.fingerprints['data.train'], recipe)}"
         return Tokenizer.from_file(self._cache.entry(name, fill) / "tokenizer.json")

@@ -5,7 +5,7 @@ import functools
 import logging
 import math
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -126,6 +126,9 @@ class Examples(Material):
             params = {name: part for name, part in params.items() if name != "head"}
         description = dataclasses.replace(start.description, task=settings, objective=None)
         return SavedModel(description, start.tokenizer, params)
+
+    def texts(self) -> Iterator[str]:
+        return (text for item in self._data.train for text in item.texts)
 
     def rates(self, model: SavedModel) -> tuple[float, float]:
         assert model.description.task is not None

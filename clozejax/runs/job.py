@@ -2,7 +2,7 @@
 
 import abc
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from clozejax.data.rows import Batches
 from clozejax.families.family import Encoder
@@ -38,6 +38,10 @@ class Material(abc.ABC):
     @abc.abstractmethod
     def adapted(self, spec: RunSpec, start: SavedModel) -> SavedModel:
         """The model to train: described with its problem, and with the weights that it keeps."""
+
+    @abc.abstractmethod
+    def texts(self) -> Iterator[str]:
+        """Those to train on, or a sample of them."""
 
     @abc.abstractmethod
     def rates(self, model: SavedModel) -> tuple[float, float | None]:

@@ -5,6 +5,7 @@ import functools
 import logging
 import math
 import operator
+from collections.abc import Iterator
 
 import jax
 
@@ -20,6 +21,7 @@ from clozejax.problems.objectives import OBJECTIVES, Objective, ObjectiveSetting
 from clozejax.runs.conversion import check_convertible, report_conversion
 from clozejax.runs.corpora import Corpora, part_bytes
 from clozejax.runs.job import Job, Material
+from clozejax.runs.new_words import with_vocabulary
 from clozejax.spec.keys import RunSpec
 from clozejax.spec.resolve import new_architecture
 from clozejax.store.runs import RunRecord
@@ -77,6 +79,9 @@ class Text(Material):
         )
         return dataclasses.replace(start, description=description)
 
+    def texts(self) -> Iterator[str]:
+        return self.corpora.sample()
+
     def rates(self, model: SavedModel) -> tuple[float, None]:
         return OBJECTIVES[str(model.description.objective)].pace, None
 
@@ -91,9 +96,11 @@ class Text(Material):
         plan = dataclasses.replace(objective.rows, blocks=spec.data.examples == "block")
         shape = (layout, plan, spec.length, spec.train.batch_size)
         held_out, most = source(valid, *shape, None), spec.train.eval_batches
-        compare = functools.partial(
-            report_conversion, valid=held_out, rows=most * spec.train.batch_size
-        )
+
+        def compare(original: SavedModel, converted: SavedModel) -> None:
+            original = with_vocabulary(original, tokenizer)
+            report_conversion(original, converted, held_out, most * spec.train.batch_size)
+
         tuned = spec.tuner.name != "none"
         return Job(
             objective,

@@ -8,11 +8,13 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from clozejax.data.cache import fingerprint
 from clozejax.devices.mesh import path_name
 from clozejax.families import build_encoder
 from clozejax.layers.architecture import Execution, Params
 from clozejax.runs.finetuning import Examples
 from clozejax.runs.job import Job, Material
+from clozejax.runs.new_words import wanted_words, with_new_words, with_vocabulary
 from clozejax.runs.pretraining import Text
 from clozejax.runs.workdir import Workdir
 from clozejax.spec.keys import RunSpec
@@ -59,8 +61,10 @@ def _adapted(spec: RunSpec, material: Material, start: SavedModel) -> SavedModel
 
 def starting_point(spec: RunSpec, workdir: Workdir, loaded: SavedModel | None = None) -> Start:
     """`loaded` is the model of `init_from`, if that is in memory. Nothing is written."""
-    earlier = workdir.earlier_run()
+    earlier, words = workdir.earlier_run(), wanted_words(spec)
     material = Text(spec, earlier) if spec.pretrains else Examples(spec)
+    if words:
+        material.fingerprints = material.fingerprints | {"tokenizer.add_words": fingerprint(words)}
     if earlier:
         # Another release might train another tokenizer, so a restart takes the one it began with.
         model = SavedModel(earlier.description, earlier.tokenizer(workdir.path), {})
@@ -71,7 +75,9 @@ def starting_point(spec: RunSpec, workdir: Workdir, loaded: SavedModel | None = 
         workdir.check_restart(spec, material.fingerprints, earlier)
         if spec.init_from and workdir.starts_over(earlier):
             start = _adapted(spec, material, loaded or open_model(spec.init_from))
-            model = dataclasses.replace(model, params=start.params)
+            model = dataclasses.replace(
+                model, params=with_vocabulary(start, model.tokenizer).params
+            )
     elif spec.init_from:
         start = loaded or open_model(spec.init_from)
         spec = adopt(spec, start.description.architecture, start.description.objective)
@@ -81,6 +87,8 @@ def starting_point(spec: RunSpec, workdir: Workdir, loaded: SavedModel | None = 
     else:
         assert isinstance(material, Text)
         model = material.new_model(spec)
+    if words and not earlier:
+        model = with_new_words(model, words, material.texts())
     return Start(spec, material, model, earlier)
 
 

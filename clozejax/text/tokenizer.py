@@ -176,9 +176,23 @@ class Tokenizer:
             found |= {t: np.array(e.ids, np.int32) for t, e in zip(group, encodings, strict=True)}
         return [found[text] for text in texts]
 
+    def normalised(self, text: str) -> str:
+        normalizer = self._backend.normalizer
+        return normalizer.normalize_str(text) if normalizer else text
+
+    def as_read(self, word: str) -> str:
+        """A word in the one form that all its spellings have here: in lower case, say."""
+        return "".join(self.normalised(word).split())
+
+    def added_words(self, start: int = 0) -> dict[int, str]:
+        """Those that were added to the vocabulary whole, by their ids from `start` on."""
+        tokens = sorted(self._backend.get_added_tokens_decoder().items())
+        return {at: x.content for at, x in tokens if at >= start and not x.special}
+
     @functools.cached_property
     def _spellings(self) -> dict[int, str]:
-        return {}
+        tokens = self._backend.get_added_tokens_decoder().items()
+        return {at: " " * x.lstrip + x.content for at, x in tokens if not x.special}
 
     def spell(self, index: int) -> str:
         """A piece as people read it: ` the` for `Ġthe` or `▁the`. WordPiece keeps its `##`."""

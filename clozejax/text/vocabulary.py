@@ -1,16 +1,18 @@
-"""Training a tokenizer on a corpus."""
+"""Training a tokenizer on a corpus, and adding words to one."""
 
 import collections
+import itertools
 from collections.abc import Iterable
 from typing import Any
 
 import tokenizers
 from tokenizers import decoders, models, normalizers, pre_tokenizers, trainers
 
+from clozejax.errors import require
 from clozejax.text.tokenizer import Tokenizer
 
 # Training takes quadratic time in a word's length, so longer words are left out of it.
-_LONGEST_WORD = 200
+LONGEST_WORD = 200
 _SPECIAL_TOKENS = ["<pad>", "<unk>", "<s>", "<sep>", "<mask>"]
 
 
@@ -90,10 +92,43 @@ def _words(texts: Iterable[str], size: int, lowercase: bool) -> tokenizers.Token
 def train_tokenizer(texts: Iterable[str], kind: str, size: int, lowercase: bool) -> Tokenizer:
     """A tokenizer of `size` pieces, or fewer if the texts do not have that many."""
     shortened = (
-        " ".join(word[:_LONGEST_WORD] for word in text.split())
-        if len(text) > _LONGEST_WORD
-        else text
+        " ".join(word[:LONGEST_WORD] for word in text.split()) if len(text) > LONGEST_WORD else text
         for text in texts
     )
     train = {"bpe": _byte_pairs, "wordpiece": _word_pieces, "word": _words}[kind]
     return Tokenizer(train(shortened, size, lowercase).to_str())
+
+
+def is_new(tokenizer: Tokenizer, word: str) -> bool:
+    """Whether it is unknown or takes several pieces, and no piece is spelt as it is."""
+    (pieces,) = tokenizer.ids([f" {word}"])
+    is_whole = len(pieces) < 2 and tokenizer.specials.unk not in pieces.tolist()
+    return not is_whole and tokenizer.piece_id(tokenizer.as_read(word)) is None
+
+
+def commonest_words(tokenizer: Tokenizer, texts: Iterable[str], count: int) -> list[str]:
+    """So many of the texts' new words. Numbers are none, and ties go by the alphabet."""
+    counts: collections.Counter[str] = collections.Counter()
+    # It ends a word where the library does when it looks for an added one.
+    parting = pre_tokenizers.Whitespace()
+    for run, own in collections.Counter(run for text in texts for run in text.split()).items():
+        for word, _ in parting.pre_tokenize_str(tokenizer.normalised(run)):
+            if len(word) <= LONGEST_WORD and any(map(str.isalpha, word)):
+                counts[word] += own
+    ranked = sorted(counts, key=lambda word: (-counts[word], word))
+    new = (word for word in ranked if is_new(tokenizer, word))
+    return list(itertools.islice(new, min(count, len(ranked))))
+
+
+def extended(tokenizer: Tokenizer, words: Iterable[str]) -> Tokenizer:
+    """With an id for each of these new words, which it gets only where it stands whole."""
+    backend = tokenizers.Tokenizer.from_str(tokenizer.definition)
+    spelt = list(dict.fromkeys(map(tokenizer.as_read, words)))
+    # Where a word's first piece holds the space before it, so does a new word.
+    spaced = isinstance(backend.model, models.BPE | models.Unigram)
+    backend.add_tokens([tokenizers.AddedToken(x, single_word=True, lstrip=spaced) for x in spelt])
+    larger = Tokenizer(backend.to_str(), tokenizer.roles)
+    found = larger.ids([f"a {word} a" for word in spelt])
+    for index, (word, ids) in enumerate(zip(spelt, found, strict=True), tokenizer.vocab_size):
+        require(index in ids, f"tokenizer.add_words: this tokenizer cannot keep {word!r} whole.")
+    return larger

@@ -1,0 +1,101 @@
+"""`tokenizer.add_words`: a model with more words in its vocabulary, and a row for each of them."""
+
+import dataclasses
+import logging
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import jax
+import numpy as np
+
+from clozejax.data.files import find_files
+from clozejax.data.records import read_records
+from clozejax.devices.mesh import path_name
+from clozejax.errors import InputError, require
+from clozejax.spec.keys import RunSpec
+from clozejax.store.saved import SavedModel
+from clozejax.text.tokenizer import Tokenizer
+from clozejax.text.vocabulary import LONGEST_WORD, commonest_words, extended, is_new
+
+log = logging.getLogger(__name__)
+
+Wanted = int | list[str]
+"""How many words to learn, or the words."""
+
+_BY_WORD = ("embedding", "head/output_embedding", "head/bias")
+# The last stands for a table that has no header.
+_COLUMNS = ("word", "words", "term", "token", "text", "1")
+# A comma between digits is a part of many a chemical's name.
+_SEVERAL = re.compile(r"[\s;]|(?<!\d),|,(?!\d)")
+
+
+def _read_words(source: str, encoding: str) -> Iterator[str]:
+    for path in find_files(source):
+        for record in read_records(path, _COLUMNS, encoding):
+            column = record.find(_COLUMNS[:-1]) or ("1" if list(record.fields) == ["1"] else "")
+            require(column, f"{record.where}: tokenizer.add_words needs a column named 'word'.")
+            # Files that were joined have a byte-order mark in the middle.
+            word = record.text(column).replace("\ufeff", "").strip()
+            if _SEVERAL.search(word) or len(word) > LONGEST_WORD:
+                raise InputError(
+                    f"{record.where}: {word!r:.60} is not one word. tokenizer.add_words takes a "
+                    "word on each line, or a table with a column named 'word'."
+                )
+            yield from filter(None, [word])
+
+
+def wanted_words(spec: RunSpec) -> Wanted:
+    given = spec.tokenizer.add_words.strip() or "0"
+    if given.isdecimal():
+        return int(given)
+    words = list(_read_words(given, spec.data.encoding))
+    require(words, f"{given} holds no words for tokenizer.add_words.")
+    return words
+
+
+def with_new_words(model: SavedModel, wanted: Wanted, texts: Iterable[str]) -> SavedModel:
+    """`texts` are read only if words are to be learnt."""
+    old = model.tokenizer
+    if isinstance(wanted, int):
+        words = commonest_words(old, texts, wanted)
+    else:
+        words = [word for word in wanted if is_new(old, word)]
+    tokenizer = extended(old, words)
+    added = list(tokenizer.added_words(old.vocab_size).values())
+    asked = wanted if isinstance(wanted, int) else len(wanted)
+    why = "The data has no more" if isinstance(wanted, int) else "The others it has already"
+    log.info(
+        "Added %d of %d words to the vocabulary%s.%s",
+        *(len(added), asked, f": {', '.join(added[:10])}" * bool(added) + ", …" * bool(added[10:])),
+        f" {why}." * (len(added) < asked),
+    )
+    return with_vocabulary(model, tokenizer)
+
+
+def with_vocabulary(model: SavedModel, tokenizer: Tokenizer) -> SavedModel:
+    """With a tokenizer that extends its own. A new word's rows are the means of its pieces'."""
+    words = tokenizer.added_words(model.tokenizer.vocab_size)
+    if not words:
+        return model
+    before = model.description.architecture
+    # A published table may have rows to spare.
+    shape = dataclasses.replace(before, vocab_size=max(before.vocab_size, tokenizer.vocab_size))
+    require(
+        not shape.spelt and len(shape.clusters) == 1,
+        "tokenizer.add_words needs a table of words, which a model with model.characters or "
+        "model.cutoffs does not have.",
+    )
+    pieces = model.tokenizer.ids([f" {word}" for word in words.values()])
+
+    def grown(path: Any, array: Any) -> Any:
+        if path_name(path) not in _BY_WORD:
+            return array
+        old = np.asarray(array)
+        table = np.zeros((shape.vocab_size, *old.shape[1:]), old.dtype)
+        table[: len(old)] = old
+        table[list(words)] = [old[own].mean(0) for own in pieces]
+        return table
+
+    description = dataclasses.replace(model.description, architecture=shape)
+    return SavedModel(description, tokenizer, jax.tree.map_with_path(grown, model.params))
