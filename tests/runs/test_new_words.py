@@ -124,7 +124,7 @@ def test_transformers_reads_an_export_with_the_same_pieces_and_weights(family, t
     from tests.store.peers import load_strictly, save_peer
 
     _, old = save_peer(tmp_path / "start", family, tie_word_embeddings=False)
-    model = with_new_words(open_model(str(tmp_path / "start")), 1, ["The catdog, the catdog, catdog."])
+    model = with_new_words(open_model(str(tmp_path / "start")), 1, ["The catdog, catdog."])
     model = with_new_words(model, WORDS, [])
     write_huggingface(tmp_path / "out", model)
     peer, theirs = load_strictly(tmp_path / "out")
