@@ -46,15 +46,18 @@ class Geometry(flax.struct.PyTreeNode):
         return Geometry(gather(self.visible_BQK, queries_BT), waves_BTE, self.key_waves_BKE)
 
 
+@jax.jit
+def masked_softmax(scores: jax.Array, visible: jax.Array, slot: float) -> jax.Array:
+    """Hidden keys get exactly 0, also if all are hidden. `slot` scores one more, unlisted key."""
+    scores = jnp.where(visible, scores, -jnp.inf)
+    peak = jnp.maximum(scores.max(-1, keepdims=True), slot)
+    weights = jnp.exp(scores - peak)
+    return weights * (1 / (weights.sum(-1, keepdims=True) + jnp.exp(slot - peak)))
+
+
 @functools.partial(jax.custom_jvp, nondiff_argnums=(2, 3))
 def _softmax(scores: jax.Array, visible: jax.Array, zero_slot: bool, dtype: Any) -> jax.Array:
-    """Hidden keys get exactly 0, also in a row where every key is hidden."""
-    scores = jnp.where(visible, scores, -jnp.inf)
-    peak = jnp.maximum(scores.max(-1, keepdims=True), 0.0 if zero_slot else -1e30)
-    weights = jnp.exp(scores - peak)
-    total = weights.sum(-1, keepdims=True) + (jnp.exp(-peak) if zero_slot else 0)
-    # The peak contributes exp(0), so the total is below 1 only if nothing is visible.
-    return (weights * (1 / jnp.maximum(total, 1))).astype(dtype)
+    return masked_softmax(scores, visible, 0.0 if zero_slot else -1e30).astype(dtype)
 
 
 @_softmax.defjvp

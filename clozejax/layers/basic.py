@@ -14,11 +14,22 @@ from clozejax.layers.norm import LayerNorm
 from clozejax.layers.products import EXACT as EXACT
 from clozejax.layers.products import einsum as einsum
 
+
+@jax.jit
+def gelu(x: jax.Array) -> jax.Array:
+    return 0.5 * x * (1 + jax.lax.erf(x * 0.5**0.5))
+
+
+@jax.jit
+def gelu_tanh(x: jax.Array) -> jax.Array:
+    return jax.nn.gelu(x)
+
+
 ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
     "relu": jax.nn.relu,
     "relu2": lambda x: jax.nn.relu(x) ** 2,
-    "gelu": lambda x: 0.5 * x * (1 + jax.lax.erf(x * 0.5**0.5)),
-    "gelu_tanh": jax.nn.gelu,
+    "gelu": gelu,
+    "gelu_tanh": gelu_tanh,
     "silu": jax.nn.silu,
     "swiglu": jax.nn.silu,
     "tanh": jnp.tanh,

@@ -7,6 +7,7 @@ made of.
 import dataclasses
 import functools
 import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -16,12 +17,12 @@ import jax.numpy as jnp
 import numpy as np
 
 BLOCK, _TPU_BLOCK = 128, 512
-_ORDERS = {
-    "all": lambda query, key: np.ones_like(query < key),
-    "up to": np.greater_equal,
-    "from": np.less_equal,
-    "before": np.greater,
-    "after": np.less,
+_ORDERS: dict[str, Callable[[Any, Any], Any]] = {
+    "all": lambda query, key: (query >= 0) & (key >= 0),
+    "up to": operator.ge,
+    "from": operator.le,
+    "before": operator.gt,
+    "after": operator.lt,
 }
 
 
@@ -34,16 +35,23 @@ class Pattern(flax.struct.PyTreeNode):
     segment_ids_BL: jax.Array
     orders: tuple[str, ...] = flax.struct.field(pytree_node=False, default=("all",))
 
-    def allowed(self) -> np.ndarray:
+    def allowed(self, numpy: Any = np) -> Any:
         """[L, K], whatever the examples."""
-        index_L = np.arange(self.segment_ids_BL.shape[1])
-        return np.hstack([_ORDERS[order](index_L[:, None], index_L) for order in self.orders])  # type: ignore[operator]
+        index_L = numpy.arange(self.segment_ids_BL.shape[1])
+        return numpy.hstack([_ORDERS[order](index_L[:, None], index_L) for order in self.orders])
 
-    def visible(self) -> jax.Array:
-        """[B, L, K]. Nothing sees padding."""
-        keys_B1K = jnp.tile(self.segment_ids_BL, len(self.orders))[:, None, :]
-        together_BLK = (self.segment_ids_BL[:, :, None] == keys_B1K) & (keys_B1K > 0)
-        return together_BLK if set(self.orders) == {"all"} else together_BLK & self.allowed()
+    def visible(self, queries_BT: jax.Array | None = None) -> jax.Array:
+        """[B, L, K], or [B, T, K] for some queries. Nothing sees padding."""
+        ids_BQ, keys_B1K = (
+            self.segment_ids_BL,
+            jnp.tile(self.segment_ids_BL, len(self.orders))[:, None],
+        )
+        if queries_BT is not None:
+            ids_BQ = jax.vmap(lambda ids_L, queries_T: ids_L[queries_T])(ids_BQ, queries_BT)
+        together_BQK = (ids_BQ[:, :, None] == keys_B1K) & (keys_B1K > 0)
+        if set(self.orders) == {"all"}:
+            return together_BQK
+        return together_BQK & self.allowed(jnp)[slice(None) if queries_BT is None else queries_BT]
 
 
 @dataclasses.dataclass(frozen=True)

@@ -7,7 +7,6 @@ So an encoder needs only to honour a batch's `visible` and `shift`.
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from clozejax.layers.architecture import Batch
 from clozejax.layers.attention import Geometry
@@ -20,10 +19,10 @@ _BY_POSITION = ("segment_ids", "positions", "type_ids", "real")
 def _visible(segment_ids_BL: jax.Array, real_BL: jax.Array) -> jax.Array:
     """[B, 3L, 3L]: forward, backward and query. No path leads from a token to its own query."""
     together_BLL = Pattern(segment_ids_BL).visible()
-    before_LL = np.tri(real_BL.shape[1], k=-1, dtype=bool)
-    itself_LL = np.eye(real_BL.shape[1], dtype=bool)
+    at_L = jnp.arange(real_BL.shape[1])
+    before_LL, itself_LL = at_L[:, None] > at_L, at_L[:, None] == at_L
 
-    def tower(order_LL: np.ndarray) -> jax.Array:
+    def tower(order_LL: jax.Array) -> jax.Array:
         # Published models park attention on the markers, so everything sees those. They in turn
         # see no text, which they would carry to its query.
         return together_BLL & (~real_BL[:, None, :] | (real_BL[:, :, None] & order_LL))
@@ -45,7 +44,7 @@ def in_streams(batch: Batch, mask: int, vectors_3D: jax.Array) -> Batch:
         "tokens": jnp.hstack([tokens_BL, tokens_BL, jnp.full_like(tokens_BL, mask)]),
         "anchors": batch["anchors"],
         "visible": _visible(batch["segment_ids"], batch["real"]),
-        "shift": jnp.repeat(vectors_3D, tokens_BL.shape[1], axis=0),
+        "shift": jnp.tile(vectors_3D, tokens_BL.shape[1]).reshape(-1, vectors_3D.shape[1]),
     }
 
 

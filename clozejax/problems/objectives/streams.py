@@ -62,7 +62,7 @@ class Streams(Objective):
     ) -> jax.Array:
         """The streams cannot hide a token from the others, so `hidden_BL` has no effect."""
         rows, length = hidden_BL.shape
-        if length <= _LONGEST_AT_ONCE:
+        if jax.export.is_symbolic_dim(length) or length <= _LONGEST_AT_ONCE:
             return self._queries(params, batch, None, targets_BT)
 
         def one_row(given: tuple[Batch, jax.Array]) -> jax.Array:

@@ -135,8 +135,8 @@ def given_types(folder: Path, template: str, token_types: int) -> str:
     return without_types(template) if token_types == 1 or (token_types and withheld) else template
 
 
-def write_tokenizer(folder: Path, model: SavedModel, pads_left: bool) -> None:
-    """Writes it so that `transformers` adds the special tokens that our layout does."""
+def with_special_tokens(model: SavedModel) -> tokenizers.Tokenizer:
+    """The model's tokenizer, made to add the special tokens that our layout does."""
     roles, layout = model.tokenizer.roles, model.layout
     backend = tokenizers.Tokenizer.from_str(model.tokenizer.definition)
     spelt = roles | {"A": "$A", "B": "$B"}
@@ -145,13 +145,20 @@ def write_tokenizer(folder: Path, model: SavedModel, pads_left: bool) -> None:
     )
     ids = [(roles[role], getattr(layout.specials, role)) for role in ("cls", "sep")]
     steps: list[Any] = [processors.TemplateProcessing(single=single, pair=pair, special_tokens=ids)]
+    if isinstance(backend.pre_tokenizer, pre_tokenizers.ByteLevel):
+        spaced = backend.pre_tokenizer.add_prefix_space
+        steps.insert(0, processors.ByteLevel(spaced, trim_offsets=True))
+    backend.post_processor = processors.Sequence(steps)
+    return backend
+
+
+def write_tokenizer(folder: Path, model: SavedModel, pads_left: bool) -> None:
+    roles, backend = model.tokenizer.roles, with_special_tokens(model)
     settings: dict[str, Any] = {f"{role}_token": name for role, name in roles.items()}
     if isinstance(backend.pre_tokenizer, pre_tokenizers.ByteLevel):
         settings["add_prefix_space"] = backend.pre_tokenizer.add_prefix_space
-        steps.insert(0, processors.ByteLevel(settings["add_prefix_space"], trim_offsets=True))
     if isinstance(backend.normalizer, normalizers.BertNormalizer):
         settings |= {key: getattr(backend.normalizer, name) for key, name in _CASING.items()}
-    backend.post_processor = processors.Sequence(steps)
 
     definition = json.loads(backend.to_str())
     for token in definition["added_tokens"]:
