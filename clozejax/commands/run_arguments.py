@@ -9,8 +9,11 @@ if TYPE_CHECKING:
 
 
 def read_run(arguments: argparse.Namespace) -> tuple["RunSpec", Path]:
-    from clozejax.spec.reading import default_workdir
+    from clozejax.spec.reading import default_workdir, typed_values
+
+    # A mistyped key is refused before JAX is imported.
+    overrides = typed_values(arguments.overrides)
     from clozejax.spec.resolve import resolve
 
-    spec = resolve(arguments.config, arguments.overrides)
+    spec = resolve(arguments.config, overrides)
     return spec, arguments.workdir or default_workdir(arguments.config)

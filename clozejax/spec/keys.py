@@ -8,9 +8,6 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from clozejax.data.files import Source
-from clozejax.families import FAMILIES
-from clozejax.problems.objectives import OBJECTIVES
-from clozejax.problems.tasks import TASKS
 
 
 class Key(NamedTuple):
@@ -41,7 +38,28 @@ def _free(default: Any, meaning: str, **rules: Any) -> Any:
     return _key(default, meaning, may_change=True, **rules)
 
 
+# These tables import JAX, which the refusal of a mistyped key should not wait for.
+def _families() -> list[str]:
+    from clozejax.families import FAMILIES
+
+    return list(FAMILIES)
+
+
+def _objectives() -> list[str]:
+    from clozejax.problems.objectives import OBJECTIVES
+
+    return ["auto", *OBJECTIVES]
+
+
+def _tasks() -> list[str]:
+    from clozejax.problems.tasks import TASKS
+
+    return ["none", *TASKS]
+
+
 def _heads() -> list[str]:
+    from clozejax.problems.tasks import TASKS
+
     return ["auto", *(name for task in TASKS.values() for name in list(task.heads)[1:])]
 
 
@@ -81,7 +99,7 @@ class TokenizerSpec:
 
 @dataclasses.dataclass(frozen=True)
 class ModelSpec:
-    encoder: str = _key("two_tower", "the encoder family", choices=lambda: FAMILIES)
+    encoder: str = _key("two_tower", "the encoder family", choices=_families)
     width: int = _key(256, "the width of the token states", least=2)
     layers: int = _key(4, "blocks (in each tower)", least=1, below=2**12)
     heads: int = _key(4, "attention heads", least=1)
@@ -111,7 +129,7 @@ class ModelSpec:
 
 @dataclasses.dataclass(frozen=True)
 class ObjectiveSpec:
-    name: str = _key("auto", "`auto` is the encoder's own", choices=lambda: ["auto", *OBJECTIVES])
+    name: str = _key("auto", "`auto` is the encoder's own", choices=_objectives)
     direction_weight: float = _key(0.15, "triplet: the weight of each direction's loss")
     teacher: float = _key(
         0.0, "streams: the share of the loss that is divergence from the original's predictions"
@@ -133,9 +151,7 @@ class ObjectiveSpec:
 
 @dataclasses.dataclass(frozen=True)
 class TaskSpec:
-    name: str = _key(
-        "none", "what to fine-tune for; `none` pretrains", choices=lambda: ["none", *TASKS]
-    )
+    name: str = _key("none", "what to fine-tune for; `none` pretrains", choices=_tasks)
     head: str = _key("auto", "`crf` for tag, `xlnet` for qa, `kernels` for rank", choices=_heads)
     frozen: bool = _key(False, "train only the head, on a learned mix of the encoder's layers")
     dropout: float | None = _key(

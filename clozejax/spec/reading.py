@@ -67,6 +67,10 @@ def _typed(name: str, value: Any) -> Any:
     return int(number) if key.kind is int else number
 
 
+def typed_values(values: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: _typed(name, value) for name, value in flatten(values)}
+
+
 def _presets() -> dict[str, Path]:
     # A wheel carries the presets inside the package, and a checkout beside it.
     package = Path(__file__).parent.parent
@@ -123,11 +127,11 @@ def read_values(config: Any, overrides: Mapping[str, Any]) -> dict[str, Any]:
         require(hasattr(config, "items"), f"{config!r:.40} is neither a CONFIG nor a ConfigDict.")
         given = dict(flatten(config))
     values = {name: key.default for name, key in KEYS.items()}
-    values |= {name: _typed(name, value) for name, value in given.items()}
+    values |= typed_values(given)
     rate, adapted, _ = (values[name] for name in _RATES)
     if isinstance(adapted, PresetRate) and not isinstance(rate, PresetRate | None):
         values["optimizer.adapt_rate"] = None
-    changes = {name: _typed(name, value) for name, value in flatten(overrides)}
+    changes = typed_values(overrides)
     return values | {_CLEARS[name]: None for name in changes if name in _CLEARS} | changes
 
 
