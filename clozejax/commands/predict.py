@@ -8,7 +8,6 @@ from typing import Any
 from clozejax.commands import arguments as shared
 from clozejax.commands.task_arguments import add_task, options_of
 from clozejax.data.files import find_files
-from clozejax.data.labelled.items import Item
 from clozejax.data.streams import Stream
 from clozejax.errors import InputError
 from clozejax.report.spreadsheet import csv_lines
@@ -36,6 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     find_files(arguments.file)
 
+    from clozejax.data.labelled.items import Item
     from clozejax.inference.zero_shot import predictor_for
 
     model = shared.load_model(arguments)
