@@ -72,7 +72,7 @@ def run_page(page, models):
         assert kind in ("sh", "python", "text"), f"Say what this block is:\n{written}"
         if kind == "text":
             continue
-        code = re.sub(r"hf:([\w./-]+)", stand_in, written)
+        code = re.sub(r"hf:([\w.-]+/[\w.-]+)", stand_in, written)
         if kind == "python":
             with mock.patch.object(clozejax, "train", short):
                 exec(compile(code, page.name, "exec"), names)
