@@ -5,6 +5,7 @@ import contextlib
 import dataclasses
 import logging
 import math
+import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
@@ -95,10 +96,15 @@ class Journal(Protocol):
 class _Window:
     """Training since the last logged line, without validation and saving."""
 
-    steps: int = 0
     tokens: int = 0
     seconds: float = 0.0
     waited: float = 0.0
+
+
+def usual_seconds(steps: Sequence[float]) -> float:
+    """The mean time of steps, without those that compiled: each new row length makes one."""
+    most = 20 * statistics.median_low(steps)
+    return statistics.fmean(seconds for seconds in steps if seconds <= most)
 
 
 @contextlib.contextmanager
@@ -139,6 +145,8 @@ class _Loop:
     _tuner: MaskingTuner | None
     _window: _Window = dataclasses.field(default_factory=_Window)
     _clock: float = 0.0
+    _recent: list[float] = dataclasses.field(default_factory=list)
+    """The seconds of the last few steps."""
 
     @property
     def ended(self) -> bool:
@@ -213,12 +221,11 @@ class _Loop:
         finite = math.isfinite(values["loss"]) and math.isfinite(values["grad_norm"])
         progress.bad_steps = 0 if finite else progress.bad_steps + 1
         progress.step += 1
-        window.steps += 1
         for tally in (progress, window):
             tally.tokens += values["tokens"]
             tally.seconds += now - self._clock
-        self._clock = now
-        speed, step_seconds = window.tokens / window.seconds, window.seconds / window.steps
+        self._recent, self._clock = [*self._recent[-49:], now - self._clock], now
+        speed, step_seconds = window.tokens / window.seconds, usual_seconds(self._recent)
         self._journal.advance(progress.step, values["loss"], speed, step_seconds)
 
         valid, tuned = {}, dict(progress.knobs) if self._tuner else {}
