@@ -53,6 +53,10 @@ COMMANDS = {
     "rescore": ("the best hypothesis of each n-best list", "runs/demo test.jsonl --tune dev.jsonl"),
     "fill": ("the likeliest pieces for each [MASK]", "runs/demo 'Return a [MASK] of the list.'"),
     "embed": ("a vector for each line", f"{_MINILM} faq.txt --out faq.npy"),
+    "search": (
+        "the nearest documents for each query",
+        f"{_MINILM} faq.txt questions.txt --top 3",
+    ),
     "export": (
         "write a model to a folder that stands alone",
         "runs/tickets my-classifier --format huggingface",

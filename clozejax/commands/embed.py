@@ -15,6 +15,7 @@ log = logging.getLogger(__name__)
 
 # The format allows any multiple of 64. NumPy gives a matrix 128, so this marks a file as ours.
 _HEADER_BYTES = 192
+_OPTIONS = ("layer", "pool", "normalize", "prompt", "prompt_name")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,6 +24,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", type=as_path, required=True, metavar="FILE.npy")
     parser.add_argument("--layer", type=int, help="0 is the embeddings (default: -1, the last)")
     parser.add_argument("--pool", choices=["mean", "max", "cls"], help="default: mean")
+    parser.add_argument("--normalize", action="store_true", help="scale each vector to length 1")
+    parser.add_argument("--prompt", metavar="TEXT", help="put this before each text")
+    parser.add_argument(
+        "--prompt-name", metavar="NAME", help="or one of the model's own, such as query or document"
+    )
 
 
 def _header(rows: int, width: int) -> bytes:
@@ -45,7 +51,7 @@ def run(arguments: argparse.Namespace) -> None:
         partial.open("wb") as file,
     ):
         model = shared.load_model(arguments)
-        embed = functools.partial(model.embed, layer=arguments.layer, pool=arguments.pool)
+        embed = functools.partial(model.embed, **{x: getattr(arguments, x) for x in _OPTIONS})
         width = embed([]).shape[1]
         file.seek(_HEADER_BYTES)
         for group in texts.groups():

@@ -1,4 +1,4 @@
-"""Prints one JSON object: a task's metrics, the loss on text, or the accuracy on minimal pairs."""
+"""Prints one JSON object: a task's or a search's metrics, or how well a model scores text."""
 
 import argparse
 import contextlib
@@ -7,12 +7,14 @@ from pathlib import Path
 
 from clozejax.commands import arguments as shared
 from clozejax.commands import scoring_arguments as scoring
-from clozejax.commands.task_arguments import add_task, options_of
+from clozejax.commands.task_arguments import add_prompts, add_task, options_of
 from clozejax.data.files import find_files
 from clozejax.disk.paths import as_path
 
-_OPTIONS = ("pairs", "good_column", "bad_column", "paragraphs", "context_column")
-_READING = ("text_column", "encoding", "input_format")
+_OPTIONS = (
+    *("pairs", "good_column", "bad_column", "paragraphs", "context_column", "within_word"),
+    *("passes", "query_prompt", "document_prompt"),
+)
 _SCORED_PAIR = re.compile(rb'\{.*"pll_good": \S+, "pll_bad": \S+, "correct": (true|false)\}\r?\n')
 
 
@@ -30,6 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--pair-scores", type=as_path, metavar="OUT.jsonl", help="write each pair with its scores"
     )
     add_task(parser)
+    add_prompts(parser)
 
 
 def _holds_scored_pairs(path: Path) -> bool:
@@ -45,10 +48,7 @@ def run(arguments: argparse.Namespace) -> None:
         if out := arguments.pair_scores:
             partial = stack.enter_context(shared.writing(out, _holds_scored_pairs, *arguments.file))
         model, options = shared.load_model(arguments), options_of(arguments)
-        if out or any(own.values()) or not model._saved.description.task:
-            options = {name: options[name] for name in _READING}
-        options |= own | {"within_word": arguments.within_word, "passes": arguments.passes}
-        result = model.evaluate(*arguments.file, pair_scores=bool(out), **options)
+        result = model.evaluate(*arguments.file, pair_scores=bool(out), **options | own)
         if out:
             with partial.open("w", encoding="utf-8") as file, contextlib.redirect_stdout(file):
                 for line in result.pop("pair_scores"):

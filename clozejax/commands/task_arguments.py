@@ -19,14 +19,28 @@ def add_task(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--null-threshold", type=float, help="qa: answer nothing when that wins by more than this"
     )
-    group.add_argument("--depth", type=positive, default=100, help="rank: documents per query")
+    group.add_argument(
+        "--depth", type=positive, default=100, help="a collection: documents per query"
+    )
     group.add_argument(
         "--query-ids",
         choices=["auto", "number", "position"],
         default="auto",
-        help="rank: what judgments and runs call a topic by",
+        help="a collection: what judgments and runs call a topic by",
     )
-    group.add_argument("--task", help="regress or rank: how to use a published head's one output")
+    group.add_argument(
+        "--task",
+        help="regress or rank: how to use a published head's one output; embed: use no head",
+    )
+
+
+def add_prompts(parser: argparse.ArgumentParser) -> None:
+    for role in ("query", "document"):
+        parser.add_argument(
+            f"--{role}-prompt",
+            metavar="TEXT",
+            help=f"put this before each {role} (default: the embedding model's own)",
+        )
 
 
 def options_of(arguments: argparse.Namespace) -> dict[str, Any]:

@@ -13,9 +13,18 @@ class Buckets:
     """Every example once in each epoch. Without a seed, they come shortest first."""
 
     def __init__(
-        self, widths: Sequence[int], row: Callable[[int, int], Row], size: int, seed: int | None
+        self,
+        widths: Sequence[int],
+        row: Callable[[int, int], Row],
+        size: int,
+        seed: int | None,
+        kin: Sequence[int] = (),
     ) -> None:
-        """`widths` has each example's row length, and `row(index, length)` lays one out."""
+        """`widths` has each example's row length, and `row(index, length)` lays one out.
+
+        With each example's class as `kin`, they come in twos of one class, drawn anew each epoch.
+        """
+        self._kin = np.asarray(kin)
         self._widths, self._row, self._size, self._seed = np.asarray(widths), row, size, seed
         self._epoch = functools.lru_cache(2)(self._plan)
 
@@ -32,10 +41,22 @@ class Buckets:
             return np.split(order, range(self._size, len(self), self._size))
         random = np.random.default_rng([self._seed, epoch])
         order = random.permutation(len(self))
-        order = order[np.argsort(self._widths[order], kind="stable")]
+        if len(self._kin):
+            order = self._in_twos(order, random)
+        else:
+            order = order[np.argsort(self._widths[order], kind="stable")]
         # Even parts, so that no update rests on a last handful of examples.
         batches = np.array_split(order, self.steps_per_epoch)
         return [batches[index] for index in random.permutation(len(batches))]
+
+    def _in_twos(self, order: np.ndarray, random: np.random.Generator) -> np.ndarray:
+        order = order[np.argsort(self._kin[order], kind="stable")]
+        kin = self._kin[order]
+        # A class's odd one out is a two by itself.
+        is_first = (np.arange(len(kin)) - np.searchsorted(kin, kin)) % 2 == 0
+        widths = np.maximum.reduceat(self._widths[order], np.flatnonzero(is_first))
+        twos = is_first.cumsum() - 1
+        return order[np.lexsort([random.permutation(len(widths))[twos], widths[twos]])]
 
     def members(self, step: int) -> np.ndarray:
         """The examples in the first rows of the step's batch. Any other rows are empty."""

@@ -32,7 +32,7 @@ class Stream(Generic[Input]):
     kept: list[Input] | None = None
 
     @property
-    def _is_pipe(self) -> bool:
+    def is_pipe(self) -> bool:
         return any(path == STDIN or not path.is_file() for path in find_files(self.source))
 
     def __iter__(self) -> Iterator[Input]:
@@ -48,7 +48,7 @@ class Stream(Generic[Input]):
 
         What is small enough is kept, as reading it may have been work too: a first stage's, say.
         """
-        if self._is_pipe:
+        if self.is_pipe:
             return self
         kept, size = [], 0
         for item in self:
@@ -59,7 +59,7 @@ class Stream(Generic[Input]):
 
     def groups(self) -> Iterator[list[Input]]:
         group, characters = [], 0
-        for item in _with_pauses(iter(self)) if self._is_pipe else self:
+        for item in _with_pauses(iter(self)) if self.is_pipe else self:
             if item is not None:
                 group.append(item)
                 characters += self.characters(item)

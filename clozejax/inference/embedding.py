@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import logging
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,11 +12,10 @@ import numpy as np
 from clozejax.errors import InputError
 from clozejax.inference.batching import Request, Runner
 from clozejax.layers.architecture import Batch, Params
-from clozejax.layers.basic import Layer, einsum, gather
-from clozejax.store.huggingface.pooling_files import Pipeline
+from clozejax.layers.basic import Layer, gather
+from clozejax.layers.pooling import pool_marked, unit
+from clozejax.text.pipeline import Pipeline
 from clozejax.text.tokenizer import Encoded, Tokenizer
-
-log = logging.getLogger(__name__)
 
 POOLS = ("mean", "max", "cls")
 
@@ -28,12 +26,7 @@ def _pooled(encoder: Layer, layer: int, pool: str, params: Params, batch: Batch)
     x_BLD = (features.tokens if layer == -1 else features.layers[layer]).astype(jnp.float32)
     if pool == "cls":
         return gather(x_BLD, batch["anchors"]).mean(2)
-    numbers_S1 = jnp.arange(1, batch["used"].shape[1] + 1)[:, None]
-    pooled_BSL = (batch["segment_ids"][:, None] == numbers_S1) & batch["marked"][:, None]
-    if pool == "max":
-        return jnp.where(pooled_BSL[..., None], x_BLD[:, None], -jnp.inf).max(2)
-    shares_BSL = pooled_BSL / jnp.maximum(pooled_BSL.sum(2, keepdims=True), 1)
-    return einsum("bsl,bld->bsd", shares_BSL, x_BLD)
+    return pool_marked(x_BLD, batch, pool)
 
 
 def embed_texts(
@@ -65,37 +58,17 @@ def embed_as_published(
     encoder: Layer,
     tokenizer: Tokenizer,
     texts: Sequence[str],
-    recipe: dict[str, Any],
+    pipeline: Pipeline,
+    prompt: str,
 ) -> np.ndarray:
     """As sentence-transformers does: special tokens are pooled too, and long texts are cut."""
-    pipeline = Pipeline(**recipe)
-    if pipeline.unsupported:
-        raise InputError(
-            f"This model's own pooling uses {pipeline.unsupported}, so clozejax cannot follow it. "
-            "Choose a pooling with --pool."
-        )
+    pipeline.check("`embed` can pool in another way, with --pool.")
     runner = dataclasses.replace(runner, max_length=min(pipeline.max_length, runner.max_length))
-    layout, room = runner.layout, runner.layout.room(runner.max_length)
-    prompted = (pipeline.prompt + text for text in ["", *texts])
-    prompt, *encoded = tokenizer.ids([t.lower() if pipeline.lowercase else t for t in prompted])
-    if cut := sum(len(ids) > room for ids in encoded):
-        log.warning(
-            "%d text(s) were cut to %d tokens, as this model's own pooling asks. "
-            "--pool mean covers them whole.",
-            *(cut, runner.max_length),
-        )
-    skipped = layout.length([prompt]) - 1 if pipeline.prompt and not pipeline.include_prompt else 0
-
-    def request(index: int) -> Request:
-        example = layout.lay_out([encoded[index][:room]])
-        pooled = range(min(skipped, len(example) - 1), len(example))
-        # Their class token is the first that is pooled, wherever the model keeps its own.
-        return Request(index, example, pooled[:1] if pipeline.pool == "cls" else pooled)
-
+    examples = pipeline.examples(tokenizer, runner.layout, texts, prompt, runner.max_length)
+    requests = (Request(index, *own) for index, own in enumerate(examples))
     vectors = np.zeros((len(texts), encoder.architecture.width), np.float32)
     function = functools.partial(_pooled, encoder, -1, "max" if pipeline.pool == "max" else "mean")
-    for done, vector in runner.run(function, map(request, range(len(texts)))):
+    for done, vector in runner.run(function, requests):
         vectors[done.key] = vector
-    if pipeline.normalize:
-        vectors /= np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
+    vectors = unit(vectors) if pipeline.normalize else vectors
     return np.ascontiguousarray(vectors[:, : pipeline.truncate_dim])

@@ -1,23 +1,31 @@
 """The loaded model."""
 
+import contextlib
 import dataclasses
+import functools
 import logging
 import os
-from collections.abc import Iterable, Mapping, Sequence
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from flax.traverse_util import flatten_dict
 
-from clozejax.data.files import check_text, find_files, source_of
-from clozejax.data.memory import InMemory
+from clozejax.data.cache import cache_root, fingerprint
+from clozejax.data.files import Source, check_text, find_files, source_of
+from clozejax.data.labelled.collection import is_judged
+from clozejax.data.labelled.entries import EntryReading
+from clozejax.data.memory import InMemory, in_memory
 from clozejax.data.nbest import read_nbest
 from clozejax.data.streams import check_length, texts_of
 from clozejax.data.texts import TextReading, read_prose
 from clozejax.devices.precision import compute_dtype
 from clozejax.disk.paths import as_path
-from clozejax.errors import InputError
+from clozejax.errors import InputError, require
 from clozejax.families import build_encoder
 from clozejax.inference import evaluation
 from clozejax.inference.batching import Runner
@@ -27,14 +35,23 @@ from clozejax.inference.proofreading import Finding, proofread
 from clozejax.inference.rescoring import Rescoring, rescore_lists
 from clozejax.inference.scoring import Method, Score, Scorer
 from clozejax.layers.architecture import Execution, Params
+from clozejax.layers.pooling import unit
 from clozejax.problems.objectives import Objective, ObjectiveSettings, build_objective
-from clozejax.store.saved import SavedModel, write_model
+from clozejax.problems.task_settings import TaskSettings
+from clozejax.store.saved import SavedModel, weights_checksum, write_model
 from clozejax.text.layout import Row, stack_rows
+from clozejax.text.pipeline import Pipeline
 
 if TYPE_CHECKING:
     from clozejax.inference.predicting import Predictor
+    from clozejax.inference.searching import Searcher
 
 log = logging.getLogger(__name__)
+
+# The options of `evaluate` that only tasks and collections have a use for.
+_OF_TASKS = (
+    *("pair_column", "label_column", "depth", "query_ids", "max_length", "null_threshold", "task"),
+)
 
 
 def _texts(texts: str | Iterable[str]) -> list[str]:
@@ -105,17 +122,62 @@ class Model:
 
     @property
     def _predictor(self) -> "Predictor":
-        from clozejax.inference.predicting import Predictor
-        from clozejax.problems.tasks import TASKS
-
         settings = self._saved.description.task
         if settings is None:
             raise InputError(
                 "This model has no trained head for a task, so it cannot predict. Fine-tune it "
                 "first: `--config finetune:TASK --config.init_from=MODEL`."
             )
-        task = TASKS[settings.name](self.module, self._saved.layout, settings)
+        return self._predictor_of(settings, self._saved.description.pipeline)
+
+    def _predictor_of(self, settings: TaskSettings, pipeline: Pipeline | None) -> "Predictor":
+        from clozejax.inference.predicting import Predictor
+        from clozejax.problems.tasks import TASKS
+
+        task = TASKS[settings.name](self.module, self._saved.layout, settings, pipeline=pipeline)
         return Predictor(task, self._saved.tokenizer, self._runner)
+
+    def _pipeline(self, query_prompt: str | None, document_prompt: str | None) -> Pipeline:
+        description = self._saved.description
+        pipeline = description.pipeline or Pipeline(description.max_length)
+        given = {"query": query_prompt, "document": document_prompt}
+        return pipeline.with_prompts({name: x for name, x in given.items() if x is not None})
+
+    def _embedder(self, pipeline: Pipeline) -> "Predictor":
+        """Any model can be measured as one for the task `embed` is."""
+        description = self._saved.description
+        settings = TaskSettings(
+            "embed", min(pipeline.max_length, description.max_length), head="none"
+        )
+        own = description.task
+        return self._predictor_of(own if own and own.name == "embed" else settings, pipeline)
+
+    @functools.cached_property
+    def _identity(self) -> str:
+        weights = weights_checksum(flatten_dict(jax.device_get(self.params), sep="/"))
+        described, dtype = self._saved.description.to_json(), str(self.module.execution.dtype)
+        return fingerprint(described, self._saved.tokenizer.definition, weights, dtype)
+
+    def _searcher(self, pipeline: Pipeline, cache: Path) -> "Searcher":
+        from clozejax.inference.searching import Searcher
+
+        pipeline.check()
+        prompts = pipeline.prompt_for("query"), pipeline.prompt_for("document")
+        similarity = pipeline.similarity_fn_name or "cosine"
+        return Searcher(self.embed, self._identity, similarity, *prompts, cache)
+
+    def _reranker(self, model: "str | os.PathLike[str] | Model") -> "Predictor":
+        from clozejax.store.locate import open_model
+
+        if not isinstance(model, Model):
+            model = Model(open_model(model), self._precision, self._runner.batch_size)
+        task = model._saved.description.task
+        require(
+            task and task.name in ("rank", "regress") and task.columns.texts != 1,
+            "--rerank takes a cross-encoder that gives a query and a document one score, such as "
+            "hf:cross-encoder/ms-marco-MiniLM-L6-v2 or a run of finetune:rank.",
+        )
+        return model._predictor.configured(task="rank")
 
     def _scorer(self, within_word: bool = False, passes: int | None = None) -> Scorer:
         method = Method(within_word, passes)
@@ -153,9 +215,11 @@ class Model:
         context_column: str | None = None,
         within_word: bool = False,
         passes: int | None = None,
+        query_prompt: str | None = None,
+        document_prompt: str | None = None,
         **options: Any,
     ) -> dict[str, Any]:
-        """A task's metrics, the loss on text, or the accuracy on minimal pairs.
+        """A task's or a search's metrics, the loss on text, or the accuracy on minimal pairs.
 
         Here a string is a path. With `pair_scores`, the result lists each pair under that name.
         """
@@ -165,10 +229,12 @@ class Model:
         pairs = pairs or pair_scores or bool(good_column or bad_column)
         if pairs and paragraphs:
             raise InputError("Give --pairs or --paragraphs, not both.")
-        if self._saved.description.task and not (pairs or paragraphs or context_column):
-            predictor = self._predictor.configured(**options)
-            return predictor.evaluate(predictor.task.format.read(paths, predictor.reading(True)))
+        if not (pairs or paragraphs or context_column) and (
+            result := self._task_metrics(paths, (query_prompt, document_prompt), options)
+        ):
+            return result
         scorer = self._scorer(within_word, passes)
+        options = {name: value for name, value in options.items() if name not in _OF_TASKS}
         reading = TextReading(context_column=context_column, paragraphs=paragraphs, **options)
         how = reading.encoding, reading.input_format
         if not pairs and (reading.text_column or not evaluation.holds_pairs(paths[0], *how)):
@@ -180,6 +246,24 @@ class Model:
         scores = list(evaluation.score_pairs(scorer, read))
         result = evaluation.pair_accuracy(read, scores)
         return result | {"pair_scores": scores} if pair_scores else result
+
+    def _task_metrics(
+        self, paths: list[Path], prompts: tuple[str | None, str | None], options: dict[str, Any]
+    ) -> dict[str, Any] | None:
+        """None, if the files are only text to score."""
+        own, pipeline = self._saved.description, self._pipeline(*prompts)
+        is_sentence_model = own.sentence_pooling and not own.objective
+        name = options.get("task") or (own.task.name if own.task else is_sentence_model and "embed")
+        if own.task and name != "embed":
+            predictor = self._predictor.configured(**options)
+        else:
+            predictor = self._embedder(pipeline).configured(**options | {"task": None})
+            if is_judged(paths, predictor.asked):
+                searcher = self._searcher(pipeline, cache_root())
+                return searcher.evaluate(paths, predictor.reading(True))
+            if name != "embed":
+                return None
+        return predictor.evaluate(predictor.task.format.read(paths, predictor.reading(True)))
 
     def score(
         self,
@@ -245,16 +329,71 @@ class Model:
         return rescore_lists(score, lists, dev, weight, length_bonus, normalise)
 
     def embed(
-        self, texts: Any, *, layer: int | None = None, pool: str | None = None, **reading: Any
+        self,
+        texts: Any,
+        *,
+        layer: int | None = None,
+        pool: str | None = None,
+        normalize: bool = False,
+        prompt: str | None = None,
+        prompt_name: str | None = None,
+        **reading: Any,
     ) -> np.ndarray:
-        """float32 [texts, width]. Layer 0 is the embeddings; `pool` is mean, max or cls."""
+        """float32 [texts, width]. Layer 0 is the embeddings; `pool` is mean, max or cls.
+
+        `prompt` goes before each text. So does the model's own of that `prompt_name`.
+        """
         texts = [one.text for one in TextReading(**reading).listed(texts)]
-        tokenizer, recipe = self._saved.tokenizer, self._saved.description.sentence_pooling
-        if recipe and layer is None and pool is None:
-            return embed_as_published(self._runner, self.module, tokenizer, texts, recipe)
-        encoded = tokenizer.encode([text if text.strip() else "" for text in texts])
-        layer = -1 if layer is None else layer
-        return embed_texts(self._runner, self.module, encoded, layer, pool or "mean")
+        tokenizer, pipeline = self._saved.tokenizer, self._saved.description.pipeline
+        if prompt_name is not None:
+            require(prompt is None, "Give --prompt or --prompt-name, not both.")
+            prompt = self._pipeline(None, None).prompt_for(prompt_name)
+        check_text(prompt or "", "The prompt")
+        if pipeline and layer is None and pool is None:
+            prompt = pipeline.prompt if prompt is None else prompt
+            vectors = embed_as_published(
+                self._runner, self.module, tokenizer, texts, pipeline, prompt
+            )
+        else:
+            encoded = tokenizer.encode([(prompt or "") + x if x.strip() else "" for x in texts])
+            layer = -1 if layer is None else layer
+            vectors = embed_texts(self._runner, self.module, encoded, layer, pool or "mean")
+        return unit(vectors) if normalize else vectors
+
+    def search(
+        self, documents: Any, queries: Any, top: int = 10, **options: Any
+    ) -> list[dict[str, Any]]:
+        """For each query, its `query_id`, the `query` and its `hits`, the best first.
+
+        As `documents` a string is a path, and as `queries` it is one query. `options` are the
+        command's flags, such as `rerank`, which may be a loaded model, and `cache=False`.
+        """
+        is_path = isinstance(queries, os.PathLike)
+        asked = os.fspath(queries) if is_path else in_memory(queries, "queries")
+        if isinstance(asked, InMemory) and not asked.lines:
+            return []
+        return list(self._search(source_of(documents, "documents"), asked, top, **options))
+
+    def _search(
+        self,
+        documents: Source,
+        queries: Source,
+        top: int,
+        *,
+        rerank: "str | os.PathLike[str] | Model | None" = None,
+        depth: int = 100,
+        query_prompt: str | None = None,
+        document_prompt: str | None = None,
+        cache: bool = True,
+        **reading: Any,
+    ) -> Iterator[dict[str, Any]]:
+        counts = (isinstance(x, int | np.integer) and x > 0 for x in (top, depth))
+        require(all(counts), f"top and depth are whole numbers above 0, not {top} and {depth}.")
+        read, reranker = EntryReading(**reading).stream, self._reranker(rerank) if rerank else None
+        streams = read(documents, "documents"), read(queries, "queries")
+        with contextlib.nullcontext(cache_root()) if cache else tempfile.TemporaryDirectory() as at:
+            searcher = self._searcher(self._pipeline(query_prompt, document_prompt), Path(at))
+            yield from searcher.search(*streams, top, reranker, depth)
 
     def tokenize(self, texts: Iterable[str | Sequence[str]], *, length: int | None = None) -> Row:
         """A batch for `module`: a row for each text or pair, as long as `length` or the longest."""
@@ -293,7 +432,7 @@ class Model:
         if format == "huggingface":
             from clozejax.store.huggingface.export import write_huggingface
 
-            write_huggingface(as_path(folder), self._saved)
+            write_huggingface(as_path(folder), self._saved.for_others)
         elif format == "orbax":
             write_model(as_path(folder), self._saved)
         else:

@@ -29,7 +29,14 @@ _ROW_LENGTHS = 4, 16
 def batches_of(
     task: Task, instances: Sequence[Instance], widths: Sequence[int], size: int, seed: int | None
 ) -> Buckets:
-    return Buckets(widths, lambda at, width: task.row(instances[at].parts, width), size, seed)
+    kin = [instance.kin for instance in instances if instance.kin is not None]
+    return Buckets(widths, lambda at, width: task.row(instances[at].parts, width), size, seed, kin)
+
+
+def widths_of(task: Task, instances: Sequence[Instance], most: int, step: int = 8) -> list[int]:
+    """Each one's row length. A row of several texts may be longer than any one text may be."""
+    lengths = [instance.length for instance in instances]
+    return row_lengths(lengths, max([task.settings.max_length, *lengths]), most, step)
 
 
 def _whole(answers: Any) -> Any:
@@ -115,6 +122,7 @@ class Predictor:
         """With the options of `predict` and `evaluate`. None leaves a thing as it was trained."""
         own, shape = self.task, self.task.encoder.architecture
         takers = [name for name, kind in TASKS.items() if kind.takes_one_output]
+        task = None if task == own.settings.name else task
         if task and not ({task, own.settings.name} <= set(takers) and own.head.pooled):
             raise InputError(
                 f"--task {task} does not apply to this model, whose task is {own.settings.name}."
@@ -138,7 +146,7 @@ class Predictor:
             depth=depth,
             query_ids=query_ids,
         )
-        changed = TASKS[settings.name](own.encoder, own.layout, settings)
+        changed = TASKS[settings.name](own.encoder, own.layout, settings, pipeline=own.pipeline)
         return dataclasses.replace(self, task=changed, asked=asked)
 
     def reading(self, labelled: bool) -> Reading:
@@ -193,7 +201,7 @@ class Predictor:
         self, instances: Sequence[Instance], items: int, keep: Callable[[Any], Any]
     ) -> list[Answered]:
         task, params = self.task, self.runner.params
-        widths = row_lengths([x.length for x in instances], task.settings.max_length, *_ROW_LENGTHS)
+        widths = widths_of(task, instances, *_ROW_LENGTHS)
         size = batch_rows(len(instances), self.runner.batch_size)
         batches = batches_of(task, instances, widths, size, None)
 

@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -36,6 +36,8 @@ class Problem(abc.ABC):
     """Parameters are the encoder's, with the problem's own beside them under `head`."""
 
     encoder: Encoder
+    coupled: ClassVar[bool] = False
+    """Whether a row's loss depends on other rows, so that the losses of parts do not add up."""
 
     @property
     def knobs(self) -> dict[str, float]:
@@ -83,3 +85,10 @@ class Problem(abc.ABC):
         Each row has its own key, so it draws the same masks however the batch is divided.
         Counts must not depend on `params`.
         """
+
+    def coupled_loss(self, params: Params, batch: Batch, keys_B: jax.Array, in_parts: Any) -> Terms:
+        """A coupled problem's training loss, whose heavy work is `in_parts(function, *rows)`.
+
+        That gives `function(*rows)`, with the activations of only some rows in memory at once.
+        """
+        raise NotImplementedError

@@ -14,11 +14,10 @@ from jax.sharding import NamedSharding, PartitionSpec
 
 from clozejax.data.buckets import Buckets
 from clozejax.data.labelled.items import Item
-from clozejax.data.packing import row_lengths
 from clozejax.devices.mesh import local_rows, put_batch
 from clozejax.errors import InputError
 from clozejax.families.family import Encoder
-from clozejax.inference.predicting import batches_of, gather_answers, measure_parts
+from clozejax.inference.predicting import batches_of, gather_answers, measure_parts, widths_of
 from clozejax.layers.architecture import Batch, Params
 from clozejax.problems.task_settings import TaskSettings
 from clozejax.problems.tasks import TASKS
@@ -28,6 +27,7 @@ from clozejax.runs.task_data import read_task_data
 from clozejax.spec.keys import RunSpec
 from clozejax.spec.resolve import head_of
 from clozejax.store.saved import SavedModel
+from clozejax.text.pipeline import Pipeline
 from clozejax.training.loop import Validation
 from clozejax.training.step import Trainer
 
@@ -42,10 +42,7 @@ def _batches(
 ) -> Buckets:
     if not instances:
         raise InputError(f"data.{'valid' if seed is None else 'train'} has no example with words.")
-    lengths = [instance.length for instance in instances]
-    return batches_of(
-        task, instances, row_lengths(lengths, task.settings.max_length, most), size, seed
-    )
+    return batches_of(task, instances, widths_of(task, instances, most), size, seed)
 
 
 @functools.lru_cache(1)
@@ -94,7 +91,7 @@ class _Validator:
         task = dataclasses.replace(task, settings=task.tuned(items, answered))
         verdicts = list(map(task.verdict, items, answered))
         measured = measure_parts(task, self._parts, verdicts)
-        names = task.metrics
+        names = task.metrics_of(items)
         metrics = {"loss": total / max(count, 1)} | {name: measured[name] for name in names}
         by_file = measured.get("by_file", {})
         for name, own in zip(_short_names(by_file), by_file.values(), strict=True):
@@ -125,6 +122,14 @@ class Examples(Material):
         else:
             params = {name: part for name, part in params.items() if name != "head"}
         description = dataclasses.replace(start.description, task=settings, objective=None)
+        prompts = {"query": spec.task.query_prompt, "document": spec.task.document_prompt}
+        asked = Pipeline(spec.length, prompts=prompts)
+        if pipeline := kind.pipeline_of(description.pipeline, asked, labelled[0]):
+            description = dataclasses.replace(
+                description,
+                sentence_pooling=dataclasses.asdict(pipeline),
+                max_length=max(description.max_length, spec.length),
+            )
         return SavedModel(description, start.tokenizer, params)
 
     def texts(self) -> Iterator[str]:
@@ -138,14 +143,16 @@ class Examples(Material):
     def job(self, spec: RunSpec, model: SavedModel, encoder: Encoder) -> Job:
         assert model.description.task is not None
         data, size = self._data, spec.train.batch_size
-        task = self._kind(encoder, model.layout, model.description.task, spec["task.dropout"])
+        settings, pipeline = model.description.task, model.description.pipeline
+        task = self._kind(encoder, model.layout, settings, spec["task.dropout"], pipeline=pipeline)
         task = task.weighted(spec.task.class_weights, data.train)
-        metric = spec.task.metric or task.metrics[0]
-        if metric not in task.metrics:
-            choices = ", ".join(task.metrics)
-            raise InputError(f"task.metric must be one of {choices}, not {metric!r}.")
-        held = sum(map(len, data.valid.values()))
-        log.info("%s examples to train on, %s to validate.", f"{len(data.train):,}", f"{held:,}")
+        held = [item for items in data.valid.values() for item in items]
+        metrics = task.metrics_of(held)
+        if (metric := spec.task.metric or metrics[0]) not in metrics:
+            raise InputError(f"task.metric must be one of {', '.join(metrics)}, not {metric!r}.")
+        log.info(
+            "%s examples to train on, %s to validate.", f"{len(data.train):,}", f"{len(held):,}"
+        )
         instances = task.instances(model.tokenizer, data.train)
         batches = _batches(task, instances, _TRAINING_WIDTHS, size, spec.seed)
         validate = _Validator(task, model, data.valid, size)

@@ -74,11 +74,12 @@ def _sources(data: Any, notes: Notes) -> dict[str, list[Path]]:
 
 def _hold_out(kind: type[Task], items: list[Item], share: float) -> tuple[list[Item], list[Item]]:
     """The same items under every seed, so that runs can be compared."""
-    keys = [kind.group_of(item, index) for index, item in enumerate(items)]
+    keys = kind.groups_of(items)
     groups = list(dict.fromkeys(keys))
     if len(groups) < 2:
         raise InputError("data.train has too few examples to hold some out. Set data.valid.")
-    count = max(round(len(groups) * min(share, _MOST_HELD_OUT / len(items))), 1)
+    fewest = max(min(kind.fewest_held_out, len(groups) // 4), 1)
+    count = max(round(len(groups) * min(share, _MOST_HELD_OUT / len(items))), fewest)
     held = {groups[at] for at in np.random.default_rng(0).permutation(len(groups))[:count]}
     train = [item for item, key in zip(items, keys, strict=True) if key not in held]
     return train, [item for item, key in zip(items, keys, strict=True) if key in held]
@@ -103,7 +104,7 @@ def task_records(kind: type[Task], items: Sequence[Item]) -> list[dict[str, Any]
 def label_counts(kind: type[Task], items: Sequence[Item]) -> dict[Label, int]:
     """Each label or tag with its count. Numbers that are measured have none."""
     records = task_records(kind, items) if kind.format.has_labels else []
-    golds = (record["tags" if "tags" in record else "label"] for record in records)
+    golds = (record.get("tags", record.get("label", [])) for record in records)
     rows = (gold if isinstance(gold, list) else [gold] for gold in golds)
     written = collections.Counter(label for row in rows for label in row)
     counts: collections.Counter[str] = collections.Counter()

@@ -159,6 +159,8 @@ class TaskSpec:
     )
     multi_label: bool = _key(False, "classify: a cell may list several labels")
     class_weights: str = _key("", "classify: `balanced`, or a list such as `spam=3,ham=1`")
+    query_prompt: str = _key("", "embed: goes before each query; unset, the model's own")
+    document_prompt: str = _key("", "embed: goes before each document; unset, the model's own")
     metric: str = _key("", "what the best model is chosen by; unset, the task's first metric")
 
 

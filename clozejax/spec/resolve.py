@@ -117,7 +117,8 @@ def fitted(spec: RunSpec, shape: Architecture) -> Architecture:
     shape = dataclasses.replace(shape, **rates)
     if spec.pretrains:
         return shape.for_objective(spec.objective.name, spec.objective.next_sentence)
-    return shape.for_task(head_of(spec)[1].pooled, spec.task.frozen)
+    pooled = head_of(spec)[1].pooled
+    return shape if pooled is None else shape.for_task(pooled, spec.task.frozen)
 
 
 def new_architecture(spec: RunSpec, vocab_size: int) -> Architecture:

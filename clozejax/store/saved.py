@@ -25,6 +25,7 @@ from clozejax.problems.task_settings import TaskSettings
 from clozejax.store.logs import root_logger_left_alone
 from clozejax.text.layout import Layout
 from clozejax.text.open_vocabulary import SpellingTokenizer
+from clozejax.text.pipeline import Pipeline
 from clozejax.text.tokenizer import Tokenizer
 
 MODEL_VERSION = 3
@@ -59,6 +60,10 @@ class Description:
     task: TaskSettings | None = None
     """The task whose head the model has, if it has one."""
 
+    @property
+    def pipeline(self) -> Pipeline | None:
+        return Pipeline(**self.sentence_pooling) if self.sentence_pooling else None
+
     def read_tokenizer(self, folder: Path) -> Tokenizer:
         kind = SpellingTokenizer if self.architecture.spelt else Tokenizer
         return kind.from_file(folder / "tokenizer.json", self.special_tokens)
@@ -87,6 +92,15 @@ class SavedModel:
     @property
     def layout(self) -> Layout:
         return self.tokenizer.layout(self.description.layout)
+
+    @property
+    def for_others(self) -> "SavedModel":
+        """As other programs' formats have it: a task without a head leaves only its pooling."""
+        if "head" in self.params:
+            return self
+        return dataclasses.replace(
+            self, description=dataclasses.replace(self.description, task=None)
+        )
 
 
 def read_json(path: Path, kind: type = dict) -> Any:

@@ -34,6 +34,10 @@ def _row_keys(key: jax.Array, first: int | jax.Array, batch: Batch) -> jax.Array
     return jax.vmap(jax.random.fold_in, (None, 0))(key, rows_B)
 
 
+def _joined(parts: Any) -> Any:
+    return jax.tree.map(lambda x: x.swapaxes(0, 1).reshape(-1, *x.shape[2:]), parts)
+
+
 @dataclasses.dataclass(frozen=True)
 class Trainer:
     problem: Problem
@@ -110,6 +114,16 @@ class Trainer:
         create = functools.partial(self.problem.init_carry, self.batch_size)
         return jax.jit(create, out_shardings=self._shardings.carry)
 
+    def _parted(self, rows: Any) -> Any:
+        """Part p takes every `accumulate`-th row, so that no row leaves its device."""
+        count = self.accumulate
+        return jax.tree.map(lambda x: x.reshape(-1, count, *x.shape[1:]).swapaxes(0, 1), rows)
+
+    def _in_parts(self, function: Callable[..., Any], *rows: Any) -> Any:
+        """The backward pass computes each part again, and adds up their gradients."""
+        of_part = jax.checkpoint(lambda part: function(*part), prevent_cse=False)
+        return _joined(jax.lax.map(of_part, self._parted(rows)))
+
     def _gradients(
         self, state: TrainState, batch: Batch, keys_B: jax.Array, knobs: Knobs
     ) -> tuple[Params, Terms, Carry]:
@@ -120,7 +134,11 @@ class Trainer:
             part: tuple[Carry, Batch, jax.Array], counts: dict[str, jax.Array] | None
         ) -> Any:
             def scaled_loss(learning: Params) -> tuple[jax.Array, tuple[Terms, Carry]]:
-                terms, carry = self.problem.loss(state.params | learning, *part, knobs=knobs)
+                params, carry = state.params | learning, part[0]
+                if self.problem.coupled and self.accumulate > 1:
+                    terms = self.problem.coupled_loss(params, *part[1:], self._in_parts)
+                else:
+                    terms, carry = self.problem.loss(params, *part, knobs=knobs)
                 shares = terms
                 if counts is not None:
                     shares = {name: Term(term.total, counts[name]) for name, term in terms.items()}
@@ -129,7 +147,7 @@ class Trainer:
             return jax.grad(scaled_loss, has_aux=True)(learning)
 
         whole = (state.carry, batch, keys_B)
-        if self.accumulate == 1:
+        if self.accumulate == 1 or self.problem.coupled:
             gradients, (terms, carry) = of_part(whole, None)
             return gradients, terms, carry
 
@@ -141,14 +159,9 @@ class Trainer:
             gradients, outputs = of_part(part, counts)
             return jax.tree.map(jnp.add, total, gradients), outputs
 
-        # Part p takes every `accumulate`-th row, so that no row leaves its device.
-        parts = jax.tree.map(
-            lambda x: x.reshape(-1, self.accumulate, *x.shape[1:]).swapaxes(0, 1), whole
-        )
         zeros = jax.tree.map(jnp.zeros_like, learning)
-        gradients, (terms, carry) = jax.lax.scan(add_part, zeros, parts)
-        carry = jax.tree.map(lambda x: x.swapaxes(0, 1).reshape(-1, *x.shape[2:]), carry)
-        return gradients, jax.tree.map(jnp.sum, terms), carry
+        gradients, (terms, carry) = jax.lax.scan(add_part, zeros, self._parted(whole))
+        return gradients, jax.tree.map(jnp.sum, terms), _joined(carry)
 
     def _update(
         self, state: TrainState, batch: Batch, knobs: Knobs, seed: jax.Array, rate: jax.Array

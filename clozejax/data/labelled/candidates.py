@@ -1,8 +1,9 @@
 """Pairs of a query and a document to rank: as flat records, or from a collection's first stage."""
 
 import dataclasses
+import itertools
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -59,17 +60,25 @@ def _is_itself(collection: Collection, query: str, text: str) -> bool:
     return collection.documents.get(query, "\0").endswith(text) and not is_judged
 
 
-def _first_stage(collection: Collection, queries: dict[str, str], depth: int) -> None:
-    names = list(collection.documents)
+def best_others(
+    collection: Collection, query: str, text: str, ranked: Iterable[tuple[str, float]], depth: int
+) -> dict[str, float]:
+    """The first documents of a ranking, with their scores, but for the query itself."""
+    itself = query if _is_itself(collection, query, text) else None
+    return dict(itertools.islice((hit for hit in ranked if hit[0] != itself), depth))
+
+
+def bm25_run(collection: Collection, queries: dict[str, str], depth: int) -> dict[str, Any]:
+    names, run = list(collection.documents), {}
     scored = bm25_scores(list(collection.documents.values()), list(queries.values()))
-    for query, scores in zip(queries, scored, strict=True):
-        order = np.argsort(-scores, kind="stable")[: depth + 1]
-        has_itself = _is_itself(collection, query, queries[query])
-        top = [at for at in order if not (has_itself and names[at] == query)][:depth]
-        collection.run[query] = {names[at]: float(scores[at]) for at in top}
+    for (query, text), scores in zip(queries.items(), scored, strict=True):
+        ranked = ((names[at], float(scores[at])) for at in np.argsort(-scores, kind="stable"))
+        run[query] = best_others(collection, query, text, ranked, depth)
+    return run
 
 
-def _retrieved(paths: Sequence[Path], reading: Reading) -> Iterator[Record]:
+def with_queries(paths: Sequence[Path], reading: Reading) -> tuple[Collection, dict[str, str]]:
+    """A whole collection, and the queries that are wanted of it."""
     collection = read_collection(one_split(paths, reading), reading.encoding)
     for part in ("documents", "queries", *["judgments"] * reading.labelled):
         if not getattr(collection, part):
@@ -77,9 +86,25 @@ def _retrieved(paths: Sequence[Path], reading: Reading) -> Iterator[Record]:
                 f"There are no {part} in {', '.join(map(str, paths))}. Give a collection's files "
                 "together: as a folder, or as a list with commas."
             )
-    queries = _queries(collection, reading)
-    if not collection.run:
-        _first_stage(collection, queries, reading.depth)
+    return collection, _queries(collection, reading)
+
+
+def relevant_pairs(paths: Sequence[Path], reading: Reading) -> Iterator[Record]:
+    """Each query with each document that is judged relevant to it."""
+    collection, queries = with_queries(paths, reading)
+    for query, text in queries.items():
+        grades = collection.judgments.get(query, {})
+        for name in (name for name in grades if grades[name] > 0):
+            if document := collection.documents.get(name):
+                fields = {"query_id": query, "query": text, "doc_id": name, "text": document}
+                yield Record(fields, f"query {query}, document {name}")
+            else:
+                reading.notes.skip("name a missing or empty document")
+
+
+def _retrieved(paths: Sequence[Path], reading: Reading) -> Iterator[Record]:
+    collection, queries = with_queries(paths, reading)
+    collection.run = collection.run or bm25_run(collection, queries, reading.depth)
     if missing := queries.keys() - collection.run.keys():
         reading.notes.warn(f"{len(missing)} judged queries are not in the run, and are left out.")
     for query, text in queries.items():

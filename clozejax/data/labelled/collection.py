@@ -8,11 +8,11 @@ import html
 import itertools
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from clozejax.data.files import check_text, is_json_lines, open_text
+from clozejax.data.files import check_text, first_lines, is_json_lines, open_text
 from clozejax.data.json_files import json_objects
 from clozejax.data.labelled.items import Reading
 from clozejax.data.records import Record, container_of
@@ -58,6 +58,15 @@ def part_of(path: Path, encoding: str) -> str | None:
     return by_name if len(first) == 2 and "query" not in map(str.strip, first) else None
 
 
+def is_judged(paths: Sequence[Path], reading: Reading) -> bool:
+    """Whether these files are a collection with judgments."""
+    if len(paths) < 2 or reading.kind or reading.named.text:
+        return False
+    parts = {part_of(path, reading.encoding) for path in paths}
+    # A line of prose can look like a judgment: `Chapter 1 verse 1`.
+    return "judgments" in parts and bool(parts & {"documents", "queries"})
+
+
 def one_split(paths: Sequence[Path], reading: Reading) -> list[Path]:
     """Without the judgments and runs of other splits, which BEIR keeps side by side."""
     splits = {}
@@ -85,10 +94,20 @@ def _field(block: str, name: str) -> str:
     return _plain(found[1]) if found else ""
 
 
-def _marked_up(text: str, path: Path) -> Iterator[tuple[str, str, str]]:
-    flags, line, at = re.IGNORECASE | re.DOTALL, 1, 0
+def is_marked_up(path: Path, encoding: str) -> bool:
+    """Whether it holds TREC's documents or topics."""
+    return _opens_a_tag(path, encoding) and part_of(path, encoding) in ("documents", "queries")
+
+
+def _opens_a_tag(path: Path, encoding: str) -> bool:
+    return "".join(first_lines(path, 1, encoding)).lstrip().startswith("<")
+
+
+def _marked_up(text: str, path: Path, line: int) -> Iterator[tuple[str, str, str]]:
+    """`text` begins on that line of the file."""
+    flags, at = re.IGNORECASE | re.DOTALL, 0
     starts = list(re.finditer(r"<(doc|top|topic)\b([^<>]*)>", text, flags))
-    for start, end in zip(starts, [*(s.start() for s in starts[1:]), len(text)], strict=True):
+    for start, end in zip(starts, [*(s.start() for s in starts[1:]), len(text)], strict=False):
         line, at = line + text.count("\n", at, start.start()), start.start()
         block, where = text[start.end() : end], f"{path}, line {line}"
         if not re.search(f"</{start[1]}>", block, flags):
@@ -104,7 +123,7 @@ def _marked_up(text: str, path: Path) -> Iterator[tuple[str, str, str]]:
         yield where, name, body
 
 
-def _texts(path: Path, encoding: str) -> Iterator[tuple[str, str, str]]:
+def texts_with_ids(path: Path, encoding: str) -> Iterator[tuple[str, str, str]]:
     """The place, id and text of each document or query."""
     if is_json_lines(path):
         for where, fields in json_objects(path, encoding):
@@ -113,12 +132,24 @@ def _texts(path: Path, encoding: str) -> Iterator[tuple[str, str, str]]:
             yield where, name, f"{fields.get('title') or ''} {record.text('text', 'contents')}"
         return
     with open_text(path, encoding) as file:
-        text = check_text(file.read(), str(path))
-    if text.lstrip().startswith("<"):
-        yield from _marked_up(text, path)
-        return
-    for number, line in enumerate(text.split("\n"), 1):
-        name, tab, body = line.partition("\t")
+        lines = (check_text(line, str(path)) for line in file)
+        yield from (_tagged if _opens_a_tag(path, encoding) else _tabbed)(lines, path)
+
+
+def _tagged(lines: Iterable[str], path: Path) -> Iterator[tuple[str, str, str]]:
+    """It holds only the lines since the last that closed a document."""
+    waiting, first = [], 1
+    for number, line in enumerate(lines, 1):
+        waiting.append(line)
+        if line.rstrip()[-6:].lower() == "</doc>":
+            yield from _marked_up("".join(waiting), path, first)
+            waiting, first = [], number + 1
+    yield from _marked_up("".join(waiting), path, first)
+
+
+def _tabbed(lines: Iterable[str], path: Path) -> Iterator[tuple[str, str, str]]:
+    for number, line in enumerate(lines, 1):
+        name, tab, body = line.removesuffix("\n").partition("\t")
         is_header = number == 1 and re.fullmatch(r"(doc|query|[pq])?[-_ ]?id", name.strip().lower())
         if line.strip() and not is_header:
             yield f"{path}, line {number}", name if tab else "", body
@@ -154,7 +185,7 @@ def read_collection(paths: Sequence[Path], encoding: str) -> Collection:
                 if found.setdefault(query, {}).setdefault(document, value) != value:
                     raise InputError(f"{where}: gives query {query} and {document} a second value.")
             continue
-        for where, name, text in _texts(path, encoding):
+        for where, name, text in texts_with_ids(path, encoding):
             if not name.strip() or found.setdefault(name.strip(), text.strip()) != text.strip():
                 raise InputError(f"{where}: its id {name!r} is missing, or was used before.")
     return collection

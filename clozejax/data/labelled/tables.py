@@ -20,7 +20,7 @@ from clozejax.data.records import Record, container_of, read_records
 from clozejax.errors import InputError
 
 # A record is read by the first of these that it has.
-_LAYOUTS = [
+LAYOUTS = [
     ("text", "text_pair"),
     ("sentence1", "sentence2"),
     ("text1", "text2"),
@@ -32,7 +32,7 @@ _LAYOUTS = [
     *((name,) for name in ("text", "sentence", "review", "content", "tweet", "comment", "message")),
     ("comment_text",),
 ]
-_LABELS = (
+LABEL_COLUMNS = (
     *("label", "labels", "gold_label", "is_duplicate", "quality", "class", "category"),
     *("sentiment", "target", "score", "rating", "cats", "accept"),
 )
@@ -43,9 +43,9 @@ _GROUPED = re.compile(r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}")
 @functools.lru_cache(16)
 def _layouts(reading: Reading) -> list[tuple[str, ...]]:
     named, saved = reading.named, reading.columns
-    layouts = [tuple(filter(None, (saved.text, saved.pair)))] * bool(saved.text) + _LAYOUTS
+    layouts = [tuple(filter(None, (saved.text, saved.pair)))] * bool(saved.text) + LAYOUTS
     if named.text or named.pair:
-        firsts = reading.names("text", *(layout[0] for layout in _LAYOUTS))
+        firsts = reading.names("text", *(layout[0] for layout in LAYOUTS))
         layouts = [(a, b) for a in firsts for b in reading.names("pair", "text_pair") if a != b]
         layouts += [(named.text,)] * (not named.pair)
     return [layout for layout in layouts if saved.texts in (0, len(layout))]
@@ -56,7 +56,7 @@ def _columns(fields: tuple[str, ...], reading: Reading) -> Columns | None:
     record = Record(dict.fromkeys(fields), "")
     for layout in _layouts(reading):
         if all(found := [record.find([name]) or "" for name in layout]):
-            label = record.find(reading.names("label", *_LABELS)) or ""
+            label = record.find(reading.names("label", *LABEL_COLUMNS)) or ""
             return Columns(found[0], "".join(found[1:]), label, len(found))
     return None
 
@@ -70,8 +70,9 @@ def _kind(path: Path, firsts: Sequence[str], reading: Reading) -> str:
     return "tsv" if reading.labelled or (len(cells) > 1 and is_named) else "lines"
 
 
-def _rows(path: Path, reading: Reading) -> Iterator[Record]:
-    firsts = [layout[0] for layout in _layouts(reading)] or ["text"]
+def rows(path: Path, reading: Reading, firsts: Sequence[str] = ()) -> Iterator[Record]:
+    """`firsts` are the names that the first text's column may have, if not the usual ones."""
+    firsts = firsts or [layout[0] for layout in _layouts(reading)] or ["text"]
     if documents.is_fasttext(path, reading):
         return documents.fasttext_records(path, firsts[0], reading)
     return read_records(path, firsts, reading.encoding, _kind(path, firsts, reading), reading.notes)
@@ -79,7 +80,7 @@ def _rows(path: Path, reading: Reading) -> Iterator[Record]:
 
 def _has_label_column(records: list[Record], reading: Reading) -> list[Record]:
     """Blank labels are left for `settle_labels`, since one may say that no label applies."""
-    columns, names = all_fields(records), reading.names("label", *_LABELS)
+    columns, names = all_fields(records), reading.names("label", *LABEL_COLUMNS)
     if not (column := columns.find(names)):
         _item(records[0], dataclasses.replace(reading, labelled=False))
         flags = flag_columns(records)
@@ -96,33 +97,36 @@ def _has_label_column(records: list[Record], reading: Reading) -> list[Record]:
     return reading.notes.keep(records, lambda record: record.find([column]), NO_LABEL)
 
 
-def _by_class(paths: Sequence[Path], reading: Reading) -> bool:
+def by_class(paths: Sequence[Path], reading: Reading) -> bool:
     inner = [] if reading.kind or reading.named.text else documents.in_class_folders(paths)
     if not inner or not reading.labelled or documents.is_fasttext(inner[0], reading):
         return False
-    firsts = [layout[0] for layout in _LAYOUTS]
+    firsts = [layout[0] for layout in LAYOUTS]
     return _kind(inner[0], firsts, dataclasses.replace(reading, labelled=False)) == "lines"
 
 
 def _records(paths: Sequence[Path], reading: Reading) -> Iterator[Record]:
-    if _by_class(paths, reading):
+    if by_class(paths, reading):
         yield from documents.class_folder_records(paths, reading)
         return
     for path in paths:
-        if not reading.labelled:
-            yield from _rows(path, reading)
-        elif records := accepted(list(_rows(path, reading)), reading):
-            records = _has_label_column(list(join_label_columns(records, reading)), reading)
-            yield from reading.notes.keep(records, _is_no_header, "repeat the header")
+        found = rows(path, reading)
+        yield from with_classes(list(found), reading) if reading.labelled else found
 
 
-def _is_no_header(record: Record) -> bool:
+def with_classes(records: list[Record], reading: Reading) -> list[Record]:
+    if records := accepted(records, reading):
+        records = _has_label_column(list(join_label_columns(records, reading)), reading)
+    return reading.notes.keep(records, is_no_header, "repeat the header")
+
+
+def is_no_header(record: Record) -> bool:
     """A joined file keeps its headers through pandas, into JSON or a DataFrame."""
     return len(record.fields) < 2 or any(name != cell for name, cell in record.fields.items())
 
 
 def _parts(paths: Sequence[Path], reading: Reading) -> Parts:
-    if _by_class(paths, reading):
+    if by_class(paths, reading):
         return {documents.top_folder(paths): list(paths)}
     return by_file(paths, reading)
 
@@ -149,24 +153,28 @@ def _item(record: Record, reading: Reading) -> Item:
     return Item(record, texts, gold, columns)
 
 
-def _number(value: Any, where: str) -> float:
+def number(value: Any, where: str) -> float:
     text = str(value).strip().replace("−", "-")
-    number = float(text.replace(",", ".")) if _NUMBER.fullmatch(text) else math.nan
-    if not math.isfinite(number):
+    found = float(text.replace(",", ".")) if _NUMBER.fullmatch(text) else math.nan
+    if not math.isfinite(found):
         raise InputError(
             f"{where}: expected a plain number, such as 1234.5 or 1234,5, found {value!r:.40}."
         )
-    return number
+    return found
 
 
 def _numeric_records(path: Path, reading: Reading) -> Iterator[Record]:
-    """Refuses a file in which `1,234` or `1.234` could be a thousand or one."""
+    found = rows(path, reading)
     if not reading.labelled:
-        yield from _rows(path, reading)
-        return
+        return found
+    return unambiguous(path, with_labels(list(found), reading, *LABEL_COLUMNS), reading)
+
+
+def unambiguous(path: Path, records: list[Record], reading: Reading) -> Iterator[Record]:
+    """Refuses a file in which `1,234` or `1.234` could be a thousand or one."""
     marks: dict[str, tuple[str, str]] = {}
     decimal, hundreds = set(), False
-    for record in with_labels(list(_rows(path, reading)), reading, *_LABELS):
+    for record in records:
         yield record
         gold = _item(record, reading).gold
         hundreds |= bool(re.fullmatch(r"\s*-?[1-9][0-9]{2}\s*", str(gold)))
@@ -185,7 +193,7 @@ def _numeric_records(path: Path, reading: Reading) -> Iterator[Record]:
 def _numeric_item(record: Record, reading: Reading) -> Item:
     item = _item(record, reading)
     if reading.labelled:
-        return dataclasses.replace(item, gold=_number(item.gold, record.where))
+        return dataclasses.replace(item, gold=number(item.gold, record.where))
     return item
 
 

@@ -2,6 +2,7 @@
 
 from clozejax.problems.tasks.choice import Choice
 from clozejax.problems.tasks.classify import Classify
+from clozejax.problems.tasks.embed import Embed
 from clozejax.problems.tasks.parse import Parse
 from clozejax.problems.tasks.qa import QuestionAnswering
 from clozejax.problems.tasks.rank import Rank
@@ -17,4 +18,5 @@ TASKS: dict[str, type[Task]] = {
     "parse": Parse,
     "qa": QuestionAnswering,
     "rank": Rank,
+    "embed": Embed,
 }

@@ -28,8 +28,8 @@ class Choice(Task):
     preset: ClassVar[dict[str, Any]] = {"train.batch_size": 16}
 
     @classmethod
-    def group_of(cls, item: Item, index: int) -> Any:
-        return item.texts[0]
+    def groups_of(cls, items: Sequence[Item]) -> list[Any]:
+        return [item.texts[0] for item in items]
 
     @property
     def outputs(self) -> int:

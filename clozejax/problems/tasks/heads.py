@@ -17,8 +17,8 @@ class Head(Layer):
     outputs: int = 1
     rate: float = 0.0
 
-    pooled: ClassVar[bool] = False
-    """Whether it reads the pooled features, and not each token's."""
+    pooled: ClassVar[bool | None] = False
+    """Whether it reads the pooled features, and not each token's. None leaves a pooler as it is."""
     frozen: ClassVar[bool] = False
     """Whether the encoder under it must stay as it is."""
     dropout_rate: ClassVar[float] = 0.1
@@ -47,7 +47,7 @@ class Head(Layer):
 
 
 class PooledHead(Head):
-    pooled: ClassVar[bool] = True
+    pooled: ClassVar[bool | None] = True
 
     @nn.compact
     def __call__(self, features: Features, batch: Batch, seeds_B: Seeds) -> jax.Array:

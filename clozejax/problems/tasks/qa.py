@@ -81,8 +81,8 @@ class QuestionAnswering(Task):
         return dataclasses.replace(settings, null_threshold=None if answerable else 0.0)
 
     @classmethod
-    def group_of(cls, item: Item, index: int) -> Any:
-        return item.texts[1]
+    def groups_of(cls, items: Sequence[Item]) -> list[Any]:
+        return [item.texts[1] for item in items]
 
     @property
     def outputs(self) -> int:

@@ -90,8 +90,8 @@ class Rank(Task):
         return settings
 
     @classmethod
-    def group_of(cls, item: Item, index: int) -> Any:
-        return item.detail.query_id
+    def groups_of(cls, items: Sequence[Item]) -> list[Any]:
+        return [item.detail.query_id for item in items]
 
     @property
     def outputs(self) -> int:

@@ -1,4 +1,4 @@
-"""NDCG@20, MAP and MRR as trec_eval has them: `ndcg_cut_20`, `map` and `recip_rank`."""
+"""Measures as trec_eval has them: `ndcg_cut`, `map`, `recip_rank` and `set_recall`."""
 
 from collections.abc import Mapping
 
@@ -6,23 +6,30 @@ import numpy as np
 
 from clozejax.data.labelled.candidates import trec_order
 
-_CUT = 20
-
 
 def _discounted(grades: np.ndarray) -> float:
-    return float((grades[:_CUT] / np.log2(np.arange(len(grades[:_CUT])) + 2)).sum())
+    return float((grades / np.log2(np.arange(len(grades)) + 2)).sum())
 
 
 def ranking_metrics(
-    run: Mapping[str, Mapping[str, float]], judgments: Mapping[str, Mapping[str, int]]
+    run: Mapping[str, Mapping[str, float]],
+    judgments: Mapping[str, Mapping[str, int]],
+    first_stage: bool = False,
 ) -> dict[str, float]:
-    """Means over the run's queries. One with no relevant document counts as 0."""
+    """Means over the run's queries. One with no relevant document counts as 0.
+
+    A `first_stage` also gets `ndcg@10`, and the `recall` of the whole run.
+    """
     rows = []
     for query, scores in run.items():
         grades = np.array([max(judgments[query].get(name, 0), 0) for name in trec_order(scores)])
         ideal = np.sort([grade for grade in judgments[query].values() if grade > 0])[::-1]
-        ranks = np.flatnonzero(grades) + 1
+        ranks, relevant = np.flatnonzero(grades) + 1, max(len(ideal), 1)
         precisions = np.arange(1, len(ranks) + 1) / ranks
-        ndcg = _discounted(grades) / (_discounted(ideal) or 1)
-        rows.append([ndcg, precisions.sum() / max(len(ideal), 1), precisions[:1].sum()])
-    return dict(zip(("ndcg@20", "map", "mrr"), np.mean(rows, axis=0).tolist(), strict=True))
+        ndcg = [_discounted(grades[:cut]) / (_discounted(ideal[:cut]) or 1) for cut in (10, 20)]
+        rows.append(
+            [*ndcg, precisions.sum() / relevant, precisions[:1].sum(), len(ranks) / relevant]
+        )
+    names = ("ndcg@10", "ndcg@20", "map", "mrr", "recall")
+    means = list(zip(names, np.mean(rows, axis=0).tolist(), strict=True))
+    return dict(means if first_stage else means[1:-1])

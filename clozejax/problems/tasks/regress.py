@@ -18,6 +18,16 @@ from clozejax.problems.tasks.pooled import PooledTask
 from clozejax.problems.tasks.task import Answered, Prediction, in_use
 
 
+def correlations(gold: Any, found: Any) -> dict[str, float]:
+    from scipy import stats
+
+    varied = np.ptp(gold) > 0 and np.ptp(found) > 0
+    return {
+        "pearson": float(stats.pearsonr(gold, found).statistic) if varied else 0.0,
+        "spearman": float(stats.spearmanr(gold, found).statistic) if varied else 0.0,
+    }
+
+
 class Regress(PooledTask):
     """Targets are standardised, so that one rate suits prices and probabilities alike."""
 
@@ -56,13 +66,6 @@ class Regress(PooledTask):
         return "pearson", "spearman"
 
     def measure(self, items: Sequence[Item], predictions: Sequence[Prediction]) -> dict[str, Any]:
-        from scipy import stats
-
         gold = np.array([item.gold for item in items])
         found = np.array([prediction["label"] for prediction in predictions])
-        varied = np.ptp(gold) > 0 and np.ptp(found) > 0
-        return {
-            "pearson": float(stats.pearsonr(gold, found).statistic) if varied else 0.0,
-            "spearman": float(stats.spearmanr(gold, found).statistic) if varied else 0.0,
-            "rmse": float(np.sqrt(np.mean((gold - found) ** 2))),
-        }
+        return correlations(gold, found) | {"rmse": float(np.sqrt(np.mean((gold - found) ** 2)))}

@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+import functools
 import logging
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -19,6 +20,7 @@ from clozejax.problems.task_settings import TaskSettings
 from clozejax.problems.tasks.heads import Head
 from clozejax.problems.tasks.labels import LabelList
 from clozejax.text.layout import Example, Layout, Row, stack_rows
+from clozejax.text.pipeline import Pipeline
 from clozejax.text.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)
@@ -38,6 +40,8 @@ class Instance(NamedTuple):
     item: int
     length: int
     parts: Any
+    kin: int | None = None
+    """Its class, if it must be trained in one batch with another of that class."""
 
 
 Answered = Sequence[tuple[Instance, Any]]
@@ -52,6 +56,8 @@ class Task(Problem):
     dropout: float = 0.0
     """Before the head."""
     class_weights: tuple[float, ...] = ()
+    pipeline: Pipeline | None = None
+    """That of a sentence model."""
 
     format: ClassVar[Format]
     writers: ClassVar[dict[str, Writer]] = {}
@@ -71,6 +77,8 @@ class Task(Problem):
     longest: ClassVar[int] = 256
     """The row length, if the config has none and the model allows it."""
     pace: ClassVar[float] = 1.0
+    fewest_held_out: ClassVar[int] = 1
+    """Of its groups, as far as a quarter of them allows."""
 
     @classmethod
     def effort(cls, settings: TaskSettings) -> float:
@@ -122,9 +130,17 @@ class Task(Problem):
         return None
 
     @classmethod
-    def group_of(cls, item: Item, index: int) -> Any:
-        """Items of one group are held out together."""
-        return index
+    def pipeline_of(cls, start: Pipeline | None, asked: Pipeline, first: Item) -> Pipeline | None:
+        """How the model will turn a text into a vector, if the task trains that.
+
+        `asked` has the config's length and prompts, and `first` is a training item.
+        """
+        return None
+
+    @classmethod
+    def groups_of(cls, items: Sequence[Item]) -> list[Any]:
+        """Each item's group. Those of one group are held out together."""
+        return list(range(len(items)))
 
     @abc.abstractmethod
     def instances(self, tokenizer: Tokenizer, items: Sequence[Item]) -> list[Instance]:
@@ -213,6 +229,10 @@ class Task(Problem):
         scores = self.scores(params, batch, row_seeds(keys_B) if train else None)
         return {self.settings.name: self.term(scores, batch)}, carry
 
+    def coupled_loss(self, params: Params, batch: Batch, keys_B: jax.Array, in_parts: Any) -> Terms:
+        scores = in_parts(functools.partial(self.scores, params), batch, row_seeds(keys_B))
+        return {self.settings.name: self.term(scores, batch)}
+
     # From answers to results.
 
     @abc.abstractmethod
@@ -245,6 +265,10 @@ class Task(Problem):
     @abc.abstractmethod
     def metrics(self) -> tuple[str, ...]:
         """Those that the best model can be chosen by. The first is the default."""
+
+    def metrics_of(self, items: Sequence[Item]) -> tuple[str, ...]:
+        """Those of the `metrics` that these items can measure."""
+        return self.metrics
 
     @abc.abstractmethod
     def measure(self, items: Sequence[Item], predictions: Sequence[Prediction]) -> dict[str, Any]:

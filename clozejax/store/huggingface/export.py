@@ -17,7 +17,6 @@ from clozejax.layers.positions import sinusoids
 from clozejax.store.huggingface.pooling_files import (
     POOLING_FILES,
     PROMPTS_FILE,
-    Pipeline,
     own_pooling_files,
     write_pooling,
 )
@@ -27,6 +26,7 @@ from clozejax.store.huggingface.tensor_files import write_tensors
 from clozejax.store.huggingface.tokenizer_files import write_tokenizer
 from clozejax.store.huggingface.weights import Arrays, head_names, links, to_tensors
 from clozejax.store.saved import Description, SavedModel, finite_arrays
+from clozejax.text.pipeline import Pipeline
 
 log = logging.getLogger(__name__)
 

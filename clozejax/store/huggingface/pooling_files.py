@@ -8,32 +8,11 @@ from typing import Any
 from clozejax.disk.atomic import write_json
 from clozejax.errors import InputError
 from clozejax.store.saved import optional_json, read_json
+from clozejax.text.pipeline import Pipeline
 
 PROMPTS_FILE = "config_sentence_transformers.json"
 POOLING_FILES = ("modules.json", "sentence_bert_config.json", "1_Pooling/config.json")
 _MODES = {"cls_token": "cls", "mean_tokens": "mean", "max_tokens": "max"}
-
-
-@dataclasses.dataclass(frozen=True)
-class Pipeline:
-    """A description's `sentence_pooling`."""
-
-    max_length: int
-    pool: str = "mean"
-    normalize: bool = False
-    lowercase: bool = False
-    unsupported: str = ""
-    """What we cannot compute, so that only `embed` is refused for it."""
-    prompts: dict[str, str] = dataclasses.field(default_factory=dict)
-    default_prompt_name: str | None = None
-    include_prompt: bool = True
-    """Whether the prompt's tokens are pooled."""
-    truncate_dim: int | None = None
-    similarity_fn_name: str | None = None
-
-    @property
-    def prompt(self) -> str:
-        return self.prompts[self.default_prompt_name] if self.default_prompt_name else ""
 
 
 def _listed_modules(folder: Path) -> list[tuple[str, str]]:
