@@ -9,8 +9,10 @@ from typing import Any
 from clozejax.disk.paths import absolute, followed, is_remote
 from clozejax.errors import InputError
 
+ONNX_RECORD = "export.json"
 # The fields that every release has put beside `format_version`.
 _RECORDS = {
+    ONNX_RECORD: {"weights", "inputs", "outputs", "differences", "files"},
     "model.json": {"architecture", "layout", "special_tokens", "max_length"},
     "run.json": {"description", "data", "steps", "finished"},
     "sweep.json": {"best", "rates"},
@@ -28,7 +30,7 @@ def json_object(path: Path) -> dict[str, Any]:
 
 
 def own_record(path: Path) -> dict[str, Any]:
-    """The fields of a `model.json`, `run.json` or `sweep.json` of ours. Empty for any other."""
+    """The fields of a record of ours, such as a `model.json`. Empty for any other."""
     values = json_object(path)
     is_ours = type(values.get("format_version")) is int and _RECORDS[path.name] <= values.keys()
     return values if is_ours else {}

@@ -427,13 +427,24 @@ class Model:
         saved = dataclasses.replace(self._saved, params=params)
         return Model(saved, self._precision, self._runner.batch_size)
 
-    def save(self, folder: str | os.PathLike[str], *, format: str = "orbax") -> None:
-        """Writes a folder that stands alone: our own (`orbax`), or one for `huggingface`."""
+    def save(
+        self, folder: str | os.PathLike[str], *, format: str = "orbax", int8: bool = False
+    ) -> None:
+        """Writes a folder that stands alone: our own (`orbax`), or for `huggingface` or `onnx`."""
+        if int8 and format != "onnx":
+            raise InputError("--int8 goes with --format onnx.")
         if format == "huggingface":
             from clozejax.store.huggingface.export import write_huggingface
 
             write_huggingface(as_path(folder), self._saved.for_others)
+        elif format == "onnx":
+            try:
+                from clozejax.store.onnx.export import write_onnx
+            except ModuleNotFoundError as error:
+                raise InputError(f"ONNX needs {error.name}: pip install '.[onnx]'") from None
+
+            write_onnx(as_path(folder), self._saved.for_others, int8)
         elif format == "orbax":
             write_model(as_path(folder), self._saved)
         else:
-            raise InputError(f"The format must be orbax or huggingface, not {format!r}.")
+            raise InputError(f"The format must be orbax, huggingface or onnx, not {format!r}.")

@@ -1,6 +1,5 @@
 """LayerNorm, whose statistics are float32 at any precision."""
 
-import functools
 from typing import Any
 
 import flax.linen as nn
@@ -14,19 +13,24 @@ def _standardised_and_factor(x: jax.Array, epsilon: float) -> tuple[jax.Array, j
     return centred * factor, factor
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
+@jax.custom_jvp
 def _standardised(x: jax.Array, epsilon: float) -> jax.Array:
     return _standardised_and_factor(x, epsilon)[0]
 
 
 @_standardised.defjvp
-def _standardised_jvp(
-    epsilon: float, primals: tuple[jax.Array], tangents: tuple[jax.Array]
-) -> tuple[jax.Array, jax.Array]:
+def _standardised_jvp(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
     """In terms of the output, this takes fewer passes over memory than the derived rule."""
-    y, factor = _standardised_and_factor(primals[0], epsilon)
+    y, factor = _standardised_and_factor(*primals)
     change = tangents[0] * factor
     return y, change - change.mean(-1, keepdims=True) - (change * y).mean(-1, keepdims=True) * y
+
+
+@jax.jit
+def layer_norm(x: jax.Array, epsilon: float, scale: jax.Array, bias: jax.Array | None) -> jax.Array:
+    """The ONNX export knows it by its name."""
+    y = _standardised(x, epsilon) * scale
+    return y if bias is None else y + bias
 
 
 class LayerNorm(nn.Module):
@@ -36,8 +40,8 @@ class LayerNorm(nn.Module):
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
-        y = _standardised(x.astype(jnp.promote_types(x.dtype, jnp.float32)), self.epsilon)
-        y *= self.param("scale", nn.initializers.ones, x.shape[-1:], jnp.float32)
-        if self.bias:
-            y += self.param("bias", nn.initializers.zeros, x.shape[-1:], jnp.float32)
-        return y.astype(self.dtype)
+        size = x.shape[-1:], jnp.float32
+        scale = self.param("scale", nn.initializers.ones, *size)
+        bias = self.param("bias", nn.initializers.zeros, *size) if self.bias else None
+        x = x.astype(jnp.promote_types(x.dtype, jnp.float32))
+        return layer_norm(x, self.epsilon, scale, bias).astype(self.dtype)

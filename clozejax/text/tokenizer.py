@@ -108,6 +108,11 @@ class Tokenizer:
             backend.pre_tokenizer = pre_tokenizers.Sequence(steps)
         self._backend = backend
 
+    @property
+    def pre_tokenizer(self) -> Any:
+        """The definition's, with the step that keeps text from becoming a special token."""
+        return self._backend.pre_tokenizer
+
     def layout(self, template: str) -> Layout:
         return Layout(template, self.specials)
 

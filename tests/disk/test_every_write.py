@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import pytest
 
+from clozejax.disk.atomic import current
 from clozejax.disk.paths import files_in
 from clozejax.errors import InputError
 from clozejax.main import main
@@ -63,6 +64,12 @@ CASES = {
         "export sweep work/out --format=huggingface",
         model_in,
         (".", "1_Pooling"),
+    ),
+    "onnx": Case(
+        "export sweep work/out --format=onnx",
+        "export finished work/out --format=onnx",
+        lambda folder: [bytes_in(current(folder) / name) for name in ("model.onnx", "export.json")],
+        (".",),
     ),
     "report": Case("page.html", "report finished --out work/out", bytes_in),
     "embed": Case(
@@ -164,6 +171,6 @@ def test_no_foreign_byte_changes_and_the_old_or_the_new_is_whole(root, name, fai
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["export", "huggingface", "prepare", "train", "sweep"])
+@pytest.mark.parametrize("name", ["export", "huggingface", "onnx", "prepare", "train", "sweep"])
 def test_the_same_holds_with_a_failure_at_every_write(root, name):
     check(name, root, None, seed=1)

@@ -56,7 +56,8 @@ class ChartHead(Head):
         # A row has two more positions than words, which leaves room for a marker at each end.
         start_D, end_D = self.param("markers", nn.initializers.normal(1.0), (2, width))
         index_W, count_B1 = jnp.arange(words_BWD.shape[1]), batch["is_word"].sum(-1, keepdims=True)
-        x_BWD = jnp.roll(words_BWD, 1, axis=1).at[:, 0].set(start_D)
+        x_BWD = jnp.pad(words_BWD[:, :-1], [(0, 0), (1, 0), (0, 0)])
+        x_BWD = jnp.where((index_W == 0)[:, None], start_D, x_BWD)
         x_BWD = jnp.where((index_W == count_B1 + 1)[..., None], end_D, x_BWD)
         waves_BWE = sinusoids(index_W[None], _HEAD_WIDTH)
         geometry = Geometry(Pattern(index_W <= count_B1 + 1).visible(), waves_BWE, waves_BWE)

@@ -1,0 +1,233 @@
+"""An exported model's inputs and outputs, and the JAX functions that lead from one to the other.
+
+A row holds one example, with padding on either side. The axis W is its words.
+"""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from clozejax.errors import InputError, require
+from clozejax.families import build_encoder
+from clozejax.layers.architecture import Batch, Execution, Params
+from clozejax.layers.basic import gather
+from clozejax.problems.objectives import ObjectiveSettings, build_objective
+from clozejax.problems.tasks import TASKS
+from clozejax.problems.tasks.chart import Chart, ChartHead
+from clozejax.problems.tasks.heads import LstmCrfHead, PooledHead, WordsHead
+from clozejax.problems.tasks.span_heads import EndGivenStart, IndependentEnds, Pointers
+from clozejax.problems.tasks.task import Task
+from clozejax.store.saved import SavedModel
+from clozejax.text.layout import Layout
+from clozejax.text.pipeline import Pipeline
+
+Arrays = dict[str, jax.Array]
+
+
+@dataclasses.dataclass(frozen=True)
+class Signature:
+    kind: str
+    """Which of the README's forms it takes."""
+    outputs: Callable[[Params, Batch], Arrays]
+    max_length: int
+    texts: int = 1
+    """In a row."""
+    by_word: bool = False
+    """Whether it must be told where words start."""
+    shortest: int = 1
+    pipeline: Pipeline | None = None
+
+    def inputs(self, model: SavedModel) -> list[str]:
+        has_types = getattr(model.description.architecture, "token_types", 0) > 1
+        optional = ["token_type_ids"] * has_types + ["word_starts"] * self.by_word
+        return ["input_ids", "attention_mask", *optional]
+
+
+def batch_of(inputs: Arrays, layout: Layout, texts: int) -> Batch:
+    """What `layout.pad` gives, from what a tokenizer does."""
+    present_BL = inputs["attention_mask"] != 0
+    tokens_BL, specials = inputs["input_ids"], layout.specials
+    marker_BL = present_BL & ((tokens_BL == specials.cls) | (tokens_BL == specials.sep))
+    counts_BL, slots = jnp.cumsum(present_BL, 1), layout.slots(texts)
+
+    def anchor(slot: int) -> jax.Array:
+        if slot in (0, len(slots) - 1):
+            return (counts_BL if slot else present_BL).argmax(1)
+        before = sum(name not in ("A", "B") for name, _, _ in slots[:slot])
+        return (jnp.cumsum(marker_BL, 1) > before).argmax(1)
+
+    return {
+        # Whatever the caller pads with, it is then in the tables.
+        "tokens": jnp.where(present_BL, tokens_BL, specials.pad),
+        "type_ids": jnp.where(present_BL, inputs.get("token_type_ids", 0), 0),
+        "segment_ids": present_BL.astype(jnp.int32),
+        "positions": jnp.maximum(counts_BL - 1, 0),
+        "real": present_BL & ~marker_BL,
+        "word_starts": inputs.get("word_starts", 0) != 0,
+        "anchors": jnp.stack([anchor(at) for at, slot in enumerate(slots) if slot[2]], 1),
+    }
+
+
+def _everywhere(batch: Batch) -> jax.Array:
+    return jnp.broadcast_to(jnp.arange(batch["tokens"].shape[1]), batch["tokens"].shape)
+
+
+def _unpadded(x_BLD: jax.Array, batch: Batch) -> jax.Array:
+    return jnp.where(batch["segment_ids"][..., None] > 0, x_BLD, 0)
+
+
+def _where_reached(counts_BL: jax.Array, batch: Batch) -> jax.Array:
+    """[B, W]: the first position at which a running count exceeds w."""
+    return (counts_BL[:, None] > _everywhere(batch)[..., None]).argmax(-1)
+
+
+def _words(batch: Batch) -> tuple[jax.Array, Batch]:
+    """How many words have begun at each position, and the batch with each word's first piece."""
+    begun_BL = jnp.cumsum(batch["word_starts"] & batch["real"], 1)
+    is_word_BW = _everywhere(batch) < begun_BL[:, -1:]
+    return begun_BL, {**batch, "word_at": _where_reached(begun_BL, batch), "is_word": is_word_BW}
+
+
+def _pooled(task: Task, params: Params, batch: Batch) -> Arrays:
+    # A choice's own `encode` wants all the options in one row. Here each has its own.
+    features, settings = Task.encode(task, params, batch, None), task.settings
+    scores_BC: Any = task.head.apply({"params": params["head"]}, features, batch, None)
+    return {"logits": scores_BC * settings.spread + settings.centre}
+
+
+def _tokens(task: Task, params: Params, batch: Batch) -> Arrays:
+    logits_BLC, _ = task.scores(params, {**batch, "word_at": _everywhere(batch)})
+    return {"logits": _unpadded(logits_BLC, batch)}
+
+
+def _chain(task: Task, params: Params, batch: Batch) -> Arrays:
+    begun_BL, batch = _words(batch)
+    emissions_BWC, transitions = task.scores(params, batch)
+    logits_BLC = gather(emissions_BWC, jnp.maximum(begun_BL - 1, 0))
+    return {"logits": _unpadded(logits_BLC, batch), "transitions": transitions}
+
+
+def _chart(task: Task, params: Params, batch: Batch) -> Arrays:
+    begun_BL, batch = _words(batch)
+    goes_on_BL = jnp.pad((batch["real"] & ~batch["word_starts"])[:, 1:], [(0, 0), (0, 1)])
+    last_pieces_BW = _where_reached(jnp.where(goes_on_BL, 0, begun_BL), batch)
+    chart: Chart = task.scores(params, {**batch, "word_at": last_pieces_BW})
+    posts_BPD, tags_BWT = (
+        jnp.pad(x, [(0, 0), (0, 1), (0, 0)]) for x in (chart.posts_BPD, chart.tags_BWT)
+    )
+    spans_BPPC = chart.scores(posts_BPD[:, :, None], posts_BPD[:, None])
+    posts_P = jnp.arange(posts_BPD.shape[1])
+    is_span_BPP = (posts_P[:, None] < posts_P) & (posts_P <= begun_BL[:, -1:, None])
+    return {
+        "logits": jnp.where(is_span_BPP[..., None], spans_BPPC, 0),
+        "tag_logits": jnp.where(batch["is_word"][..., None], tags_BWT, 0),
+    }
+
+
+def _pointers(task: Task, params: Params, batch: Batch) -> Arrays:
+    markers_BL = jnp.cumsum((batch["segment_ids"] > 0) & ~batch["real"], 1)
+    before_context = [name for name, _, _ in task.layout.slots(2)].index("B") - 1
+    context_BL = batch["real"] & (markers_BL >= before_context)
+    found: Pointers = task.scores(
+        params, {**batch, "is_word": context_BL, "span": batch["anchors"]}
+    )
+    if found.beam_BK is None:
+        return {"logits": jnp.stack([found.start_BL, found.end_BL], -1)}
+    names = ("logits", "starts", "end_logits", "null_logits")
+    return dict(zip(names, (found.start_BL, *found[2:]), strict=True))  # type: ignore[arg-type]
+
+
+class _Head(NamedTuple):
+    kind: str
+    outputs: Callable[[Task, Params, Batch], Arrays]
+    by_word: bool = False
+    shortest: int = 1
+
+
+_HEADS: dict[type, _Head] = {
+    PooledHead: _Head("number", _pooled),
+    WordsHead: _Head("tokens", _tokens),
+    LstmCrfHead: _Head("chain", _chain, by_word=True, shortest=3),
+    ChartHead: _Head("chart", _chart, by_word=True, shortest=3),
+    IndependentEnds: _Head("ends", _pointers),
+    EndGivenStart: _Head("beam", _pointers, shortest=5),
+}
+
+
+def _sentence_embedding(
+    x_BLD: jax.Array, batch: Batch, pipeline: Pipeline | None, skipped: int
+) -> jax.Array:
+    """As `embed` gives it. The first `skipped` positions are a prompt that is not pooled."""
+    pooled_BL, pool = batch["real"], pipeline.pool if pipeline else "mean"
+    if pipeline:
+        first_B1 = jnp.minimum(skipped, batch["positions"].max(1, keepdims=True))
+        chosen_BL = (jnp.equal if pool == "cls" else jnp.greater_equal)(
+            batch["positions"], first_B1
+        )
+        pooled_BL = chosen_BL & (batch["segment_ids"] > 0)
+    if pool == "max":
+        x_BD = jnp.where(pooled_BL[..., None], x_BLD, -jnp.inf).max(1)
+    else:
+        shares_BL = pooled_BL / jnp.maximum(pooled_BL.sum(1, keepdims=True), 1)
+        x_BD = (shares_BL[:, None] @ x_BLD)[:, 0]
+    if pipeline and pipeline.normalize:
+        x_BD /= jnp.maximum(jnp.sqrt((x_BD**2).sum(1, keepdims=True)), 1e-12)
+    return x_BD[:, : pipeline.truncate_dim] if pipeline else x_BD
+
+
+def _of_encoder(model: SavedModel, encoder: Any) -> Signature:
+    description, layout, pipeline = model.description, model.layout, model.description.pipeline
+    objective, skipped = None, 0
+    if description.objective:
+        objective = build_objective(encoder, layout, ObjectiveSettings(description.objective))
+    if pipeline and pipeline.prompt and not pipeline.include_prompt:
+        prompt = pipeline.prompt.lower() if pipeline.lowercase else pipeline.prompt
+        skipped = layout.length(model.tokenizer.ids([prompt])) - 1
+
+    def outputs(params: Params, batch: Batch) -> Arrays:
+        x_BLD = encoder.apply({"params": params}, batch).tokens
+        found = {"last_hidden_state": _unpadded(x_BLD, batch)}
+        if not (pipeline and pipeline.unsupported):
+            found["sentence_embedding"] = _sentence_embedding(x_BLD, batch, pipeline, skipped)
+        if objective and objective.one_pass:
+            nothing_BL = jnp.zeros_like(batch["real"])
+            states_BLD = objective.states_at(params, batch, nothing_BL, _everywhere(batch))
+            states_BLD, output = objective.read_out(params, states_BLD)
+            all_BLV = output.log_distribution(states_BLD)
+            own_BL = jax.vmap(gather)(all_BLV, batch["tokens"])
+            found["token_logprobs"] = jnp.where(batch["real"], own_BL, 0)
+        return found
+
+    kind = "states" if pipeline and pipeline.unsupported else "vectors"
+    kind = "scores" if objective and objective.one_pass and not pipeline else kind
+    limit = min((pipeline or description).max_length, description.max_length)
+    return Signature(kind, outputs, limit, pipeline=pipeline)
+
+
+def signature_of(model: SavedModel) -> Signature:
+    shape, settings = model.description.architecture, model.description.task
+    require(
+        not shape.spelt,
+        "A character CNN reads each word's bytes, which a tokenizer.json cannot give, so it has no "
+        "ONNX form. Export it with --format orbax.",
+    )
+    encoder = build_encoder(shape, Execution())
+    if settings is None:
+        return _of_encoder(model, encoder)
+    task = TASKS[settings.name](encoder, model.layout, settings)
+    if not (head := _HEADS.get(type(task.head))):
+        raise InputError(
+            f"The ONNX export has no {settings.head} head for {settings.name}. Export this model "
+            "with --format orbax."
+        )
+    kind = head.kind
+    if kind == "number" and settings.labels:
+        kind = "labels" if settings.multi_label else "label"
+    return Signature(
+        "probability" if settings.sigmoid else kind,
+        lambda params, batch: head.outputs(task, params, batch),
+        *(settings.max_length, task.texts, head.by_word, head.shortest),
+    )
