@@ -132,6 +132,11 @@ class Corpus:
         empty = True
         for document in self._documents():
             for index, text in enumerate(document):
+                if not index and text.startswith('<doc id="'):
+                    self.notes.warn(
+                        "The corpus has <doc> tags, which are learnt as text. With --json, "
+                        "WikiExtractor writes records that are read without them."
+                    )
                 empty = False
                 yield Passage(text, index == 0)
         if empty and not self.chosen:

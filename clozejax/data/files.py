@@ -26,6 +26,18 @@ STDIN = Path("-")
 LONGEST_LINE = 2**26
 """In characters, of a line or a cell that is read whole."""
 _GLANCE = 2**16
+# Besides hidden files: what macOS, Windows and an open Office document leave in a folder.
+_CLUTTER = (".", "__MACOSX", "Thumbs.db", "desktop.ini", "~$")
+# What a file that is no text begins with, and what to say of it.
+_BINARY = {
+    b"PK\3\4": "is a zip archive. Unpack it or, if it is a spreadsheet, name it .xlsx",
+    b"PAR1\x15": "is Parquet. End its name with .parquet",
+    b"ARROW1\0": "is Arrow. End its name with .arrow",
+    b"\x1f\x8b": "is compressed. End its name with .gz",
+    b"\xfd7zXZ": "is compressed. End its name with .xz",
+    b"\x28\xb5\x2f\xfd": "is compressed. End its name with .zst",
+    b"%PDF-": "is a PDF. Save its text as a plain file",
+}
 
 Source = str | InMemory
 """Files or a TFDS split, by name; or records in memory."""
@@ -97,7 +109,7 @@ def _walk(folder: Path, seen: set[str], folders: bool = False) -> Iterator[Path]
     if _real(folder) in seen:
         return
     seen.add(_real(folder))
-    entries = sorted(x for x in folder.glob("*") if not x.name.startswith((".", "__MACOSX")))
+    entries = sorted(x for x in folder.glob("*") if not x.name.startswith(_CLUTTER))
     names = {entry.name for entry in entries}
     if folders:
         yield folder
@@ -123,6 +135,8 @@ _DECOMPRESSORS: dict[str, Any] = {
     ".bz2": bz2.open,
     ".xz": lzma.open,
     ".zst": _zstandard,
+    ".zstd": _zstandard,
+    ".lzma": lzma.open,
 }
 
 
@@ -187,10 +201,20 @@ def open_text(path: Path, encoding: str = "utf-8", newline: str | None = None) -
             file.path = path
             yield file
     except UnicodeError as error:
+        _refuse_binary(path)
         raise InputError(
             f"{path}{_undecodable_line(path, codec)}: not {encoding} text ({error}). Name the "
             "file's encoding with --encoding, or with --config.data.encoding for training."
         ) from None
+
+
+def _refuse_binary(path: Path) -> None:
+    """For these, another encoding would be the wrong advice."""
+    if path.is_file():
+        with open_bytes(path) as raw:
+            top = raw.read(8)
+        for advice in (_BINARY[start] for start in _BINARY if top.startswith(start)):
+            raise InputError(f"{path} {advice}.") from None
 
 
 def _undecodable_line(path: Path, codec: str) -> str:
@@ -216,6 +240,11 @@ def check_text(text: str, where: str) -> str:
     return text
 
 
+def without_mark(line: str) -> str:
+    """Joining files leaves a byte-order mark before a line's first word. One alone is a word."""
+    return line[1:] if line[:1] == "\ufeff" and line[1:2].strip() else line
+
+
 def first_lines(path: Path, count: int, encoding: str = "utf-8") -> list[str]:
     """The beginnings of its first lines that are not blank. A pipe cannot be looked into."""
     if path == STDIN or not path.is_file():
@@ -239,7 +268,7 @@ def json_lines(path: Path, encoding: str = "utf-8") -> Iterator[tuple[str, dict[
             where = f"{path}, line {number}" if is_file else f"{path}[{number - 1}]"
             check_text(line, where)
             try:
-                record = json.loads(line)
+                record = json.loads(without_mark(line))
             except (ValueError, RecursionError) as error:
                 cause = getattr(error, "msg", "too deep or too large")
                 raise InputError(f"{where}: not one JSON object on a line ({cause}).") from None

@@ -92,7 +92,13 @@ def _named(rows: Rows, header: list[str], place: str, notes: Notes) -> Named:
         if not _filled(cells) and (cells != [""] or len(named) > 1):
             continue
         spelt = (plain(cell.strip('\ufeff "')) for cell in cells if cell.strip())
-        if can_repeat and all(a == b for a, b in itertools.zip_longest(spelt, named)):
+        again = list(itertools.takewhile(named.__contains__, spelt)) if can_repeat else []
+        if again and sorted(again) == sorted(named) and _filled(cells) == len(named):
+            if again != named:
+                raise InputError(
+                    f"{where}: repeats the header with its columns in another order. Give the "
+                    "files that were joined as a list: a.csv,b.csv."
+                )
             notes.skip("repeat the header")
             notes.add("A row that repeats the header, as joining files leaves, is no example.")
             continue

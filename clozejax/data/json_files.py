@@ -14,6 +14,7 @@ from clozejax.errors import InputError
 
 Objects = Iterator[tuple[str, dict[str, Any]]]
 
+_ROWS = ("data", "examples", "records", "rows")
 _SPACE = re.compile(r"\s*")
 
 
@@ -36,7 +37,8 @@ def _is_document(path: Path, encoding: str) -> bool:
 
 def _table_in(value: dict[str, Any], where: str) -> Any:
     """The rows of an object that is a whole table, as pandas writes one; or else that object."""
-    rows, columns = value.get("data"), list(value.values())
+    rows = next((value[name] for name in _ROWS if name in value), None)
+    columns = list(value.values())
     if isinstance(rows, list) and "text" not in value:
         names = value.get("columns")
         if not isinstance(names, list) or not all(isinstance(row, list) for row in rows):
@@ -64,12 +66,13 @@ def json_document(path: Path, encoding: str = "utf-8") -> Objects:
             raise InputError(f"{path}, line {error.lineno}: not JSON ({error.msg}).") from None
         except (ValueError, RecursionError):
             raise InputError(f"{path}, line {line}: too deep or too large.") from None
-        if not at and isinstance(value, dict) and not text[end:].strip():
+        is_whole = not at and not text[end:].strip()
+        if is_whole and isinstance(value, dict):
             value = _table_in(value, str(path))
         places = (f"{path}, record {number}" for number in itertools.count(1))
         listed = zip(places, value, strict=False) if isinstance(value, list) else None
         for where, fields in listed or [(f"{path}, line {line}", value)]:
-            if listed and isinstance(fields, str):
+            if is_whole and listed and isinstance(fields, str):
                 fields = {"text": fields}
             if not isinstance(fields, dict):
                 raise InputError(f"{where}: expected a JSON object, found {fields!r:.40}.")

@@ -27,6 +27,7 @@ _CONTAINERS = {
 }
 # A line that is a JSON object, or the start of a long one.
 _OBJECT = re.compile(r"""(ï»¿)?\s*\{\s*"[^"]*"\s*:(.*\}\s*|.{60000,})""")
+_ARRAY = re.compile(r"""(ï»¿)?\s*\[\s*\{\s*"[^"]*"\s*:""")
 _ROWS_AT_ONCE = 256
 
 
@@ -56,9 +57,9 @@ class Record:
         return self.fields[field]
 
     def text(self, *names: str) -> str:
-        """A missing value is an empty text, as it is in a CSV."""
+        """A missing value is an empty text, as it is in a CSV. Python's `json` writes it as NaN."""
         value = self.get(*names)
-        if value is None:
+        if value is None or value != value:
             return ""
         if not isinstance(value, str):
             raise InputError(f"{self.where}: {names[0]!r} must be a string, not {value!r:.40}.")
@@ -68,13 +69,14 @@ class Record:
 def container_of(path: Path, kind: str = "") -> str:
     """`kind`, if the user gave one; or what its name says; or empty, for a file of plain text.
 
-    JSON Lines is known under any name, since WikiExtractor and Spark give it no extension.
+    JSON is known under any name, since WikiExtractor and Spark give it no extension.
     """
     if kind or kind_of(path) in _CONTAINERS:
         return _CONTAINERS.get(kind or kind_of(path), "")
     # Looking into each of a bucket's texts would double the requests.
     top = [] if is_remote(path) and kind_of(path) == "txt" else first_lines(path, 3, "latin-1")
-    return "jsonl" if top and all(map(_OBJECT.fullmatch, top)) else ""
+    is_json = all(map(_OBJECT.fullmatch, top)) or _ARRAY.match("".join(top))
+    return "jsonl" if top and is_json else ""
 
 
 def has_fields(path: Path, kind: str = "") -> bool:
@@ -126,7 +128,7 @@ def read_texts(
     nulls = 0
     for record in read_records(path, [column], encoding, kind, notes):
         text = record.text(column)
-        if not text and record.get(column) is None:
+        if not text and record.get(column) != "":
             nulls += 1
             notes.skip("have a null text")
         yield record, text

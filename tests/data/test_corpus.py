@@ -54,6 +54,8 @@ def split(text, by_line=False):
         ("wiki_00.bz2", bz2.compress(RECORD.encode())),
         ("part-1.txt", b"\xef\xbb\xbf" + RECORD.encode() + b'{"text": null}\n'),
         ("array.json", json.dumps([{"text": CLEAN}], indent=1).encode()),
+        ("array", json.dumps([{"text": CLEAN}, {"text": float("nan")}]).encode()),
+        ("packed.lzma", lzma.compress(CLEAN.encode(), lzma.FORMAT_ALONE)),
         ("table.csv", f'id,text\n1,"{CLEAN}"\n'.encode()),
     ],
 )
@@ -69,6 +71,8 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, name, content
         ("wide.txt", "text".encode("utf-16-le"), r"wide.txt, line 1: .*NUL.*encoding"),
         ("empty.txt", b" \n\n", "holds no text"),
         ("cut.txt.gz", gzip.compress(CLEAN.encode(), mtime=0)[:-9], "cut.txt.gz: cannot be read"),
+        ("packed", gzip.compress(CLEAN.encode(), mtime=0), "packed is compressed.*with .gz"),
+        ("a.csv.zip", b"PK\3\4\x14\0\xeb\xeb", "is a zip archive. Unpack it"),
         ("cut.zst", zstd(CLEAN)[:-9], "cut.zst: cannot be read"),
         ("cut.bz2", bz2.compress(CLEAN.encode())[:-9], "cut.bz2: cannot be read"),
         ("plain.xz", CLEAN.encode(), "plain.xz: cannot be read"),
@@ -104,6 +108,12 @@ def test_folders_globs_and_lists_give_each_file_once_in_order(tmp_path):
     (tmp_path / "void").mkdir()
     with pytest.raises(InputError, match="holds no files"):
         examples(tmp_path / "void")
+
+
+def test_wikiextractors_tags_get_a_warning(tmp_path):
+    (tmp_path / "wiki_00").write_text('<doc id="1" title="Owl">\nOwl\n\nIt hoots.\n</doc>\n')
+    examples(tmp_path / "wiki_00", notes=(notes := Notes()))
+    assert "--json" in "".join(notes.said)
 
 
 def test_prose_that_quotes_json_is_prose(tmp_path):

@@ -54,6 +54,7 @@ def read(tmp_path):
 
 
 TEXTS, PAIR = ['Tea, "please"', "No more"], ["yes", "no"]
+ROWS = [{"text": text, "label": label} for text, label in zip(TEXTS, PAIR, strict=True)]
 
 
 @pytest.mark.parametrize(
@@ -71,15 +72,13 @@ TEXTS, PAIR = ['Tea, "please"', "No more"], ["yes", "no"]
             {"text_column": "2", "label_column": "1"},
         ),
         ({"a": 'Tea, "please"\tyes\nNo more\tno\n'}, {"text_column": "1", "label_column": "2"}),
-        (
-            {
-                "a.json": json.dumps(
-                    {"data": [{"text": a, "label": b} for a, b in zip(TEXTS, PAIR, strict=True)]}
-                )
-            },
-            {},
-        ),
+        ({"a.json": json.dumps({"data": ROWS})}, {}),
         ({"a.json": json.dumps({"text": TEXTS, "label": PAIR})}, {}),
+        ({"a.tsv": '__label__yes\tTea, "please"\n__label__no\tNo more\n'}, {}),
+        ({"a.txt": json.dumps(ROWS, indent=1)}, {}),
+        ({"a.json": json.dumps({"version": 2, "examples": ROWS})}, {}),
+        ({"a.jsonl": "".join("\ufeff" + lines(row) for row in ROWS)}, {}),
+        ({"part-0.json": lines(*ROWS), "_SUCCESS": "", "~$a.xlsx": "\0", "Thumbs.db": "\0"}, {}),
         ({"a.ft": '__label__yes Tea, "please"\n\nNo more __label__no\n'}, {}),
     ],
 )
@@ -132,6 +131,11 @@ SEVERAL, NAMES = [["news", "sport"], [], ["sport"]], {"labels": "news,sport"}
         ({"a.jsonl": labelled({"news": 1, "sport": True}, {"news": 0.0}, {"sport": 1})}, {}),
         ({"a.csv": 'text,labels\na,[1 1]\nb,[0. 0.]\nc,"[0, 1]"\n'}, NAMES),
         ({"a.csv": "text,labels\na,['news' 'sport']\nb,[]\nx,\nc,\"('sport',)\"\n"}, {}),
+        ({"a.jsonl": labelled("tensor([1., 1.])", "array([0, 0], dtype=int8)", "c(0, 1)")}, NAMES),
+        ({"a.jsonl": labelled('c("news", "sport")', "character(0)", "sport")}, {}),
+        ({"a.jsonl": labelled("frozenset({'news', 'sport'})", "set()", "{'sport'}")}, {}),
+        ({"a.jsonl": labelled("[news, sport]", "[]", "[sport]")}, {}),
+        ({"a.jsonl": labelled("{news,sport}", "{}", "{sport}")}, {}),
         ({"a.csv": "text,label\na,1 1\nb,0 0\nc,0 1\n"}, NAMES),
         ({"a.csv": "text,label\na,news;sport\nb,\nc,sport\n"}, {"multi_label": True}),
         (
@@ -165,6 +169,7 @@ def test_flags_without_names_are_named_by_position(read):
         ([-1, 1], {}, [-1, 1]),
         ([-1, 0, 1], {}, [-1, 0, 1]),
         ([-2, -1, 0, 2], {}, [-2, -1, 0, 2]),
+        (["[a]", "[b c]", "c(1)", "set(x)"], {}, ["[a]", "[b c]", "c(1)", "set(x)"]),
         (["+", "-", "0"], {}, ["+", "-", "0"]),
         ([-1, 0, 1, 2], {"labels": "-1,0,1,2"}, [-1, 0, 1, 2]),
     ],
@@ -204,6 +209,13 @@ def test_only_accepted_annotations_are_read(read):
     assert read("classify", {"a.jsonl": rows}).column("label") == ["a", "d"]
     assert len(read("classify", {"a.jsonl": rows}, label_column="answer").records) == 4
     assert read("classify", {"a.jsonl": rows + labelled("e")}).column("label") == ["a", "d", "e"]
+    sheet = "text,label,Answer\nt,a,Accepted\nt,b,REJECT \nt,c,accept\n"
+    assert read("classify", {"a.csv": sheet}).column("label") == ["a", "c"]
+    spans = [
+        {"start": n, "end": n + 1, "label": x, "answer": x}
+        for n, x in ((0, "accept"), (2, "reject"))
+    ]
+    assert read("tag", [{"text": "a b", "spans": spans}]).column("tags") == [["B-accept", "O"]]
 
 
 @pytest.mark.parametrize(
@@ -211,6 +223,8 @@ def test_only_accepted_annotations_are_read(read):
     [
         {"choices": {"text": ["x", "y"], "label": ["1", "2"]}, "answerKey": "2"},
         {"options": {"A": "x", "B": "y"}, "answer": "B"},
+        {"options": {"b": "x", "a": "y"}, "answer_key": "A"},
+        {"options": {"0": "x", "2": "y"}, "answer": 2.0},
         {"options": "['x' 'y']", "label": "1"},
         {
             "question": {
@@ -224,6 +238,12 @@ def test_only_accepted_annotations_are_read(read):
 def test_options_with_keys(read, record):
     found = read("choice", [{"question": "Which?"} | record])
     assert found.records == [{"text": "Which?", "options": ["x", "y"], "label": 1}]
+
+
+@pytest.mark.parametrize("name", ["passage", "premise"])
+def test_the_text_that_a_question_is_about_is_read(read, name):
+    found = read("choice", [{name: "P.", "question": "Why?", "options": ["x", "y"], "label": 0}])
+    assert found.records == [{"text": "P.", "options": ["Why? x", "Why? y"], "label": 0}]
 
 
 def test_answers_that_numpy_spelt_in_a_cell(read):
@@ -246,6 +266,10 @@ def columns(form, tags=TAGS, top=""):
     return (top + "".join(form.format(n=n, w=w, t=t) + "\n" for n, w, t in rows) + "\n") * 2
 
 
+def by_document(form):
+    return "".join(columns(form.replace("{d}", name)).split("\n\n")[0] + "\n" for name in "ab")
+
+
 CONLLU = "{n}\t{w}\t_\tX\t_\t_\t0\tdep\t_\t"
 SPANS = [(0, 7, "PER"), (11, 15, "LOC")]
 
@@ -259,6 +283,17 @@ SPANS = [(0, 7, "PER"), (11, 15, "LOC")]
         ("a.tsv", "Tag\tToken\n" + columns("{t}\t{w}"), {}),
         ("a.txt", "".join(columns(n + " {w} {t}").split("\n\n")[0] + "\n" for n in "78"), {}),
         ("a.bio", columns("{t} {w}"), {}),
+        ("a.conll", columns("{n} {w} {t}").replace("\n\n", "\n"), {}),
+        ("a.conll", columns("{n} {w} {t}", top="\ufeff"), {}),
+        ("a.conll", columns("{n}. {w} {t}"), {}),
+        ("a.conll", columns("7_{n}\t0-{n}\t{w}\t{t}"), {}),
+        ("a.conll", columns("{w} {t} 0.9{n}"), {}),
+        ("a.conll", columns("zh_CN:{w} {t}"), {}),
+        ("a.tsv", columns('"{w}"\t"{t}"', top='"word"\t"tag"\n'), {}),
+        ("a.conll", columns("{w}\t{t}", ["B PER", "I PER", "_", "B/LOC"]), {}),
+        ("a.conll", columns("{w}\t{t}", ["PER_B", "PER_I", "-", "LOC_B"]), {}),
+        ("a.csv", "doc_id,sentence-id,word,tag\n" + by_document("{d},1,{w},{t}"), {}),
+        ("a.csv", "Document,token,label\n" + by_document("{d},{w},{t}"), {}),
         ("a.conll", columns("zh-yue:{w}\t{t}"), {}),
         ("a.conllu", columns(CONLLU + "SpaceAfter=No|NE={t}"), {"label_column": "MISC"}),
         ("a.conllu", columns(CONLLU + "NE={t}").replace("NE=O", "_"), {"label_column": "ne"}),
@@ -313,6 +348,12 @@ def test_tagged_sentences_in_any_layout_and_spelling(read, name, content, keys):
 def test_a_type_may_hold_a_space(read, gap):
     tags = ["B-Film title", "I-Film title", "O", "B-LOC"]
     assert read("tag", {"a.conll": columns(f"{{w}}{gap}{{t}}", tags)}).column("tags")[0] == tags
+
+
+def test_a_quote_is_a_word_whether_or_not_pandas_quoted_it(read):
+    found = read("tag", {"a.tsv": '"\tO\n""""\tO\n"Al"\tB-X\n\ufeff\tO\nis\tPER\n"\tI-X\n'})
+    assert found.column("words") == [['"', '"', '"Al"', "\ufeff", "is", '"']]
+    assert "no prefix are read as entities too: ['PER']" in found.notes
 
 
 def test_columns_with_a_models_own_tags_are_predicted_as_columns(read):
@@ -380,6 +421,11 @@ MANY = range(12)
         ("tag", {"a.jsonl": lines({"words": ["a"], "tags": [0]})}, {}, "numbers.*data.labels"),
         ("tag", {"a.csv": "word,tag\na,O\nb,B-X\n"}, {}, "one word.*sentence_id"),
         ("tag", {"a.conll": "s1 a O\ns1 b B-X\ns1 c O\n"}, {}, "only repeats one word"),
+        ("classify", {"a.csv": "text,label\na,0\nlabel,text\n1,b\n"}, {}, "line 3.*another order"),
+        ("classify", {"a.jsonl": lines(["a", "0"], ["b", "1"])}, {}, "expected a JSON object"),
+        ("tag", {"a.tsv": "Al is\tB-X O\nSo is he\tO O O\n"}, {}, "whole sentence.*header"),
+        ("tag", {"a.csv": "sid,word,kind\n1,a,O\n"}, {}, r"only \['sid', 'word', 'kind'\]"),
+        ("tag", {"a.jsonl": lines({"words": ["en:a", "en:b"], "tags": "O X"})}, {}, "a language"),
         ("tag", {"a.conll": "1 O\n2 B-X\n"}, {}, "every word is a number"),
         ("tag", {"a.conll": "".join(f"N{n % 2} w{n}\n" for n in MANY)}, {}, "seem to be mixed up"),
         ("tag", {"a.conll": "a O\n"}, {"label_column": "ner"}, "go by number, here 1 to 2"),
@@ -408,6 +454,9 @@ def test_what_cannot_be_meant_is_refused_with_the_way_out(read, task, files, key
         ("text,hypothesis,label\na,b,0\nc,d,1\n", "'hypothesis' is not read.*data.pair_column"),
         ("text,reply,label\na,b b,0\nc,d d,1\n", "'reply' is not read"),
         ("text,label\na,0\nb,1\nbody,Label\n", "One of the labels is 'label'"),
+        ("text,reply,label\na,今天天气很好,0\nc,我不同意你,1\n", "'reply' is not read"),
+        ("text,label\na,x\nb,#N/A\n", "'#N/A' is a class"),
+        ("text,label\na,x\nb,y\nc,x#y\n", "look like lists"),
         ("text,label\na,x\nb,NA\n", "'NA' is a class"),
         ("text,label\na,Up\nb,up.\n", "'Up' and 'up.' are two classes"),
         ("text,label\na,x\nb,y\nc,x;y\n", "task.multi_label"),
@@ -418,6 +467,11 @@ def test_what_may_not_be_meant_is_noted(read, content, note):
     assert re.search(note, read("classify", {"a.csv": content}).notes)
 
 
+def test_blank_cells_among_several_labels_are_counted(read):
+    found = read("classify", {"a.csv": "text,label\na,x;y\nb,\n"}, multi_label=True)
+    assert "1 blank cell(s) say that no label applies" in found.notes
+
+
 def test_validation_files_stay_apart_and_are_compared_with_training(read, tmp_path):
     read("classify", {"a/dev.csv": "text,label\nx,1\n", "b/dev.csv": "text,label\ntext 0,0\n"})
     valid = f"{tmp_path}/a/dev.csv,{tmp_path}/b/dev.csv"
@@ -426,15 +480,19 @@ def test_validation_files_stay_apart_and_are_compared_with_training(read, tmp_pa
     assert "1 of 2 validation examples are also in the training data" in found.notes
 
 
-def test_beirs_splits_stay_apart_and_a_query_is_not_its_own_hit(read, tmp_path):
+@pytest.mark.parametrize("place", ["qrels/{}.tsv", "{}/qrels.tsv"])
+def test_beirs_splits_stay_apart_and_a_query_is_not_its_own_hit(read, tmp_path, place):
     texts = [{"_id": name, "text": f"owl {name}"} for name in "abcd"]
     files = {"corpus.jsonl": lines(*texts), "queries.jsonl": lines(*texts[:3])}
     for query, split in zip("abc", ("train", "dev", "test"), strict=True):
-        files[f"qrels/{split}.tsv"] = f"query-id\tcorpus-id\tscore\n{query}\td\t1\n"
+        files[place.format(split)] = f"query-id\tcorpus-id\tscore\n{query}\td\t1\n"
     found = read("rank", files, valid=str(tmp_path), depth=3)
     ((name, valid),) = found.given.valid.items()
     assert (found.column("query_id"), sorted(found.column("doc_id"))) == (["a"] * 3, list("bcd"))
-    assert ({item.detail.query_id for item in valid}, "test.tsv" in name) == ({"b"}, False)
+    assert ({item.detail.query_id for item in valid}, place.format("test") in name) == (
+        {"b"},
+        False,
+    )
     notes = Notes()
     assert {item.detail.query_id for item in found.again(True, notes=notes)} == {"c"}
     assert "the test split alone" in "".join(notes.said)

@@ -14,6 +14,8 @@ _TOKEN = re.compile(
     r"""|(?P<call>[\w.]+\()|(?P<word>[-+\w.]+)|\S""",
     re.DOTALL,
 )
+# As NumPy, PyTorch, Python and R print a list. R's `c` takes the items themselves.
+_CALL = re.compile(r"(?:(?:np\.)?array|tensor|list|frozenset|set|(c))\((.*)\)", re.DOTALL)
 _WHOLE = re.compile(r"\s*(-?[0-9]{1,15})(\.0*)?\s*")
 
 
@@ -29,8 +31,12 @@ def _as_python(text: str) -> str:
 
 
 def spelt(cell: Any) -> Any:
-    """The list or the object that JSON, Python or NumPy wrote in a cell; else the cell itself."""
+    """The list or the object that JSON, Python, NumPy or R wrote in a cell; else the cell."""
     text = cell.strip() if isinstance(cell, str) else ""
+    if text in ("set()", "character(0)"):
+        return []
+    if call := _CALL.fullmatch(text):
+        text = f"[{call[2]}]" if call[1] and "," in text else f"({call[2]})"
     if text[:1] + text[-1:] not in ("[]", "{}", "()"):
         return cell
     with contextlib.suppress(ValueError, RecursionError):

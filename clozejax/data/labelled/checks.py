@@ -8,16 +8,27 @@ from collections.abc import Iterable, Mapping, Sequence
 from clozejax.data.labelled.cells import spelt
 from clozejax.data.labelled.gold import key_of
 from clozejax.data.labelled.items import Item, Reading
+from clozejax.data.labelled.tags import chunk_spelling
+from clozejax.data.labelled.word_columns import LANGUAGE
 from clozejax.data.records import Record
 from clozejax.errors import InputError
 
 _FEW_EXAMPLES = 10
 _TEXT_COLUMN = re.compile(r"(hypothesis|premise|question|sentence|text|passage)[ _]?\w?", re.I)
 _NUMBER = re.compile(r"[-+]?[0-9][-0-9.,]*")
+_MISSING = {"NA", "N/A", "n/a", "#N/A", "<NA>", "nan", "NaN", "None", "null", "NULL", "?", "-100"}
+_BETWEEN_LABELS = re.compile("[;|,#]")
 
 
 def _columns(record: Record) -> str:
     return f"The columns are {list(record.fields)}."
+
+
+def _is_prose(cell: object) -> bool:
+    """Chinese, Japanese and Thai have no spaces."""
+    return isinstance(cell, str) and (
+        " " in cell or len(cell.encode(errors="replace")) > 2 * len(cell) > 8
+    )
 
 
 def check_texts(items: Sequence[Item], reading: Reading) -> None:
@@ -32,7 +43,7 @@ def check_texts(items: Sequence[Item], reading: Reading) -> None:
         notes.warn(f"{empty:,} example(s) have an empty text.")
     sample = [item.record.fields for item in items[:100]]
     for name in [] if columns.pair else first.fields:
-        prose = {x for fields in sample if isinstance(x := fields.get(name), str) and " " in x}
+        prose = {x for fields in sample if _is_prose(x := fields.get(name))}
         is_usual = _TEXT_COLUMN.fullmatch(name)
         if name not in (columns.text, columns.label) and (is_usual or 2 * len(prose) > len(sample)):
             notes.warn(
@@ -71,7 +82,7 @@ def _note_odd_labels(items: Sequence[Item], counts: Mapping[str, int], reading: 
         reading.notes.warn(f"One of the labels is {column!r}, as its column is. Is it a header?")
     if column.isdecimal() and counts.get(key_of(first.gold)) == 1 and len(items) > len(counts):
         reading.notes.warn(f"Only the first row has the label {first.gold!r}. Is it a header?")
-    for key in sorted(counts.keys() & {"NA", "N/A", "nan", "NaN", "None", "null", "?"}):
+    for key in sorted(counts.keys() & _MISSING):
         reading.notes.warn(f"{key!r} is a class. If it means no label, leave those cells blank.")
     spellings: dict[str, str] = {}
     for key in counts:
@@ -80,10 +91,12 @@ def _note_odd_labels(items: Sequence[Item], counts: Mapping[str, int], reading: 
         )
         if first_spelling != key:
             reading.notes.warn(f"The labels {first_spelling!a} and {key!a} are two classes.")
-    if not several and any(re.search("[;|,]", key) for key in counts):
-        parts = {part.strip() for key in counts for part in re.split("[;|,]", key)}
+    if not several and any(map(_BETWEEN_LABELS.search, counts)):
+        parts = {part.strip() for key in counts for part in _BETWEEN_LABELS.split(key)}
         if len(parts) <= len(counts):
-            reading.notes.warn("Some labels look like lists. If so, set task.multi_label=true.")
+            reading.notes.warn(
+                "Some labels look like lists. If so, part them by ; and set task.multi_label=true."
+            )
 
 
 def check_tags(items: Sequence[Item], reading: Reading) -> None:
@@ -93,6 +106,16 @@ def check_tags(items: Sequence[Item], reading: Reading) -> None:
     way_out = "Give the columns in data.text_column and data.label_column: in CoNLL, from 1."
     if all(map(_NUMBER.fullmatch, words)) and not reading.named.text:
         raise InputError(f"{where}: every word is a number. {way_out}")
+    if len(words) > 1 and all(map(LANGUAGE.match, words)):
+        raise InputError(f"{where}: each word has a language before it, as in en:Oslo. Remove it.")
+    cells = [pair for item in items[:10] for pair in zip(item.texts, item.gold, strict=True)][:99]
+    if 2 * sum(0 < a.count(" ") == str(b).count(" ") for a, b in cells) > len(cells):
+        raise InputError(
+            f"{where}: each line holds a whole sentence and its tags. Put a header above them: "
+            "`text`, a tab, `tags`."
+        )
+    if stray := sorted(tags - usual.keys() if (usual := chunk_spelling(tags)) else []):
+        reading.notes.warn(f"Tags with no prefix are read as entities too: {stray!s:.200}.")
     has_lists = any(isinstance(spelt(cell), list) for cell in items[0].record.fields.values())
     if (len(items) >= _FEW_EXAMPLES or not has_lists) and all(
         len(item.texts) == 1 for item in items

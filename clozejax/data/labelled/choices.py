@@ -7,13 +7,17 @@ from pathlib import Path
 from typing import Any
 
 from clozejax.data.labelled.cells import spelt, whole
-from clozejax.data.labelled.gold import NO_LABEL, labelled_rows
+from clozejax.data.labelled.gold import NO_LABEL, key_of, labelled_rows
 from clozejax.data.labelled.items import Format, Item, Parts, Reading, rows_or_objects, strings
 from clozejax.data.records import Record
 from clozejax.errors import InputError
 
-_CONTEXTS = ("text", "sent1", "article", "context", "question", "question_stem")
-_OPTIONS, _ANSWERS = ("options", "choices", "endings"), ("label", "answerKey", "answer")
+_CONTEXTS = (
+    *("text", "sent1", "article", "context", "passage", "premise", "ctx"),
+    *("question", "question_stem"),
+)
+_OPTIONS = ("options", "choices", "endings")
+_ANSWERS = ("label", "answerKey", "answer", "answer_key")
 _OPTION_COLUMN = re.compile(r"\s*(ending|option|choice)[ _]?([0-9]+|[a-z])\s*", re.IGNORECASE)
 _BLANK = re.compile(r"\s*(?<!\w)_+(?!\w)\s*")
 
@@ -58,7 +62,7 @@ def _flattened(record: Record) -> tuple[Record, list[str]]:
     name = Record(fields, "").find(_OPTIONS) or ""
     keyed = _keyed(spelt(fields.get(name))) or {}
     fields |= {name: list(keyed.values())} if keyed else {}
-    return Record(fields, record.where), list(map(str, keyed))
+    return Record(fields, record.where), [key_of(key).casefold() for key in keyed]
 
 
 def _options(record: Record) -> tuple[str, ...]:
@@ -115,8 +119,8 @@ def _item(record: Record, reading: Reading) -> Item:
     gold = None
     if reading.labelled:
         given = record.get(*reading.names("label", *_ANSWERS))
-        if str(given).strip() in keys:
-            gold = keys.index(str(given).strip())
+        if (key := key_of(given).casefold()) in keys:
+            gold = keys.index(key)
         elif whole(given) != -1 or "-1" in options:
             gold = _answer(given, options, record.where, lettered=bool(record.find(["article"])))
     return Item(row, (context, *(_completed(stem, option) for option in options)), gold)

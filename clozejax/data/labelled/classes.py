@@ -15,6 +15,7 @@ from clozejax.errors import InputError
 _LISTED = re.compile(r"""'([^']*)'|"([^"]*)"|([^,\s]+)""")
 # Two with a comma may be a decimal number, and `0;1` may list the labels 0 and 1.
 _BARE_FLAGS = re.compile(r"[01]([ ,;|]+[01]){2,}|[01] [01]")
+_BRACKETED = re.compile(r"\s*(\[[^':]*\]|\{[^':]*\})\s*")
 _FLAGS = dict.fromkeys(["1", "true", "yes", "y", "x"], 1)
 _FLAGS |= dict.fromkeys(["0", "false", "no", "n"], 0)
 
@@ -153,16 +154,30 @@ def _value(cell: Any, known: set[str]) -> Any:
     return re.findall("[01]", cell) if _BARE_FLAGS.fullmatch(cell.strip()) else spelt(cell)
 
 
+def _unquoted_lists(values: list[Any], known: set[str]) -> list[Any]:
+    """Spark writes `[news, sport]` and PostgreSQL `{news,sport}`. `[a]` alone may be a name."""
+    left = {x for x in values if isinstance(x, str) and x.strip()}
+    if left & known or not any("," in x for x in left) or not all(map(_BRACKETED.fullmatch, left)):
+        return values
+    lists = {x: [name.strip(' "') for name in x.strip()[1:-1].split(",")] for x in left}
+    return [lists.get(x, x) if isinstance(x, str) else x for x in values]
+
+
 def settle_labels(items: list[Item], reading: Reading) -> list[Item]:
     """Each item's `gold` becomes a label or, for all of them alike, a list of labels."""
     known = set(map(str, reading.known))
-    values = [_value(item.gold, known) for item in items]
+    values = _unquoted_lists([_value(item.gold, known) for item in items], known)
     has_lists = any(isinstance(value, list | dict) for value in values)
     if has_lists or not reading.multi_label:
         # Only among cells such as `news;sport` does a blank say that no label applies.
         pairs = list(zip(items, values, strict=True))
         pairs = reading.notes.keep(pairs, lambda pair: not is_blank(pair[1]), NO_LABEL)
         items, values = [item for item, _ in pairs], [value for _, value in pairs]
+    elif blanks := sum(map(is_blank, values)):
+        reading.notes.warn(
+            f"{blanks:,} blank cell(s) say that no label applies. Leave out rows that have not "
+            "been labelled yet."
+        )
     if not items:
         return []
     if has_lists and any(value is not item.gold for item, value in zip(items, values, strict=True)):

@@ -71,7 +71,8 @@ def one_split(paths: Sequence[Path], reading: Reading) -> list[Path]:
     """Without the judgments and runs of other splits, which BEIR keeps side by side."""
     splits = {}
     for path in paths:
-        named = SPLIT_NAME.search(path.name.lower())
+        folder = Path(str(path)).parent.name.lower()
+        named = SPLIT_NAME.search(path.name.lower()) or SPLIT_NAME.fullmatch(folder)
         if named and (part := part_of(path, reading.encoding)) in ("judgments", "run"):
             splits[path] = part, named[1] or named[3] or "dev"
     judged = {split for part, split in splits.values() if part == "judgments"}

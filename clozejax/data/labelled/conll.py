@@ -20,8 +20,9 @@ from clozejax.data.records import Record, container_of, plain_lines, read_record
 from clozejax.text.words import Sentence
 
 _NAMED = ("conll", "conllu", "conllup", "iob", "iob2", "bio", "bioes", "bmes")
-_GOLD = (*TAGS[:3], "spans", "entities", *TAGS[3:])
-_SENTENCE_ID = re.compile(r"(sent(ence)?_?(id|idx|index|no|num|number|#)?|sid)")
+_GOLD = (*TAGS[:3], "spans", "entities", *TAGS[3:], "ents")
+_SENTENCE_ID = re.compile(r"sent(ence)?[-_.]?(id|idx|index|no|nr|num|number|#)?|s_?id")
+_DOCUMENT_ID = re.compile(r"(doc(ument)?|file|text|post|tweet)[-_.]?(id|no|name)|doc(ument)?")
 
 
 def _names(record: Record, reading: Reading, role: str, *usual: str) -> list[str]:
@@ -30,13 +31,16 @@ def _names(record: Record, reading: Reading, role: str, *usual: str) -> list[str
     return [*usual] if from_columns else reading.names(role, *usual)
 
 
-def _by_sentence(rows: Iterable[Record], key: str) -> Iterator[list[Record]]:
+def _by_sentence(rows: Iterable[Record], keys: list[str]) -> Iterator[list[Record]]:
     """A row without an id goes on with the sentence above it."""
     own: list[Record] = []
+    ids: dict[str, Any] = {}
     for row in rows:
-        if own and not is_blank(name := row.fields.get(key)) and name != own[0].fields.get(key):
+        given = {key: name for key in keys if not is_blank(name := row.fields.get(key))}
+        if own and ids | given != ids:
             yield own
             own = []
+        ids |= given
         own.append(row)
     yield own
 
@@ -49,7 +53,8 @@ def _joined(rows: Iterator[Record], reading: Reading) -> Iterator[Record]:
     tag = first.find(reading.names("label", *TAGS))
     key = next((x for x in first.fields if x != word and _SENTENCE_ID.fullmatch(plain(x))), None)
     says_word = plain(word) in WORDS
-    key = key or first.find(["id"] * says_word)
+    documents = [name for name in first.fields if _DOCUMENT_ID.fullmatch(plain(name))]
+    key = key or first.find([*documents, "id"] * says_word)
     cells = [spelt(first.fields.get(name or "")) for name in (word, tag)]
     one_word, one_tag = (not is_blank(cell) and len(str(cell).split()) == 1 for cell in cells)
     has_lists = any(isinstance(cell, list | dict) for cell in cells)
@@ -59,7 +64,9 @@ def _joined(rows: Iterator[Record], reading: Reading) -> Iterator[Record]:
         yield from rows
         return
     reading.notes.add(f"Each row is a word, and {key!r} says which sentence it belongs to.")
-    for own in _by_sentence(rows, key):
+    if reading.labelled:
+        first.get(*reading.names("label", *TAGS))
+    for own in _by_sentence(rows, [key, *documents]):
         words = (row.get(word) for row in own)
         fields = {key: own[0].get(key), word: ["" if x is None else str(x) for x in words]}
         fields |= {tag: [row.fields.get(tag) for row in own]} if tag else {}

@@ -7,22 +7,27 @@ from pathlib import Path
 
 from clozejax.data.files import check_text, first_lines, open_text
 from clozejax.data.labelled.items import Reading
-from clozejax.data.records import Record, has_fields, read_records
+from clozejax.data.records import Record, container_of, has_fields, read_records
 from clozejax.errors import InputError
 
 _FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S+?),?(?: ,)?(?:\s+|$)")
+_FASTTEXT_START = re.compile(r"__label__[^\s,]+,?\s")
 # IMDb's folder of reviews without a label.
 _UNLABELLED = ("unsup", "unlabelled", "unlabeled")
 
 
 def is_fasttext(path: Path, reading: Reading) -> bool:
-    plain = not (reading.kind or has_fields(path))
-    return plain and any(map(_FASTTEXT_LABEL.search, first_lines(path, 20, reading.encoding)))
+    if reading.kind or (kind := container_of(path)) not in ("", "csv", "tsv"):
+        return False
+    top = first_lines(path, 20, reading.encoding)
+    if kind:  # Its name says that it is a table, so each line must say otherwise.
+        return bool(top) and not reading.named.text and all(map(_FASTTEXT_START.match, top))
+    return any(map(_FASTTEXT_LABEL.search, top))
 
 
 def fasttext_records(path: Path, field: str, reading: Reading) -> Iterator[Record]:
     reading.notes.add(f"{path} is read as fastText's lines, with labels after __label__.")
-    for line in read_records(path, [field], reading.encoding):
+    for line in read_records(path, [field], reading.encoding, "lines"):
         text = line.fields[field]
         labels = _FASTTEXT_LABEL.findall(text)
         if text.strip() or not reading.labelled:

@@ -4,13 +4,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from clozejax.data.grids import plain
 from clozejax.data.labelled.cells import is_blank, whole
 from clozejax.data.labelled.items import Label, Reading, Records, as_label
 from clozejax.data.records import Record
 from clozejax.errors import InputError
 
 NO_LABEL = "have no label"
-_REFUSED = ("reject", "ignore")
+_ACCEPTED, _REFUSED = {"accept", "accepted"}, {"reject", "rejected", "ignore", "ignored"}
 
 
 def all_fields(records: Sequence[Record]) -> Record:
@@ -18,16 +19,25 @@ def all_fields(records: Sequence[Record]) -> Record:
     return Record({name: None for x in records for name in x.fields}, records[0].where)
 
 
+def _verdict(record: Record) -> str:
+    answer = record.fields.get(record.find(["answer"]) or "")
+    return "" if is_blank(answer) else plain(answer)
+
+
+def is_refused(record: Record) -> bool:
+    return _verdict(record) in _REFUSED
+
+
 def accepted(records: list[Record], reading: Reading) -> list[Record]:
     """Prodigy keeps the annotations that were rejected or ignored beside the accepted ones."""
-    verdicts = {str(x) for record in records if not is_blank(x := record.fields.get("answer"))}
-    is_label = reading.names("label")[:1] == ["answer"]
-    if is_label or not verdicts or not verdicts <= {"accept", *_REFUSED}:
+    is_label = "answer" in map(plain, reading.names("label"))
+    if is_label or not records or not all_fields(records).find(["answer"]):
+        return records
+    verdicts = set(map(_verdict, records)) - {""}
+    if not verdicts or not verdicts <= _ACCEPTED | _REFUSED:
         return records
     reading.notes.add("Annotations whose 'answer' is 'reject' or 'ignore' are not read.")
-    return reading.notes.keep(
-        records, lambda x: x.fields.get("answer") not in _REFUSED, "were rejected or ignored"
-    )
+    return reading.notes.keep(records, lambda x: not is_refused(x), "were rejected or ignored")
 
 
 def with_labels(records: list[Record], reading: Reading, *usual: str) -> list[Record]:

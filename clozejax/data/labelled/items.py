@@ -126,6 +126,7 @@ class Format(NamedTuple):
 
     def read(self, paths: Sequence[Path], reading: Reading) -> dict[str, list[Item]]:
         """The items of each part."""
+        paths = [path for path in paths if path.name != "_SUCCESS"] or paths  # Spark leaves it.
         parts, part_of, items = self.parts(paths, reading), {}, []
         for name, files in parts.items():
             for record in self.records(files, reading):

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from clozejax.data.labelled.cells import whole
-from clozejax.data.labelled.gold import are_names, by_name, key_of
+from clozejax.data.labelled.gold import are_names, by_name, is_refused, key_of
 from clozejax.data.labelled.items import Item, Label, Reading, as_label
 from clozejax.data.records import Record
 from clozejax.errors import InputError
@@ -16,13 +16,15 @@ from clozejax.text.words import Sentence
 Span = tuple[int, int, str]
 
 _PREFIX = "(?P<prefix>[BIESLUMW])"
+_JOINT = "[-_.:/ \u2013]"
 _SPELLINGS = [
-    re.compile(rf"{_PREFIX}[-_.:](?P<type>.+)", re.IGNORECASE),
-    re.compile(rf"(?P<type>.+)[-_.:]{_PREFIX}", re.IGNORECASE),
+    re.compile(rf"{_PREFIX}{_JOINT}(?P<type>.+)", re.IGNORECASE),
+    re.compile(rf"(?P<type>.+){_JOINT}{_PREFIX}", re.IGNORECASE),
 ]
 # The middle and the whole word of BMES and BMEWO.
 _SAME_AS = {"M": "I", "W": "S"}
-_OUTSIDE = ("O", "o", "0")
+_STARTS = ("start", "start_offset", "start_char", "begin")
+_OUTSIDE = ("O", "o", "0", "-", "_")
 
 
 def chunk_spelling(tags: Iterable[Label]) -> dict[str, str]:
@@ -73,7 +75,7 @@ def _span(given: Any, text: str, names: Sequence[str], where: str) -> Span:
         record = Record(given, where)
         kind = record.get("label", "labels", "type", "entity", "entity_group", "tag")
         quoted = given.get("text")
-        given = [record.get(x, f"{x}_offset", f"{x}_char") for x in ("start", "end")]
+        given = [record.get(*_STARTS), record.get("end", "end_offset", "end_char")]
         given.append(kind[0] if isinstance(kind, list) and len(kind) == 1 else kind)
     start, end = map(whole, given[:2]) if isinstance(given, list) and len(given) == 3 else (0, 0)
     if start is None or end is None or not 0 <= start < end <= len(text):
@@ -98,7 +100,8 @@ def spans_in(given: Any, text: str, names: Sequence[str], where: str) -> tuple[S
             f"{given!r:.40}. Or give lists of `words` and `tags`; or a row for each word, with a "
             "`sentence_id`."
         )
-    return tuple(sorted({_span(span, text, names, where) for span in given}))
+    kept = (x for x in given if not (isinstance(x, dict) and is_refused(Record(x, where))))
+    return tuple(sorted({_span(span, text, names, where) for span in kept}))
 
 
 def tags_of(spans: Sequence[Span], sentence: Sentence) -> list[str]:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from clozejax.data.files import check_text
+from clozejax.data.files import check_text, without_mark
 from clozejax.data.grids import plain
 from clozejax.data.labelled.items import Reading
 from clozejax.data.labelled.tags import chunk_spelling
@@ -15,13 +15,15 @@ from clozejax.errors import InputError
 
 WORDS = ("words", "tokens", "word", "token")
 TAGS = ("tags", "ner_tags", "labels", "tag", "label", "ner_tag", "ner")
+LANGUAGE = re.compile(r"^[A-Za-z]{2,6}([-_][A-Za-z]+)*:(?=.)")
 
 Lines = list[tuple[int, str]]
 
 _CONLLU = ["id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc"]
 _COMMENT = re.compile(r"# \S+( \S+)? = ")
 _INDEX = re.compile(r"[0-9]+([-.][0-9]+)?")
-_LANGUAGE = re.compile(r"^[a-z]{2,3}(-[a-z]+)*:(?=.)")
+_PLACE = re.compile(r"[0-9][-0-9._:]*")
+_QUOTED = re.compile(r'"((?:[^"]|"")+)"')
 _SPACED_TYPE = re.compile(r"(.*? )([BIESLUM][-_].*)")
 _SENTENCES_WEIGHED = 500
 
@@ -40,6 +42,16 @@ def _wide_cells(line: str) -> list[str]:
         return [cell.strip(" \n") for cell in line.split("\t")]
     spaced = _SPACED_TYPE.fullmatch(line.strip(" \n"))
     return [*_cells(spaced[1]), spaced[2]] if spaced else _cells(line)
+
+
+def _unquoted(line: str) -> str:
+    """R quotes the tag too, and pandas only a word that holds a quote. Other quotes are text."""
+    if '"' not in line or "\t" not in line:
+        return line
+    cells = line.removesuffix("\n").split("\t")
+    quoted = [_QUOTED.fullmatch(cell.replace('\\"', '""')) for cell in cells]
+    inner = (x and (quoted[-1] or '""' in x[1]) and x[1].replace('""', '"') for x in quoted)
+    return "\t".join(own or cell for own, cell in zip(inner, cells, strict=True))
 
 
 def _attributes(cell: str) -> dict[str, str]:
@@ -73,11 +85,14 @@ class _Layout:
         )
 
     def by_id(self, group: Lines) -> list[Lines]:
-        """A first number that repeats counts sentences, which then need no blank lines."""
+        """Sentences need no blank lines if a first number counts them, or starts again in each."""
         ids = [line.split()[0] for _, line in group] if self.indexed else []
-        if not any(a == b and a.isdecimal() for a, b in itertools.pairwise(ids)):
-            return [group]
-        return [list(own) for _, own in itertools.groupby(group, lambda line: line[1].split()[0])]
+        if any(a == b and a.isdecimal() for a, b in itertools.pairwise(ids)):
+            starts = [at for at in range(1, len(ids)) if ids[at] != ids[at - 1]]
+        else:
+            numbered = [at for at, name in enumerate(ids) if name.isdecimal()]
+            starts = [at for at in numbered[1:] if ids[at] == ids[numbered[0]]]
+        return [group[a:b] for a, b in itertools.pairwise([0, *starts, len(group)])]
 
     def tag_of(self, cells: list[str]) -> str:
         cell = cells[self.tag or 0]
@@ -106,11 +121,15 @@ def _entity_keys(cells: Iterable[str]) -> list[str]:
     return [key for key in values if chunk_spelling(values[key])]
 
 
-def _tag_column(columns: list[set[str]], chunked: list[int], indexed: bool) -> int:
-    """The last, unless tags come first, or the last holds entities nested in others."""
-    last = len(columns) - 1
+def _tag_column(
+    columns: list[set[str]], chunked: list[int], indexed: bool, reading: Reading
+) -> int:
+    """The last, unless tags come first, or the last holds nested entities, or a confidence."""
+    last, has_names = len(columns) - 1, reading.named.labels or reading.columns.labels
     if chunked == [0]:
         return 0
+    if chunked and not (indexed or has_names) and all(map(_PLACE.fullmatch, columns[last])):
+        return chunked[-1]
     if not (indexed and chunked):
         return last
     types = [{tag[2:] for tag in chunk_spelling(columns[at]).values()} - {""} for at in chunked]
@@ -141,7 +160,7 @@ def _layout(lines: list[str], header: list[str], where: str, reading: Reading) -
         tag = _place("label", header, width, reading, where)
     if tag is None and width > 1 + indexed:
         usual = [header.index(name) for name in (*TAGS, "upos") if name in header]
-        tag = usual[0] if usual else _tag_column(columns, chunked, indexed)
+        tag = usual[0] if usual else _tag_column(columns, chunked, indexed, reading)
         if listing and len(columns[tag] - {"_"}) < 2 and _entity_keys(columns[listing[-1]]):
             tag = listing[-1]
     if tag in listing and not key:
@@ -151,9 +170,10 @@ def _layout(lines: list[str], header: list[str], where: str, reading: Reading) -
     if word is None:
         usual = [header.index(name) for name in (*WORDS, "text", "form") if name in header]
         free = [at for at in range(width) if at != tag and not (indexed and at in counters)]
+        free.sort(key=lambda at: all(map(_PLACE.fullmatch, columns[at])))
         word = [*usual, *free, 0][0]
     chunks = key in _entity_keys(columns[tag or 0]) if key else tag in chunked
-    languages = len(columns[word]) > 1 and all(map(_LANGUAGE.match, columns[word]))
+    languages = len(columns[word]) > 1 and all(map(LANGUAGE.match, columns[word]))
     return _Layout(width, indexed, chunks, word, tag, key, languages)
 
 
@@ -178,12 +198,14 @@ def _groups(lines: Iterable[str], path: Path, header: list[str]) -> Iterator[Lin
 
     def numbered() -> Iterator[tuple[int, str]]:
         for number, line in enumerate(lines, 1):
-            check_text(line, f"{path}, line {number}")
+            line = _unquoted(without_mark(check_text(line, f"{path}, line {number}")))
             names = list(map(plain, _cells(line))) if number == 1 else []
             if names[:3] == ["#", "global.columns", "="]:
                 header.extend(names[3:])
             elif _is_header(names):
                 header.extend(names)
+            elif header and list(map(plain, _cells(line))) == header:
+                yield number, ""  # Files were joined here.
             elif not _COMMENT.match(line):
                 yield number, line
 
@@ -213,7 +235,7 @@ def sentences(lines: Iterable[str], path: Path, reading: Reading) -> Iterator[Re
             # CoNLL-U's `2-3` is what two words below it were written as, and `5.1` is unspoken.
             if not layout.indexed or cells[0].isdecimal() or not _INDEX.fullmatch(cells[0]):
                 word = cells[layout.word]
-                words.append(_LANGUAGE.sub("", word) if layout.languages else word)
+                words.append(LANGUAGE.sub("", word) if layout.languages else word)
                 tags += [] if layout.tag is None else [layout.tag_of(cells)]
         if words:
             fields = {"words": words} | ({"tags": tags} if tags else {})
@@ -224,7 +246,7 @@ def look_like_columns(top: Sequence[str], known: Iterable[object]) -> bool:
     """A single line is never enough, so that a pipe of sentences is always read as those."""
     if any(line.startswith("-DOCSTART-") for line in top):
         return True
-    rows = [_cells(line) for line in top if line.strip() and line[0] != "#"]
+    rows = [_cells(_unquoted(line)) for line in top if line.strip() and line[0] != "#"]
     if len(rows) < 2 or len(rows[0]) < 2 or any(len(row) != len(rows[0]) for row in rows):
         return False
     if _is_header(rows[0]) or (len(rows) >= 5 and "".join(row[-1] for row in rows).isupper()):
