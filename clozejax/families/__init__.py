@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Any
 
-from clozejax.families import bert, two_tower, xlnet
+from clozejax.families import bert, deberta, gpt2, modernbert, mpnet, two_tower, xlnet
 from clozejax.families.family import Encoder, Family
 from clozejax.layers.architecture import Architecture, Execution
 
@@ -11,6 +11,10 @@ FAMILIES: dict[str, Family] = {
     "two_tower": two_tower.FAMILY,
     "bert": bert.FAMILY,
     "xlnet": xlnet.FAMILY,
+    "modernbert": modernbert.FAMILY,
+    "mpnet": mpnet.FAMILY,
+    "deberta": deberta.FAMILY,
+    "gpt2": gpt2.FAMILY,
 }
 
 

@@ -1,4 +1,4 @@
-"""BERT (Devlin et al., 2019), which with other settings is also DistilBERT and RoBERTa."""
+"""BERT (Devlin et al., 2019), which with other settings is also RoBERTa, ALBERT and ELECTRA."""
 
 import dataclasses
 from typing import Any, Self
@@ -8,8 +8,11 @@ import jax
 import jax.numpy as jnp
 
 from clozejax.families import bert_names
-from clozejax.families.family import Encoder, Family, WordHead, Work, block_weights
+from clozejax.families.albert import ALBERT
+from clozejax.families.electra import ELECTRA
+from clozejax.families.family import Encoder, Family, WordHead, Work, block_weights, plain_products
 from clozejax.layers.architecture import Batch, ClassTokenArchitecture, Features, Params
+from clozejax.layers.attention import Geometry
 from clozejax.layers.basic import ACTIVATIONS, Pooler
 from clozejax.layers.dropout import Seeds, branch, dropout
 from clozejax.layers.positions import sinusoids
@@ -21,6 +24,17 @@ from clozejax.layers.streams import geometry_of
 class BertArchitecture(ClassTokenArchitecture):
     word_activation: str = ""
     """In the word head, if that does not have the blocks' own."""
+    embedding_width: int = 0
+    """If the embeddings have a width of their own, and are projected to the blocks'."""
+    shared_weights: bool = False
+
+    @property
+    def word_width(self) -> int:
+        return self.embedding_width or self.width
+
+    @property
+    def one_block(self) -> bool:
+        return self.shared_weights
 
     def for_task(self, pooled: bool, frozen: bool) -> Self:
         shape = super().for_task(pooled, frozen)
@@ -43,18 +57,12 @@ class Bert(Encoder):
     ) -> Features:
         """With `only_BT`, the features' `tokens` are those at these positions alone."""
         shape = self.architecture
-        x_BLD = self.table("embedding", shape.vocab_size)[batch["tokens"]] + batch.get("shift", 0)
-        if shape.token_types:
-            x_BLD += self.table("type_embedding", shape.token_types)[batch["type_ids"]]
-        waves_BLE = None
-        if shape.positions == "rotary":
-            waves_BLE = sinusoids(batch["positions"], shape.width // shape.heads)
-        else:
-            table = self.table("position_embedding", shape.max_positions + shape.position_offset)
-            x_BLD += table[batch["positions"] + shape.position_offset]
-        x_BLD = dropout(self.norm("embedding_norm")(x_BLD), shape.dropout, branch(seeds_B, 0))
+        x_BLD = self.norm("embedding_norm")(self.embedded(batch, shape.positions != "rotary"))
+        x_BLD = dropout(x_BLD, shape.dropout, branch(seeds_B, 0))
+        if shape.embedding_width:
+            x_BLD = self.dense(shape.width, "embedding_projection")(x_BLD)
 
-        geometry = geometry_of(batch, waves_BLE)
+        geometry = self.geometry(batch)
         stack, anchors = self.part(Stack, "stack"), batch["anchors"][..., :1]
         if only_BT is None:
             x_BLD, layers, _ = stack(x_BLD, geometry, branch(seeds_B, 1), all_layers)
@@ -65,6 +73,13 @@ class Bert(Encoder):
         x_BTD = stack(x_BLD, geometry, branch(seeds_B, 1), only_BT=wanted_BT).output_BQD
         places = jnp.tile(jnp.arange(count, wanted_BT.shape[1]), (rows, 1)).reshape(anchors.shape)
         return Features(x_BTD[:, :count], self.part(Pooler, "pooler")(x_BTD, places))
+
+    @nn.nowrap
+    def geometry(self, batch: Batch) -> Geometry:
+        shape, waves_BLE = self.architecture, None
+        if shape.positions == "rotary":
+            waves_BLE = sinusoids(batch["positions"], shape.width // shape.heads)
+        return geometry_of(batch, waves_BLE)
 
     @nn.nowrap
     def features_at(
@@ -80,19 +95,14 @@ class BertWords(WordHead):
     def transform(self, x_BTD: jax.Array) -> jax.Array:
         shape = self.architecture
         activation = ACTIVATIONS[shape.word_activation or shape.activation]
-        return self.norm("norm")(activation(self.dense(shape.width, "transform")(x_BTD)))
+        return self.norm("norm")(activation(self.dense(shape.word_width, "transform")(x_BTD)))
 
 
 def _products(shape: BertArchitecture, work: Work) -> float:
-    width = shape.width
-    # Of the three streams, two see half of the row.
-    keys = work.length * (2 / 3 if work.queries else 1)
-    block = block_weights(shape) + 2 * keys * width
+    block = block_weights(shape) + 2 * work.keys * shape.width
     # In the last block, the tokens that are no targets only give keys and values.
-    states = 1 + work.queries
-    spared = (states - work.targets) * (block - 2 * width**2) * bool(work.targets)
-    head = work.targets * (shape.vocab_size + width) * width
-    return states * shape.layers * block - spared + head
+    spared = (1 + work.queries - work.targets) * (block - 2 * shape.width**2) * bool(work.targets)
+    return plain_products(shape, work, work.keys) - spared
 
 
 FAMILY = Family(
@@ -105,5 +115,5 @@ FAMILY = Family(
     positions=("learned", "rotary"),
     products=_products,
     keys=("objective.next_sentence",),
-    published=bert_names.PUBLISHED,
+    published=bert_names.PUBLISHED | {"albert": ALBERT, "electra": ELECTRA},
 )

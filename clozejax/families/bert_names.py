@@ -2,10 +2,18 @@
 
 import dataclasses
 
-from clozejax.families.published import BLOCK, CLASSIFIER, POOLER, POST_NORM, Published, task_heads
+from clozejax.families.published import (
+    BLOCK,
+    CLASSIFIER,
+    POOLER,
+    POST_NORM,
+    Published,
+    block,
+    task_heads,
+)
 
 TEMPLATE = "cls0* A0 sep0 | cls0* A0 sep0 B1 sep1"
-_BERT_SETTINGS = {
+BERT_SETTINGS = {
     "vocab_size": ("vocab_size", 30522),
     "width": ("hidden_size", 768),
     "layers": ("num_hidden_layers", 12),
@@ -19,36 +27,31 @@ _BERT_SETTINGS = {
     "token_types": ("type_vocab_size", 2),
     "tied_output": ("tie_word_embeddings", True),
 }
-_EMBEDDINGS = {
+EMBEDDINGS = {
     "embeddings.word_embeddings.weight": "embedding",
+    "embeddings.position_embeddings.weight": "position_embedding",
+    "embeddings.token_type_embeddings.weight": "type_embedding",
     "embeddings.LayerNorm": "embedding_norm norm",
 }
-_POSITIONS = {"embeddings.position_embeddings.weight": "position_embedding"}
-_BERT_BODY = _EMBEDDINGS | {
-    "embeddings.token_type_embeddings.weight": "type_embedding",
-    "encoder.layer.{}.attention.self.query": BLOCK + "attention/query dense",
-    "encoder.layer.{}.attention.self.key": BLOCK + "attention/key dense",
-    "encoder.layer.{}.attention.self.value": BLOCK + "attention/value dense",
-    "encoder.layer.{}.attention.output.dense": BLOCK + "attention/output dense",
-    "encoder.layer.{}.attention.output.LayerNorm": BLOCK + "attention_norm norm",
-    "encoder.layer.{}.intermediate.dense": BLOCK + "ffn/expand dense",
-    "encoder.layer.{}.output.dense": BLOCK + "ffn/contract dense",
-    "encoder.layer.{}.output.LayerNorm": BLOCK + "ffn_norm norm",
-}
+_BERT_BODY = EMBEDDINGS | block(
+    "encoder.layer.{}.",
+    "attention.self.query attention.self.key attention.self.value attention.output.dense "
+    "attention.output.LayerNorm intermediate.dense output.dense output.LayerNorm",
+)
 _BERT_WORDS = {
     "cls.predictions.transform.dense": "head/transform dense",
     "cls.predictions.transform.LayerNorm": "head/norm norm",
     "cls.predictions.bias": "head/bias",
 }
-_OWN_POOLER = {"classifier.dense": POOLER, "classifier.out_proj": CLASSIFIER}
+OWN_POOLER = {"classifier.dense": POOLER, "classifier.out_proj": CLASSIFIER}
 
 BERT = Published(
     stem="Bert",
     prefix="bert",
     template=TEMPLATE,
-    settings=_BERT_SETTINGS,
+    settings=BERT_SETTINGS,
     fixed=POST_NORM | {"encoder": "bert", "positions": "learned"},
-    encoder=_BERT_BODY | _POSITIONS,
+    encoder=_BERT_BODY,
     pooler={"pooler.dense": POOLER},
     heads={
         "ForMaskedLM": _BERT_WORDS,
@@ -65,7 +68,8 @@ ROBERTA = dataclasses.replace(
     stem="Roberta",
     prefix="roberta",
     template="cls0* A0 sep0 | cls0* A0 sep0 sep0 B0 sep0",
-    offset_by_padding=True,
+    # Positions are counted from the padding token's id.
+    read=lambda config, fields: {"position_offset": config.get("pad_token_id", 1) + 1},
     fixed=BERT.fixed | {"word_activation": "gelu"},
     heads={
         "ForMaskedLM": {
@@ -74,7 +78,7 @@ ROBERTA = dataclasses.replace(
             "lm_head.bias": "head/bias",
         },
     },
-    task_heads=task_heads(_OWN_POOLER, {"roberta.pooler.dense": POOLER, "classifier": CLASSIFIER}),
+    task_heads=task_heads(OWN_POOLER, {"roberta.pooler.dense": POOLER, "classifier": CLASSIFIER}),
     decoder="lm_head.decoder",
 )
 
@@ -92,10 +96,10 @@ ROFORMER = dataclasses.replace(
     pooler={},
     heads={"ForMaskedLM": _BERT_WORDS},
     task_heads=task_heads(
-        _OWN_POOLER, {"sequence_summary.summary": POOLER, "classifier": CLASSIFIER}
+        OWN_POOLER, {"sequence_summary.summary": POOLER, "classifier": CLASSIFIER}
     ),
     required={"rotary_value": False, "is_decoder": False},
-    pools_with_own_activation=True,
+    read=lambda config, fields: {"pooler_activation": fields["activation"]},
     summary_head="ForMultipleChoice",
     sinusoids="encoder.embed_positions.weight",
 )
@@ -117,18 +121,12 @@ DISTILBERT = Published(
         "tied_output": ("tie_word_embeddings", True),
     },
     fixed=BERT.fixed | {"norm_epsilon": 1e-12, "token_types": 0, "pooler_activation": "relu"},
-    encoder=_EMBEDDINGS
-    | _POSITIONS
-    | {
-        "transformer.layer.{}.attention.q_lin": BLOCK + "attention/query dense",
-        "transformer.layer.{}.attention.k_lin": BLOCK + "attention/key dense",
-        "transformer.layer.{}.attention.v_lin": BLOCK + "attention/value dense",
-        "transformer.layer.{}.attention.out_lin": BLOCK + "attention/output dense",
-        "transformer.layer.{}.sa_layer_norm": BLOCK + "attention_norm norm",
-        "transformer.layer.{}.ffn.lin1": BLOCK + "ffn/expand dense",
-        "transformer.layer.{}.ffn.lin2": BLOCK + "ffn/contract dense",
-        "transformer.layer.{}.output_layer_norm": BLOCK + "ffn_norm norm",
-    },
+    encoder=EMBEDDINGS
+    | block(
+        "transformer.layer.{}.",
+        "attention.q_lin attention.k_lin attention.v_lin attention.out_lin sa_layer_norm "
+        "ffn.lin1 ffn.lin2 output_layer_norm",
+    ),
     pooler={},
     heads={
         "ForMaskedLM": {
@@ -147,5 +145,6 @@ PUBLISHED = {
     "distilbert": DISTILBERT,
     "roberta": ROBERTA,
     "xlm-roberta": dataclasses.replace(ROBERTA, stem="XLMRoberta"),
+    "camembert": dataclasses.replace(ROBERTA, stem="Camembert"),
     "roformer": ROFORMER,
 }

@@ -1,6 +1,7 @@
 """What a family of encoders says about itself. Code elsewhere asks this, and never its name."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -24,6 +25,19 @@ class Encoder(Layer):
     """`(batch, seeds_B=None, all_layers=False) -> Features`."""
 
     @nn.nowrap
+    def embedded(self, batch: Batch, learned_positions: bool) -> jax.Array:
+        """[B, L, word width]: the sum of a token's, its type's and its position's embeddings."""
+        shape: Any = self.architecture
+        table = functools.partial(self.table, width=shape.word_width)
+        x_BLD = table("embedding", shape.vocab_size)[batch["tokens"]] + batch.get("shift", 0)
+        if shape.token_types:
+            x_BLD += table("type_embedding", shape.token_types)[batch["type_ids"]]
+        if learned_positions:
+            table_LD = table("position_embedding", shape.max_positions + shape.position_offset)
+            x_BLD += table_LD[batch["positions"] + shape.position_offset]
+        return x_BLD
+
+    @nn.nowrap
     def features_at(
         self, params: Params, batch: Batch, seeds_B: Seeds, positions_BT: jax.Array
     ) -> Features:
@@ -41,14 +55,18 @@ class WordHead(Layer):
     def transform(self, x_BTD: jax.Array) -> jax.Array:
         return x_BTD
 
+    @nn.nowrap
+    def output(self, table_VD: jax.Array) -> OutputLayer:
+        size = (self.architecture.vocab_size,)
+        return OutputLayer(table_VD, self.param("bias", nn.initializers.zeros, size))
+
     @nn.compact
     def __call__(self, x_BTD: jax.Array, table_VD: jax.Array) -> tuple[jax.Array, OutputLayer]:
         shape, x_BTD = self.architecture, self.transform(x_BTD)
         table_VD = self.execution.whole_rows(table_VD)
         if not shape.tied_output:
-            table_VD = self.table("output_embedding", shape.vocab_size)
-        bias_V = self.param("bias", nn.initializers.zeros, (shape.vocab_size,))
-        return x_BTD, OutputLayer(table_VD, bias_V)
+            table_VD = self.table("output_embedding", shape.vocab_size, shape.word_width)
+        return x_BTD, self.output(table_VD)
 
 
 class Work(NamedTuple):
@@ -60,6 +78,11 @@ class Work(NamedTuple):
     queries: float = 0.0
     """Positions for each token that are computed besides its own."""
     memory: int = 0
+
+    @property
+    def keys(self) -> float:
+        """That a masked encoder's position sees. Of the three streams, two see half of the row."""
+        return self.length * (2 / 3 if self.queries else 1)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -80,6 +103,8 @@ class Family:
     """Config keys that are refused for the families that do not list them."""
     published: Mapping[str, Published] = dataclasses.field(default_factory=dict)
     """By Hugging Face's `model_type`. An export takes the first whose positions are the model's."""
+    for_new_head: Callable[[Params], Params] = lambda params: params
+    """Takes what a task can use out of a head that is about to be replaced."""
 
     def flops_per_token(self, shape: Architecture, work: Work) -> int:
         """Forward and backward. Neither recomputation nor the optimiser counts."""
@@ -89,4 +114,11 @@ class Family:
 def block_weights(shape: Architecture) -> int:
     """In a block's matrices."""
     width = shape.width
-    return 4 * width**2 + (2 + (shape.activation == "swiglu")) * width * shape.ffn_width
+    return 4 * width**2 + (2 + shape.gated) * width * shape.ffn_width
+
+
+def plain_products(shape: Architecture, work: Work, keys: float) -> float:
+    """Of a stack whose blocks compute every position against so many keys, and BERT's word head."""
+    block = block_weights(shape) + 2 * keys * shape.width
+    head = work.targets * (shape.vocab_size + shape.width) * shape.word_width
+    return (1 + work.queries) * shape.layers * block + head

@@ -2,10 +2,12 @@
 
 A name table maps their name to our path. `{}` is a block's number. A path with a form after a
 space needs that change of shape (see the store's `weights`). `dense` and `norm` stand for a weight
-and a bias.
+and a bias. Commas in a path's last part name layers that they store side by side as one. The
+table of an encoder may list weights that only some of its models have.
 """
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 Names = dict[str, str]
@@ -44,11 +46,17 @@ class Published:
     """The output layer, which is stored only when it is not tied."""
     required: dict[str, Any] = dataclasses.field(default_factory=dict)
     """Their settings that we support at one value only."""
-    offset_by_padding: bool = False
-    """Positions are counted from the padding token's id."""
+    read: Callable[[dict[str, Any], dict[str, Any]], dict[str, Any]] = lambda config, fields: {}
+    """The fields that are more than a copy of one setting, given those that are. Its refusals
+    follow the folder's name."""
+    write: Callable[[Any], dict[str, Any]] = lambda shape: {}
+    """The settings that those fields came from."""
+    renamed: Callable[[dict[str, Any]], Names] = lambda config: {}
+    """Where a folder with this config has other beginnings of names: those, and the tables'."""
+    id_keys: tuple[str, ...] = ("pad_token_id", "bos_token_id", "eos_token_id")
+    boundary: str = ""
+    """If one token serves as every special token, and its tokenizer adds none: the usual one."""
     pads_left: bool = False
-    pools_with_own_activation: bool = False
-    """Its pooler has the blocks' activation."""
     summary_head: str = ""
     """A head whose pooler is ours only under certain `summary_` settings."""
     sinusoids: str = ""
@@ -62,6 +70,14 @@ TOKEN_HEADS = {
     "ForTokenClassification": {"classifier": CLASSIFIER},
     "ForQuestionAnswering": {"qa_outputs": CLASSIFIER},
 }
+
+
+def block(prefix: str, layers: str, ours: str = BLOCK) -> Names:
+    """`layers` are their names for the eight layers of BERT's block, in the order of use."""
+    attention = [f"attention/{name} dense" for name in ("query", "key", "value", "output")]
+    rest = ["attention_norm norm", "ffn/expand dense", "ffn/contract dense", "ffn_norm norm"]
+    pairs = zip(layers.split(), attention + rest, strict=True)
+    return {prefix + name: ours + target for name, target in pairs}
 
 
 def task_heads(sequence: Names, choice: Names | None = None) -> dict[str, Names]:

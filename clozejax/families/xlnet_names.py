@@ -26,10 +26,11 @@ XLNET = Published(
         "attention_dropout": ("dropout", 0.1),
         "activation_dropout": ("dropout", 0.1),
         "dropout": ("dropout", 0.1),
-        "max_distance": ("clamp_len", -1),
         "tied_output": ("tie_word_embeddings", True),
     },
     fixed=POST_NORM | {"encoder": "xlnet", "positions": "relative"},
+    read=lambda config, fields: {"max_distance": max(config.get("clamp_len", 0), 0)},
+    write=lambda shape: {"clamp_len": shape.max_distance or -1},
     encoder={
         "word_embedding.weight": "embedding",
         "mask_emb": "query_embedding row",

@@ -65,6 +65,41 @@ class Architecture:
         return False
 
     @property
+    def word_width(self) -> int:
+        """Of a row in the table of words."""
+        return self.width
+
+    @property
+    def gated(self) -> bool:
+        """Whether a linear layer multiplies the feed-forward layer's activations."""
+        return self.activation == "swiglu"
+
+    @property
+    def first_norm(self) -> bool:
+        """Whether the first block uses its attention's norm."""
+        return True
+
+    @property
+    def one_block(self) -> bool:
+        """Whether all the layers share a single block's weights."""
+        return False
+
+    @property
+    def score_terms(self) -> int:
+        """How many dot products the scale of an attention score allows for."""
+        return 1
+
+    @property
+    def biased_scores(self) -> bool:
+        """Whether attention adds something to its scores, which no fused kernel does here."""
+        return self.positions == "relative"
+
+    @property
+    def causal(self) -> bool:
+        """Whether a token knows only those before it."""
+        return False
+
+    @property
     def clusters(self) -> list[int]:
         """The sizes of the softmaxes that predict a word."""
         return [self.vocab_size]
@@ -73,6 +108,10 @@ class Architecture:
     def score_maps(self) -> int:
         """How many [L, L] arrays of attention scores its widest layer holds for a row."""
         return self.heads
+
+    def queries_at_once(self, length: int) -> int:
+        """How many of a row's queries have their scores at one time."""
+        return length
 
     def check(self) -> None:
         require(self.width % 2 == 0, f"model.width={self.width} must be even.")
@@ -143,3 +182,5 @@ class Features(flax.struct.PyTreeNode):
     """[B, T, D]: XLNet's query stream, when there are targets."""
     directions: tuple[jax.Array, jax.Array] | None = None
     """[B, L, D] each: the towers' F[i-1] and B[i+1], before their last norms."""
+    prepared: jax.Array | None = None
+    """[B, L, D]: what a task's head reads in place of `tokens`, if the family has a layer there."""

@@ -87,7 +87,7 @@ class FeedForward(Layer):
     def __call__(self, x_BLD: jax.Array, seeds_B: Seeds) -> jax.Array:
         shape = self.architecture
         hidden_BLF = ACTIVATIONS[shape.activation](self.dense(shape.ffn_width, "expand")(x_BLD))
-        if shape.activation == "swiglu":
+        if shape.gated:
             hidden_BLF *= self.dense(shape.ffn_width, "linear")(x_BLD)
         hidden_BLF = dropout(hidden_BLF, shape.activation_dropout, seeds_B)
         return self.dense(shape.width, "contract")(hidden_BLF)

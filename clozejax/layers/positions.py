@@ -5,8 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 
 
-def _waves(positions: jax.Array, exponents: np.ndarray) -> jax.Array:
-    angles = positions[..., None] * (10000.0**-exponents).astype(np.float32)
+def _waves(positions: jax.Array, exponents: np.ndarray, base: float = 10000.0) -> jax.Array:
+    angles = positions[..., None] * (base**-exponents).astype(np.float32)
     return jnp.concatenate([jnp.sin(angles), jnp.cos(angles)], axis=-1)
 
 
@@ -15,9 +15,19 @@ def absolute_sinusoids(positions: jax.Array, width: int) -> jax.Array:
     return _waves(positions, np.linspace(0, 1, width // 2))
 
 
-def sinusoids(positions: jax.Array, width: int) -> jax.Array:
-    """Sines then cosines at frequencies 10000^(-2k/width), for rotary and relative positions."""
-    return _waves(positions, np.arange(0, width, 2) / width)
+def sinusoids(positions: jax.Array, width: int, base: float = 10000.0) -> jax.Array:
+    """Sines then cosines at frequencies base^(-2k/width), for rotary and relative positions."""
+    return _waves(positions, np.arange(0, width, 2) / width, base)
+
+
+def by_distance(table: np.ndarray, places_BL: jax.Array) -> jax.Array:
+    """[B, Q, K]: the entries for query − key, from a table whose middle is the distance 0.
+
+    Its ends also stand for all distances beyond them.
+    """
+    farthest = len(table) // 2
+    distances_BQK = (places_BL[:, :, None] - places_BL[:, None]).clip(-farthest, farthest)
+    return jnp.asarray(table, jnp.int32)[distances_BQK + farthest]
 
 
 def rotate(x_BLHE: jax.Array, waves_BLE: jax.Array) -> jax.Array:

@@ -2,7 +2,7 @@
 
 Each position has a forward state, a backward state and a query, as in Transcormer (Song et al.,
 2022). Here they are three copies of the row, laid end to end, each at the token's own position.
-So an encoder needs only to honour a batch's `visible` and `shift`.
+So an encoder needs only to honour a batch's `visible`, `shift` and `positions`.
 """
 
 import jax
@@ -46,6 +46,11 @@ def in_streams(batch: Batch, mask: int, vectors_3D: jax.Array) -> Batch:
         "visible": _visible(batch["segment_ids"], batch["real"]),
         "shift": jnp.tile(vectors_3D, tokens_BL.shape[1]).reshape(-1, vectors_3D.shape[1]),
     }
+
+
+def places_of(batch: Batch) -> jax.Array:
+    """[B, L], to take distances within an example by. Plain rows all have the same: [1, L]."""
+    return batch["positions"] if "visible" in batch else jnp.arange(batch["tokens"].shape[1])[None]
 
 
 def geometry_of(batch: Batch, waves_BLE: jax.Array | None) -> Geometry:

@@ -16,6 +16,7 @@ from clozejax.data.buckets import Buckets
 from clozejax.data.labelled.items import Item
 from clozejax.devices.mesh import local_rows, put_batch
 from clozejax.errors import InputError
+from clozejax.families import family_of
 from clozejax.families.family import Encoder
 from clozejax.inference.predicting import batches_of, gather_answers, measure_parts, widths_of
 from clozejax.layers.architecture import Batch, Params
@@ -120,6 +121,7 @@ class Examples(Material):
         if old and kind.head_fits(old, settings):
             settings = dataclasses.replace(settings, labels=old.labels, tags=old.tags)
         else:
+            params = family_of(start.description.architecture).for_new_head(params)
             params = {name: part for name, part in params.items() if name != "head"}
         description = dataclasses.replace(start.description, task=settings, objective=None)
         prompts = {"query": spec.task.query_prompt, "document": spec.task.document_prompt}

@@ -141,7 +141,7 @@ def _fuses(spec: RunSpec, shape: Architecture, dtype: Any) -> bool:
     train = spec.train
     there = train.precision == "bfloat16" or kernel_for(dtype) is not None
     drops = shape.attention_dropout and not spec.task.frozen
-    suits = head_widths(shape) <= set(_KERNEL.widths) and shape.positions != "relative"
+    suits = head_widths(shape) <= set(_KERNEL.widths) and not shape.biased_scores
     return train.fused_attention and there and suits and not drops
 
 
@@ -162,7 +162,8 @@ def _row_bytes(problem: Objective | _Headless, length: int, **changes: Any) -> f
 
     # The difference between two rows and one leaves out the weights, which are counted apart.
     one, two = (_bytes(jax.eval_shape(lambda x, n=n: kept(x, n)[1], params)) for n in (1, 2))
-    scores = (1 if execution.kernel else shape.score_maps) * length**2
+    queries = length if execution.kernel else shape.score_maps * shape.queries_at_once(length)
+    scores = queries * length
     return two - one + 2 * 4 * max(scores, length * max(shape.clusters) / execution.loss_chunks)
 
 

@@ -48,7 +48,7 @@ def suited_rate(start: SavedModel) -> float:
     rate × √width ÷ (the weights' size) of itself.
     """
     leaves = jax.tree.leaves_with_path(start.params)
-    kernels = [x for path, x in leaves if re.fullmatch(r"\w+/blocks/.*kernel", path_name(path))]
+    kernels = [x for path, x in leaves if re.fullmatch(r"\w+/blocks?/.*kernel", path_name(path))]
     size = np.sqrt(sum(np.square(x).sum() for x in kernels) / sum(x.size for x in kernels))
     return float(_RELATIVE_STEP * size / start.description.architecture.width**0.5)
 

@@ -86,6 +86,11 @@ def check_fit(spec: RunSpec, shape: Architecture) -> None:
         f"data.max_length={length} is more than model.max_positions={shape.limit}.",
     )
     if not spec.pretrains:
+        require(
+            not shape.causal,
+            f"{family_of(shape).title} reads from left to right, and is here to score text. "
+            "Fine-tune an encoder, such as BERT or ModernBERT.",
+        )
         return
     require(
         objective.name in fitting,

@@ -110,11 +110,15 @@ class ModelSpec:
     bias: bool = _key(True, "dense layers and norms have biases")
     positions: str = _one_of(
         "sinusoidal rotary learned relative",
-        "two-tower: `sinusoidal` or `rotary`; BERT: `learned` or `rotary`; XLNet: `relative`",
+        "the kind of position encoding, [among its family's](pretraining.md#families)",
     )
     max_positions: int = _key(512, "rows of the learned position table", least=8, below=2**24)
     init: str = _one_of("xavier normal", "`normal` has a deviation of 0.02")
     zero_slot: bool = _key(False, "a block's attention has an all-zero key and value")
+    window: int = _key(
+        64, "ModernBERT: how far a local block sees either way", least=1, below=2**20
+    )
+    global_every: int = _key(3, "ModernBERT: one block in this many is global", least=1)
     query: str = _one_of("sum concat residual", "how the combination layer joins the towers")
     combination_heads: int = _key(0, "its attention heads; 0 is `model.heads`")
     scale_combination: bool = _key(True, "its scores are divided by √(head width)")

@@ -13,7 +13,19 @@ FAMILIES = {
     "xlm-roberta": BERT_LIKE | {"type_vocab_size": 1, "hidden_act": "gelu_new"},
     "roformer": BERT_LIKE,
     "xlnet": {"d_model": 32, "n_layer": 2, "n_head": 4, "d_inner": 48},
+    "camembert": BERT_LIKE | {"type_vocab_size": 1},
+    "albert": BERT_LIKE | {"embedding_size": 16, "num_hidden_layers": 3},
+    "electra": BERT_LIKE | {"embedding_size": 16},
+    "mpnet": BERT_LIKE,
+    "modernbert": BERT_LIKE
+    | {"num_hidden_layers": 4, "local_attention": 6, "classifier_pooling": "mean"}
+    | dict.fromkeys(["bos_token_id", "eos_token_id", "cls_token_id", "sep_token_id"], 2),
+    "deberta-v2": BERT_LIKE
+    | {"relative_attention": True, "pos_att_type": "p2c|c2p", "position_biased_input": False}
+    | {"position_buckets": 8, "max_relative_positions": 12, "share_att_key": True}
+    | {"norm_rel_ebd": "layer_norm"},
 }
+GPT2 = {"n_embd": 32, "n_layer": 2, "n_head": 4, "n_positions": 32}
 
 
 def peer_tokenizer(family):
@@ -21,7 +33,7 @@ def peer_tokenizer(family):
 
     words = sorted(set(samples.prose(50).lower().replace(".", " .").split()))
     letters = list("abcdefghijklmnopqrstuvwxyzT")
-    if family in ("bert", "distilbert", "roformer"):
+    if family in ("bert", "distilbert", "roformer", "albert", "electra", "deberta-v2"):
         pieces = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *words, "##s", "##dog"]
         kind = (
             transformers.DistilBertTokenizer
@@ -29,10 +41,13 @@ def peer_tokenizer(family):
             else transformers.BertTokenizer
         )
         return kind(vocab={piece: index for index, piece in enumerate(pieces)})
-    if family == "roberta":
-        alphabet = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
+    alphabet = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
+    merges = [("Ġ", "c"), ("a", "t"), ("Ġc", "at")]
+    if family == "gpt2":
+        pieces = [*alphabet, "Ġc", "at", "Ġcat", "<|endoftext|>"]
+        return transformers.GPT2Tokenizer({piece: at for at, piece in enumerate(pieces)}, merges)
+    if family in ("roberta", "modernbert"):
         pieces = ["<s>", "<pad>", "</s>", "<unk>", *alphabet, "Ġc", "at", "Ġcat", "<mask>"]
-        merges = [("Ġ", "c"), ("a", "t"), ("Ġc", "at")]
         return transformers.RobertaTokenizer({piece: at for at, piece in enumerate(pieces)}, merges)
     specials = ["<s>", "<pad>", "</s>", "<unk>", "<mask>"]
     if family == "xlnet":
@@ -49,7 +64,7 @@ def save_peer(folder, family, auto="AutoModelForMaskedLM", **settings):
     import transformers
 
     tokenizer = peer_tokenizer(family)
-    settings = FAMILIES[family] | {"vocab_size": len(tokenizer)} | settings
+    settings = FAMILIES.get(family, GPT2) | {"vocab_size": len(tokenizer)} | settings
     config = transformers.AutoConfig.for_model(
         family, pad_token_id=tokenizer.pad_token_id, **settings
     )

@@ -57,7 +57,7 @@ def assert_same_gradients(model, gradients, peer, folder):
     # A tied weight has two names, of which a file holds one.
     stored = {id(w): n for n, w in peer.named_parameters(remove_duplicate=False) if n in ours}
     compared = [(stored[id(w)], w.grad) for w in peer.parameters() if w.grad is not None]
-    assert len(compared) > 30
+    assert len(compared) == len(list(peer.parameters())) or len(compared) > 30
     for name, theirs in compared:
         np.testing.assert_allclose(ours[name], theirs, atol=1e-4, rtol=0, err_msg=name)
 
@@ -103,7 +103,7 @@ def test_a_random_model_has_the_same_states_logits_gradients_and_scores(family, 
         assert score.token_logprobs == pytest.approx(expected, abs=1e-4)
 
 
-@pytest.mark.parametrize("family", ["bert", "distilbert", "roberta", "xlnet"])
+@pytest.mark.parametrize("family", ["bert", "distilbert", "roberta", "xlnet", "electra"])
 def test_an_untied_output_layer_is_kept(family, tmp_path):
     peer, tokenizer = peers.save_peer(tmp_path / "peer", family, tie_word_embeddings=False)
     model = clozejax.load(tmp_path / "peer")

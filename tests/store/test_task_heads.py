@@ -15,13 +15,14 @@ from tests.store import peers
 pytestmark = pytest.mark.ci
 
 FIRST, SECOND = "the cat purrs in the barn", "the dog barks all day"
+RENAMED = ("xlm-roberta", "camembert")
 SUMMARY = {"summary_type": "first", "summary_use_proj": True, "summary_activation": "gelu"}
 
 
 def run_peer(peer, tokenizer, *texts, **options):
     import torch
 
-    options |= {"return_token_type_ids": peer.config.model_type != "distilbert"}
+    options |= {"return_token_type_ids": peer.config.model_type not in ("distilbert", "modernbert")}
     inputs = tokenizer(*texts, padding=True, return_tensors="pt", **options)
     choice = type(peer).__name__.endswith("Choice")
     with torch.no_grad():
@@ -90,7 +91,7 @@ def round_trip(model, source, folder):
 
 
 @pytest.mark.parametrize("head", CHECKS)
-@pytest.mark.parametrize("family", [name for name in peers.FAMILIES if name != "xlm-roberta"])
+@pytest.mark.parametrize("family", [name for name in peers.FAMILIES if name not in RENAMED])
 def test_a_head_imports_and_exports_with_its_labels(family, head, tmp_path):
     settings = {"id2label": {0: "O", 1: "B-X", 2: "I-X"}} if "Classification" in head else {}
     settings |= SUMMARY if family == "roformer" else {}

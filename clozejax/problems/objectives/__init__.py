@@ -1,6 +1,7 @@
 """Pretraining objectives."""
 
 from clozejax.families.family import Encoder
+from clozejax.problems.objectives.causal import Causal
 from clozejax.problems.objectives.cloze import Bilm, Cloze, Triplet
 from clozejax.problems.objectives.masked import Masked
 from clozejax.problems.objectives.objective import Objective, ObjectiveSettings
@@ -15,6 +16,7 @@ OBJECTIVES: dict[str, type[Objective]] = {
     "masked": Masked,
     "permutation": Permutation,
     "streams": Streams,
+    "causal": Causal,
 }
 
 

@@ -39,7 +39,7 @@ class Streams(Objective):
 
     def init(self, key: jax.Array) -> Params:
         params = self.starting_from(super().init(key))
-        vectors_3D = jnp.zeros((STREAMS, self.encoder.architecture.width))
+        vectors_3D = jnp.zeros((STREAMS, self.encoder.architecture.word_width))
         return params | {"head": params["head"] | {"streams": vectors_3D}}
 
     def starting_from(self, pretrained: Params) -> Params:

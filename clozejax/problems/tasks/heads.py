@@ -39,7 +39,7 @@ class Head(Layer):
     def tokens(self, features: Features) -> jax.Array:
         """The last layer or, from a frozen encoder, a learned mix of all of them."""
         if features.layers is None:
-            return features.tokens
+            return features.tokens if features.prepared is None else features.prepared
         shares_N = self.param("layer_mix", nn.initializers.zeros, (len(features.layers),))
         # A pre-norm stack's layers differ greatly in size.
         layers_NBLD = jax.nn.standardize(features.layers.astype(jnp.float32), epsilon=1e-6)

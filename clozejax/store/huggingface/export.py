@@ -24,7 +24,7 @@ from clozejax.store.huggingface.reading import EXPORT_VERSION, VERSION_KEY, publ
 from clozejax.store.huggingface.task_heads import head_class, head_config, unstandardised
 from clozejax.store.huggingface.tensor_files import write_tensors
 from clozejax.store.huggingface.tokenizer_files import write_tokenizer
-from clozejax.store.huggingface.weights import Arrays, head_names, links, to_tensors
+from clozejax.store.huggingface.weights import Arrays, encoder_links, head_names, links, to_tensors
 from clozejax.store.saved import Description, SavedModel, finite_arrays
 from clozejax.text.pipeline import Pipeline
 
@@ -67,24 +67,24 @@ def _config(model: SavedModel, model_type: str, head: str) -> dict[str, Any]:
     family = published()[model_type]
     shape: Any = model.description.architecture
     specials = model.tokenizer.specials
-    ours: dict[str, Any] = vars(shape) | {
-        "activation": next(name for name, ours in ACTIVATIONS.items() if ours == shape.activation),
+    theirs = {own: name for name, own in reversed(ACTIVATIONS.items())}
+    ours = {k: theirs.get(x, x) if k.endswith("activation") else x for k, x in vars(shape).items()}
+    ours |= {
         "max_positions": max(
             shape.max_positions, (model.description.task or model.description).max_length
         )
         + shape.position_offset,
-        "max_distance": vars(shape).get("max_distance") or -1,
     }
     config: dict[str, Any] = {"model_type": model_type, "architectures": [family.stem + head]}
-    config |= {key: ours[name] for name, (key, _) in family.settings.items()}
+    config |= {key: ours[name] for name, (key, _) in family.settings.items()} | family.write(shape)
     # RoBERTa counts its positions from the padding token's id.
     pad = shape.position_offset - 1 if shape.position_offset else specials.pad
-    ids = {"pad_token_id": pad, "bos_token_id": specials.cls, "eos_token_id": specials.sep}
+    ids = dict(zip(family.id_keys, [pad, *[specials.cls, specials.sep] * 2], strict=False))
     if task := model.description.task:
         config |= head_config(task, model.description.to_json()["task"])
     if head == family.summary_head:
         config |= {"summary_type": "first", "summary_use_proj": True}
-        config["summary_activation"] = ours["activation"]
+        config["summary_activation"] = ours["pooler_activation"]
     return config | ids | {VERSION_KEY: EXPORT_VERSION}
 
 
@@ -120,8 +120,8 @@ def write_huggingface(folder: Path, model: SavedModel) -> None:
         prefix, names = "", family.pooler if shape.pooler else {}
     else:
         prefix, names = f"{family.prefix}.", head_names(family, head, shape)
-    table = [*links(family.encoder, shape, prefix), *links(names, shape)]
-    if dropped := arrays.keys() - {link.path for link in table}:
+    table = [*encoder_links(family, shape, prefix, arrays), *links(names, shape)]
+    if dropped := arrays.keys() - {path for link in table for path in link.paths}:
         listed = ", ".join(sorted(dropped))
         log.warning(
             "%s has no place for these, so they are left out: %s.", family.stem + head, listed
@@ -135,7 +135,7 @@ def write_huggingface(folder: Path, model: SavedModel) -> None:
     with replacing_folder(folder, "config.json", _written, _READ_WITH_IT) as staging:
         with failures_of(folder):
             write_tensors(staging, tensors, model.tokenizer)
-        write_tokenizer(staging, model, family.pads_left)
+        write_tokenizer(staging, model, family)
         if (pooling := description.sentence_pooling) and pooling["unsupported"]:
             log.warning("The pooling is left out, since it uses %s.", pooling["unsupported"])
         elif pooling:

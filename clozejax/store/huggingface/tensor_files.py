@@ -15,7 +15,13 @@ from clozejax.text.tokenizer import Tokenizer
 
 _WEIGHTS_KEY, _VOCABULARY_KEY = "clozejax_weights", "clozejax_vocabulary"
 # Constants that some versions of transformers save beside the weights.
-_BUFFERS = ("position_ids", "token_type_ids", "embed_positions.weight")
+_BUFFERS = (
+    "position_ids",
+    "token_type_ids",
+    "embed_positions.weight",
+    ".attn.bias",
+    ".attn.masked_bias",
+)
 
 
 def _metadata(file: Path) -> dict[str, str]:

@@ -89,6 +89,19 @@ def _from_vocabulary(folder: Path, settings: dict[str, Any], stem: str) -> token
     return backend
 
 
+def _boundary(
+    folder: Path, backend: tokenizers.Tokenizer, settings: dict[str, Any], usual: str
+) -> str:
+    names = [_content(settings.get("bos_token")), _content(settings.get("eos_token")), usual]
+    for name in filter(None, names):
+        if backend.token_to_id(name) is not None:
+            return name
+    raise InputError(
+        f"{folder}: its tokenizer has no {usual}. Name the token that a text begins with as "
+        "bos_token in tokenizer_config.json."
+    )
+
+
 def read_tokenizer(
     folder: Path, config: dict[str, Any], family: Published, others: Iterable[Published]
 ) -> tuple[Tokenizer, str]:
@@ -123,7 +136,10 @@ def read_tokenizer(
     known = {
         role: name for role, name in named.items() if name and backend.token_to_id(name) is not None
     }
-    of_class = next((own for own in others if own.stem == stem), family).template
+    if family.boundary:
+        roles = dict.fromkeys(_ROLES[:-1], _boundary(folder, backend, settings, family.boundary))
+        return Tokenizer(backend.to_str(), known | roles), family.template
+    of_class = next((x for x in others if x.stem == stem and not x.boundary), family).template
     template, roles = template_of(backend, family.template, folder) or (of_class, {})
     return Tokenizer(backend.to_str(), known | roles), template
 
@@ -152,9 +168,13 @@ def with_special_tokens(model: SavedModel) -> tokenizers.Tokenizer:
     return backend
 
 
-def write_tokenizer(folder: Path, model: SavedModel, pads_left: bool) -> None:
+def write_tokenizer(folder: Path, model: SavedModel, family: Published) -> None:
     roles, backend = model.tokenizer.roles, with_special_tokens(model)
     settings: dict[str, Any] = {f"{role}_token": name for role, name in roles.items()}
+    if family.boundary:
+        # Users of transformers put the first token there themselves.
+        backend = tokenizers.Tokenizer.from_str(model.tokenizer.definition)
+        settings = {"bos_token": roles["cls"], "eos_token": roles["sep"], "pad_token": roles["pad"]}
     if isinstance(backend.pre_tokenizer, pre_tokenizers.ByteLevel):
         settings["add_prefix_space"] = backend.pre_tokenizer.add_prefix_space
     if isinstance(backend.normalizer, normalizers.BertNormalizer):
@@ -163,13 +183,13 @@ def write_tokenizer(folder: Path, model: SavedModel, pads_left: bool) -> None:
     definition = json.loads(backend.to_str())
     for token in definition["added_tokens"]:
         # The space before a blank belongs to the piece that fills it.
-        token["lstrip"] |= token["content"] == roles["mask"]
+        token["lstrip"] |= token["content"] == settings.get("mask_token")
     write_json(folder / "tokenizer.json", definition)
     has_types = vars(model.description.architecture)["token_types"] > 1
     settings |= {
         "tokenizer_class": "PreTrainedTokenizerFast",
         "model_max_length": (model.description.task or model.description).max_length,
         "model_input_names": ["input_ids", *["token_type_ids"] * has_types, "attention_mask"],
-        "padding_side": "left" if pads_left else "right",
+        "padding_side": "left" if family.pads_left else "right",
     }
     write_json(folder / "tokenizer_config.json", settings)

@@ -1,11 +1,11 @@
 """Converting weights between their flat names and our stacked tree, by a family's name table."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
-from clozejax.families.published import Names, Published
+from clozejax.families.published import BLOCK, CLASSIFIER, Names, Published
 from clozejax.layers.architecture import ClassTokenArchitecture
 
 Arrays = dict[str, np.ndarray]
@@ -15,37 +15,53 @@ _LAYERS = {
     "dense": [(".weight", "/kernel", "transposed"), (".bias", "/bias", "")],
     "rotary": [(".weight", "/kernel", "transposed_pairs"), (".bias", "/bias", "pairs")],
     "norm": [(".weight", "/scale", ""), (".bias", "/bias", "")],
+    "upright": [(".weight", "/kernel", ""), (".bias", "/bias", "")],
 }
+_LAYERS["later_norm"] = _LAYERS["norm"]
 
 
 class Link(NamedTuple):
     names: list[str]
-    """One name or, for a stacked weight, one for each block."""
-    path: str
+    """One name or, for a stacked weight, one for each block that has it."""
+    paths: list[str]
+    """Several, if they store those side by side."""
     form: str
+    unused: np.ndarray | None = None
+    """What stands in the stack for a first block that has no such weight."""
 
     @property
     def stacked(self) -> bool:
-        return self.path.startswith("stack/")
+        return self.paths[0].startswith(BLOCK)
 
 
 def links(names: Names, shape: ClassTokenArchitecture, prefix: str = "") -> Iterator[Link]:
     for name, target in names.items():
         path, _, form = target.partition(" ")
+        folder, slash, leaves = path.rpartition("/")
+        skipped = int(form == "later_norm")
         for name_end, path_end, own_form in _LAYERS.get(form, [("", "", form)]):
-            blocks = range(shape.layers if "{}" in name else 1)
+            if path_end == "/bias" and not shape.bias and target != CLASSIFIER:
+                continue
+            blocks = range(skipped, shape.layers if "{}" in name else 1)
             spelt = [prefix + name.format(block) + name_end for block in blocks]
-            yield Link(spelt, path + path_end, own_form)
+            paths = [folder + slash + leaf + path_end for leaf in leaves.split(",")]
+            unused = np.full(shape.width, path_end == "/scale", np.float32) if skipped else None
+            yield Link(spelt, paths, own_form, unused)
+
+
+def encoder_links(
+    family: Published, shape: ClassTokenArchitecture, prefix: str, paths: Container[str]
+) -> list[Link]:
+    """Those of the family's that a model with these `paths` has."""
+    return [link for link in links(family.encoder, shape, prefix) if link.paths[0] in paths]
 
 
 def head_names(family: Published, head: str, shape: ClassTokenArchitecture) -> Names:
     names = (family.heads | family.task_heads)[head]
-    if "head/bias" in names.values() and not shape.tied_output:
-        return names | {
-            f"{family.decoder}.weight": "head/output_embedding",
-            f"{family.decoder}.bias": "head/bias",
-        }
-    return names
+    if head not in family.heads or shape.tied_output:
+        return names
+    bias = {f"{family.decoder}.bias": "head/bias"} if "head/bias" in names.values() else {}
+    return names | {f"{family.decoder}.weight": "head/output_embedding"} | bias
 
 
 def _to_ours(x: np.ndarray, form: str, heads: int) -> np.ndarray:
@@ -71,15 +87,18 @@ def to_paths(tensors: Mapping[str, np.ndarray], table: list[Link], heads: int) -
     arrays = {}
     for link in table:
         parts = [_to_ours(tensors[name], link.form, heads) for name in link.names]
+        parts = parts if link.unused is None else [link.unused, *parts]
         array = np.stack(parts) if link.stacked else parts[0]
-        arrays[link.path] = np.ascontiguousarray(array, np.float32)
+        for path, own in zip(link.paths, np.array_split(array, len(link.paths), -1), strict=True):
+            arrays[path] = np.ascontiguousarray(own, np.float32)
     return arrays
 
 
 def to_tensors(arrays: Mapping[str, np.ndarray], table: list[Link], heads: int) -> Arrays:
     tensors = {}
     for link in table:
-        parts = arrays[link.path] if link.stacked else [arrays[link.path]]
+        array = np.concatenate([arrays[path] for path in link.paths], -1)
+        parts = array[int(link.unused is not None) :] if link.stacked else [array]
         for name, part in zip(link.names, parts, strict=True):
             tensors[name] = np.ascontiguousarray(_to_theirs(part, link.form, heads))
     return tensors

@@ -1,0 +1,104 @@
+"""ModernBERT in Hugging Face files. An export has the keys of `transformers` 4, which 5 reads."""
+
+from typing import Any
+
+from clozejax.errors import require
+from clozejax.families.published import BLOCK, CLASSIFIER, POOLER, Published, task_heads
+
+_BIASES = ("attention_bias", "mlp_bias", "norm_bias", "classifier_bias")
+_PREPARATION = {"head.dense": POOLER, "head.norm": "pooler/norm norm"}
+
+
+def _global_every(config: dict[str, Any], layers: int) -> int:
+    if not (kinds := config.get("layer_types")):
+        return config.get("global_attn_every_n_layers", 3)
+    found = [index for index, kind in enumerate(kinds) if kind == "full_attention"]
+    every = found[1] if len(found) > 1 else layers
+    require(
+        found == list(range(0, layers, every)),
+        f"has global attention in the blocks {found}; only even steps from 0 are supported.",
+    )
+    return every
+
+
+def _base(config: dict[str, Any], kind: str, otherwise: float) -> float:
+    own = (config.get("rope_parameters") or {}).get(kind) or {}
+    own = own | (config.get("rope_scaling") or {})
+    how = own.get("rope_type", own.get("type", "default"))
+    require(how == "default", f"has rope_type={how!r}; only 'default' is supported.")
+    return float(own.get("rope_theta", otherwise))
+
+
+def _read(config: dict[str, Any], fields: dict[str, Any]) -> dict[str, Any]:
+    biases = {bool(config.get(key)) for key in _BIASES}
+    require(len(biases) == 1, f"has only some of {', '.join(_BIASES)}; all or none are supported.")
+    pooling, window = fields["pooling"], config.get("local_attention", 128)
+    require(pooling in ("cls", "mean"), f"has the unknown classifier_pooling={pooling!r}.")
+    require(window > 1, f"has local_attention={window}; it must be 2 or more.")
+    global_base = _base(config, "full_attention", config.get("global_rope_theta", 160_000))
+    local_base = config.get("local_rope_theta", 10_000) or global_base
+    return {
+        "bias": biases.pop(),
+        "window": window // 2,
+        "global_every": _global_every(config, fields["layers"]),
+        "global_base": global_base,
+        "local_base": _base(config, "sliding_attention", local_base),
+    }
+
+
+def _write(shape: Any) -> dict[str, Any]:
+    return dict.fromkeys(_BIASES, shape.bias) | {
+        "local_attention": 2 * shape.window,
+        "global_attn_every_n_layers": shape.global_every,
+        "global_rope_theta": shape.global_base,
+        "local_rope_theta": shape.local_base,
+    }
+
+
+MODERNBERT = Published(
+    stem="ModernBert",
+    prefix="model",
+    template="cls0* A0 sep0 | cls0* A0 sep0 B0 sep0",
+    settings={
+        "vocab_size": ("vocab_size", 50368),
+        "width": ("hidden_size", 768),
+        "layers": ("num_hidden_layers", 22),
+        "heads": ("num_attention_heads", 12),
+        "ffn_width": ("intermediate_size", 1152),
+        "activation": ("hidden_activation", "gelu"),
+        "word_activation": ("classifier_activation", "gelu"),
+        "norm_epsilon": ("norm_eps", 1e-5),
+        "dropout": ("embedding_dropout", 0.0),
+        "attention_dropout": ("attention_dropout", 0.0),
+        "activation_dropout": ("mlp_dropout", 0.0),
+        "max_positions": ("max_position_embeddings", 8192),
+        "pooling": ("classifier_pooling", "cls"),
+        "tied_output": ("tie_word_embeddings", True),
+    },
+    fixed={"encoder": "modernbert", "positions": "rotary", "pre_norm": True, "zero_slot": False},
+    read=_read,
+    write=_write,
+    encoder={
+        "embeddings.tok_embeddings.weight": "embedding",
+        "embeddings.norm": "embedding_norm norm",
+        "layers.{}.attn_norm": BLOCK + "attention_norm later_norm",
+        "layers.{}.attn.Wqkv": BLOCK + "attention/query,key,value dense",
+        "layers.{}.attn.Wo": BLOCK + "attention/output dense",
+        "layers.{}.mlp_norm": BLOCK + "ffn_norm norm",
+        "layers.{}.mlp.Wi": BLOCK + "ffn/expand,linear dense",
+        "layers.{}.mlp.Wo": BLOCK + "ffn/contract dense",
+        "final_norm": "stack/final_norm norm",
+    },
+    pooler={},
+    heads={
+        "ForMaskedLM": {
+            "head.dense": "head/transform dense",
+            "head.norm": "head/norm norm",
+            "decoder.bias": "head/bias",
+        },
+    },
+    task_heads=dict.fromkeys(task_heads({}), _PREPARATION | {"classifier": CLASSIFIER}),
+    decoder="decoder",
+    required={"decoder_bias": True},
+    id_keys=("pad_token_id", "bos_token_id", "eos_token_id", "cls_token_id", "sep_token_id"),
+)

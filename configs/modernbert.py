@@ -1,0 +1,51 @@
+"""ModernBERT. `base` and `large` have the shapes of Warner et al. (2024); `tiny` suits a CPU."""
+
+from typing import Any
+
+from clozejax.config import default_config, pick_variant
+
+
+def _shape(width: int, layers: int, ffn_width: int) -> Any:
+    config = default_config()
+    config.model.update(
+        encoder="modernbert",
+        width=width,
+        layers=layers,
+        heads=width // 64,
+        ffn_width=ffn_width,
+        activation="gelu",
+        bias=False,
+        positions="rotary",
+    )
+    config.objective.update(name="masked", mask_share=0.3)
+    config.optimizer.update(schedule="hold", beta2=0.98, weight_decay=0.01)
+    return config
+
+
+def published(width: int, layers: int, ffn_width: int, rate: float) -> Any:
+    """The first phase, on rows of 1,024 tokens, with AdamW and far fewer tokens than theirs."""
+    config = _shape(width, layers, ffn_width)
+    config.tokenizer.vocab_size = 50_368
+    config.data.max_length = 1024
+    config.model.update(init="normal", max_positions=8192)
+    config.train.update(steps=100_000, batch_size=512, remat=True, keep_every=10_000)
+    config.train.update(eval_every=2000, checkpoint_every=1000, log_every=100)
+    config.optimizer.update(name="adamw", learning_rate=rate, warmup=5000, epsilon=1e-6)
+    return config
+
+
+def tiny() -> Any:
+    """With about the size and the running time of `bert:tiny`."""
+    config = _shape(128, 4, 320)
+    config.tokenizer.vocab_size = 4096
+    config.data.max_length = 64
+    config.model.window = 16
+    config.train.update(steps=3000, batch_size=32, unroll=True, loss_chunks=1)
+    config.optimizer.update(name="muon", learning_rate=5e-3, adapt_rate=2e-4, warmup=0.05)
+    return config
+
+
+def get_config(variant: str = "tiny") -> Any:
+    variants = {"tiny": tiny(), "base": published(768, 22, 1152, 5e-4)}
+    variants["large"] = published(1024, 28, 2624, 3e-4)
+    return pick_variant(variants, variant)
