@@ -15,7 +15,7 @@ import tokenizers
 import clozejax
 from clozejax.data.labelled.items import Columns
 from clozejax.errors import InputError, RunError
-from clozejax.families import build_encoder, family_of
+from clozejax.families import FAMILIES, build_encoder, family_of
 from clozejax.layers.architecture import Execution
 from clozejax.problems.objectives import ObjectiveSettings, build_objective
 from clozejax.problems.task_settings import TaskSettings
@@ -35,6 +35,7 @@ TEXTS = [
 ]
 PAIRS = list(zip(TEXTS, TEXTS[1:] + TEXTS[:1], strict=True))
 CLOSE = {"rtol": 0, "atol": 1e-4}
+OTHERS = ("xlnet", "modernbert", "mpnet", "deberta")
 ci, slow = pytest.mark.ci, pytest.mark.slow
 
 
@@ -109,7 +110,17 @@ ENCODERS = [
     ("bert", None, {"positions": "rotary", "pre_norm": True, "activation": "swiglu"}, [ci]),
     ("two_tower", "cloze", {"zero_slot": True, "cutoffs": "100,200", "layers": 1}, [slow]),
     ("two_tower", "bilm", {"layers": 1, "activation": "relu2"}, [slow]),
+    ("modernbert", "streams", {"window": 3, "global_every": 2, "bias": False}, [ci]),
+    ("mpnet", None, {"pre_norm": False}, [ci]),
+    ("deberta", None, {"buckets": 8, "max_distance": 12, "convolution": 3}, [ci]),
+    ("deberta", "streams", {"absolute": True, "buckets": 0, "shared_keys": False}, [slow]),
+    ("bert", None, {"embedding_width": 8, "shared_weights": True}, [ci]),
+    ("gpt2", "causal", {"activation": "gelu_tanh"}, [ci]),
 ]
+
+
+def test_every_family_is_among_the_encoders():
+    assert {encoder for encoder, *_ in ENCODERS} == FAMILIES.keys()
 
 
 @pytest.mark.parametrize(
@@ -170,7 +181,8 @@ def exported(model, folder):
 
 
 @pytest.mark.parametrize(
-    "encoder", ["bert", *(pytest.param(x, marks=ci) for x in ("two_tower", "xlnet"))]
+    "encoder",
+    ["bert", pytest.param("two_tower", marks=ci), *(pytest.param(x, marks=slow) for x in OTHERS)],
 )
 def test_a_classifier_of_pairs_gives_its_probabilities(encoder, tokenizer, tmp_path, monkeypatch):
     task = task_of("classify", 2, labels=("a", 1, "ç"))

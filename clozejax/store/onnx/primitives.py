@@ -287,6 +287,8 @@ def _gather(
     x = graph.transpose(x, [*shared, *indexed, *rest])
     if len(indexed) == 1 and not shared:
         found = graph.op("Gather", x, graph.reshape(places, places.shape[:-1]))
+    elif len(indexed) == 1 and not rest and places.ndim == x.ndim + 1:
+        found = graph.op("GatherElements", x, graph.reshape(places, places.shape[:-1]), axis=-1)
     else:
         found = graph.op("GatherND", x, places, batch_dims=len(shared))
     # Where each axis of that stands in the result. Those of size 1 may be missing from either.
