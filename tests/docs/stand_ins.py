@@ -67,6 +67,8 @@ def write_files(folder):
 
     sentences = [sentence for sentence, _ in labelled]
     text("\n".join(sentences), "news.txt", "sentences.txt", "faq.txt", "questions.txt")
+    pairs = [(one.split()[1] + " " + one.split()[-1], one) for one in sentences]
+    table([("query", "text"), *pairs], "pairs.csv", "test-pairs.csv")
     text(samples.prose(4), "notes.md", "held-out.txt")
     (folder / "my-text").mkdir()
     text(samples.prose(400), "my-text/stories.txt")
