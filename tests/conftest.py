@@ -55,7 +55,7 @@ def tokenizer():
 
 @pytest.fixture(scope="session")
 def trained(corpus):
-    """Gives the workdir of a small run of `cloze`, `cnn`, `bert` or `xlnet`. Do not change it."""
+    """Gives the workdir of a small run of a preset, or of `cnn`. Do not change it."""
     root = Path(os.environ["CLOZEJAX_TEST_CACHE"], "trained")
     root.mkdir(parents=True, exist_ok=True)
 

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 import pytest
 
-from clozejax.families import FAMILIES, architecture_of, build_encoder, family_of
+from clozejax.families import architecture_of, build_encoder, family_of
 from clozejax.layers.architecture import Execution
 from clozejax.problems.objectives import ObjectiveSettings, build_objective
 from clozejax.text.layout import Layout, Specials, stack_rows
@@ -81,7 +81,11 @@ def architecture(encoder="two_tower", **changes):
         "two_tower": {},
         "bert": {"positions": "learned", "pre_norm": False, "max_positions": 128},
         "xlnet": {"positions": "relative", "pre_norm": False},
-    }.get(encoder, {"positions": FAMILIES[encoder].positions[0], "max_positions": 128})
+        "modernbert": {"positions": "rotary", "bias": False, "window": 2, "global_every": 2},
+        "mpnet": {"positions": "learned", "pre_norm": False, "max_positions": 128},
+        "deberta": {"positions": "relative", "pre_norm": False, "buckets": 4, "max_distance": 6},
+        "gpt2": {"positions": "learned", "max_positions": 128},
+    }[encoder]
     shape = {"vocab_size": VOCAB, "width": 16, "layers": 2, "heads": 2, "ffn_width": 24}
     return architecture_of(encoder, **shape | own | changes)
 

@@ -20,6 +20,8 @@ from clozejax.text.windows import Window, windows
 
 _ROW_STEPS, _MOST_LENGTHS, _TOKENS_PER_SLOT = (64, 128), 4, 12
 _PACKED_AT_ONCE = 8192
+# Of longer rows a batch has fewer, so that it holds no more tokens.
+_FULL_BATCH_UP_TO = 512
 
 
 def batch_rows(count: int, limit: int) -> int:
@@ -109,16 +111,19 @@ class Runner:
         def batch(rows: list[list[Request]], length: int, size: int) -> Any:
             return rows, stack_rows([self._row(row, length) for row in rows], size)
 
+        def most(length: int) -> int:
+            return max(self.batch_size * _FULL_BATCH_UP_TO // max(length, _FULL_BATCH_UP_TO), 1)
+
         pending, compiled = collections.defaultdict(list), set()
         for length, row in self._packs(requests):
             pending[length].append(row)
-            if len(pending[length]) == self.batch_size:
+            if len(pending[length]) == most(length):
                 compiled.add(length)
-                yield batch(pending.pop(length), length, self.batch_size)
+                yield batch(pending.pop(length), length, most(length))
         for length, rows in pending.items():
             # A few rows run in a small batch, and the last of many in the shape of the others.
-            size = batch_rows(len(rows), self.batch_size)
-            yield batch(rows, length, self.batch_size if length in compiled else size)
+            size = batch_rows(len(rows), most(length))
+            yield batch(rows, length, most(length) if length in compiled else size)
 
     def run(
         self,

@@ -39,6 +39,8 @@ def embed_texts(
         raise InputError(f"There is no layer {layer}: this model has 0 to {layers - 1}.")
     if pool not in POOLS:
         raise InputError(f"The pooling must be one of {', '.join(POOLS)}, not {pool!r}.")
+    if pool == "cls" and shape.causal:
+        raise InputError("This model's first token sees none of the text. Use --pool mean or max.")
 
     vectors = np.zeros((len(texts), shape.width), np.float32)
     if pool == "max":

@@ -107,6 +107,14 @@ def _names(spellings: Iterable[str]) -> list[str]:
     return names
 
 
+def check_reads_both_sides(objective: Objective) -> None:
+    if objective.encoder.architecture.causal:
+        raise InputError(
+            "This model reads from left to right, so it cannot judge a word by what follows it. "
+            "It can score, evaluate and rescore; to fill or proofread, use one such as BERT."
+        )
+
+
 def fill_blanks(
     runner: Runner,
     objective: Objective,
@@ -115,6 +123,7 @@ def fill_blanks(
     top: int,
     candidates: Sequence[str],
 ) -> list[Blank]:
+    check_reads_both_sides(objective)
     if top < 1:
         raise InputError(f"top must be at least 1, not {top!r}.")
     ids, places = encode_blanks(tokenizer, text)

@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from clozejax.errors import InputError
+from clozejax.inference.filling import check_reads_both_sides
 from clozejax.inference.scoring import Scorer
 from clozejax.inference.weighing import Weighed, weigh_words
 
@@ -93,6 +94,7 @@ def proofread(
     scorer: Scorer, prose: str, threshold: float | None
 ) -> Iterator[tuple[Weighed, Finding | None]]:
     """Every word in order, with its finding if it has one."""
+    check_reads_both_sides(scorer.objective)
     threshold = THRESHOLD if threshold is None else threshold
     if not 0 <= threshold < math.inf:
         raise InputError(f"The threshold is in nats, and must be 0 or more, not {threshold}.")

@@ -13,6 +13,9 @@ from tests import samples
         ("cloze_paper:bpe_large", 372_276_224),
         ("bert:base", 109_482_240),
         ("bert:large", 335_141_888),
+        # A published model lacks the first block's norm, which is a row that we keep unused.
+        ("modernbert:base", 149_014_272 + 768),
+        ("modernbert:large", 394_781_696 + 1024),
         ("xlnet:base", 116_718_336),
         ("xlnet:large", 360_268_800),
     ],

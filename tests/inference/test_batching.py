@@ -31,6 +31,11 @@ def test_each_example_comes_back_once_and_whole(lengths, max_length, batch_size)
     assert all(len(batch) <= batch_size and batch.shape[1] <= max_length for batch in batches)
 
 
+def test_a_batch_of_long_rows_holds_no_more_tokens_than_one_of_512():
+    batches = run([2048] * 5 + [8192] * 2, max_length=8192, batch_size=8)[1]
+    assert sorted(batch.shape for batch in batches) == [(1, 8192)] * 2 + [(2, 2048)] * 3
+
+
 @pytest.mark.parametrize(("length", "row"), [(20, 64), (40, 128), (60, 64)])
 def test_rows_are_short_unless_long_ones_are_much_fuller(length, row):
     batches = np.stack(run([length] * 600)[1])

@@ -108,7 +108,9 @@ def test_flops_are_six_for_each_weight_used_and_twelve_for_each_key_seen():
     assert family_of(shape).flops_per_token(shape, work) == expected
 
 
-@pytest.mark.parametrize("preset", ["cloze_paper:cnn_large", "bert:large", "xlnet:large"])
+@pytest.mark.parametrize(
+    "preset", ["cloze_paper:cnn_large", "bert:large", "xlnet:large", "modernbert:large"]
+)
 def test_the_step_lowers_for_gpus_and_tpus(preset):
     config = resolve(preset, {"train.precision": "bfloat16"}, needs_data=False)
     _, problem = problem_of(config, 1)

@@ -185,8 +185,8 @@ def test_a_bare_encoder_embeds_by_its_own_pooling_and_refuses_to_score(folder):
     ("change", "message"),
     [
         (
-            lambda f: edit(f / "config.json", model_type="gpt2"),
-            "'gpt2', which is not supported.*xlnet",
+            lambda f: edit(f / "config.json", model_type="t5"),
+            "'t5', which is not supported.*xlnet",
         ),
         (counted_vocabulary, "vocab.txt is not WordPiece"),
         (japanese, "needs BertJapaneseTokenizer"),

@@ -151,7 +151,7 @@ def test_xlnet_agrees_with_permutation_masks_target_mapping_and_memory(settings,
     assert_same_gradients(model, gradients, peer, tmp_path / "gradients")
 
 
-@pytest.mark.parametrize("preset", ["bert", "xlnet"])
+@pytest.mark.parametrize("preset", ["bert", "xlnet", "modernbert"])
 def test_a_model_trained_here_gives_the_same_scores_in_transformers(preset, trained, cli, tmp_path):
     cli("export", trained(preset), tmp_path, "--format", "huggingface")
     expected = peers.plain_loop(*peers.load_strictly(tmp_path), TEXTS[0])
@@ -178,7 +178,11 @@ def test_the_small_published_bert_agrees_in_every_output(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "name", ["bert-base-uncased", "bert-base-cased", "roberta-base", "xlm-roberta-base"]
+    "name",
+    [
+        *("bert-base-uncased", "bert-base-cased", "roberta-base", "xlm-roberta-base"),
+        "albert/albert-base-v2",
+    ],
 )
 def test_a_published_base_model_agrees(name, tmp_path):
     import transformers
@@ -191,5 +195,5 @@ def test_a_published_base_model_agrees(name, tmp_path):
     expected = peers.plain_loop(peer, tokenizer, text)
     assert model.score([text])[0].token_logprobs == pytest.approx(expected, abs=1e-3)
     assert model.fill("The capital of France is [MASK].")[0].fillers[0].token.lower() == "paris"
-    left_out = ("position_ids", "roberta.pooler")
+    left_out = ("position_ids", "roberta.pooler", "albert.pooler", "predictions.decoder")
     peer_inputs(model, assert_round_trip(model, folder, tmp_path, left_out)[1], [(text, "世界")])

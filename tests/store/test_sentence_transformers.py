@@ -81,6 +81,7 @@ def test_a_cross_encoder_keeps_its_activation_both_ways(theirs, tmp_path, activa
         "sentence-transformers/all-MiniLM-L6-v2",
         "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
         "intfloat/e5-small-v2",
+        "sentence-transformers/all-mpnet-base-v2",
     ],
 )
 def test_a_published_model_agrees_online_and_offline(theirs, name, tmp_path, monkeypatch):

@@ -18,6 +18,12 @@ VARIANTS = {
     "rotary": {"positions": "rotary", "pre_norm": True, "zero_slot": True},
 }
 CASES = [("bert", changes) for changes in VARIANTS.values()]
+OTHERS = {
+    "albert": ("bert", {"embedding_width": 8, "shared_weights": True, "layers": 3}),
+    "modernbert": ("modernbert", {"layers": 3}),
+    "mpnet": ("mpnet", {}),
+    "deberta": ("deberta", {"convolution": 3}),
+}
 
 
 def problem_of(family="bert", changes=None, **settings):
@@ -72,10 +78,12 @@ def slow_queries(shape, params, tokens):
 
 def test_every_family_with_streams_is_tested_here():
     able = {name for name, family in FAMILIES.items() if "streams" in family.objectives}
-    assert able == {family for family, _ in CASES}
+    assert able == {family for family, _ in [*CASES, *OTHERS.values()]}
 
 
-@pytest.mark.parametrize(("family", "changes"), CASES, ids=VARIANTS)
+@pytest.mark.parametrize(
+    ("family", "changes"), [*CASES, *OTHERS.values()], ids=[*VARIANTS, *OTHERS]
+)
 def test_a_query_sees_every_token_of_its_text_but_its_own(family, changes):
     problem, params = problem_of(family, changes)
     for texts in (TEXTS, TEXTS[:1]):
@@ -101,8 +109,24 @@ def test_packed_queries_agree_with_a_slow_loop_over_each_text(family, changes):
     )
 
 
-def test_long_rows_taken_a_few_at_a_time_give_the_same_queries():
-    problem, params = problem_of("bert", VARIANTS["distilbert"])
+@pytest.mark.ci
+@pytest.mark.parametrize(("family", "changes"), OTHERS.values(), ids=OTHERS)
+def test_an_encoder_goes_by_the_batchs_positions_and_mask_and_not_by_columns(family, changes):
+    """So what `transformers` confirms of plain rows also holds of the streams."""
+    problem, params = problem_of(family, changes)
+    batch = samples.packed(problem.layout, [TEXTS], LENGTH)
+    order, shift = np.random.default_rng(0).permutation(LENGTH), params["head"]["streams"][0]
+    shuffled = {name: x if name == "anchors" else x[:, order] for name, x in batch.items()}
+    ids = shuffled["segment_ids"]
+    shuffled |= {"visible": ids[:, :, None] == ids[:, None], "shift": np.tile(shift, (LENGTH, 1))}
+    run = jax.jit(lambda params, batch: problem.encoder.apply({"params": params}, batch).tokens)
+    expected = run(params | {"embedding": params["embedding"] + shift}, batch)[:, order]
+    np.testing.assert_allclose(run(params, shuffled)[ids > 0], expected[ids > 0], atol=2e-5)
+
+
+@pytest.mark.parametrize(("family", "changes"), [CASES[2], OTHERS["modernbert"]])
+def test_long_rows_taken_a_few_at_a_time_give_the_same_queries(family, changes):
+    problem, params = problem_of(family, changes)
     rows = [TEXTS, TEXTS[::-1], TEXTS[:1]] * 6
     short = states(problem, params, samples.packed(problem.layout, rows, LENGTH))
     batch = samples.packed(problem.layout, rows, 130)
