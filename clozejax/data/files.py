@@ -6,6 +6,7 @@ import contextlib
 import glob
 import gzip
 import io
+import itertools
 import json
 import lzma
 import os
@@ -17,7 +18,7 @@ from typing import Any, TextIO
 
 from clozejax.data import tfds
 from clozejax.data.memory import InMemory, in_memory
-from clozejax.disk.ownership import is_run, is_sweep
+from clozejax.disk.ownership import is_of_a_run, is_workdir
 from clozejax.disk.paths import as_path, is_remote
 from clozejax.errors import InputError, is_passing
 
@@ -81,7 +82,8 @@ def _matches(pattern: str) -> list[Path]:
         matches = sorted(bucket.glob("/".join(pattern.split("/")[3:]) or "*"))
     if not matches:
         raise InputError(f"{pattern}: no such file or folder, and nothing matches it as a glob.")
-    return [match for match in matches if not (match.is_dir() and _is_workdir(match))]
+    matches = [match for match in matches if not any(map(is_of_a_run, [match, *match.parents]))]
+    return [match for match in matches if not (match.is_dir() and is_workdir(match))]
 
 
 def _glob(pattern: str) -> Iterator[str]:
@@ -100,10 +102,6 @@ def _real(path: Path) -> str:
     return str(path) if is_remote(path) else os.path.realpath(path)
 
 
-def _is_workdir(folder: Path) -> bool:
-    return is_run(folder) or is_sweep(folder)
-
-
 def _walk(folder: Path, seen: set[str], folders: bool = False) -> Iterator[Path]:
     """The files in sorted order, or the folders. Links are followed to each folder once."""
     if _real(folder) in seen:
@@ -117,10 +115,10 @@ def _walk(folder: Path, seen: set[str], folders: bool = False) -> Iterator[Path]
         raise InputError(f"{folder} holds several splits. Name one, such as {folder / 'train'}.")
     elif {"state.json", "dataset_info.json"} <= names:  # As `datasets` saves a split.
         entries = [entry for entry in entries if entry.match("data*.arrow")]
-    for entry in entries:
+    for entry in itertools.filterfalse(is_of_a_run, entries):
         if not entry.is_dir():
             yield from [] if folders else [entry]
-        elif not _is_workdir(entry):
+        elif not is_workdir(entry):
             yield from _walk(entry, seen, folders)
 
 

@@ -9,7 +9,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from clozejax.data.files import Source, check_text, find_files, json_lines, open_text
+from clozejax.data.files import Source, check_text, find_files, open_text
+from clozejax.data.json_files import json_objects
 from clozejax.data.records import Record
 from clozejax.disk.paths import as_path
 from clozejax.errors import InputError
@@ -71,7 +72,7 @@ def _espnet(folders: list[Path], encoding: str) -> list[NBest]:
 
 
 def _json_lists(path: Path, encoding: str) -> Iterator[NBest]:
-    for number, (where, fields) in enumerate(json_lines(path, encoding)):
+    for number, (where, fields) in enumerate(json_objects(path, encoding)):
         record = Record(fields, where)
         given = record.get(*_LISTS)
         if not given or not isinstance(given, list) or not all(isinstance(x, dict) for x in given):

@@ -17,6 +17,10 @@ _RECORDS = {
     "run.json": {"description", "data", "steps", "finished"},
     "sweep.json": {"best", "rates"},
 }
+_OF_A_RUN = re.compile(
+    r"(run|sweep|config|tokenizer)\.json|metrics\.jsonl|report\.html"
+    r"|model|checkpoints|tensorboard|cache|compiled|damaged-\d+-\w{8}"
+)
 _PAGE = re.compile(rb'<!doctype html>\n<meta charset="utf-8">\n(<meta .*\n)+<title>clozejax: ')
 
 
@@ -44,6 +48,15 @@ def is_sweep(folder: Path) -> bool:
     return bool(own_record(folder / "sweep.json"))
 
 
+def is_workdir(folder: Path) -> bool:
+    return is_run(folder) or is_sweep(folder)
+
+
+def is_of_a_run(path: Path) -> bool:
+    """Whether a workdir holds it under a name that a run writes. Other files may lie beside."""
+    return bool(_OF_A_RUN.fullmatch(path.name)) and is_workdir(path.parent)
+
+
 def first_bytes(path: Path, count: int = 1024) -> bytes:
     with path.open("rb") as file:
         return file.read(count)
@@ -62,7 +75,7 @@ def check_outside_runs(path: Path) -> None:
         for depth, name in list(enumerate(parts))[3 if is_remote(place) else 1 :]:
             if name in ("model", "checkpoints") and ".." not in parts[depth:]:
                 run = place.parents[len(parts) - depth - 1]
-                if is_run(run) or is_sweep(run):
+                if is_workdir(run):
                     raise InputError(
                         f"{path} would change the {name}/ of the run {run}. Choose another place."
                     )

@@ -89,13 +89,13 @@ def _summary(runs: Sequence[_Run]) -> Markup:
     names = list(dict.fromkeys(name for run in runs for name in run.measured))
 
     def rows(run: _Run) -> Iterator[list[object]]:
-        last = run.lines[-1] if run.lines else {"step": 0, "tokens": 0, "seconds": 0}
+        last = run.lines[-1] if run.lines else {"step": 0}
         task, measured = run.record.description.task, run.measured
         yield [
             run.label,
             task.name if task else run.record.description.objective,
             f"{last['step']:,} of {run.record.steps:,}",
-            *(_figure(round(last[name])) for name in ("tokens", "seconds")),
+            *(_figure(round(last.get(name) or 0)) for name in ("tokens", "seconds")),
             *(_figure(measured.get(name)) for name in names),
         ]
         if len(runs) == 1 and (start := run.record.start):

@@ -100,10 +100,10 @@ class TokenizerSpec:
 @dataclasses.dataclass(frozen=True)
 class ModelSpec:
     encoder: str = _key("two_tower", "the encoder family", choices=_families)
-    width: int = _key(256, "the width of the token states", least=2)
+    width: int = _key(256, "the width of the token states", least=2, below=2**17)
     layers: int = _key(4, "blocks (in each tower)", least=1, below=2**12)
     heads: int = _key(4, "attention heads", least=1)
-    ffn_width: int = _key(0, "the feed-forward layer's width; 0 is 4 × `model.width`")
+    ffn_width: int = _key(0, "the feed-forward layer's width; 0 is 4 × `model.width`", below=2**20)
     activation: str = _one_of("relu relu2 gelu gelu_tanh silu swiglu", "in the feed-forward layer")
     pre_norm: bool = _key(True, "norms come before each layer, not after its residual")
     norm_epsilon: float = _key(1e-05, "LayerNorm's epsilon")

@@ -62,7 +62,7 @@ def _typed(name: str, value: Any) -> Any:
         wanted = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
         raise InputError(f"{name} must be {wanted[key.kind]}, not {value!r:.60}.") from None
     if not key.least <= number < key.below:
-        limit = f" and below {key.below:,}" if key.below < float("inf") else ""
+        limit = f" and below {key.below:,}" if key.below < float("inf") else " and finite"
         raise InputError(f"{name} must be at least {key.least}{limit}, not {value!s:.60}.")
     return int(number) if key.kind is int else number
 

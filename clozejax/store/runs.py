@@ -85,8 +85,10 @@ def read_metrics(workdir: Path) -> list[dict[str, Any]]:
     for number, text in enumerate(path.read_bytes().split(b"\n")[:-1] if path.exists() else [], 1):
         try:
             line = json.loads(text)
+            if not all(isinstance(line[name], int | float | None) for name in dict(line)):
+                raise ValueError
             lines.append(line | {"step": int(line["step"])})
-        except (ValueError, TypeError, KeyError):
+        except (ValueError, TypeError, KeyError, OverflowError):
             if text.strip():
                 log.warning("%s, line %d: this is no logged step, so it is left out.", path, number)
     return lines

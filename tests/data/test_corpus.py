@@ -144,6 +144,16 @@ def test_a_loop_of_links_is_read_once_and_a_workdir_never(tmp_path, pattern):
     assert found == ["sub", *["theirs"] * ("txt" not in pattern), "top"]
 
 
+@pytest.mark.parametrize("pattern", ["run", "*/*", "*/*.txt,*/*/*"])
+def test_a_runs_own_files_are_no_text_however_they_are_reached(tmp_path, monkeypatch, pattern):
+    ours = {"format_version": 2, "description": {}, "data": {}, "steps": 1, "finished": True}
+    (tmp_path / "run/model").mkdir(parents=True)
+    for name in ("run.json", "report.html", "model/tokenizer.json", "mine.txt"):
+        (tmp_path / "run" / name).write_text(json.dumps(ours) if name == "run.json" else name)
+    monkeypatch.chdir(tmp_path)
+    assert examples(pattern) == ["mine.txt"]
+
+
 def test_a_line_or_a_text_past_its_limit_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(files, "LONGEST_LINE", 40)
     monkeypatch.setattr(streams, "LONGEST_TEXT", 20)

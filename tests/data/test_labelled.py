@@ -264,3 +264,8 @@ def test_predicting_takes_unjudged_queries_too_and_a_models_own_columns(saved, t
     assert {item.detail.query_id for item in read("rank", tmp_path, labelled=False)} == {"51", "52"}
     flat = saved("flat.jsonl", '{"asked": "q", "body": "d", "label": 1}')
     assert read("rank", flat, columns=Columns("asked", "body"))[0].texts == ("q", "d")
+
+
+def test_n_best_lists_may_be_a_json_array(tmp_path):
+    (tmp_path / "a.json").write_text('[\n{"hyps": [{"text": "a", "score": -1}]}\n]')
+    assert [(x.texts, x.scores) for x in read_nbest(str(tmp_path / "a.json"))] == [(["a"], [-1])]

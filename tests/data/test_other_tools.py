@@ -356,6 +356,11 @@ def test_a_quote_is_a_word_whether_or_not_pandas_quoted_it(read):
     assert "no prefix are read as entities too: ['PER']" in found.notes
 
 
+def test_types_that_differ_only_in_spelling_are_noted(read):
+    found = read("tag", {"a.conll": "Al B-PER\nmet O\nBo B-Per\n"})
+    assert "'B-PER' and 'B-Per' are two classes" in found.notes
+
+
 def test_columns_with_a_models_own_tags_are_predicted_as_columns(read):
     found = read("tag", {"a.tsv": "Me\ti\ngo\tc\n"})
     assert [item.texts for item in found.again(False, known=("c", "i"))] == [("Me", "go")]

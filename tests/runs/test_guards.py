@@ -133,7 +133,7 @@ def test_a_checkpoint_with_other_weights_or_another_tokenizer_is_no_model(traine
 
 def test_lines_that_are_no_steps_are_left_out_of_the_metrics(tmp_path):
     text = b'{"step": 1}\r\n\n  \n[]\n\0\xff\n{"loss": 1}\n{"step": 2}\n{"step": 3'
-    (tmp_path / "metrics.jsonl").write_bytes(text)
+    (tmp_path / "metrics.jsonl").write_bytes(b'{"step": 1e999}\n{"step": 1, "loss": "x"}\n' + text)
     assert read_metrics(tmp_path) == [{"step": 1}, {"step": 2}]
 
 

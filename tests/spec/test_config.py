@@ -114,6 +114,10 @@ def test_no_whole_number_may_be_huge_and_no_number_infinite():
         for value in {int: ["1e30", 10**400], float: ["inf", "1e999"]}.get(key.kind, []):
             with pytest.raises(InputError, match=re.escape(f"{name} must be")):
                 resolve("adapt", DATA | {name: value})
+    # `plan` itself would run out of memory.
+    for name in ("model.width", "model.ffn_width"):
+        with pytest.raises(InputError, match=f"{name} must be"):
+            resolve("cloze:tiny", DATA | {name: 2 * 10**9})
 
 
 def test_resolving_changes_no_config_and_gives_a_frozen_value():

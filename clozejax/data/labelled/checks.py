@@ -76,6 +76,14 @@ def check_classes(items: Sequence[Item], reading: Reading) -> None:
     _note_odd_labels(items, counts, reading)
 
 
+def _note_spellings(keys: Iterable[str], reading: Reading) -> None:
+    spellings: dict[str, str] = {}
+    for key in keys:
+        first = spellings.setdefault(unicodedata.normalize("NFKC", key).casefold().rstrip("."), key)
+        if first != key:
+            reading.notes.warn(f"The labels {first!a} and {key!a} are two classes.")
+
+
 def _note_odd_labels(items: Sequence[Item], counts: Mapping[str, int], reading: Reading) -> None:
     first, column, several = items[0], items[0].detail.label, isinstance(items[0].gold, list)
     if not column.isdecimal() and column.casefold() in map(str.casefold, counts):
@@ -84,13 +92,7 @@ def _note_odd_labels(items: Sequence[Item], counts: Mapping[str, int], reading: 
         reading.notes.warn(f"Only the first row has the label {first.gold!r}. Is it a header?")
     for key in sorted(counts.keys() & _MISSING):
         reading.notes.warn(f"{key!r} is a class. If it means no label, leave those cells blank.")
-    spellings: dict[str, str] = {}
-    for key in counts:
-        first_spelling = spellings.setdefault(
-            unicodedata.normalize("NFKC", key).casefold().rstrip("."), key
-        )
-        if first_spelling != key:
-            reading.notes.warn(f"The labels {first_spelling!a} and {key!a} are two classes.")
+    _note_spellings(counts, reading)
     if not several and any(map(_BETWEEN_LABELS.search, counts)):
         parts = {part.strip() for key in counts for part in _BETWEEN_LABELS.split(key)}
         if len(parts) <= len(counts):
@@ -116,6 +118,7 @@ def check_tags(items: Sequence[Item], reading: Reading) -> None:
         )
     if stray := sorted(tags - usual.keys() if (usual := chunk_spelling(tags)) else []):
         reading.notes.warn(f"Tags with no prefix are read as entities too: {stray!s:.200}.")
+    _note_spellings(sorted(tags), reading)
     has_lists = any(isinstance(spelt(cell), list) for cell in items[0].record.fields.values())
     if (len(items) >= _FEW_EXAMPLES or not has_lists) and all(
         len(item.texts) == 1 for item in items
