@@ -9,6 +9,7 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from clozejax.data.packing import pack, row_lengths
@@ -22,6 +23,10 @@ _ROW_STEPS, _MOST_LENGTHS, _TOKENS_PER_SLOT = (64, 128), 4, 12
 _PACKED_AT_ONCE = 8192
 # Of longer rows a batch has fewer, so that it holds no more tokens.
 _FULL_BATCH_UP_TO = 512
+# With fewer tokens in a batch, a CPU spends much of its time on fetching the weights.
+_SMALL_BATCH = 512
+# Positions times weights: a few tenths of a second on a CPU.
+_WORTH_A_SHAPE = 1.5e10
 
 
 def batch_rows(count: int, limit: int) -> int:
@@ -122,8 +127,16 @@ class Runner:
                 yield batch(pending.pop(length), length, most(length))
         for length, rows in pending.items():
             # A few rows run in a small batch, and the last of many in the shape of the others.
-            size = batch_rows(len(rows), most(length))
-            yield batch(rows, length, most(length) if length in compiled else size)
+            size = most(length) if length in compiled else batch_rows(len(rows), most(length))
+            if self._is_costly((size - len(rows)) * length):
+                size = batch_rows(len(rows), min(max(_SMALL_BATCH // length, 1), size))
+            for start in range(0, len(rows), size):
+                yield batch(rows[start : start + size], length, size)
+
+    def _is_costly(self, positions: int) -> bool:
+        """Whether computing so many for nothing is worse than compiling one more shape."""
+        weights = sum(x.size for x in jax.tree.leaves(self.params))
+        return jax.default_backend() == "cpu" and positions * weights > _WORTH_A_SHAPE
 
     def run(
         self,

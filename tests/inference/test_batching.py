@@ -10,7 +10,7 @@ from clozejax.text.layout import Layout, Specials
 LAYOUT = Layout(FAMILIES["bert"].template, Specials(0, 1, 2, 3, None, (0, 1, 2, 3)))
 
 
-def run(lengths, max_length=512, batch_size=4):
+def run(lengths, max_length=512, batch_size=4, weights=0):
     """The tokens that come back for each example, and the batches that they went in."""
     batches = []
 
@@ -19,7 +19,8 @@ def run(lengths, max_length=512, batch_size=4):
         return batch["tokens"]
 
     requests = [Request(at, LAYOUT.lay_out([[at + 4] * (n - 2)])) for at, n in enumerate(lengths)]
-    found = Runner(LAYOUT, max_length, batch_size, {}).run(tokens, requests, by_position=True)
+    params = {"table": np.broadcast_to(0.0, weights)}
+    found = Runner(LAYOUT, max_length, batch_size, params).run(tokens, requests, by_position=True)
     return sorted((request.key, own.tolist()) for request, own in found), batches
 
 
@@ -41,3 +42,10 @@ def test_rows_are_short_unless_long_ones_are_much_fuller(length, row):
     batches = np.stack(run([length] * 600)[1])
     assert batches.shape[2] == row
     assert (batches > 0).mean() > 0.9
+
+
+@pytest.mark.parametrize(("weights", "sizes"), [(10**6, [32, 32]), (10**8, [32, 8, 8])])
+def test_only_a_large_model_gets_small_batches_for_its_last_rows(weights, sizes):
+    found, batches = run([60] * 42, batch_size=32, weights=weights)
+    assert [len(batch) for batch in batches] == sizes
+    assert found == run([60] * 42)[0]
