@@ -239,7 +239,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--results", type=Path, required=True)
-    parser.add_argument("--model", default="hf:distilbert/distilbert-base-uncased")
+    parser.add_argument("--model", default="hf:google-bert/bert-base-uncased")
     parser.add_argument("--steps", type=int, default=200, help="of the conversion, 512 tokens each")
     parser.add_argument("--rate", type=float, help="the conversion's peak rate, if not its own")
     parser.add_argument("--every", type=int, default=1, help="take one n-best list in so many")
@@ -252,7 +252,8 @@ def main() -> None:
     folder = arguments.results / f"{Path(arguments.model).name}-{arguments.steps}"
     folder.mkdir(parents=True, exist_ok=True)
     keys = {"data.train": data / "text" / "train", "train.steps": arguments.steps}
-    keys["optimizer.learning_rate"] = arguments.rate
+    if arguments.rate:
+        keys["optimizer.learning_rate"] = arguments.rate
     keys["data.valid"] = f"{data}/text/valid/wikipedia,{data}/text/valid/novels"
     methods, texts = Methods(arguments.model, folder, keys), prose(data)
     sets = {name: held_out(own) for name, own in texts.items()}

@@ -22,7 +22,7 @@ def forms(model: torch.nn.Module, dynamic: bool) -> dict[str, Any]:
     # Past a few recompilations of the same code, a compiled model would silently run eagerly.
     torch.compiler.reset()
     found = {"eager": model, "compiled": torch.compile(copy.deepcopy(model), dynamic=dynamic)}
-    if model.device.type == "cpu":
+    if model.device.type == "cpu" and model.dtype == torch.float32:
         found["onednn"] = copy.deepcopy(model)
         for layer in found["onednn"].modules():
             if isinstance(layer, torch.nn.Linear):

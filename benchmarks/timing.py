@@ -1,5 +1,7 @@
 """Timings that can be compared: contenders take turns, so a drift in the machine meets them all."""
 
+import os
+import resource
 import statistics
 import time
 from collections.abc import Callable, Mapping
@@ -13,13 +15,20 @@ Work = Callable[[], float]
 """Does some work, waits for it, and gives how much that was: tokens, sentences or FLOPs."""
 
 
+def clock() -> float:
+    """Under `taskset -c 0` it is CPU time, commands' too, so other work on the core is left out."""
+    if jax.default_backend() != "cpu" or len(os.sched_getaffinity(0)) > 1:
+        return time.perf_counter()
+    return time.process_time() + sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+
+
 def take_turns(works: Mapping[Any, Work], repeats: int) -> dict[Any, dict[str, Any]]:
     """For each, its rate in every round, and the seconds of a first call that is left out."""
     found: dict[Any, dict[str, Any]] = {name: {"rates": []} for name in works}
     for turn in range(repeats + 1):
         for name, work in works.items():
-            start, amount = time.perf_counter(), work()
-            seconds = time.perf_counter() - start
+            start, amount = clock(), work()
+            seconds = clock() - start
             if turn:
                 found[name]["rates"].append(amount / seconds)
             else:
