@@ -1,7 +1,6 @@
 """Writes a NumPy file with one float32 row for each input."""
 
 import argparse
-import functools
 import logging
 import re
 from pathlib import Path
@@ -51,11 +50,11 @@ def run(arguments: argparse.Namespace) -> None:
         partial.open("wb") as file,
     ):
         model = shared.load_model(arguments)
-        embed = functools.partial(model.embed, **{x: getattr(arguments, x) for x in _OPTIONS})
-        width = embed([]).shape[1]
+        options = {name: getattr(arguments, name) for name in _OPTIONS}
+        width = model.embed([], **options).shape[1]
         file.seek(_HEADER_BYTES)
         for group in texts.groups():
-            file.write(embed([text for _, text in group]).tobytes())
+            file.write(model.embed([text for _, text in group], **options).tobytes())
             rows += len(group)
         file.seek(0)
         file.write(_header(rows, width))

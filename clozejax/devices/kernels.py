@@ -40,7 +40,7 @@ def trial(kernel: Kernel, dtype: Any, width: int, length: int, zero_slot: bool =
     # Packed examples, one of a single token, and padding.
     ends = np.array([[length // 3, length // 3 + 1, length - 1], [length // 2] * 3])
     index_BL = (np.arange(length) >= ends[..., None]).sum(1)
-    segment_ids_BL = np.where(index_BL < 3, index_BL + 1, 0).astype(np.int32)
+    segment_ids_BL: Any = np.where(index_BL < 3, index_BL + 1, 0).astype(np.int32)
     for orders, slot in ((("up to",), zero_slot), (("before", "after"), False)):
         try:
             errors = _errors(kernel, dtype, width, Pattern(segment_ids_BL, orders), slot)
@@ -61,7 +61,7 @@ def _errors(kernel: Kernel, dtype: Any, width: int, pattern: Pattern, slot: bool
     def with_gradients(kernel: Kernel | None, pattern: Pattern, *arrays: jax.Array) -> Any:
         options: Any = {"zero_slot": slot, "pattern": pattern, "kernel": kernel}
         mixed, backward = jax.vjp(
-            lambda *inputs: attend(*inputs, pattern.visible(), scale=width**-0.5, **options),
+            lambda q, k, v: attend(q, k, v, pattern.visible(), scale=width**-0.5, **options),
             *arrays[:3],
         )
         return mixed, *backward(arrays[3])

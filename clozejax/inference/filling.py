@@ -142,7 +142,7 @@ def fill_blanks(
         for _ in range(_MOST_ROUNDS):
             before = list(held)
             for blank, words in choices.items():
-                held[blank] = words[blanks.logprobs({blank: words})[blank].argmax()]
+                held[blank] = words[int(blanks.logprobs({blank: words})[blank].argmax())]
             if held == before:
                 break
 

@@ -257,7 +257,8 @@ class Model:
         if own.task and name != "embed":
             predictor = self._predictor.configured(**options)
         else:
-            predictor = self._embedder(pipeline).configured(**options | {"task": None})
+            options = options | {"task": None}
+            predictor = self._embedder(pipeline).configured(**options)
             if is_judged(paths, predictor.asked):
                 searcher = self._searcher(pipeline, cache_root())
                 return searcher.evaluate(paths, predictor.reading(True))

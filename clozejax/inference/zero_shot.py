@@ -76,7 +76,7 @@ class _ZeroShot(Classify):
         logits, entails = np.array([row for _, row in answered]), _entailment(self.trained)
         rivals = logits[:, entails]
         if len(rivals) == 1:
-            rivals = logits[0, [entails, 0 if entails else -1]]
+            rivals = logits[0, np.array([entails, 0 if entails else -1])]
         return super().decode(item, [(answered[0][0], softmax(rivals)[: len(logits)])])
 
 
@@ -136,4 +136,5 @@ def predictor_for(
     settings = TaskSettings("classify", trained.max_length, _candidates(labels), columns=columns)
     settings = dataclasses.replace(settings, head=trained.head, frozen=trained.frozen)
     task = _ZeroShot(own.encoder, own.layout, settings, trained=trained, template=template)
-    return _ZeroShotPredictor(**vars(predictor) | {"task": task})
+    fields: dict[str, Any] = vars(predictor) | {"task": task}
+    return _ZeroShotPredictor(**fields)

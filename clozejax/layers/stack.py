@@ -107,7 +107,8 @@ class Stack(Layer):
 
         def through(kind: Any, x_BLD: jax.Array, which: Any, *rest: jax.Array) -> Any:
             module = kind(self.architecture, execution, keep_output=all_layers, parent=None)
-            params, index = self.get_variable("params", name), jnp.arange(depth)[which]
+            params: Any = self.get_variable("params", name)
+            index = jnp.arange(depth)[which]
             params = params if shared else jax.tree.map(lambda x: x[which], params)
             return module.apply({"params": params}, x_BLD, index, None, geometry, seeds_B, *rest)
 

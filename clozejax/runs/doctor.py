@@ -94,8 +94,8 @@ def _one_step(
 
     abstract = trainer.abstract_state
     before = jax.tree.map_with_path(drawn, abstract.params)
-    batch = stack_rows([row() for _ in range(trainer.batch_size)])
-    batch = {field: placed(x, NamedSharding(mesh, ROWS)) for field, x in batch.items()}
+    rows = stack_rows([row() for _ in range(trainer.batch_size)])
+    batch = {field: placed(x, NamedSharding(mesh, ROWS)) for field, x in rows.items()}
     # A run's loss scale starts so high that a first step may be skipped.
     scale = abstract.loss_scale.replace(value=np.float32(256), good_steps=np.int32(0))
     state = abstract.replace(step=np.int32(0), params=before, loss_scale=scale)
@@ -119,7 +119,7 @@ def _step(family: str, execution: Execution, mesh: Mesh) -> tuple[bool, str]:
         exact_loss, exact = reference.result()
     errors = abs(loss / exact_loss - 1), np.linalg.norm(gradient - exact) / np.linalg.norm(exact)
     return (
-        bool(np.less_equal(errors, _TOLERANCES[execution.dtype.name]).all()),
+        bool(np.less_equal(np.array(errors), _TOLERANCES[execution.dtype.name]).all()),
         "the loss is within {:.0e} of the CPU's float32, the gradient within {:.0e}".format(
             *errors
         ),
@@ -176,7 +176,7 @@ def examine(workdir: Path | None = None) -> Findings:
     attention = kernel.name if kernel else "plain"
     execution = on_mesh(Execution(dtype, loss_chunks=2, kernel=kernel), mesh)
     trial = "equals the plain form, forward and backward" if kernel else "no kernel suits"
-    checks = {
+    checks: dict[str, Callable[[], tuple[bool, str]]] = {
         "devices": lambda: (not notice, notice or f"JAX sees {mesh.size}"),
         # A run goes on without the kernel, so its fault is none of the machine's.
         "attention": lambda: (True, f"{attention}: {fault or trial}"),

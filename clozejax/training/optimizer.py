@@ -190,7 +190,8 @@ def build_optimizer(
         return _by_path(params, lambda name: name.endswith(("kernel", "embedding")))
 
     muon = functools.partial(_muon, dtype=dtype, mesh=mesh)
-    core = {"sgd": _nesterov, "adamw": _adam, "muon": muon}[settings.name](settings)
+    cores: dict[str, Any] = {"sgd": _nesterov, "adamw": _adam, "muon": muon}
+    core = cores[settings.name](settings)
     if settings.sparse:
         core = optax.partition(
             {"table": scale_rows(settings.beta2, settings.epsilon), "rest": core},

@@ -154,7 +154,7 @@ class Classify(PooledTask):
     def gist(self, answers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The chosen labels' indices, and their probabilities."""
         several = self.settings.multi_label
-        chosen = np.flatnonzero(answers > 0.5) if several else answers.argmax(keepdims=True)
+        chosen = np.flatnonzero(answers > 0.5) if several else answers.argmax(0, keepdims=True)
         return chosen, answers[chosen]
 
     def verdict(self, item: Item, answered: Answered) -> Prediction:

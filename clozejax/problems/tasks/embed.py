@@ -142,7 +142,8 @@ class Embed(Task):
             prompts = (query, document) if related.asks(item) else (pipeline.prompt,) * 2
             return [(prompts[at > 0], text) for at, text in enumerate(item.texts)]
 
-        rows, laid_out = list(map(prompted, items)), {}
+        rows = list(map(prompted, items))
+        laid_out: dict[tuple[str, str], Any] = {}
         distinct = dict.fromkeys(text for row in rows for text in row)
         for prompt in {prompt for prompt, _ in distinct}:
             own = [text for its, text in distinct if its == prompt]
@@ -225,7 +226,8 @@ class Embed(Task):
 
 def _retrieval(items: Sequence[Item], vectors: Sequence[np.ndarray]) -> dict[str, Any]:
     """Each anchor searches all the positives and negatives, but for its own text."""
-    queries, documents = {}, {}
+    queries: dict[str, np.ndarray] = {}
+    documents: dict[str, np.ndarray] = {}
     judgments: dict[str, dict[str, int]] = collections.defaultdict(dict)
     for item, own in zip(items, vectors, strict=True):
         anchor, *others = map(text_key, item.texts)

@@ -139,6 +139,6 @@ def write_huggingface(folder: Path, model: SavedModel) -> None:
         if (pooling := description.sentence_pooling) and pooling["unsupported"]:
             log.warning("The pooling is left out, since it uses %s.", pooling["unsupported"])
         elif pooling:
-            length = min(pooling["max_length"], description.max_length)
-            write_pooling(staging, Pipeline(**pooling | {"max_length": length}), shape.width)
+            pooling = pooling | {"max_length": min(pooling["max_length"], description.max_length)}
+            write_pooling(staging, Pipeline(**pooling), shape.width)
         write_json(staging / "config.json", config | {_FILES_KEY: files_in(staging)})

@@ -67,7 +67,9 @@ def read_pooling(folder: Path, max_length: int) -> dict[str, Any] | None:
         unsupported.append("a Pooling module whose config.json is missing")
     if len(modes) != 1 or modes[0] not in _MODES.values():
         unsupported.append(f"the mode {'+'.join(modes)}")
-    reading = next(map(read_json, sorted(folder.glob("sentence_*_config.json"))), {})
+    reading: dict[str, Any] = next(
+        map(read_json, sorted(folder.glob("sentence_*_config.json"))), {}
+    )
     limit = optional_json(folder / "tokenizer_config.json").get("model_max_length")
     pipeline = Pipeline(
         max_length=int(min(reading.get("max_seq_length") or limit or max_length, max_length)),

@@ -36,7 +36,7 @@ def template_of(
         return " ".join(slots)
 
     template = f"{form(single)} | {form(pair)}"
-    roles = {role: backend.id_to_token(index) for role, index in ids.items()}
+    roles: dict[str, Any] = {role: backend.id_to_token(index) for role, index in ids.items()}
     if not after_text or re.search(r"\?|[AB]\d\*", template) or None in roles.values():
         raise InputError(
             f"{where}: its tokenizer lays a pair out as `{' '.join(pair.tokens)}`. Only a class "

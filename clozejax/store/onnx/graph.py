@@ -169,8 +169,12 @@ class Graph:
 
     def matmul(self, a: Array, b: Array) -> str:
         """In int8, each column of weights has a scale, and `a` gets one as the graph runs."""
-        is_weight = isinstance(b, np.ndarray) and b.ndim == 2 and b.shape[1] >= _NARROWEST_INT8
-        if not (self.int8 and is_weight):
+        if not (
+            self.int8
+            and isinstance(b, np.ndarray)
+            and b.ndim == 2
+            and b.shape[1] >= _NARROWEST_INT8
+        ):
             return self.op("MatMul", a, b)
         scales = np.maximum(np.abs(b).max(0), np.float32(1e-20)) / _LARGEST_INT8
         if (key := ("quantised", self.name(a))) not in self._made:

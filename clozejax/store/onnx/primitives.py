@@ -56,7 +56,8 @@ def translate(graph: Graph, closed: Any, operands: Sequence[Array]) -> list[Arra
     known |= zip(jaxpr.invars, operands, strict=True)
 
     def read(var: Any) -> Any:
-        return np.asarray(var.val, var.aval.dtype) if isinstance(var, Literal) else known[var]
+        aval = var.aval
+        return np.asarray(var.val, aval.dtype) if isinstance(var, Literal) else known[var]
 
     for equation in _used(jaxpr):
         name, params = equation.primitive.name, equation.params
@@ -325,7 +326,8 @@ def _scan(
     inputs, outputs = jaxpr.in_avals, jaxpr.out_avals
     whole = sum(x.ndim == own.ndim for x, own in zip(operands, inputs, strict=True))
     carried = sum(x.aval.ndim == own.ndim for x, own in zip(equation.outvars, outputs, strict=True))
-    fixed, state, scanned = operands[: whole - carried], operands[whole - carried : whole], []
+    fixed, state = operands[: whole - carried], operands[whole - carried : whole]
+    scanned: list[list[Array]] = []
     if is_fixed([length]):
         steps = [_unstack(graph, equation, x, 0) for x in operands[whole:]]
         for at in range(length)[:: -1 if reverse else 1]:
