@@ -113,6 +113,11 @@ def _table(rows: Rows, has_header: bool, place: str, notes: Notes, quoted: bool 
     rows = itertools.dropwhile(lambda row: not _filled(row[1]), rows)
     number, cells = next(rows, (1, []))
     header = [name.strip().strip('"') for name in cells]
+    if cells and all(re.fullmatch('".+"', name) for name in cells):
+        notes.warn(
+            f"{place} {number}: is quoted, but a row below has quotes that no writer would leave, "
+            'so all quotes are read as text. Inside a quoted cell, write a quote as "".'
+        )
     if not has_header:
         if _header_at([cells], ["text", "label", "sentence"]) is not None:
             raise InputError(f"{place} {number}: is a header, so name the columns: {header}.")

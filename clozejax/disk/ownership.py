@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-from clozejax.disk.paths import absolute, followed, is_remote
+from clozejax.disk.checksums import file_checksum
+from clozejax.disk.paths import absolute, files_in, followed, is_remote
 from clozejax.errors import InputError
 
 ONNX_RECORD = "export.json"
@@ -38,6 +39,20 @@ def own_record(path: Path) -> dict[str, Any]:
     values = json_object(path)
     is_ours = type(values.get("format_version")) is int and _RECORDS[path.name] <= values.keys()
     return values if is_ours else {}
+
+
+def checksums_of(folder: Path) -> dict[str, str]:
+    return {name: file_checksum(folder / name) for name in files_in(folder)}
+
+
+def unchanged(folder: Path, names: Iterable[str], checksums: Any) -> list[str]:
+    """Those that nobody has edited or replaced. Earlier releases stored no checksums."""
+    stored = checksums if isinstance(checksums, dict) else {}
+
+    def is_changed(name: str) -> bool:
+        return (folder / name).is_file() and file_checksum(folder / name) != stored[name]
+
+    return [name for name in names if not (stored.get(name) and is_changed(name))]
 
 
 def is_run(folder: Path) -> bool:

@@ -16,7 +16,7 @@ from flax.traverse_util import flatten_dict
 
 from clozejax.disk.atomic import current, failures_of, replacing_folder, write_json
 from clozejax.disk.checksums import checksum, file_checksum
-from clozejax.disk.ownership import check_outside_runs, own_record
+from clozejax.disk.ownership import check_outside_runs, is_workdir, own_record, unchanged
 from clozejax.disk.paths import files_in, local_copy, size_of
 from clozejax.errors import InputError
 from clozejax.families import FAMILIES, architecture_of
@@ -228,7 +228,12 @@ def _written(folder: Path) -> list[str]:
     if not record and not interrupted:
         return []
     weights = [f"weights/{name}" for name in files_in(folder / "weights")]
-    return [MODEL_FILE, "tokenizer.json", *filter(_ORBAX_FILE.fullmatch, weights)]
+    # Only a run writes in its own model/, and it must be able to mend it.
+    checksums = (
+        None if folder.name == "model" and is_workdir(folder.parent) else record.get("checksums")
+    )
+    tokenizer = unchanged(folder, ["tokenizer.json"], checksums)
+    return [MODEL_FILE, *tokenizer, *filter(_ORBAX_FILE.fullmatch, weights)]
 
 
 def _write(folder: Path, model: SavedModel, best: dict[str, Any] | None) -> None:

@@ -128,6 +128,10 @@ SEVERAL, NAMES = [["news", "sport"], [], ["sport"]], {"labels": "news,sport"}
         ({"a.jsonl": labelled([1, 1], [0, 0], [0, 1])}, NAMES),
         ({"a.jsonl": labelled([1.0, 1.0], [False, False], None, [0, 1])}, NAMES),
         ({"a.jsonl": labelled([0, 1], [], [1])}, NAMES),
+        ({"a.jsonl": labelled([1, 1], [0, 0], [-1, -1], [0, 1])}, NAMES),
+        ({"a.jsonl": labelled([1, 1], [-1, -1], [-1, 1])}, NAMES),
+        ({"a.jsonl": labelled(["true", "True"], ["false", "false"], ["false", "true"])}, NAMES),
+        ({"a.jsonl": labelled("1;1", "0.0,0.0", "0,1")}, NAMES | {"multi_label": True}),
         ({"a.jsonl": labelled({"news": 1, "sport": True}, {"news": 0.0}, {"sport": 1})}, {}),
         ({"a.csv": 'text,labels\na,[1 1]\nb,[0. 0.]\nc,"[0, 1]"\n'}, NAMES),
         ({"a.csv": "text,labels\na,['news' 'sport']\nb,[]\nx,\nc,\"('sport',)\"\n"}, {}),
@@ -409,6 +413,8 @@ MANY = range(12)
             r"'b', only \['text', 'a'\]",
         ),
         ("classify", {"a.csv": "text,a,b\nt,1,2\n"}, {"label_column": "a,b"}, "'b' must be 0 or 1"),
+        ("classify", {"a.jsonl": labelled([2, 0, 0], [0, 1, 0])}, {}, "only 0s and 1s"),
+        ("classify", {"d/train/a.txt": "a", "d/test/a.txt": "b"}, {}, "splits, not classes"),
         ("classify", {"a.jsonl": labelled([1, 0, 0], [0, 1])}, {}, "line 2: has 2 flags, for 3"),
         ("classify", {"a.jsonl": labelled([0.3, 0.7])}, {}, "a 0 or 1 for each"),
         ("classify", {"a.jsonl": labelled(1, 2)}, NAMES, "line 2: has the label 2.*from 0"),
@@ -470,6 +476,64 @@ def test_what_cannot_be_meant_is_refused_with_the_way_out(read, task, files, key
 )
 def test_what_may_not_be_meant_is_noted(read, content, note):
     assert re.search(note, read("classify", {"a.csv": content}).notes)
+
+
+ADA = {"words": ["Ada", "left"], "tags": ["N", "V"]}
+
+
+@pytest.mark.parametrize(
+    ("task", "files", "note"),
+    [
+        ("classify", {"a.jsonl": labelled(["a"], [], ["b"])}, "1 row.s. say that no label"),
+        ("classify", {"a.tsv": '"text"\t"label"\n"a "b" c"\t"x"\n"d"\t"y"\n'}, "read as text"),
+        (
+            "choice",
+            {"a.csv": "text,option1,option2,option3,answer\n" + "t,a,b,c,1\n" * 10},
+            "from 0",
+        ),
+        ("tag", {"a.conll": "Ada PER\nleft O\n"}, "No tag has a prefix"),
+        (
+            "tag",
+            {"a.conll": "".join(f"s{n}a B-X\ns{n}b O\n\n" for n in range(25))},
+            "No word comes",
+        ),
+        ("tag", {"a.jsonl": lines(ADA | {"ner_tags": ["B-PER", "O"]})}, "'tags' is read"),
+        ("tag", {"a.csv": "sentence_id,word,tag\n1,a,N\n1,b,V\n2,c,N\n1,d,V\n"}, "comes back"),
+    ],
+)
+def test_what_may_not_be_meant_is_noted_for_every_task(read, task, files, note):
+    assert re.search(note, read(task, files).notes)
+
+
+def test_lemmas_after_the_entity_tags_are_not_the_tags(read):
+    rows = "Ada B-PER ada\nsaw O see\nthe O the\nold O old\nmill O mill\n"
+    assert read("tag", {"a.conll": rows}).column("tags") == [["B-PER", "O", "O", "O", "O"]]
+
+
+@pytest.mark.parametrize(
+    ("task", "fields"),
+    [
+        ("regress", {"label": 0.5}),
+        ("choice", {"options": ["a", "b"], "label": 0}),
+        ("embed", {"text_pair": "b"}),
+    ],
+)
+def test_no_task_learns_from_a_rejected_annotation(read, task, fields):
+    verdicts = ["accept", "reject", "accept"]
+    rows = lines(*({"text": f"t{n}", **fields, "answer": x} for n, x in enumerate(verdicts)))
+    found = read(task, {"a.jsonl": rows})
+    assert (len(found.records), found.skipped) == (2, 1)
+
+
+@pytest.mark.parametrize(
+    "names", [("train", "eval"), ("train", "testset"), ("trainqrels", "testqrels"), ("all", "test")]
+)
+def test_held_out_judgments_stay_out_of_training_under_any_name(read, names):
+    texts = lines(*({"_id": name, "text": f"owl {name}"} for name in "abcd"))
+    files = {"corpus.jsonl": texts, "queries.jsonl": texts}
+    for query, name in zip("ab", names, strict=True):
+        files[f"qrels/{name}.tsv"] = f"query-id\tcorpus-id\tscore\n{query}\td\t1\n"
+    assert set(read("rank", files, depth=3).column("query_id")) == {"a"}
 
 
 def test_blank_cells_among_several_labels_are_counted(read):

@@ -42,6 +42,17 @@ def test_a_name_does_not_make_a_folder_ours(root, refusal, kind, marker):
     assert contents(root / "theirs") == before
 
 
+@pytest.mark.parametrize("kind", ["orbax", "huggingface", "onnx"])
+def test_a_file_that_the_user_has_put_in_place_of_ours_is_theirs(root, cli, refusal, kind):
+    cli("export", "finished", "out", "--format", kind)
+    (root / "mine.json").write_text("{}")
+    (root / "out/tokenizer.json").unlink()
+    (root / "out/tokenizer.json").symlink_to("../mine.json")
+    before = contents(root / "out")
+    assert "is in the way" in refusal("export", "finished", "out", "--format", kind)
+    assert contents(root / "out") == before
+
+
 def test_a_file_that_is_foreign_an_input_or_in_a_runs_model_is_refused(root, refusal):
     (root / "mine.html").write_text("<!doctype html>\n<title>clozejax: my notes</title>")
     (root / "finished/report.html").write_text("<p>mine")

@@ -9,7 +9,7 @@ from clozejax.data.labelled.cells import spelt
 from clozejax.data.labelled.gold import key_of
 from clozejax.data.labelled.items import Item, Reading
 from clozejax.data.labelled.tags import chunk_spelling
-from clozejax.data.labelled.word_columns import LANGUAGE
+from clozejax.data.labelled.word_columns import LANGUAGE, TAGS
 from clozejax.data.records import Record
 from clozejax.errors import InputError
 
@@ -118,6 +118,16 @@ def check_tags(items: Sequence[Item], reading: Reading) -> None:
         )
     if stray := sorted(tags - usual.keys() if (usual := chunk_spelling(tags)) else []):
         reading.notes.warn(f"Tags with no prefix are read as entities too: {stray!s:.200}.")
+    if "O" in tags and not usual:
+        reading.notes.warn(
+            "No tag has a prefix such as B- or I-, so each word is scored alone, those tagged O "
+            "too. For entities, write B-PER and I-PER."
+        )
+    if len(words) == sum(len(item.texts) for item in items) >= 5 * _FEW_EXAMPLES:
+        reading.notes.warn(f"No word comes twice. Are {items[0].texts[:3]} ids? {way_out}")
+    if len(given := [name for name in items[0].record.fields if name in TAGS]) > 1:
+        read = items[0].record.find(reading.names("label", *TAGS))
+        reading.notes.add(f"Of {given}, {read!r} is read. data.label_column chooses another.")
     _note_spellings(sorted(tags), reading)
     has_lists = any(isinstance(spelt(cell), list) for cell in items[0].record.fields.values())
     if (len(items) >= _FEW_EXAMPLES or not has_lists) and all(

@@ -127,7 +127,10 @@ def _item(record: Record, reading: Reading) -> Item:
 
 
 def _answered(items: list[Item], reading: Reading) -> list[Item]:
-    return reading.notes.keep(items, lambda item: item.gold is not None, NO_LABEL)
+    items = reading.notes.keep(items, lambda item: item.gold is not None, NO_LABEL)
+    if len(items) >= 10 and all(item.gold for item in items):
+        reading.notes.warn("No answer is the first option. An answer's index counts from 0.")
+    return items
 
 
 def _shown(item: Item) -> dict[str, Any]:

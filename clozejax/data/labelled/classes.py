@@ -1,5 +1,6 @@
 """A classifier's labels, from the many ways of writing them to a name or a list of names."""
 
+import collections
 import dataclasses
 import itertools
 import re
@@ -18,6 +19,7 @@ _BARE_FLAGS = re.compile(r"[01]([ ,;|]+[01]){2,}|[01] [01]")
 _BRACKETED = re.compile(r"\s*(\[[^':]*\]|\{[^':]*\})\s*")
 _FLAGS = dict.fromkeys(["1", "true", "yes", "y", "x"], 1)
 _FLAGS |= dict.fromkeys(["0", "false", "no", "n"], 0)
+_ON_AND_OFF = ({"1", "0", "true", "false"}, {"1", "-1"}, {"yes", "no"})
 
 
 def several_labels(value: Any, where: str) -> list[Label]:
@@ -103,9 +105,9 @@ def _one_label(items: list[Item], reading: Reading) -> Iterator[Item]:
         yield item if gold is item.gold else dataclasses.replace(item, gold=gold)
 
 
-def _are_flags(rows: Sequence[list[Label]]) -> bool:
+def _are_flags(rows: Sequence[list[Label]], keys: set[str]) -> bool:
     """Lists of the labels 0 and 1 would differ in length, and repeat neither."""
-    if not all(whole(cell) in (0, 1) for row in rows for cell in row):
+    if not any({key.casefold() for key in keys} <= pair for pair in _ON_AND_OFF):
         return False
     return all(len(row) > 1 for row in rows) or any(len(set(row)) < len(row) for row in rows)
 
@@ -120,7 +122,7 @@ def _flagged(item: Item, row: list[Label], width: int, reading: Reading) -> Item
             f"{item.record.where}: has {len(row)} flags, for {len(names)} labels. Each row needs "
             "a 0 or a 1 for every label, and data.labels, if set, a name for each."
         )
-    gold = [name for name, flag in zip(names, row, strict=True) if whole(flag)]
+    gold = [name for name, flag in zip(names, row, strict=True) if _flag(flag)]
     return dataclasses.replace(item, gold=gold, names=names)
 
 
@@ -134,12 +136,37 @@ def _listed(item: Item, value: Any) -> list[Label]:
     return labels
 
 
+def _is_filler(row: list[Label]) -> bool:
+    """Such as [-1, -1, -1] or [-100, -100], which stands for flags that nobody has set."""
+    return len(row) > 1 and len(set(row)) == 1 and (whole(row[0]) or 0) < 0
+
+
+def _check_lists(items: list[Item], rows: list[list[Label]], reading: Reading) -> None:
+    lengths = collections.Counter(map(len, rows))
+    repeating = [at for at, row in enumerate(rows) if len(set(row)) < len(row)]
+    if len(lengths) == 1 and 2 * len(repeating) > len(rows):
+        raise InputError(
+            f"{items[repeating[0]].record.where}: {rows[repeating[0]]!s:.40} has a place for each "
+            "label, so every such list must hold only 0s and 1s. Or list the labels' names."
+        )
+    if lengths.keys() == {0, 1}:
+        reading.notes.warn(
+            f"{lengths[0]:,} row(s) say that no label applies, and all others have one. Leave out "
+            "rows that have not been labelled yet."
+        )
+
+
 def _several(items: list[Item], values: list[Any], reading: Reading) -> Iterator[Item]:
     rows = list(map(_listed, items, values))
+    if any(whole(label) == 0 for row in rows for label in row):
+        pairs = list(zip(items, rows, strict=True))
+        pairs = reading.notes.keep(pairs, lambda pair: not _is_filler(pair[1]), NO_LABEL)
+        items, rows = [item for item, _ in pairs], [row for _, row in pairs]
     keys = {key_of(label) for row in rows for label in row}
-    are_flags = all(isinstance(value, list) for value in values) and _are_flags(rows)
-    if are_flags:
+    if are_flags := _are_flags(rows, keys):
         reading.notes.add("A text's labels are a row of 0s and 1s, with a place for each label.")
+    else:
+        _check_lists(items, rows, reading)
     for (item, numbered), row in zip(_with_names(items, keys, reading), rows, strict=True):
         if are_flags:
             yield _flagged(item, row, len(rows[0]), reading)

@@ -27,8 +27,8 @@ _SIGNS = [
 ]
 SPLIT_NAME = re.compile(r"(?<![a-z])(?:(train)(?:ing)?|(dev|val)(?:id|idation)?|(test))(?![a-z])")
 # For each use, the splits that may serve it, the best first.
-_SPLITS = {"train": ["train", "dev", "test"], "dev": ["dev", "test", "train"]}
-_SPLITS["test"] = ["test", "dev", "train"]
+_SPLITS = {"train": ["train", "unnamed", "dev", "test"], "dev": ["dev", "test", "unnamed", "train"]}
+_SPLITS["test"] = ["test", "dev", "unnamed", "train"]
 _UNREAD_FIELDS = r"<(docno|docid|dochdr|author|bib)>.*?</\1>"
 
 
@@ -71,16 +71,24 @@ def one_split(paths: Sequence[Path], reading: Reading) -> list[Path]:
     """Without the judgments and runs of other splits, which BEIR keeps side by side."""
     splits = {}
     for path in paths:
-        folder = Path(str(path)).parent.name.lower()
-        named = SPLIT_NAME.search(path.name.lower()) or SPLIT_NAME.fullmatch(folder)
-        if named and (part := part_of(path, reading.encoding)) in ("judgments", "run"):
-            splits[path] = part, named[1] or named[3] or "dev"
-    judged = {split for part, split in splits.values() if part == "judgments"}
-    for chosen in [split for split in _SPLITS[reading.split] if split in judged][:1]:
-        own = ", ".join(str(path) for path in splits if splits[path] == ("judgments", chosen))
+        folder, name = Path(str(path)).parent.name.lower(), path.name.lower()
+        named = SPLIT_NAME.search(re.sub("qrels?|set", " ", name)) or SPLIT_NAME.fullmatch(folder)
+        part = part_of(path, reading.encoding)
+        if part == "judgments" or (named and part == "run"):
+            splits[path] = part, (named[1] or named[3] or "dev") if named else "unnamed"
+    judged = {path: split for path, (part, split) in splits.items() if part == "judgments"}
+    if set(judged.values()) == {"unnamed"}:
+        if len(judged) > 1:
+            reading.notes.warn(
+                f"The judgments of {', '.join(map(str, judged))} are merged. If some are held "
+                "out, put train, dev or test in their names."
+            )
+        return list(paths)
+    for chosen in [split for split in _SPLITS[reading.split] if split in judged.values()][:1]:
+        own = ", ".join(str(path) for path in judged if judged[path] == chosen)
         tell = reading.notes.add if chosen == reading.split else reading.notes.warn
         tell(f"The judgments are those of the {chosen} split alone: {own}.")
-        if len(judged) > 1:
+        if len(set(judged.values())) > 1:
             return [path for path in paths if path not in splits or splits[path][1] == chosen]
     return list(paths)
 

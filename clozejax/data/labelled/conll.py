@@ -66,7 +66,14 @@ def _joined(rows: Iterator[Record], reading: Reading) -> Iterator[Record]:
     reading.notes.add(f"Each row is a word, and {key!r} says which sentence it belongs to.")
     if reading.labelled:
         first.get(*reading.names("label", *TAGS))
+    seen = set()
     for own in _by_sentence(rows, [key, *documents]):
+        if (ids := tuple(str(own[0].fields.get(name)) for name in (key, *documents))) in seen:
+            reading.notes.warn(
+                f"A {key!r} comes back after another, and starts a new sentence. If its rows are "
+                "one sentence, sort the file by that column."
+            )
+        seen.add(ids)
         words = (row.get(word) for row in own)
         fields = {key: own[0].get(key), word: ["" if x is None else str(x) for x in words]}
         fields |= {tag: [row.fields.get(tag) for row in own]} if tag else {}

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from clozejax.data.files import check_text, first_lines, open_text
+from clozejax.data.labelled.collection import SPLIT_NAME
 from clozejax.data.labelled.items import Reading
 from clozejax.data.records import Record, container_of, has_fields, read_records
 from clozejax.errors import InputError
@@ -58,6 +59,11 @@ def class_folder_records(paths: Sequence[Path], reading: Reading) -> Iterator[Re
         raise InputError(
             f"There are folders of classes in {splits[0]} and in {splits[1]}. Give one of them "
             "as data.train, and another as data.valid."
+        )
+    if all(SPLIT_NAME.fullmatch(path.parent.name.lower()) for path in inner):
+        raise InputError(
+            f"The folders in {splits[0]} are splits, not classes. Give one of them as data.train, "
+            "with a folder for each class in it, or a table with a text and a label in each row."
         )
     reading.notes.add("Each file is one text, and the name of its folder is its label.")
     reading.notes.keep(paths, set(inner).__contains__, "are files outside the classes' folders")

@@ -47,6 +47,7 @@ def with_labels(records: list[Record], reading: Reading, *usual: str) -> list[Re
     columns, names = all_fields(records), reading.names("label", *usual)
     columns.get(*names)
     column = [columns.find(names) or ""]
+    records = records if plain(column[0]) == "answer" else accepted(records, reading)
     return reading.notes.keep(
         records, lambda x: not is_blank(x.fields.get(x.find(column) or "")), NO_LABEL
     )

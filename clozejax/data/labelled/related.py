@@ -11,7 +11,7 @@ from clozejax.data.grids import plain
 from clozejax.data.labelled import candidates, tables
 from clozejax.data.labelled.cells import is_blank, spelt
 from clozejax.data.labelled.collection import is_judged, one_split
-from clozejax.data.labelled.gold import all_fields, with_labels
+from clozejax.data.labelled.gold import accepted, all_fields, with_labels
 from clozejax.data.labelled.items import Columns, Format, Item, Parts, Reading, strings
 from clozejax.data.records import Record
 from clozejax.errors import InputError
@@ -144,7 +144,7 @@ def _records(paths: Sequence[Path], reading: Reading) -> Iterator[Record]:
             elif columns.label:
                 yield from _graded(path, records, columns, reading)
             else:
-                yield from _pairs(records, columns, reading)
+                yield from _pairs(accepted(records, reading), columns, reading)
 
 
 def _item(record: Record, reading: Reading) -> Item:

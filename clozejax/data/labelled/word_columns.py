@@ -124,11 +124,14 @@ def _entity_keys(cells: Iterable[str]) -> list[str]:
 def _tag_column(
     columns: list[set[str]], chunked: list[int], indexed: bool, reading: Reading
 ) -> int:
-    """The last, unless tags come first, or the last holds nested entities, or a confidence."""
+    """The last, unless tags come first, or the last has nested entities, lemmas or confidences."""
     last, has_names = len(columns) - 1, reading.named.labels or reading.columns.labels
     if chunked == [0]:
         return 0
     if chunked and not (indexed or has_names) and all(map(_PLACE.fullmatch, columns[last])):
+        return chunked[-1]
+    words = {word.casefold() for word in columns[0]}
+    if chunked and 2 * sum(x.casefold() in words for x in columns[last]) > len(columns[last]) > 4:
         return chunked[-1]
     if not (indexed and chunked):
         return last

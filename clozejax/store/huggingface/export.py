@@ -8,8 +8,7 @@ import jax
 import numpy as np
 
 from clozejax.disk.atomic import failures_of, replacing_folder, write_json
-from clozejax.disk.ownership import check_outside_runs, json_object
-from clozejax.disk.paths import files_in
+from clozejax.disk.ownership import check_outside_runs, checksums_of, json_object, unchanged
 from clozejax.errors import InputError
 from clozejax.families import family_of
 from clozejax.families.published import ACTIVATIONS, Published
@@ -95,13 +94,8 @@ def _written(folder: Path) -> list[str]:
         return []
     listed = config[_FILES_KEY] if _FILES_KEY in config else own_pooling_files(folder)
     optional = [name for name in _READ_WITH_IT if name in listed]
-    return [
-        "config.json",
-        "model.safetensors",
-        "tokenizer.json",
-        "tokenizer_config.json",
-        *optional,
-    ]
+    usual = ["config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"]
+    return unchanged(folder, [*usual, *optional], listed)
 
 
 def write_huggingface(folder: Path, model: SavedModel) -> None:
@@ -141,4 +135,4 @@ def write_huggingface(folder: Path, model: SavedModel) -> None:
         elif pooling:
             pooling = pooling | {"max_length": min(pooling["max_length"], description.max_length)}
             write_pooling(staging, Pipeline(**pooling), shape.width)
-        write_json(staging / "config.json", config | {_FILES_KEY: files_in(staging)})
+        write_json(staging / "config.json", config | {_FILES_KEY: checksums_of(staging)})

@@ -11,8 +11,13 @@ import onnxruntime
 import tokenizers
 
 from clozejax.disk.atomic import failures_of, replacing_folder, write_atomically, write_json
-from clozejax.disk.ownership import ONNX_RECORD, check_outside_runs, own_record
-from clozejax.disk.paths import files_in
+from clozejax.disk.ownership import (
+    ONNX_RECORD,
+    check_outside_runs,
+    checksums_of,
+    own_record,
+    unchanged,
+)
 from clozejax.errors import RunError
 from clozejax.layers.architecture import Params
 from clozejax.problems.tasks.span_heads import HIDDEN
@@ -105,7 +110,8 @@ def _check(folder: Path, model: SavedModel, signature: Signature, weights: str) 
 
 
 def _written(folder: Path) -> list[str]:
-    return [name for name in _FILES if name in own_record(folder / ONNX_RECORD).get("files", ())]
+    listed = own_record(folder / ONNX_RECORD).get("files", ())
+    return unchanged(folder, [name for name in _FILES if name in listed], listed)
 
 
 def _write_graph(folder: Path, model: SavedModel, signature: Signature, int8: bool) -> Any:
@@ -147,6 +153,7 @@ def write_onnx(folder: Path, model: SavedModel, int8: bool = False) -> None:
             record["prompts"] = signature.pipeline.prompts
         record["differences"] = _check(staging, model, signature, weights)
         write_atomically(staging / "README.md", readme(signature, record))
-        write_json(staging / ONNX_RECORD, record | {"files": [*files_in(staging), ONNX_RECORD]})
+        record["files"] = checksums_of(staging) | {ONNX_RECORD: None}
+        write_json(staging / ONNX_RECORD, record)
     if note := left_out(signature):
         log.warning("%s", note)
