@@ -146,6 +146,7 @@ def run() -> None:
     runtime.cache_compilations()
     runtime.collect_less()
     runtime.allow_open_files()
+    runtime.quieten_orbax()
     if sys.argv[1:2] != ["prepare"]:
         runtime.keep_freed_memory()
     signal.signal(signal.SIGTERM, signal.default_int_handler)

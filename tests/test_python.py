@@ -8,12 +8,14 @@ import signal
 import subprocess
 import sys
 import tempfile
+import types
 
 import jax
 import pandas
 import pytest
 
 import clozejax
+from clozejax.runs.bars import progress_bar
 from clozejax.runs.journal import RunJournal
 from clozejax.store.runs import checkpoint_steps
 from tests import samples
@@ -34,6 +36,7 @@ def process_settings():
     return (
         [(x.handlers[:], x.level, x.propagate) for x in loggers],
         [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)],
+        (sys.unraisablehook, logging.getLogger("absl").filters[:]),
         dict(os.environ),
         jax.config.values,
     )
@@ -86,6 +89,29 @@ def test_strings_and_a_config_dict_pretrain_as_a_file_of_them_does(trained, corp
     one, other = (clozejax.train(config, train=given) for given in (texts, file))
     assert [x["loss"] for x in one.history] == [x["loss"] for x in other.history]
     assert config.data.train != str(file)
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        ({"data.labels": ["Business, Finance", "Sport"]}, "cannot hold a comma"),
+        ({"model": {"width": 4}}, "model.width cannot be set with init_from"),
+    ],
+)
+def test_an_override_that_would_be_misread_is_refused(trained, overrides, message):
+    with pytest.raises(clozejax.InputError, match=message):
+        clozejax.train("finetune:classify", trained("bert"), RECORDS, overrides=overrides)
+
+
+def test_a_notebook_gets_a_bar_of_plain_html(monkeypatch):
+    shown = []
+    handle = types.SimpleNamespace(update=shown.append)
+    display = types.SimpleNamespace(HTML=str, display=lambda *_, **__: handle)
+    monkeypatch.setitem(sys.modules, "IPython.display", display)
+    monkeypatch.setattr("rich.console.Console", lambda **_: types.SimpleNamespace(is_jupyter=True))
+    with progress_bar(0, 4) as bar:
+        bar(4, "loss <1")
+    assert shown[-1] == '<progress value="4" max="4"></progress> 4/4 loss &lt;1'
 
 
 def test_the_package_imports_quickly_and_has_its_config_module():

@@ -5,9 +5,12 @@ import contextlib
 import ctypes
 import gc
 import importlib.util
+import logging
 import os
 import platform
 import resource
+import sys
+from typing import Any
 
 from clozejax.data.cache import cache_root
 
@@ -53,3 +56,16 @@ def keep_freed_memory() -> None:
         mallopt(_TRIM_THRESHOLD, -1)
         # The tokenizer's threads would queue for that arena, and take longer than one does.
         os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
+
+
+def quieten_orbax() -> None:
+    """Orbax raises a failed write, but its threads also print a traceback for each array."""
+    logging.getLogger("absl").addFilter(lambda x: not (x.exc_info and "orbax" in x.pathname))
+    report = sys.unraisablehook
+
+    def unless_abandoned(event: Any) -> None:
+        # TensorStore reports the writes that were still under way to a loop that Orbax has closed.
+        if event.object is not None or str(event.exc_value) != "Event loop is closed":
+            report(event)
+
+    sys.unraisablehook = unless_abandoned

@@ -130,8 +130,7 @@ class Predictor:
         chosen: Any = {"name": task, "max_length": max_length, "null_threshold": null_threshold}
         chosen = {name: value for name, value in chosen.items() if value is not None}
         settings = dataclasses.replace(own.settings, **chosen)
-        limit = shape.max_positions if shape.positions == "learned" else math.inf
-        if not 8 <= settings.max_length <= limit:
+        if not 8 <= settings.max_length <= (shape.limit or math.inf):
             raise InputError(
                 f"--max-length must be from 8 to {shape.max_positions} for this model."
             )

@@ -18,7 +18,7 @@ from clozejax.disk.paths import absolute
 from clozejax.errors import Diverged, RunError, is_from_the_cloud, is_out_of_memory, is_passing
 from clozejax.layers.architecture import Params
 from clozejax.store.runs import checkpoint_steps, sum_of_bits
-from clozejax.store.saved import on_this_host, quieten_orbax
+from clozejax.store.saved import on_this_host
 from clozejax.training.step import TrainState
 
 log = logging.getLogger(__name__)
@@ -141,7 +141,6 @@ class Checkpoints:
             self._manager.save(step, args=items, metrics={"milestone": milestone}, force=True)
 
     def _open(self) -> Any:
-        quieten_orbax()
         policies = ocp.checkpoint_managers
         options = ocp.CheckpointManagerOptions(
             cleanup_tmp_directories=True,

@@ -103,6 +103,11 @@ def check_fit(spec: RunSpec, shape: Architecture) -> None:
         objective.name != "streams" or not objective.next_sentence,
         "objective.next_sentence cannot be set for a conversion.",
     )
+    require(
+        objective.name != "streams" or not spec.tokenizer.add_words,
+        "A conversion does not train the table of words. Use tokenizer.add_words with --config "
+        "adapt on the original, and convert the result.",
+    )
     require(objective.teacher <= 1, "objective.teacher is a share, so at most 1.")
     require(objective.mask_share, "objective.mask_share must be above 0.")
     require(

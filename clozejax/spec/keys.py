@@ -100,7 +100,7 @@ class TokenizerSpec:
 @dataclasses.dataclass(frozen=True)
 class ModelSpec:
     encoder: str = _key("two_tower", "the encoder family", choices=_families)
-    width: int = _key(256, "the width of the token states", least=2, below=2**17)
+    width: int = _key(256, "the width of the token states", least=2, below=2**18)
     layers: int = _key(4, "blocks (in each tower)", least=1, below=2**12)
     heads: int = _key(4, "attention heads", least=1)
     ffn_width: int = _key(0, "the feed-forward layer's width; 0 is 4 × `model.width`", below=2**20)

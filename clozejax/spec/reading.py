@@ -47,6 +47,8 @@ def _typed(name: str, value: Any) -> Any:
     if name == "tokenizer.add_words" and isinstance(value, numbers.Integral):
         value = value if isinstance(value, bool) else str(value)
     if key.kind is str and isinstance(value, list | tuple):
+        if name == "data.labels" and (listed := [x for x in value if "," in str(x)]):
+            raise InputError(f"A name in data.labels cannot hold a comma, as {listed[0]!r} does.")
         value = ",".join(map(str, value))
     if key.kind is str and isinstance(value, str | os.PathLike):
         if (choices := list(key.choices())) and value not in choices:

@@ -13,7 +13,7 @@ from clozejax.problems.tasks import TASKS
 from clozejax.problems.tasks.heads import Head
 from clozejax.spec import checks
 from clozejax.spec.keys import KEYS, RunSpec
-from clozejax.spec.reading import PresetRate, read_values
+from clozejax.spec.reading import PresetRate, flatten, read_values
 
 log = logging.getLogger(__name__)
 
@@ -63,7 +63,7 @@ def resolve(
         spec = _defaulted(spec, {"optimizer.learning_rate": optimizer.head_rate or 1e-3})
         spec = spec.changed({"task.frozen": True, "optimizer.head_rate": None})
     if spec.init_from:
-        for name in filter(is_brought, filter(KEYS.__contains__, overrides or {})):
+        for name in filter(is_brought, filter(KEYS.__contains__, dict(flatten(overrides or {})))):
             raise InputError(f"{name} cannot be set with init_from, which brings its own.")
         if (rate := optimizer.adapt_rate) is not None:
             if rate != optimizer.learning_rate:

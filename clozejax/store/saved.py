@@ -1,11 +1,8 @@
 """The saved-model format: `model.json`, `tokenizer.json`, and Orbax weights in `weights/`."""
 
 import dataclasses
-import functools
 import json
-import logging
 import re
-import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -136,27 +133,9 @@ def on_this_host() -> Any:
     return ocp.options.MultiprocessingOptions(index, {index}, f"host_{index}")
 
 
-@functools.cache
-def quieten_orbax() -> None:
-    """Orbax raises a failed write, but its threads also print a traceback for each array.
-
-    They may outlive the call, so this stays.
-    """
-    logging.getLogger("absl").addFilter(lambda x: not (x.exc_info and "orbax" in x.pathname))
-    report = sys.unraisablehook
-
-    def unless_abandoned(event: Any) -> None:
-        # TensorStore reports the writes that were still under way to a loop that Orbax has closed.
-        if event.object is not None or str(event.exc_value) != "Event loop is closed":
-            report(event)
-
-    sys.unraisablehook = unless_abandoned
-
-
 def _checkpointer() -> Any:
     import orbax.checkpoint as ocp
 
-    quieten_orbax()
     options = {"multiprocessing_options": on_this_host()}
     return ocp.Checkpointer(ocp.PyTreeCheckpointHandler(**options), **options)
 

@@ -103,7 +103,7 @@ class _Window:
 
 def usual_seconds(steps: Sequence[float]) -> float:
     """The mean time of steps, without those that compiled: each new row length makes one."""
-    most = 20 * statistics.median_low(steps)
+    most = 16 * statistics.median_low(steps)
     return statistics.fmean(seconds for seconds in steps if seconds <= most)
 
 

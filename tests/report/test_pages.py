@@ -69,7 +69,7 @@ def test_a_run_writes_its_report_also_when_it_diverges(corpus, cli, refusal, tmp
 
 def test_a_report_overwrites_nothing_else(trained, refusal, tmp_path):
     assert "not a workdir" in refusal("report", tmp_path)
-    assert "not a .html" in refusal(
+    assert "nothing in it shows" in refusal(
         "report", trained("cloze"), "--out", trained("cloze") / "run.json"
     )
 

@@ -42,7 +42,7 @@ def conversion(trained, corpus, tmp_path_factory):
 def test_a_conversion_learns_and_ends_with_the_losses_before_and_after(conversion):
     workdir, said = conversion
     assert samples.logged(workdir)[-1]["valid_loss"] < RunRecord.read(workdir).start["loss"] - 0.05
-    assert re.match(r"Loss on 64 held-out tokens: \d\.\d+ for the original.* converted", said[1])
+    assert re.match(r"Loss on \d+ held-out tokens: \d\.\d+ for the original.* converted", said[1])
 
 
 def test_the_losses_that_it_ends_with_are_those_of_scoring(conversion, trained):
@@ -112,6 +112,8 @@ def test_embedding_and_export_have_full_attention(conversion, trained, tmp_path)
 def test_only_a_masked_model_with_its_word_head_is_converted(trained, corpus, refusal, tmp_path):
     assert "Only a masked model" in refusal(*arguments(trained("xlnet"), corpus, tmp_path / "a"))
     assert "init_from" in refusal(*arguments("", corpus, tmp_path / "a"))
+    adding = *arguments(trained("bert"), corpus, tmp_path / "a"), "--config.tokenizer.add_words=5"
+    assert "does not train the table" in refusal(*adding)
     bare = open_model(trained("bert"))
     description = dataclasses.replace(bare.description, objective=None)
     write_model(tmp_path / "bare", dataclasses.replace(bare, description=description))

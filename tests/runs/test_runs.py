@@ -124,7 +124,9 @@ def test_any_other_change_is_refused_by_name_and_overwrites_nothing(
     with claim(workdir):
         assert "Another run" in refusal(*train_arguments("cloze", corpus, workdir))
     assert before == {path: path.read_bytes() for path in workdir.rglob("*") if path.is_file()}
-    assert "not a workdir" in refusal(*train_arguments("cloze", corpus, workdir / "model"))
+    assert "would change the model/" in refusal(
+        *train_arguments("cloze", corpus, workdir / "model")
+    )
 
 
 def test_a_changed_corpus_or_tokenizer_is_prepared_again(corpus, cli, tmp_path):
@@ -144,7 +146,7 @@ def test_a_changed_corpus_or_tokenizer_is_prepared_again(corpus, cli, tmp_path):
     given = tmp_path / "given.json"
     for size in (280, 290):
         prepare(tokenizer__vocab_size=size)
-        newest = max(tmp_path.glob("cache/tokenizers/*/*.json"), key=os.path.getmtime)
+        newest = max(tmp_path.glob("cache/tokenizers/*/tokenizer.json"), key=os.path.getmtime)
         shutil.copy(newest, given)
         assert prepare(tokenizer__path=given)[0]["vocab_size"] == size
 

@@ -158,6 +158,8 @@ def test_the_library_is_never_given_a_long_text_whole(tokenizer, monkeypatch):
     lengths, backend = [], tokenizer._backend
 
     class Recording:
+        model = backend.model
+
         def encode(self, text, **options):
             lengths.append(len(text))
             return backend.encode(text, **options)

@@ -4,6 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 
+from clozejax.spec.keys import TunerSpec
 from clozejax.training.tuning.bandit import Bandit, grid_arms
 from clozejax.training.tuning.gaussian_process import GaussianProcess, Kernel, sample
 from clozejax.training.tuning.masking import MaskingTuner
@@ -85,7 +86,7 @@ def test_any_history_gives_one_of_a_thousand_arms(history, trend):
 
 
 def test_the_reward_is_the_relative_fall_of_the_loss():
-    tuner = MaskingTuner.of({"name": "gp_ts", "knobs": "all", "trend": True, "every": 5}, seed=3)
+    tuner = MaskingTuner.of(TunerSpec(name="gp_ts", knobs="all", trend=True, every=5), seed=3)
     first = tuner.decide(None, 4.0)
     second = tuner.decide(first.state, 3.0)
     assert not first.logged
