@@ -76,9 +76,9 @@ def _shape(family: str) -> Architecture:
 
 
 def _one_step(
-    name: str, execution: Execution, mesh: Mesh, **options: Any
-) -> tuple[float, np.ndarray]:
-    """Its loss and its gradient, from weights and packed rows that are the same on any mesh."""
+    name: str, execution: Execution, mesh: Mesh, pool: concurrent.futures.Executor, **options: Any
+) -> Callable[[], tuple[float, np.ndarray]]:
+    """Starts to compile it. The result gives its loss and gradient, the same on any mesh."""
     family, shape, random = FAMILIES[name], _shape(name), np.random.default_rng(0)
     layout = Layout(family.template, Specials(0, 2, 3, 4, 1, (0, 1, 2, 3, 4)))
     settings = ObjectiveSettings(family.objectives[0])
@@ -101,22 +101,24 @@ def _one_step(
     state = abstract.replace(step=np.int32(0), params=before, loss_scale=scale)
     state = jax.tree.map(lambda x, like: placed(np.asarray(x), like.sharding), state, abstract)
     inputs = (state, batch, problem.knobs, np.uint32(0), np.float32(1))
-    state, metrics = trainer.update.lower(*inputs).compile(options)(*inputs)
-    moves = jax.tree.map(lambda old, new: (old - np.asarray(new)).ravel(), before, state.params)
-    return float(metrics["loss"]), np.concatenate(jax.tree.leaves(moves))
+    compiling = pool.submit(trainer.update.lower(*inputs).compile, options)
 
+    def run() -> tuple[float, np.ndarray]:
+        after, metrics = compiling.result()(*inputs)
+        moves = jax.tree.map(lambda old, new: (old - np.asarray(new)).ravel(), before, after.params)
+        return float(metrics["loss"]), np.concatenate(jax.tree.leaves(moves))
 
-def _reference(family: str) -> tuple[float, np.ndarray]:
-    cpu = Mesh(np.reshape(jax.local_devices(backend="cpu")[:1], (1, 1, 1)), AXES)
-    # Unoptimised code compiles sooner, and on a CPU it makes the comparison a real one.
-    return _one_step(family, Execution(), cpu, xla_backend_optimization_level=0)
+    return run
 
 
 def _step(family: str, execution: Execution, mesh: Mesh) -> tuple[bool, str]:
-    with concurrent.futures.ThreadPoolExecutor(1) as beside:
-        reference = beside.submit(_reference, family)
-        loss, gradient = _one_step(family, execution, mesh)
-        exact_loss, exact = reference.result()
+    cpu = Mesh(np.reshape(jax.local_devices(backend="cpu")[:1], (1, 1, 1)), AXES)
+    # Only compiling is shared out. Tracing on two threads at once can fail.
+    with concurrent.futures.ThreadPoolExecutor(2) as pool:
+        step = _one_step(family, execution, mesh, pool)
+        # Unoptimised code compiles sooner, and on a CPU it makes the comparison a real one.
+        reference = _one_step(family, Execution(), cpu, pool, xla_backend_optimization_level=0)
+        (loss, gradient), (exact_loss, exact) = step(), reference()
     errors = abs(loss / exact_loss - 1), np.linalg.norm(gradient - exact) / np.linalg.norm(exact)
     return (
         bool(np.less_equal(np.array(errors), _TOLERANCES[execution.dtype.name]).all()),

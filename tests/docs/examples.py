@@ -48,6 +48,7 @@ def run_command(line):
     out = Path(words[-1]) if words[-2:-1] == [">"] else None
     words = words[:-2] if out else words
     if words[0] in ("--config", "train"):
+        words = [word for word in words if not word.startswith("--config.train.epochs=")]
         words += [f"--config.{key}={value}" for key, value in shrunk("init_from" in line).items()]
     with contextlib.ExitStack() as stack:
         if out:

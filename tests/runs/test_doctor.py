@@ -70,10 +70,10 @@ def test_this_machine_is_ready(cli, tmp_path):
 
 
 def test_each_fault_is_named_and_the_other_checks_go_on(machine, monkeypatch, capsys):
-    def one_step(family, execution, mesh, **reference):
+    def one_step(family, execution, mesh, pool, **reference):
         if family == "xlnet":
             raise RuntimeError("no\ncompiler")
-        return 4.0, jax.numpy.array([1.0, 1.0 if reference or family != "bert" else 1.5])
+        return lambda: (4.0, jax.numpy.array([1.0, 1.0 if reference or family != "bert" else 1.5]))
 
     machine(V100)
     monkeypatch.setattr(doctor, "_one_step", one_step)

@@ -51,7 +51,7 @@ def test_a_run_lives_in_a_bucket_and_goes_on_from_another_machine(trained, corpu
         objects["run/run.json"] = objects["run/run.json"].replace(
             b'"finished": true', b'"finished": false'
         )
-        objects["run/.lock"] = b"left behind"
+        objects["run/.lock"] = b"0123456789abcdef0123456789abcdef 7"
         second = on_machine(
             "second",
             (0, ["score", "gs://bucket/run@80", "gs://bucket/lines.txt"]),

@@ -55,7 +55,9 @@ def asks(item: Item) -> bool:
 def _columns(fields: tuple[str, ...], reading: Reading) -> Columns | None:
     """`pair` lists the positive's column and then the negatives', with commas."""
     record, named, saved = Record(dict.fromkeys(fields), ""), reading.named, reading.columns
-    layouts = [(saved.text, saved.pair)] * bool(saved.text) + [(*x, "")[:2] for x in _LAYOUTS]
+    # A model that learnt from classes is still asked about pairs.
+    own = [(saved.text, saved.pair or "text_pair"), (saved.text, saved.pair)] * bool(saved.text)
+    layouts = own + [(*x, "")[:2] for x in _LAYOUTS]
     if named.text and named.label:
         layouts = [("", "text_pair"), ("", "")]
     for first, second in layouts:
