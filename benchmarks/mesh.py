@@ -11,7 +11,7 @@ import sys
 import time
 
 # Optimising the machine code would take longer and move no buffer.
-os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false"
+os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
 os.environ |= {"JAX_NUM_CPU_DEVICES": "128", "JAX_PLATFORMS": "cpu"}
 
 import jax

@@ -1,4 +1,5 @@
 import fcntl
+import importlib.metadata
 import json
 import os
 import tempfile
@@ -9,9 +10,11 @@ from hypothesis import settings
 
 # Before JAX is imported. The tests' models are so small that compiling is nearly all of the cost.
 os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + (
-    " --xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false"
-    " --xla_cpu_parallel_codegen_split_count=1"
+    " --xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
 )
+# Later releases lack this flag, and XLA ends a process that gives it one that it does not know.
+if importlib.metadata.version("jaxlib").startswith("0.10."):
+    os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
 # The tests compare runs exactly, also on a processor that has bfloat16.
 os.environ.setdefault("CLOZEJAX_PRECISION", "float32")
 # Two workers share two cores, and waiting BLAS threads would spin on both.
