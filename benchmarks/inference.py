@@ -166,6 +166,17 @@ def start_row(arguments: Any) -> dict[str, Any]:
     return {f"{k}, seconds": round(1 / x["rate"], 2) for k, x in found.items()} | summary(found)
 
 
+def rounding_row(arguments: Any) -> dict[str, Any]:
+    """What int8 costs the classifier in accuracy, on SST-2's development set."""
+    lines = (arguments.data / "glue/SST-2/dev.tsv").read_text(encoding="utf-8").splitlines()[1:]
+    texts, labels = zip(*(line.split("\t") for line in lines), strict=True)
+    model, golds = clozejax.load(f"hf:{LOADED['predict-6'][1]}"), list(map(int, labels))
+    return {
+        name: float(np.mean(np.argmax(exported(model, name == "int8")(list(texts)), 1) == golds))
+        for name in ("float32", "int8")
+    }
+
+
 def loaded_row(arguments: Any, method: str, name: str, kind: str, count: int) -> dict[str, Any]:
     texts, precision = sentences(arguments.data, arguments.sentences or count), arguments.precision
     model, outputs = clozejax.load(f"hf:{name}", precision=precision), {}
@@ -195,7 +206,7 @@ def loaded_row(arguments: Any, method: str, name: str, kind: str, count: int) ->
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    commands = {"score": score_row, "start": start_row}
+    commands = {"score": score_row, "start": start_row, "rounding": rounding_row}
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--cloze", help="a finished cloze:tiny, for score")
     parser.add_argument("--only", nargs="+", choices=[*commands, *LOADED], default=list(LOADED))
