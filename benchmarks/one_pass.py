@@ -239,7 +239,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--results", type=Path, required=True)
-    parser.add_argument("--model", default="hf:google-bert/bert-base-uncased")
+    parser.add_argument("--model", default="hf:distilbert/distilbert-base-uncased")
     parser.add_argument("--steps", type=int, default=200, help="of the conversion, 512 tokens each")
     parser.add_argument("--rate", type=float, help="the conversion's peak rate, if not its own")
     parser.add_argument("--every", type=int, default=1, help="take one n-best list in so many")

@@ -18,6 +18,7 @@ figure { margin: 0 } figcaption { font-weight: 600 } svg { width: 100%; height: 
         margin: .4em 0; min-height: 1em }
 .text span { border-radius: 3px }
 .unknown { text-decoration: underline wavy #c23b4b }
+.text ruby { white-space: nowrap; }
 .text ruby::after { display: ruby-text; content: attr(data-preferred); color: #0b6b3a;
                     font: 600 13px system-ui, sans-serif; text-align: center }
 """
