@@ -15,7 +15,7 @@ os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + (
 # Later releases lack this flag, and XLA ends a process that gives it one that it does not know.
 if importlib.metadata.version("jaxlib").startswith("0.10."):
     os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
-# The tests compare runs exactly, also on a processor that has bfloat16.
+# The tests compare runs exactly, also on a machine that has a GPU.
 os.environ.setdefault("CLOZEJAX_PRECISION", "float32")
 # Two workers share two cores, and waiting BLAS threads would spin on both.
 os.environ["OPENBLAS_NUM_THREADS"] = "1"

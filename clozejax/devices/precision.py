@@ -4,7 +4,6 @@ Parameters, optimiser state, norms' statistics, softmaxes and the loss are alway
 """
 
 import os
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -13,13 +12,6 @@ import jax.numpy as jnp
 from clozejax.errors import require
 
 _PRECISIONS = ("float32", "bfloat16", "float16")
-_CPU_INFO = Path("/proc/cpuinfo")
-_BFLOAT16_FLAGS = {"avx512_bf16", "amx_bf16", "bf16"}
-
-
-def cpu_has_bfloat16() -> bool:
-    """As Linux lists the instructions, on x86 and on Arm. Elsewhere the answer is no."""
-    return _CPU_INFO.exists() and not _BFLOAT16_FLAGS.isdisjoint(_CPU_INFO.read_text().split())
 
 
 def before_ampere(device: Any) -> bool:
@@ -37,5 +29,5 @@ def compute_dtype(name: str, device: Any = None) -> Any:
         return jnp.dtype(pinned)
     device = device or jax.local_devices()[0]
     if device.platform == "cpu":
-        return jnp.dtype("bfloat16" if cpu_has_bfloat16() else "float32")
+        return jnp.dtype("float32")
     return jnp.dtype("float16" if before_ampere(device) else "bfloat16")

@@ -83,10 +83,9 @@ def execution_of(
 
 
 def _precision(spec: RunSpec, earlier: RunRecord | None) -> str:
-    """A run that started in float32 stays in it. Up to version 2, all those on a CPU did."""
-    if earlier and spec.train.precision == "auto":
-        unrecorded = not earlier.precision and jax.default_backend() == "cpu"
-        return "float32" if unrecorded or earlier.precision == "float32" else "auto"
+    """Gives the precision to ask for. A run that started in float32 stays in it."""
+    if earlier and earlier.precision == "float32" and spec.train.precision == "auto":
+        return "float32"
     return spec.train.precision
 
 

@@ -117,22 +117,19 @@ def test_a_kernel_is_chosen_only_where_the_device_has_it(platform, capability, d
 @pytest.mark.parametrize(
     ("platform", "sign", "expected"),
     [
-        ("cpu", "flags\t: fpu avx2 avx512f f16c", "float32"),
-        ("cpu", "flags\t: fpu avx512f avx512_bf16 vaes", "bfloat16"),
-        ("cpu", "Features\t: fp asimd i8mm bf16", "bfloat16"),
+        ("cpu", "", "float32"),
         ("gpu", "7.0", "float16"),
         ("gpu", "10.0", "bfloat16"),
         ("tpu", "", "bfloat16"),
     ],
 )
-def test_auto_is_bfloat16_where_the_device_has_it(platform, sign, expected, monkeypatch, tmp_path):
-    (tmp_path / "cpuinfo").write_text(sign)
-    monkeypatch.setattr(precision, "_CPU_INFO", tmp_path / "cpuinfo")
+def test_auto_is_16_bits_on_an_accelerator_alone(platform, sign, expected, monkeypatch):
     monkeypatch.delenv("CLOZEJAX_PRECISION", raising=False)
     device = types.SimpleNamespace(platform=platform, compute_capability=sign)
     assert precision.compute_dtype("auto", device) == expected
-    monkeypatch.setenv("CLOZEJAX_PRECISION", "float32")
-    assert precision.compute_dtype("auto", device) == "float32"
+    for pinned in ("float32", "bfloat16"):
+        monkeypatch.setenv("CLOZEJAX_PRECISION", pinned)
+        assert precision.compute_dtype("auto", device) == pinned
     assert precision.compute_dtype("float16", device) == "float16"
     monkeypatch.setenv("CLOZEJAX_PRECISION", "fp32")
     with pytest.raises(InputError, match="CLOZEJAX_PRECISION=fp32 must be one of"):
