@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-ci test-slow lint
+.PHONY: demo test test-ci test-cuda test-slow lint
 
 demo: $(VENV)/.with-test
 	$(BIN)/clozejax --config demo
@@ -13,6 +13,11 @@ test: $(VENV)/.with-test
 
 test-ci: $(VENV)/.with-reference
 	$(BIN)/pytest -q -n 2 --dist loadfile -m 'ci and not slow'
+
+# In an environment of its own, since JAX complains on every start if it has CUDA and no GPU.
+test-cuda:
+	$(MAKE) VENV=$(VENV)-cuda $(VENV)-cuda/.with-cuda12
+	JAX_PLATFORMS=cpu $(VENV)-cuda/bin/pytest -q -n 2 -m cuda tests/compiled
 
 test-slow: $(VENV)/.with-reference
 	$(BIN)/pytest -q -m slow

@@ -49,9 +49,13 @@ def arranged(devices: Sequence[Any], sizes: Sequence[int]) -> np.ndarray:
     return np.array(ordered).reshape(sizes)
 
 
-def build_mesh(data: int, fsdp: int, tensor: int) -> Mesh:
-    devices = arranged(jax.devices(), list(axis_sizes(data, fsdp, tensor).values()))
-    return Mesh(devices, AXES, axis_types=(AxisType.Auto,) * len(AXES))
+def build_mesh(data: int, fsdp: int, tensor: int, devices: Sequence[Any] = ()) -> Mesh:
+    """Arranges the given devices, or else all that JAX has."""
+    devices = devices or jax.devices()
+    sizes = axis_sizes(data, fsdp, tensor, len(devices))
+    return Mesh(
+        arranged(devices, list(sizes.values())), AXES, axis_types=(AxisType.Auto,) * len(AXES)
+    )
 
 
 def _row_shards(mesh: Mesh) -> int:
