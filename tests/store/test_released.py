@@ -2,13 +2,14 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import jax
 import numpy as np
 import pytest
 
 import clozejax
-from clozejax.disk.ownership import is_page, is_run, is_sweep
+from clozejax.disk.ownership import checksums_of, is_page, is_run, is_sweep
 from clozejax.disk.paths import files_in
 from clozejax.main import main
 from tests.problems.tasks.test_fitting import rounded
@@ -33,6 +34,11 @@ def stored(tmp_path, monkeypatch):
 @pytest.fixture
 def second(tmp_path, monkeypatch):
     return unpacked(2, tmp_path, monkeypatch)
+
+
+@pytest.fixture
+def third(tmp_path, monkeypatch):
+    return unpacked(3, tmp_path, monkeypatch)
 
 
 def lines_of(path):
@@ -122,6 +128,85 @@ def test_a_sweep_that_version_2_left_ends_as_it_would_have(second, cli, capsys):
         assert summary["best"] == rounded(expected["best"])
         assert logged(second / sweep / run) == rounded(logged(second / "sweep" / run), 1e-4)
         assert_answers(cli("predict", sweep, "lines.txt"), second / "answers/sweep.jsonl")
+
+
+def command_of(name):
+    """The command that began a run of version 3."""
+    return json.loads(Path("answers/commands.json").read_text())[name]
+
+
+def assert_logged(workdir, expected):
+    """A later release may log more fields."""
+    pairs = zip(logged(workdir), expected, strict=True)
+    found = [{name: line[name] for name in old} for line, old in pairs]
+    assert found == rounded(expected, 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("command", "name", "text"),
+    [
+        *(("score", x, "lines.txt") for x in ("finished", "interrupted", "conversion")),
+        *(("predict", x, "lines.txt") for x in ("sweep", "interrupted-task", "interrupted-tagger")),
+        *(("predict", x, "raw.txt") for x in ("tagger", "orbax", "huggingface")),
+        ("score", "interrupted-conversion", "lines.txt"),
+    ],
+)
+def test_what_version_3_stored_gives_the_answers_that_it_gave(third, cli, command, name, text):
+    assert_answers(cli(command, name, text), third / f"answers/{name}.jsonl")
+
+
+@pytest.mark.parametrize("kind", ["orbax", "huggingface"])
+def test_a_tagger_of_version_3_keeps_its_answers_through_a_new_export(third, cli, kind):
+    for target in (kind, "new"):
+        cli("export", "tagger", target, "--format", kind)
+        assert_answers(cli("predict", target, "raw.txt"), third / f"answers/{kind}.jsonl")
+
+
+def test_an_onnx_export_of_version_3_is_still_ours(third, cli, refusal):
+    pytest.importorskip("onnxruntime")
+    assert "is an ONNX export" in refusal("predict", "onnx", "raw.txt")
+    before = files_in(third / "onnx")
+    cli("export", "tagger", "onnx", "--format", "onnx")
+    assert files_in(third / "onnx") == before
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "interrupted",
+        "interrupted-task",
+        pytest.param("interrupted-tagger", marks=pytest.mark.ci),
+        pytest.param("interrupted-conversion", marks=pytest.mark.ci),
+    ],
+)
+def test_a_run_that_version_3_left_ends_as_it_would_have_by_its_own_command(third, cli, name):
+    """The tasks' texts repeat, so another hold-out would give other batches and other metrics."""
+    cli(*command_of(name))
+    assert "Resuming from the checkpoint at step 5" in cli.stderr
+    shutil.copy(f"answers/{name}.metrics.jsonl", "metrics.jsonl")
+    assert_logged(third / name, logged(third))
+
+
+@pytest.mark.parametrize("name", ["finished", "conversion", "tagger"])
+def test_a_run_that_version_3_finished_is_left_as_it_is(third, cli, name):
+    before = checksums_of(third / name)
+    cli(*command_of(name))
+    assert "has finished" in cli.stderr
+    assert checksums_of(third / name) == before
+
+
+@pytest.mark.ci
+def test_a_sweep_that_version_3_left_ends_as_it_would_have(third, cli, capsys):
+    expected, run = json.loads((third / "sweep/sweep.json").read_text()), "rate-0.001-seed-0"
+    for sweep, resumed in (("interrupted-sweep", 1), ("sweep", 0)):
+        assert main(command_of(sweep)) == 0
+        said = capsys.readouterr().err
+        assert said.count("Resuming from the checkpoint at step 5") == resumed
+        assert "parameters for" not in said
+        summary = json.loads((third / sweep / "sweep.json").read_text())
+        assert summary["best"] == rounded(expected["best"])
+        assert_logged(third / sweep / run, logged(third / "sweep" / run))
+        assert_answers(cli("predict", sweep, "lines.txt"), third / "answers/sweep.jsonl")
 
 
 def test_the_manuals_example_reads_a_model_with_orbax_alone(trained):

@@ -1,6 +1,7 @@
 """Makes a release's archive: `PYTHONPATH=ITS_CHECKOUT python store.py version-N.tar.xz`.
 
 It holds what the release stores, the data, and in `answers/` what the release printed or logged.
+N is the version of the release's models, and picks a function of `RECIPES`.
 """
 
 import contextlib
@@ -29,10 +30,14 @@ WORDS = "tokenizer.kind=word model.characters=1 model.cutoffs=12,18"
 PAIRS = [["The cat purrs.", "The owl hoots at night."], ["A dog", "moos"]]
 
 
+def arguments(command, keys):
+    return [*command.split(), *(f"--config.{key}" for key in keys.split())]
+
+
 def run(command, keys="", code=0, answers=None):
     printed = f"answers/{answers}" if answers else os.devnull
     with open(printed, "w", encoding="utf-8") as file, contextlib.redirect_stdout(file):
-        assert main([*command.split(), *(f"--config.{key}" for key in keys.split())]) == code
+        assert main(arguments(command, keys)) == code
 
 
 @contextlib.contextmanager
@@ -71,7 +76,7 @@ def write_data():
     Path("labelled.jsonl").write_text("".join(json.dumps(record) + "\n" for record in records))
 
 
-def store():
+def store_version_2():
     write_data()
     Path("answers").mkdir()
     run("--config bert:tiny --workdir finished", f"{SMALL} model.positions=learned")
@@ -108,6 +113,71 @@ def store():
     Path("answers/pairs.json").write_text(json.dumps({"texts": PAIRS, "ids": ids}))
 
 
+def write_repeats():
+    """Each text is there twice or more, so a split by row differs from a split by text."""
+    rng = random.Random(1)
+    cases = [(animal, place) for animal in SOUNDS for place in PLACES] * 2
+    rng.shuffle(cases)
+    labelled, tagged = [], []
+    for animal, place in cases:
+        words = ["Dr.", animal, SOUNDS[animal], *place.split(), "for", "jo.bloggs@farm.example"]
+        labelled.append({"text": " ".join(words[1:-2]), "label": rng.choice(["yes", "no"])})
+        tags = ["O", "B-WHO", *["O"] * (len(words) - 3), "B-MAIL"]
+        tagged.append({"words": [*words, ".", "--"], "tags": [*tags, "O", "O"]})
+    # A dot between letters mostly ends a word here, so no general rule keeps the address whole.
+    tagged += [{"words": ["cat", "@", "barn", ".", "owl"] * 3, "tags": ["O"] * 15}] * 30
+    for name, records in (("repeats", labelled), ("tagged", tagged)):
+        Path(f"{name}.jsonl").write_text("".join(json.dumps(record) + "\n" for record in records))
+    Path("raw.txt").write_text("Dr. owl hoots -- for jo.bloggs@farm.example.\nA cat, at night.\n")
+
+
+def store_version_3():
+    write_data()
+    write_repeats()
+    Path("answers").mkdir()
+    commands = {}
+
+    def finish(name, config, keys):
+        commands[name] = arguments(f"{config} --workdir {name}", keys)
+        run(f"{config} --workdir {name}", keys)
+
+    def stop(name, config, keys, answer):
+        commands[name] = arguments(f"--config {config} --workdir {name}", keys)
+        interrupt(name, config, keys, answer)
+
+    finish("finished", "--config bert:tiny", f"{SMALL} model.positions=learned")
+    stop("interrupted", "cloze:tiny", SMALL, "score")
+    converting = f"{BRIEF} init_from=finished data.train=text.txt data.hold_out=0.1"
+    finish("conversion", "--config convert", converting)
+    stop("interrupted-conversion", "convert", converting, "score")
+    repeats = f"{BRIEF} init_from=finished data.train=repeats.jsonl"
+    stop("interrupted-task", "finetune:classify", repeats, "predict")
+    tagging = f"{BRIEF} init_from=finished data.train=tagged.jsonl data.max_length=64"
+    finish("tagger", "--config finetune:tag", tagging)
+    stop("interrupted-tagger", "finetune:tag", tagging, "predict")
+
+    sweep = "sweep --config finetune:classify --rates 0.03,0.001 --seeds 0"
+    finish("sweep", sweep, repeats)
+    commands["interrupted-sweep"] = arguments(f"{sweep} --workdir interrupted-sweep", repeats)
+    with terminated(after=8 + 5):
+        run(f"{sweep} --workdir interrupted-sweep", repeats, code=75)
+
+    for kind in ("orbax", "huggingface", "onnx"):
+        run(f"export tagger {kind} --format {kind}")
+    for name in ("finished", "conversion"):
+        run(f"score {name} lines.txt", answers=f"{name}.jsonl")
+    run("predict sweep lines.txt", answers="sweep.jsonl")
+    for name in ("tagger", "orbax", "huggingface"):
+        run(f"predict {name} raw.txt", answers=f"{name}.jsonl")
+    Path("answers/commands.json").write_text(json.dumps(commands))
+    # Charts are large, and one page is enough to show that such pages stay ours.
+    for page in sorted({*Path().rglob("report.html")} - {Path("finished/report.html")}):
+        page.unlink()
+
+
+RECIPES = {"version-2.tar.xz": store_version_2, "version-3.tar.xz": store_version_3}
+
+
 def anonymous(entry):
     """TensorBoard's files are named after the machine."""
     entry.uid, entry.gid, entry.uname, entry.gname, entry.mtime = 0, 0, "", "", 0
@@ -126,5 +196,5 @@ def pack(target):
 if __name__ == "__main__":
     target = Path(sys.argv[1]).absolute()
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-        store()
+        RECIPES[target.name]()
         pack(target)
