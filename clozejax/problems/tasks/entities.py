@@ -2,7 +2,7 @@
 
 import collections
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from clozejax.data.labelled.items import Label
@@ -45,6 +45,16 @@ def as_bio(tags: Sequence[Label]) -> list[str]:
     for kind, first, end in entities(tags):
         bio[first:end] = [bio_tag("B", kind)] + [bio_tag("I", kind)] * (end - first - 1)
     return bio
+
+
+def with_closing_tags(bio: Sequence[str], known: Container[str]) -> list[str]:
+    """Gives each entity's last word the tag of BIOES or BILOU, where `known` has that tag."""
+    tags = list(bio)
+    for kind, first, end in entities(bio):
+        for prefix in "SU" if end - first == 1 else "EL":
+            if bio_tag(prefix, kind) in known:
+                tags[end - 1] = bio_tag(prefix, kind)
+    return tags
 
 
 def entity_f1(sentences: Iterable[tuple[Sequence[Label], Sequence[Label]]]) -> dict[str, Any]:

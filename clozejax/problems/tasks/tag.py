@@ -14,13 +14,22 @@ import optax
 
 from clozejax.data.labelled import conll
 from clozejax.data.labelled.items import Item, Label
+from clozejax.data.labelled.tags import chunk_spelling
 from clozejax.errors import InputError
 from clozejax.layers.architecture import Batch
 from clozejax.problems.problem import Term
 from clozejax.problems.task_settings import TaskSettings
 from clozejax.problems.tasks import crf
 from clozejax.problems.tasks.confusion import Mistake, confusion, review
-from clozejax.problems.tasks.entities import CHUNK_TAG, Entity, as_bio, bio_tag, entities, span_f1
+from clozejax.problems.tasks.entities import (
+    CHUNK_TAG,
+    Entity,
+    as_bio,
+    bio_tag,
+    entities,
+    span_f1,
+    with_closing_tags,
+)
 from clozejax.problems.tasks.heads import Head, LstmCrfHead, WordsHead
 from clozejax.problems.tasks.labels import LabelList, distinct
 from clozejax.problems.tasks.task import Answered, Instance, Prediction, Task, Writer, word_fields
@@ -45,11 +54,11 @@ def _has_prefixes(tags: Iterable[Label]) -> bool:
     return any(re.match("[BIS]-.", str(tag)) for tag in tags)
 
 
-def _check_prefixes(item: Item) -> None:
-    for tag in item.gold:
+def _check_prefixes(tags: Iterable[Label], where: str) -> None:
+    for tag in tags:
         if tag != "O" and not CHUNK_TAG.fullmatch(str(tag)):
             raise InputError(
-                f"{item.record.where}: has the tag {tag!r}, where the others are O or have a "
+                f"{where}: has the tag {tag!r}, where the others are O or have a "
                 "prefix such as B- or I-."
             )
 
@@ -68,7 +77,7 @@ class Tag(Task):
         labels = distinct(tag for item in items for tag in item.gold)
         if _has_prefixes(labels):
             for item in items:
-                _check_prefixes(item)
+                _check_prefixes(item.gold, item.record.where)
             kinds = sorted({entity.type for tag in labels for entity in entities([tag])})
             labels = ("O", *(bio_tag(prefix, kind) for kind in kinds for prefix in "BI"))
         if not 2 <= len(labels) <= 2000:
@@ -84,23 +93,34 @@ class Tag(Task):
         return len(self.settings.labels)
 
     @functools.cached_property
+    def _spellings(self) -> dict[Label, Label]:
+        """Maps each label to its usual spelling. A published head may have B_PER or PER-B."""
+        usual = chunk_spelling(self.settings.labels)
+        return {label: usual.get(str(label), label) for label in self.settings.labels}
+
+    def _usual(self, tags: Iterable[Label]) -> list[Label]:
+        return [self._spellings.get(tag, tag) for tag in tags]
+
+    @functools.cached_property
     def _labels(self) -> LabelList:
-        return LabelList(self.settings.labels, self.settings.numbered)
+        """The labels in their usual spelling."""
+        return LabelList(self._usual(self.settings.labels), self.settings.numbered)
 
     @functools.cached_property
     def _prefixed(self) -> bool:
-        return _has_prefixes(self.settings.labels)
+        return _has_prefixes(self._spellings.values())
 
     @functools.cached_property
     def _finds_entities(self) -> bool:
         return self._prefixed or "O" in self.settings.labels
 
     def _gold(self, item: Item) -> list[int]:
-        tags, where = item.gold, item.record.where
+        tags, where = self._usual(item.gold), item.record.where
         if self._prefixed and all(isinstance(tag, str) for tag in tags):
-            _check_prefixes(item)
+            _check_prefixes(tags, where)
             # A published tagger may know an entity's start only by the name it had in the file.
-            pairs = zip(as_bio(tags), tags, strict=True)
+            closed = with_closing_tags(as_bio(tags), self._spellings.values())
+            pairs = zip(closed, tags, strict=True)
             tags = [given if self._labels.find(bio) is None else bio for bio, given in pairs]
         return [self._labels.index(tag, where) for tag in tags]
 
@@ -159,7 +179,7 @@ class Tag(Task):
                 tags.append(self.settings.labels[int(index)])
                 odds.append(probability)
         found = []
-        for kind, first, last in entities(tags) if self._finds_entities else []:
+        for kind, first, last in entities(self._usual(tags)) if self._finds_entities else []:
             start, end = sentence.spans[first][0], sentence.spans[last - 1][1]
             place = {"text": sentence.text[start:end], "start": start, "end": end}
             found.append({"type": kind, **place, "probability": min(odds[first:last])})
@@ -188,17 +208,18 @@ class Tag(Task):
         """Gold and predicted. Spans of characters count as they were given, not as words' tags."""
         if item.entities is None:
             gold = [self.settings.labels[index] for index in self._gold(item)]
-            return entities(gold), entities(prediction["tags"])
+            return entities(self._usual(gold)), entities(self._usual(prediction["tags"]))
         found = [Entity(own["type"], own["start"], own["end"]) for own in prediction["entities"]]
         return [Entity(self._spelt(kind), start, end) for start, end, kind in item.entities], found
 
     def _spelt(self, kind: str) -> str:
         """As the model spells it."""
-        index = self._labels.find(bio_tag("B", kind))
-        return kind if index is None else entities([self.settings.labels[index]])[0].type
+        if (index := self._labels.find(bio_tag("B", kind))) is None:
+            return kind
+        return entities(self._usual([self.settings.labels[index]]))[0].type
 
     def _pairs(self, item: Item, prediction: Prediction) -> Iterator[tuple[int, int]]:
-        found = (self._labels.index(tag, "a prediction") for tag in prediction["tags"])
+        found = (self._labels.index(tag, "a prediction") for tag in self._usual(prediction["tags"]))
         return zip(self._gold(item), found, strict=True)
 
     def measure(self, items: Sequence[Item], predictions: Sequence[Prediction]) -> dict[str, Any]:
