@@ -112,7 +112,8 @@ def explain(error: BaseException) -> tuple[int, str] | None:
     # Below its first line, a report of full memory lists the arrays of kernels too.
     if _STATUS.match(str(error)) and _KERNEL.search(_words(error).partition("\n")[0]):
         return EXIT_FAILED, (
-            f"failed in the attention kernel. Set train.fused_attention=false. {brief}"
+            "failed in the attention kernel. Set train.fused_attention=false. Outside training, "
+            f"use --precision float32. {brief}"
         )
     if is_out_of_memory(error):
         return EXIT_FAILED, (

@@ -55,7 +55,9 @@ def add_model(parser: argparse.ArgumentParser, computes: bool = True) -> None:
         "model", metavar="MODEL", help="a workdir, WORKDIR@STEP, a model's folder, or hf:NAME"
     )
     if computes:
-        parser.add_argument("--batch-size", type=positive, default=32, help="rows at once")
+        parser.add_argument(
+            "--batch-size", type=positive, default=32, help="rows at once on each device"
+        )
         parser.add_argument(
             "--precision", choices=["float32", "bfloat16", "float16", "auto"], default="float32"
         )

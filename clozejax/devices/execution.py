@@ -25,8 +25,8 @@ def agreed_dtype(precision: str) -> Any:
     return jnp.dtype(names.pop() if len(names) == 1 else "float32")
 
 
-def proven_kernel(dtype: Any, shape: Architecture, length: int) -> tuple[Kernel | None, str]:
-    """The devices' kernel if it passes its trial on every host. Else None, and any fault."""
+def _tried_kernel(dtype: Any, shape: Architecture, length: int) -> tuple[Kernel | None, str]:
+    """Gives this host's kernel for the model, if it has one, and what its trial found wrong."""
     kernel = kernels.kernel_for(dtype)
     widths = [width for width in kernels.head_widths(shape) if kernel and width in kernel.widths]
     faults = [
@@ -34,9 +34,25 @@ def proven_kernel(dtype: Any, shape: Architecture, length: int) -> tuple[Kernel 
         for width in widths
         if kernel and (fault := kernels.trial(kernel, dtype, width, length, shape.zero_slot))
     ]
-    verdicts = hosts.gather((bool(widths), max(faults, default="")))
+    return kernel if widths else None, max(faults, default="")
+
+
+def proven_kernel(dtype: Any, shape: Architecture, length: int) -> tuple[Kernel | None, str]:
+    """The devices' kernel if it passes its trial on every host. Else None, and any fault."""
+    kernel, fault = _tried_kernel(dtype, shape, length)
+    verdicts = hosts.gather((kernel is not None, fault))
     fault = max(fault for _, fault in verdicts)
     return kernel if all(has for has, _ in verdicts) and not fault else None, fault
+
+
+@functools.cache
+def inference_kernel(dtype: Any, shape: Architecture, length: int) -> Kernel | None:
+    """Gives the devices' kernel if it passes its trial here. No other host is waited for."""
+    kernel, fault = _tried_kernel(dtype, shape, length)
+    if fault:
+        log.warning("Using plain attention, since %s", fault)
+        return None
+    return kernel
 
 
 def on_mesh(execution: Execution, mesh: Mesh) -> Execution:

@@ -1,20 +1,25 @@
 """Running a jitted function over examples of many lengths, in few shapes and bounded memory.
 
 Short examples are packed into rows, where they do not see one another. The axis S is a row's slots.
+A batch is sharded over the local devices.
 """
 
 import collections
 import dataclasses
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jax.sharding import Mesh
 
 from clozejax.data.packing import pack, row_lengths
+from clozejax.devices.replicas import Program, replica_mesh, run_on_replicas
 from clozejax.errors import InputError
 from clozejax.layers.architecture import Batch, Params
+from clozejax.layers.fused import BLOCK
 from clozejax.text.layout import Example, Layout, Row, stack_rows
 from clozejax.text.tokenizer import Encoded
 from clozejax.text.windows import Window, windows
@@ -27,14 +32,6 @@ _FULL_BATCH_UP_TO = 512
 _SMALL_BATCH = 512
 # Positions times weights: a few tenths of a second on a CPU.
 _WORTH_A_SHAPE = 1.5e10
-
-
-def batch_rows(count: int, limit: int) -> int:
-    """The size of a batch for `count` rows: a power of 4, up to the limit."""
-    size = 1
-    while size < min(count, limit):
-        size = min(4 * size, limit)
-    return size
 
 
 def refuse_nan(output: np.ndarray) -> np.ndarray:
@@ -80,7 +77,27 @@ class Runner:
     layout: Layout
     max_length: int
     batch_size: int
+    """The most rows that one device takes at once."""
     params: Params
+    """Replicated over the mesh."""
+    mesh: Mesh = dataclasses.field(default_factory=replica_mesh)
+    fused: bool = False
+    """Whether attention runs in a fused kernel, which computes whole blocks of positions."""
+
+    @property
+    def on_cpu(self) -> bool:
+        return self.mesh.devices.flat[0].platform == "cpu"
+
+    def batch_rows(self, count: int, limit: int) -> int:
+        """Sizes a batch for `count` rows. Each device gets a power of 4, up to the limit."""
+        size = 1
+        while size < min(math.ceil(count / self.mesh.size), limit):
+            size = min(4 * size, limit)
+        return size * self.mesh.size
+
+    def call(self, program: Program, batch: Batch) -> Any:
+        """Runs a program on one batch, of a size that `batch_rows` gave."""
+        return run_on_replicas(self.mesh, program, self.params, batch)
 
     def views(self, texts: Sequence[Encoded]) -> Iterator[View]:
         """The windows of all the texts."""
@@ -97,6 +114,9 @@ class Runner:
 
         waiting = iter(requests)
         while group := sorted(itertools.islice(waiting, _PACKED_AT_ONCE), key=_size):
+            if self.fused:
+                yield from rows(group, BLOCK)
+                continue
             # Short rows make attention cheap, but examples that all have 40 tokens fill them badly.
             sample = group[:: len(group) // 256 + 1]
             short, long = (sum(row[0] for row in rows(sample, step)) for step in _ROW_STEPS)
@@ -116,8 +136,11 @@ class Runner:
         def batch(rows: list[list[Request]], length: int, size: int) -> Any:
             return rows, stack_rows([self._row(row, length) for row in rows], size)
 
-        def most(length: int) -> int:
+        def per_device(length: int) -> int:
             return max(self.batch_size * _FULL_BATCH_UP_TO // max(length, _FULL_BATCH_UP_TO), 1)
+
+        def most(length: int) -> int:
+            return per_device(length) * self.mesh.size
 
         pending, compiled = collections.defaultdict(list), set()
         for length, row in self._packs(requests):
@@ -127,25 +150,28 @@ class Runner:
                 yield batch(pending.pop(length), length, most(length))
         for length, rows in pending.items():
             # A few rows run in a small batch, and the last of many in the shape of the others.
-            size = most(length) if length in compiled else batch_rows(len(rows), most(length))
+            size = most(length)
+            if length not in compiled:
+                size = self.batch_rows(len(rows), per_device(length))
             if self._is_costly((size - len(rows)) * length):
-                size = batch_rows(len(rows), min(max(_SMALL_BATCH // length, 1), size))
+                small = min(max(_SMALL_BATCH // length, 1), per_device(length))
+                size = self.batch_rows(len(rows), small)
             for start in range(0, len(rows), size):
                 yield batch(rows[start : start + size], length, size)
 
     def _is_costly(self, positions: int) -> bool:
         """Whether computing so many for nothing is worse than compiling one more shape."""
         weights = sum(x.size for x in jax.tree.leaves(self.params))
-        return jax.default_backend() == "cpu" and positions * weights > _WORTH_A_SHAPE
+        return self.on_cpu and positions * weights > _WORTH_A_SHAPE
 
     def run(
         self,
-        function: Callable[[Params, Batch], Any],
+        program: Program,
         requests: Iterable[Request],
         by_position: bool = False,
     ) -> Iterator[tuple[Request, np.ndarray]]:
         """Each request with its part of the output [B, S, ...] or, by position, [B, L, ...]."""
-        outputs = ((rows, function(self.params, batch)) for rows, batch in self._batches(requests))
+        outputs = ((rows, self.call(program, batch)) for rows, batch in self._batches(requests))
         # Looking one ahead keeps the device busy while the host lays out the next batch.
         for (rows, output), _ in itertools.pairwise(itertools.chain(outputs, [([], None)])):
             for row, own in zip(rows, refuse_nan(np.asarray(output)[: len(rows)]), strict=True):

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from clozejax.devices.replicas import Program
 from clozejax.errors import InputError
 from clozejax.inference.batching import Request, Runner
 from clozejax.layers.architecture import Batch, Params
@@ -46,7 +47,7 @@ def embed_texts(
     if pool == "max":
         vectors[[index for index, text in enumerate(texts) if len(text)]] = -np.inf
     requests = (Request(view, view.example, view.owned) for view in runner.views(texts))
-    for request, vector in runner.run(functools.partial(_pooled, encoder, layer, pool), requests):
+    for request, vector in runner.run(Program(_pooled, (encoder, layer, pool)), requests):
         index = request.key.text
         if pool == "max":
             vectors[index] = np.maximum(vectors[index], vector)
@@ -69,8 +70,8 @@ def embed_as_published(
     examples = pipeline.examples(tokenizer, runner.layout, texts, prompt, runner.max_length)
     requests = (Request(index, *own) for index, own in enumerate(examples))
     vectors = np.zeros((len(texts), encoder.architecture.width), np.float32)
-    function = functools.partial(_pooled, encoder, -1, "max" if pipeline.pool == "max" else "mean")
-    for done, vector in runner.run(function, requests):
+    program = Program(_pooled, (encoder, -1, "max" if pipeline.pool == "max" else "mean"))
+    for done, vector in runner.run(program, requests):
         vectors[done.key] = vector
     vectors = unit(vectors) if pipeline.normalize else vectors
     return np.ascontiguousarray(vectors[:, : pipeline.truncate_dim])

@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from clozejax.devices.replicas import Program
 from clozejax.errors import InputError
 from clozejax.inference.batching import Request, Runner
 from clozejax.layers.architecture import Batch, Params
@@ -54,8 +55,8 @@ def log_distributions(
         hidden = np.flatnonzero(example.tokens == layout.specials.mask)
         return Request(key, example, hidden, at - start + int(example.real.argmax()))
 
-    function = functools.partial(_log_distribution, objective)
-    answers = runner.run(function, (request(*one) for one in asked))
+    program = Program(_log_distribution, (objective,))
+    answers = runner.run(program, (request(*one) for one in asked))
     return ((answered.key, logprobs) for answered, logprobs in answers)
 
 

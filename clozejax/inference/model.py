@@ -23,10 +23,13 @@ from clozejax.data.memory import InMemory, in_memory
 from clozejax.data.nbest import read_nbest
 from clozejax.data.streams import check_length, texts_of
 from clozejax.data.texts import TextReading, read_prose
+from clozejax.devices.execution import inference_kernel
 from clozejax.devices.precision import compute_dtype
+from clozejax.devices.replicas import replica_mesh, replicate
 from clozejax.disk.paths import as_path
 from clozejax.errors import InputError, require
 from clozejax.families import build_encoder
+from clozejax.families.family import Encoder
 from clozejax.inference import evaluation
 from clozejax.inference.batching import Runner
 from clozejax.inference.embedding import embed_as_published, embed_texts
@@ -36,7 +39,7 @@ from clozejax.inference.rescoring import Rescoring, rescore_lists
 from clozejax.inference.scoring import Method, Score, Scorer
 from clozejax.layers.architecture import Execution, Params
 from clozejax.layers.pooling import unit
-from clozejax.problems.objectives import Objective, ObjectiveSettings, build_objective
+from clozejax.problems.objectives import OBJECTIVES, Objective, ObjectiveSettings, build_objective
 from clozejax.problems.task_settings import TaskSettings
 from clozejax.store.saved import SavedModel, weights_checksum, write_model
 from clozejax.text.layout import Row, stack_rows
@@ -87,16 +90,16 @@ class Model:
         self.history = [dict(line) for line in history]
         """The lines of its run's `metrics.jsonl`."""
         self._saved = dataclasses.replace(saved, params=self.params)
-        self._precision = precision
-        self._runner = Runner(saved.layout, description.max_length, batch_size, self.params)
+        self._precision, self._batch_size = precision, batch_size
 
     def __repr__(self) -> str:
         description, labels = self._saved.description, self.labels
         count = sum(x.size for x in jax.tree.leaves(self.params))
         facts = [description.architecture.encoder, f"{count:,} parameters"]
         if description.objective:
-            one_pass = ", one pass" * self._objective.one_pass
-            facts.append(f"objective={description.objective}{one_pass}")
+            facts.append(f"objective={description.objective}")
+            if OBJECTIVES[description.objective].one_pass:
+                facts.append("one pass")
         if description.task:
             facts.append(f"task={description.task.name}")
         if labels:
@@ -109,6 +112,22 @@ class Model:
         task = self._saved.description.task
         return list(task.labels) if task else []
 
+    @functools.cached_property
+    def _encoder(self) -> Encoder:
+        """Gives `module` with the fused attention kernel, if the devices and precision allow."""
+        description, execution = self._saved.description, self.module.execution
+        kernel = inference_kernel(execution.dtype, description.architecture, description.max_length)
+        execution = dataclasses.replace(execution, kernel=kernel)
+        return build_encoder(description.architecture, execution)
+
+    @functools.cached_property
+    def _runner(self) -> Runner:
+        """Copies the weights to all local devices, when the model first computes."""
+        saved, mesh = self._saved, replica_mesh()
+        params, fused = replicate(mesh, self.params), self._encoder.execution.kernel is not None
+        max_length = saved.description.max_length
+        return Runner(saved.layout, max_length, self._batch_size, params, mesh, fused)
+
     @property
     def _objective(self) -> Objective:
         name = self._saved.description.objective
@@ -118,7 +137,7 @@ class Model:
                 "text. Use the pretrained model that it came from, or train one onto it with "
                 "`--config adapt --config.init_from=MODEL`."
             )
-        return build_objective(self.module, self._saved.layout, ObjectiveSettings(name))
+        return build_objective(self._encoder, self._saved.layout, ObjectiveSettings(name))
 
     @property
     def _predictor(self) -> "Predictor":
@@ -134,7 +153,7 @@ class Model:
         from clozejax.inference.predicting import Predictor
         from clozejax.problems.tasks import TASKS
 
-        task = TASKS[settings.name](self.module, self._saved.layout, settings, pipeline=pipeline)
+        task = TASKS[settings.name](self._encoder, self._saved.layout, settings, pipeline=pipeline)
         return Predictor(task, self._saved.tokenizer, self._runner)
 
     def _pipeline(self, query_prompt: str | None, document_prompt: str | None) -> Pipeline:
@@ -170,7 +189,7 @@ class Model:
         from clozejax.store.locate import open_model
 
         if not isinstance(model, Model):
-            model = Model(open_model(model), self._precision, self._runner.batch_size)
+            model = Model(open_model(model), self._precision, self._batch_size)
         task = model._saved.description.task
         require(
             task and task.name in ("rank", "regress") and task.columns.texts != 1,
@@ -353,12 +372,12 @@ class Model:
         if pipeline and layer is None and pool is None:
             prompt = pipeline.prompt if prompt is None else prompt
             vectors = embed_as_published(
-                self._runner, self.module, tokenizer, texts, pipeline, prompt
+                self._runner, self._encoder, tokenizer, texts, pipeline, prompt
             )
         else:
             encoded = tokenizer.encode([(prompt or "") + x if x.strip() else "" for x in texts])
             layer = -1 if layer is None else layer
-            vectors = embed_texts(self._runner, self.module, encoded, layer, pool or "mean")
+            vectors = embed_texts(self._runner, self._encoder, encoded, layer, pool or "mean")
         return unit(vectors) if normalize else vectors
 
     def search(
@@ -426,7 +445,7 @@ class Model:
         arrays = [jnp.asarray(x, jnp.float32) for x in jax.tree.leaves(params)]
         params = jax.tree.unflatten(jax.tree.structure(self.params), arrays)
         saved = dataclasses.replace(self._saved, params=params)
-        return Model(saved, self._precision, self._runner.batch_size)
+        return Model(saved, self._precision, self._batch_size)
 
     def save(
         self, folder: str | os.PathLike[str], *, format: str = "orbax", int8: bool = False

@@ -15,8 +15,9 @@ import numpy as np
 from clozejax.data.buckets import Buckets
 from clozejax.data.labelled.items import Columns, Item, Reading
 from clozejax.data.packing import row_lengths
+from clozejax.devices.replicas import Program
 from clozejax.errors import InputError
-from clozejax.inference.batching import Request, Runner, batch_rows, refuse_nan, with_files
+from clozejax.inference.batching import Request, Runner, refuse_nan, with_files
 from clozejax.layers.architecture import Batch, Params
 from clozejax.problems.tasks import TASKS
 from clozejax.problems.tasks.task import Answered, Instance, Prediction, Task
@@ -83,18 +84,20 @@ def measure_parts(
 
 @functools.partial(jax.jit, static_argnums=0)
 def _answers(task: Task, params: Params, batch: Batch) -> tuple[Any, jax.Array]:
-    """Also 0 or, unless the scores are finite, NaN. An index or a tree would not show that."""
+    """Gives the answers and [B] faults: NaN unless the scores are finite, which a tree hides."""
     scores = task.scores(params, batch)
     finite = jnp.array([jnp.isfinite(x).all() for x in jax.tree.leaves(scores)]).all()
-    return task.answers(scores, batch), jnp.where(finite, 0, jnp.nan)
+    return task.answers(scores, batch), jnp.full(
+        len(batch["tokens"]), jnp.where(finite, 0, jnp.nan)
+    )
 
 
 @functools.partial(jax.jit, static_argnums=0)
 def _packed_answers(task: Task, params: Params, batch: Batch) -> Any:
     """For each slot or, from a head that scores words, each position."""
     everywhere_BL = jnp.indices(batch["tokens"].shape)[1]
-    answers, fault = _answers(task, params, {**batch, "word_at": everywhere_BL})
-    return answers + fault
+    answers, faults_B = _answers(task, params, {**batch, "word_at": everywhere_BL})
+    return answers + faults_B[0]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -188,7 +191,7 @@ class Predictor:
             copies[example.tokens.tobytes() + example.type_ids.tobytes()].append(index)
         requests = (Request(own, laid_out[own[0]][0]) for own in copies.values())
         runner = dataclasses.replace(self.runner, max_length=task.settings.max_length)
-        outputs = runner.run(functools.partial(_packed_answers, task), requests, by_word)
+        outputs = runner.run(Program(_packed_answers, (task,)), requests, by_word)
         rows = {
             index: keep(output[laid_out[index][1]] if by_word else output)
             for request, output in outputs
@@ -199,14 +202,14 @@ class Predictor:
     def _one_to_a_row(
         self, instances: Sequence[Instance], items: int, keep: Callable[[Any], Any]
     ) -> list[Answered]:
-        task, params = self.task, self.runner.params
+        task, runner = self.task, self.runner
         widths = widths_of(task, instances, *_ROW_LENGTHS)
-        size = batch_rows(len(instances), self.runner.batch_size)
+        size = runner.batch_rows(len(instances), runner.batch_size)
         batches = batches_of(task, instances, widths, size, None)
 
         def run(step: int) -> Any:
-            answers, fault = _answers(task, params, batches.at(step, range(size)))
-            refuse_nan(np.asarray(fault))
+            answers, faults = runner.call(Program(_answers, (task,)), batches.at(step, range(size)))
+            refuse_nan(np.asarray(faults))
             return answers
 
         return gather_answers(batches, instances, items, run, keep)

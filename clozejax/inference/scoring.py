@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from clozejax.devices.replicas import Program
 from clozejax.errors import InputError
 from clozejax.inference.batching import Request, Runner, View
 from clozejax.layers.architecture import Batch, Params
@@ -19,7 +20,9 @@ from clozejax.problems.objectives import Objective
 from clozejax.text.tokenizer import Encoded, Tokenizer
 from clozejax.text.words import joined, words_with_pieces
 
-_LOGITS_AT_ONCE = 2**20
+# How many logits a device holds at once. A CPU's should stay in its cache. An accelerator waits for
+# the host after each chunk, so it takes few, of 512 MiB.
+_CPU_LOGITS, _ACCELERATOR_LOGITS = 2**20, 2**27
 
 
 @dataclasses.dataclass(frozen=True)
@@ -88,9 +91,14 @@ def _to_word_ends(marked_BL: jax.Array, word_starts_BL: jax.Array) -> jax.Array:
     return last_marked_BL >= jax.lax.cummax(jnp.where(word_starts_BL, at_L, 0), 1)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+@functools.partial(jax.jit, static_argnums=(0, 1, 2, 3))
 def _marked_logprobs(
-    objective: Objective, method: Method, prefer: int, params: Params, batch: Batch
+    objective: Objective,
+    method: Method,
+    prefer: int,
+    logits_at_once: int,
+    params: Params,
+    batch: Batch,
 ) -> jax.Array:
     """[B, L, 1]: at each marked position, the log-probability of its token.
 
@@ -117,7 +125,7 @@ def _marked_logprobs(
         x.reshape(-1, *x.shape[2:])[None, order_T]
         for x in (states_BTD, gather(batch["tokens"], targets_BT), counted_BT)
     ]
-    chunks = math.ceil(len(order_T) / max(_LOGITS_AT_ONCE // output.size, 1))
+    chunks = math.ceil(len(order_T) / max(logits_at_once // output.size, 1))
 
     def one_chunk(_: None, states_CD: jax.Array, labels_C: jax.Array, __: jax.Array) -> Any:
         all_CV = output.log_distribution(states_CD)
@@ -188,12 +196,19 @@ class Scorer:
         }
         return [scores[pair] for pair in given]
 
+    @property
+    def _method(self) -> Method:
+        return Method(passes=1) if self.objective.one_pass else self.method
+
+    def program(self, prefer: int = 0) -> Program:
+        """Gives what each device runs on its rows of a batch."""
+        logits_at_once = _CPU_LOGITS if self.runner.on_cpu else _ACCELERATOR_LOGITS
+        return Program(_marked_logprobs, (self.objective, self._method, prefer, logits_at_once))
+
     def _logprobs(self, texts: list[Encoded], firsts: list[int], prefer: int) -> list[np.ndarray]:
-        method = Method(passes=1) if self.objective.one_pass else self.method
-        function = functools.partial(_marked_logprobs, self.objective, method, prefer)
-        requests = _requests(self.runner.views(texts), firsts, method.passes)
+        requests = _requests(self.runner.views(texts), firsts, self._method.passes)
         logprobs = [np.zeros((len(text), 1 + 2 * prefer), np.float32) for text in texts]
-        for request, found in self.runner.run(function, requests, by_position=True):
+        for request, found in self.runner.run(self.program(prefer), requests, by_position=True):
             index, tokens = request.key
             logprobs[index][tokens] = found[request.marked]
         return logprobs

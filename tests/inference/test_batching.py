@@ -1,8 +1,10 @@
+import jax
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from clozejax.devices.replicas import replica_mesh
 from clozejax.families import FAMILIES
 from clozejax.inference.batching import Request, Runner
 from clozejax.text.layout import Layout, Specials
@@ -10,7 +12,7 @@ from clozejax.text.layout import Layout, Specials
 LAYOUT = Layout(FAMILIES["bert"].template, Specials(0, 1, 2, 3, None, (0, 1, 2, 3)))
 
 
-def run(lengths, max_length=512, batch_size=4, weights=0):
+def run(lengths, max_length=512, batch_size=4, weights=0, fused=False):
     """The tokens that come back for each example, and the batches that they went in."""
     batches = []
 
@@ -20,7 +22,8 @@ def run(lengths, max_length=512, batch_size=4, weights=0):
 
     requests = [Request(at, LAYOUT.lay_out([[at + 4] * (n - 2)])) for at, n in enumerate(lengths)]
     params = {"table": np.broadcast_to(0.0, weights)}
-    found = Runner(LAYOUT, max_length, batch_size, params).run(tokens, requests, by_position=True)
+    runner = Runner(LAYOUT, max_length, batch_size, params, replica_mesh(jax.devices()[:1]), fused)
+    found = runner.run(tokens, requests, by_position=True)
     return sorted((request.key, own.tolist()) for request, own in found), batches
 
 
@@ -49,3 +52,7 @@ def test_only_a_large_model_gets_small_batches_for_its_last_rows(weights, sizes)
     found, batches = run([60] * 42, batch_size=32, weights=weights)
     assert [len(batch) for batch in batches] == sizes
     assert found == run([60] * 42)[0]
+
+
+def test_rows_fill_the_blocks_of_a_fused_kernel():
+    assert {batch.shape[1] for batch in run([20] * 600, fused=True)[1]} == {128}
