@@ -1,32 +1,57 @@
 """Configs as `ConfigDict`s, for a config file to start from. The package works on a `RunSpec`."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from ml_collections import ConfigDict
 
 from clozejax.errors import InputError
 from clozejax.spec.keys import KEYS, nested
+from clozejax.spec.reading import read_config
 from clozejax.spec.resolve import resolve
 
 
-def _config(values: Mapping[str, Any]) -> Any:
-    config = ConfigDict(type_safe=False)
-    for name, value in nested(values).items():
-        config[name] = ConfigDict(value, type_safe=False) if isinstance(value, dict) else value
+class _Config(ConfigDict):
+    """A `ConfigDict` that knows which of its keys nobody has set, since a restart keeps those."""
+
+    inherited: frozenset[str] = frozenset()
+
+    def inherit(self, names: Iterable[str]) -> None:
+        # `ConfigDict` would take an ordinary assignment for a new key.
+        object.__setattr__(self, "inherited", frozenset(names))
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        super().__setitem__(name, value)
+        self.inherit(self.inherited - {name})
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self.inherit(state.get("inherited", ()))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, ConfigDict) and self.to_dict() == other.to_dict()
+
+
+def _config(values: Mapping[str, Any], set_by_user: Collection[str], prefix: str = "") -> Any:
+    config = _Config(type_safe=False)
+    for name, value in values.items():
+        config[name] = _config(value, set_by_user, f"{name}.") if isinstance(value, dict) else value
+    config.inherit(name for name in values if prefix + name not in set_by_user)
     return config
 
 
 def default_config() -> Any:
     """A `ConfigDict` with every key at its default."""
-    return _config({name: key.default for name, key in KEYS.items()})
+    return _config(nested({name: key.default for name, key in KEYS.items()}), ())
 
 
 def load_config(
     source: str, overrides: Mapping[str, Any] | None = None, *, needs_data: bool = True
 ) -> Any:
     """The complete, checked config."""
-    return _config(resolve(source, overrides, needs_data=needs_data).flat())
+    config = read_config(source, overrides or {})
+    spec = resolve(config, overrides, needs_data=needs_data)
+    return _config(nested(spec.flat()), config.set_by_user)
 
 
 def pick_variant(variants: Mapping[str, Any], name: str) -> Any:

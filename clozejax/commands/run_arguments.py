@@ -13,7 +13,20 @@ def read_run(arguments: argparse.Namespace) -> tuple["RunSpec", Path]:
 
     # A mistyped key is refused before JAX is imported.
     overrides = typed_values(arguments.overrides)
+    from clozejax.runs.workdir import Workdir
     from clozejax.spec.resolve import resolve
 
-    spec = resolve(arguments.config, overrides)
-    return spec, arguments.workdir or default_workdir(arguments.config)
+    workdir = arguments.workdir or default_workdir(arguments.config)
+    return resolve(arguments.config, overrides, stored=Workdir(workdir).stored_values()), workdir
+
+
+def read_sweep(arguments: argparse.Namespace) -> tuple["RunSpec", Path]:
+    from clozejax.spec.reading import default_workdir, typed_values
+
+    overrides = typed_values(arguments.overrides)
+    from clozejax.runs.sweep import stored_values
+    from clozejax.spec.resolve import resolve
+
+    default = default_workdir(arguments.config)
+    workdir = arguments.workdir or default.with_name(f"{default.name}-sweep")
+    return resolve(arguments.config, overrides, stored=stored_values(workdir)), workdir

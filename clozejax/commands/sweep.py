@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from clozejax.commands.arguments import add_config
-from clozejax.commands.run_arguments import read_run
+from clozejax.commands.run_arguments import read_sweep
 from clozejax.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -31,11 +31,9 @@ def _numbers(given: list[str], kind: Any, option: str, least: float) -> list[Any
 
 
 def run(arguments: argparse.Namespace) -> None:
-    spec, workdir = read_run(arguments)
+    spec, workdir = read_sweep(arguments)
     rates = _numbers(arguments.rates, float, "--rates", 1e-9)
     seeds = _numbers(arguments.seeds, int, "--seeds", 0)
-    if not arguments.workdir:
-        workdir = workdir.with_name(f"{workdir.name}-sweep")
 
     from clozejax.runs.sweep import sweep
 

@@ -44,10 +44,11 @@ def trained(
     sources = {f"data.{k}": source_of(x, k) for k, x in data.items() if x is not None}
     with _shown_logs(), root_logger_left_alone(), contextlib.ExitStack() as stack:
         from clozejax.runs.run import train
+        from clozejax.runs.workdir import Workdir
 
-        spec = resolve(
-            config, {**overrides, **({"init_from": start} if start else {})}, sources=sources
-        )
+        overrides = {**overrides, **({"init_from": start} if start else {})}
+        stored = None if workdir is None else Workdir(as_path(workdir)).stored_values()
+        spec = resolve(config, overrides, sources=sources, stored=stored)
         if workdir is not None:
             train(spec, path := as_path(workdir), loaded)
         else:

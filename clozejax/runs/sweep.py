@@ -12,6 +12,7 @@ from clozejax.disk.ownership import (
     check_replaceable,
     is_run,
     is_sweep,
+    json_object,
     own_record,
 )
 from clozejax.errors import Diverged, InputError, RunError, require
@@ -19,6 +20,7 @@ from clozejax.runs.run import train
 from clozejax.runs.setup import starting_point
 from clozejax.runs.workdir import Workdir, claim
 from clozejax.spec.keys import RunSpec
+from clozejax.spec.reading import PresetRate
 from clozejax.store.locate import open_model
 from clozejax.store.runs import RunRecord
 from clozejax.store.saved import keep_model, without_version
@@ -26,6 +28,7 @@ from clozejax.store.saved import keep_model, without_version
 log = logging.getLogger(__name__)
 
 SWEEP_VERSION = 1
+_RATE_FILE = ".clozejax-rate.json"
 
 
 def _check_ours(path: Path, runs: Sequence[Path]) -> None:
@@ -36,9 +39,34 @@ def _check_ours(path: Path, runs: Sequence[Path]) -> None:
         raise InputError(f"{path} holds a model that a sweep would replace. Choose another.")
 
 
-def _rates_around_own(spec: RunSpec, path: Path) -> list[float]:
-    own = spec.optimizer.learning_rate
-    centre = own or starting_point(spec, Workdir(path / "rate")).spec["optimizer.learning_rate"]
+def _runs_in(path: Path) -> list[Path]:
+    return sorted(filter(is_run, path.glob("rate-*-seed-*")))
+
+
+def stored_values(path: Path) -> dict[str, Any]:
+    """Gives the keys that the runs of a sweep share, which those yet to start must also have."""
+    for run in _runs_in(path):
+        if values := Workdir(run).stored_values():
+            del values["seed"], values["optimizer.learning_rate"]
+            if values["task.frozen"]:
+                # It became the learning rate.
+                del values["optimizer.head_rate"]
+            return values
+    return {}
+
+
+def _default_rates(spec: RunSpec, path: Path) -> list[float]:
+    """Gives the config's rate, with its half and its double.
+
+    Unless the user set that rate, another release may choose another, so the sweep remembers it.
+    """
+    centre = spec.optimizer.learning_rate
+    if centre is None or isinstance(centre, PresetRate):
+        remembered = json_object(path / _RATE_FILE) if stored_values(path) else {}
+        centre = remembered.get("rate") or centre
+        if not centre:
+            centre = starting_point(spec, Workdir(path / "rate")).spec["optimizer.learning_rate"]
+        write_json(path / _RATE_FILE, {"rate": centre})
     return [float(f"{centre * factor:.2g}") for factor in (0.5, 1, 2)]
 
 
@@ -63,7 +91,7 @@ def sweep(
     sweep whose config or data is not theirs.
     """
     require(not spec.pretrains, "sweep is for fine-tuning. Use a config such as finetune:classify.")
-    runs = sorted(filter(is_run, path.glob("rate-*-seed-*")))
+    runs = _runs_in(path)
     _check_ours(path, runs)
     with claim(path):
         stored = own_record(path / "sweep.json")
@@ -73,9 +101,7 @@ def sweep(
         diverged = {row["rate"]: row["diverged"] for row in before}
         finished = [Workdir(run).spec() for run in runs if RunRecord.read(run).finished]
         trials = [(own["optimizer.learning_rate"], own.seed) for own in finished]
-        trials += [
-            (rate, seed) for rate in rates or _rates_around_own(spec, path) for seed in seeds
-        ]
+        trials += [(rate, seed) for rate in rates or _default_rates(spec, path) for seed in seeds]
         results = {trial: _best_of(spec, path, *trial) for trial in dict.fromkeys(trials)}
         rows: list[dict[str, Any]] = []
         for rate in dict.fromkeys([*diverged, *rates, *(rate for rate, _ in trials)]):

@@ -5,6 +5,7 @@ import dataclasses
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import jax
 
@@ -64,6 +65,13 @@ class Workdir:
 
     def spec(self) -> RunSpec:
         return stored_spec(self.path)
+
+    def stored_values(self) -> dict[str, Any]:
+        """Gives the keys of the run to resume, and none if there is no such run."""
+        saved = is_run(self.path) and (
+            checkpoint_steps(self.path) or has_model(self.path / "model")
+        )
+        return self.spec().flat() if saved else {}
 
     def check_restart(self, spec: RunSpec, data: dict[str, str], earlier: RunRecord) -> None:
         before = self.spec()

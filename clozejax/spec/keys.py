@@ -244,6 +244,7 @@ class RunSpec:
 
     seed: int = _key(0, "fixes the whole run")
     init_from: str = _key("", "a MODEL to start from; it brings its architecture and tokenizer")
+    preset: str = _free("", "the preset that the config is built on; a preset sets this itself")
     data: DataSpec
     tokenizer: TokenizerSpec
     model: ModelSpec

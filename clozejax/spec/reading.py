@@ -1,18 +1,19 @@
 """A config's values, from a preset, a Python file, JSON or a `ConfigDict`, with overrides."""
 
+import inspect
 import json
 import numbers
 import os
 import runpy
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from clozejax.disk.paths import as_path, is_remote
 from clozejax.errors import InputError, require, suggestion
 from clozejax.spec.keys import KEYS, RunSpec, nested
 
-CONFIG_VERSION = 3
+CONFIG_VERSION = 4
 # Overriding the first key of a pair unsets the second.
 _CLEARS = {
     "train.steps": "train.epochs",
@@ -27,12 +28,29 @@ class PresetRate(float):
     """A rate that a preset chose. It stays one in a file built on that, until the file sets it."""
 
 
+class ConfigValues(NamedTuple):
+    values: dict[str, Any]
+    set_by_user: set[str]
+    """The keys whose values come neither from a preset nor from the defaults."""
+
+
 def flatten(config: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
     for name, value in config.items():
         if hasattr(value, "items"):
             yield from flatten(value, f"{prefix}{name}.")
         else:
             yield f"{prefix}{name}", value
+
+
+def _set_by_user(config: Any, prefix: str = "") -> set[str]:
+    """Lists all keys but those that a `ConfigDict` of ours has `inherited`."""
+    names: set[str] = set()
+    for name, value in config.items():
+        if hasattr(value, "items"):
+            names |= _set_by_user(value, f"{prefix}{name}.")
+        elif name not in getattr(config, "inherited", ()):
+            names.add(f"{prefix}{name}")
+    return names
 
 
 def _typed(name: str, value: Any) -> Any:
@@ -103,43 +121,56 @@ def default_workdir(source: str) -> Path:
     return Path("runs", f"{path.stem}-{variant}" if variant else path.stem)
 
 
-def _read(path: Path, variant: str) -> dict[str, Any]:
+def _read(path: Path, variant: str) -> ConfigValues:
     try:
         if path.suffix == ".json":
-            values = dict(flatten(json.loads(path.read_bytes())))
+            config = json.loads(path.read_bytes())
         else:
             get_config = runpy.run_path(str(path))["get_config"]
-            values = dict(flatten(get_config(variant) if variant else get_config()))
+            config = get_config(variant) if variant else get_config()
+        values = dict(flatten(config))
     except InputError:
         raise
     except Exception as error:  # A config is the user's own program, and may raise anything.
         raise InputError(f"{path} gave no config: {type(error).__name__}: {error}") from None
     if values.pop("format_version", CONFIG_VERSION) not in range(1, CONFIG_VERSION + 1):
         raise InputError(f"{path} was written by a newer clozejax. Upgrade to read it.")
-    if path.resolve() in map(Path.resolve, _presets().values()):
-        values |= {name: PresetRate(values[name]) for name in _RATES if values.get(name)}
-    return values
+    if path.resolve() not in map(Path.resolve, _presets().values()):
+        return ConfigValues(values, _set_by_user(config))
+    values |= {name: PresetRate(values[name]) for name in _RATES if values.get(name)}
+    variants = [variant or x.default for x in inspect.signature(get_config).parameters.values()]
+    return ConfigValues(values | {"preset": ":".join([path.stem, *variants])}, set())
 
 
-def read_values(config: Any, overrides: Mapping[str, Any]) -> dict[str, Any]:
-    """Every key by its dotted name, typed and within its range."""
+def read_config(config: Any, overrides: Mapping[str, Any]) -> ConfigValues:
+    """Gives every key by its dotted name, typed and within its range."""
     if isinstance(config, str | os.PathLike):
-        given = _read(*_locate(os.fspath(config)))
+        given, set_by_user = _read(*_locate(os.fspath(config)))
     else:
         require(hasattr(config, "items"), f"{config!r:.40} is neither a CONFIG nor a ConfigDict.")
-        given = dict(flatten(config))
+        given, set_by_user = dict(flatten(config)), _set_by_user(config)
     values = {name: key.default for name, key in KEYS.items()}
     values |= typed_values(given)
     rate, adapted, _ = (values[name] for name in _RATES)
     if isinstance(adapted, PresetRate) and not isinstance(rate, PresetRate | None):
         values["optimizer.adapt_rate"] = None
     changes = typed_values(overrides)
-    return values | {_CLEARS[name]: None for name in changes if name in _CLEARS} | changes
+    values |= {_CLEARS[name]: None for name in changes if name in _CLEARS} | changes
+
+    set_by_user |= changes.keys()
+    if set_by_user & {"train.steps", "train.epochs"}:
+        set_by_user |= {"train.steps", "train.epochs"}
+    # `resolve` may make the learning rate from either of these.
+    if ("optimizer.adapt_rate" in set_by_user and values["init_from"]) or (
+        "optimizer.head_rate" in set_by_user and values["task.name"] != "none"
+    ):
+        set_by_user.add("optimizer.learning_rate")
+    return ConfigValues(values, set_by_user)
 
 
 def stored_spec(workdir: Path) -> RunSpec:
     """A run's `config.json`, which was resolved before it was written."""
-    return RunSpec.of(read_values(workdir / "config.json", {}))
+    return RunSpec.of(read_config(workdir / "config.json", {}).values)
 
 
 def to_json(spec: RunSpec) -> str:

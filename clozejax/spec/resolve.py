@@ -13,7 +13,8 @@ from clozejax.problems.tasks import TASKS
 from clozejax.problems.tasks.heads import Head
 from clozejax.spec import checks
 from clozejax.spec.keys import KEYS, RunSpec
-from clozejax.spec.reading import PresetRate, flatten, read_values
+from clozejax.spec.reading import ConfigValues, PresetRate, flatten, read_config
+from clozejax.spec.restart import with_stored_values
 
 log = logging.getLogger(__name__)
 
@@ -42,14 +43,18 @@ def resolve(
     overrides: Mapping[str, Any] | None = None,
     *,
     sources: Mapping[str, Source] | None = None,
+    stored: Mapping[str, Any] | None = None,
     needs_data: bool = True,
     needs_model: bool = True,
 ) -> RunSpec:
     """`config` is any CONFIG or a `ConfigDict`. `sources` stand for `data.train` and `data.valid`.
 
-    What depends on the model of `init_from` stays unset until `adopt`.
+    `stored` has the keys of the run that is being restarted. What depends on the model of
+    `init_from` stays unset until `adopt`.
     """
-    spec = RunSpec.of(read_values(config, overrides or {}) | dict(sources or {}))
+    if not isinstance(config, ConfigValues):
+        config = read_config(config, overrides or {})
+    spec = RunSpec.of(with_stored_values(config, stored or {}) | dict(sources or {}))
     require(
         spec.pretrains or spec.init_from or not needs_model,
         "Fine-tuning starts from a pretrained model. Add --config.init_from=MODEL.",
