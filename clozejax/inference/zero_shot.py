@@ -59,7 +59,7 @@ class _ZeroShot(Classify):
         if cut := sum(len(ids) > least for ids in texts):
             log.warning("%d of %d examples were cut to %d tokens.", cut, len(texts), limit)
         pairs = (
-            (index, [ids[: room - len(hypothesis)], hypothesis])
+            (index, [self.layout.cut(ids, room - len(hypothesis)), hypothesis])
             for index, ids in enumerate(texts)
             for hypothesis in hypotheses
         )

@@ -25,7 +25,7 @@ from clozejax.text.open_vocabulary import SpellingTokenizer
 from clozejax.text.pipeline import Pipeline
 from clozejax.text.tokenizer import Tokenizer
 
-MODEL_VERSION = 3
+MODEL_VERSION = 4
 MODEL_FILE = "model.json"
 # Its fields that are no part of the description.
 _OF_THE_FOLDER = ("checksums", "best")
@@ -56,6 +56,16 @@ class Description:
     """The Hugging Face family that it was imported from."""
     task: TaskSettings | None = None
     """The task whose head the model has, if it has one."""
+    truncation_side: str = "right"
+    model_max_length: int | None = None
+    """The length that a published tokenizer cuts to, if that is less than `max_length`."""
+
+    @property
+    def tokenizer_length(self) -> int:
+        """The length that an input is cut to where it is not read in windows."""
+        if self.task:
+            return self.task.max_length
+        return self.model_max_length or self.max_length
 
     @property
     def pipeline(self) -> Pipeline | None:
@@ -88,7 +98,8 @@ class SavedModel:
 
     @property
     def layout(self) -> Layout:
-        return self.tokenizer.layout(self.description.layout)
+        layout = self.tokenizer.layout(self.description.layout)
+        return dataclasses.replace(layout, truncation_side=self.description.truncation_side)
 
     @property
     def for_others(self) -> "SavedModel":

@@ -59,6 +59,8 @@ class Layout:
     specials: Specials
     lexicon: Lexicon | None = dataclasses.field(default=None, compare=False)
     """For a character CNN, whose rows also hold each word's bytes."""
+    truncation_side: str = "right"
+    """The end at which a text that is too long loses tokens: `right` or `left`."""
 
     def slots(self, texts: int) -> list[tuple[str, int, bool]]:
         """For one text or two: each special token or text, its type id, and if it is pooled."""
@@ -72,14 +74,18 @@ class Layout:
         """Of the example that one text or two would make."""
         return sum(map(len, texts)) - self.room(0, len(texts))
 
+    def cut(self, ids: np.ndarray, size: int) -> np.ndarray:
+        """Keeps at most `size` tokens of one text, and drops the rest from `truncation_side`."""
+        return ids[max(len(ids) - size, 0) :] if self.truncation_side == "left" else ids[:size]
+
     def truncate(self, texts: Sequence[np.ndarray], length: int) -> list[np.ndarray]:
-        """Cuts the ends off one text or two until they fit, from the longer one first."""
+        """Cuts one text or two until they fit, from the longer one first."""
         room = self.room(length, len(texts))
         if len(texts) == 1:
-            return [texts[0][:room]]
+            return [self.cut(texts[0], room)]
         first, second = map(len, texts)
         kept = min(first, max(room - second, (room + (first > second)) // 2))
-        return [texts[0][:kept], texts[1][: room - kept]]
+        return [self.cut(texts[0], kept), self.cut(texts[1], room - kept)]
 
     def lay_out(
         self,

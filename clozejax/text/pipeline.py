@@ -29,6 +29,9 @@ class Pipeline:
     """Whether the prompt's tokens are pooled."""
     truncate_dim: int | None = None
     similarity_fn_name: str | None = None
+    query_length: int | None = None
+    document_length: int | None = None
+    """Where set, these replace `max_length` for a text that is a query or a document."""
 
     @property
     def prompt(self) -> str:
@@ -39,6 +42,20 @@ class Pipeline:
         if name not in (names := [*_ROLES | self.prompts]):
             raise InputError(f"This model has no prompt {name!r}, only {', '.join(names)}.")
         return next(filter(None, map(self.prompts.get, _ROLES.get(name, [name]))), "")
+
+    def length_for(self, role: str | None, length: int) -> int:
+        """Gives the length that a text in this role is cut to, where others are cut to `length`.
+
+        A `length` below the model's own was asked for, so it holds for every role.
+        """
+        own = {"query": self.query_length, "document": self.document_length}.get(role or "")
+        if own is None:
+            return length
+        return min(own, length) if length < self.max_length else own
+
+    def for_role(self, role: str | None) -> "Pipeline":
+        """Gives the pipeline with the length of a `query` or a `document` as its `max_length`."""
+        return dataclasses.replace(self, max_length=self.length_for(role, self.max_length))
 
     def with_prompts(self, prompts: Mapping[str, str]) -> "Pipeline":
         """For a `query` or a `document`, in place of its own under any name."""
@@ -64,7 +81,7 @@ class Pipeline:
             log.warning("%d of %d text(s) were cut to %d tokens.", cut, len(texts), length)
         skipped = layout.length([alone]) - 1 if prompt and not self.include_prompt else 0
         for ids in encoded:
-            example = layout.lay_out([ids[:room]])
+            example = layout.lay_out([layout.cut(ids, room)])
             pooled = range(min(skipped, len(example) - 1), len(example))
             # Their class token is the first that is pooled, wherever the model keeps its own.
             yield example, pooled[:1] if self.pool == "cls" else pooled
