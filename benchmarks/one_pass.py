@@ -39,7 +39,7 @@ class Scored(NamedTuple):
     text: str
     pll: float
     tokens: int
-    unknown: int
+    unreadable: float
 
 
 class Methods:
@@ -71,7 +71,7 @@ class Methods:
         missing = [text for text in dict.fromkeys(texts) if text not in known]
         for start in range(0, len(missing), AT_ONCE):
             found = self.afresh(method, missing[start : start + AT_ONCE])
-            new = {x.text: Scored(x.text, x.pll, len(x.tokens), x.unknown) for x in found}
+            new = {x.text: Scored(x.text, x.pll, len(x.tokens), x.unreadable) for x in found}
             with path.open("a", encoding="utf-8") as file:
                 file.write("".join(json.dumps(scored) + "\n" for scored in new.values()))
             known |= new

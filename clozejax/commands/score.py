@@ -48,7 +48,7 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _fields(score: Any, arguments: argparse.Namespace) -> dict[str, Any]:
-    names = ("text", "tokens", "token_logprobs", "pll", "mean", "unknown")
+    names = ("text", "tokens", "token_logprobs", "pll", "mean", "per_character", "unknown")
     result = {name: getattr(score, name) for name in names}
     if arguments.words or arguments.split_punctuation:
         words = dataclasses.replace(score, split_punctuation=arguments.split_punctuation).words

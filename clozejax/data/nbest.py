@@ -106,11 +106,14 @@ def _with_references(lists: list[NBest], path: Path, encoding: str) -> list[NBes
     return joined
 
 
-def _look_like_costs(lists: Sequence[NBest]) -> bool:
-    """A list comes best first, so scores that are positive and rise down it are costs."""
+def _refuse_rising_scores(lists: Sequence[NBest], source: Source | Path) -> None:
+    """Refuses scores that rise down the lists: they are costs, or the lists come worst first."""
     steps = [b - a for nbest in lists for a, b in itertools.pairwise(nbest.scores) if a != b]
-    is_positive = all(min(nbest.scores) >= 0 for nbest in lists)
-    return is_positive and sum(step > 0 for step in steps) > 0.75 * len(steps)
+    if sum(step > 0 for step in steps) > 0.75 * len(steps):
+        raise InputError(
+            f"{source}: the scores rise down each list, as costs do. Add --costs if a lower one is "
+            "better, or --no-costs if a higher one is."
+        )
 
 
 def read_nbest(
@@ -124,22 +127,21 @@ def read_nbest(
     parents = {path.parent for path in files if hasattr(path, "parent")}
     folders = [folder for folder in parents if _RANK_FOLDER.fullmatch(folder.name)]
     if folders:
-        lists = _espnet(folders, encoding)
+        by_source: dict[Any, list[NBest]] = {source: _espnet(folders, encoding)}
         # ESPnet also scores characters and pieces, in folders beside score_wer.
         own = [path for path in files if re.fullmatch(r"ref(_wer)?\.trn", path.name)]
         own = [path for path in own if path.parent.name not in ("score_cer", "score_ter")]
         references = references or (str(own[0]) if own else None)
     else:
-        lists = [nbest for path in files for nbest in _json_lists(path, encoding)]
+        by_source = {path: list(_json_lists(path, encoding)) for path in files}
+    lists = list(itertools.chain.from_iterable(by_source.values()))
     if not lists:
         raise InputError(f"{source} holds no n-best lists.")
     if costs:
         lists = [dataclasses.replace(one, scores=[0 - x for x in one.scores]) for one in lists]
-    elif costs is None and _look_like_costs(lists):
-        raise InputError(
-            f"{source}: the scores are positive and rise down each list, as costs do. Add --costs "
-            "if a lower one is better, or --no-costs if a higher one is."
-        )
+    elif costs is None:
+        for name, its_lists in by_source.items():
+            _refuse_rising_scores(its_lists, name)
     if references:
         return _with_references(lists, as_path(references), encoding)
     if 0 < (missing := sum(nbest.reference is None for nbest in lists)) < len(lists):

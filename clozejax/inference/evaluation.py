@@ -11,28 +11,31 @@ from clozejax.data.streams import Stream
 from clozejax.data.texts import Text, context_of, with_fields
 from clozejax.errors import InputError
 from clozejax.inference.batching import with_files
+from clozejax.inference.comparing import Rival, comparable_plls
 from clozejax.inference.scoring import Scorer
 
 _PAIRS_AT_ONCE = 2048
 
 
 def text_loss(scorer: Scorer, files: Mapping[str, Stream[Text]]) -> dict[str, Any]:
-    """Nats per token, over the texts that have any tokens."""
+    """Nats per token and per character, over the texts that have any tokens."""
 
-    def summary(examples: float, tokens: float, pll: float) -> dict[str, Any]:
-        return {"examples": examples, "tokens": tokens, "loss": -pll / tokens}
+    def summary(examples: float, tokens: float, characters: float, pll: float) -> dict[str, Any]:
+        losses = {"loss": -pll / tokens, "loss_per_character": -pll / characters}
+        return {"examples": examples, "tokens": tokens} | losses
 
     sums = {}
     for name, texts in files.items():
-        examples, tokens, pll = 0, 0, 0.0
+        examples, tokens, characters, pll = 0, 0, 0, 0.0
         for group in texts.groups():
             for score in scorer.score([one.text for one in group], [one.context for one in group]):
                 examples += bool(score.tokens)
                 tokens += len(score.tokens)
+                characters += score.characters
                 pll += score.pll
         if not tokens:
             raise InputError(f"{name} holds no text.")
-        sums[name] = (examples, tokens, pll)
+        sums[name] = (examples, tokens, characters, pll)
     pooled = summary(*map(sum, zip(*sums.values(), strict=True)))
     return with_files(pooled, {name: summary(*values) for name, values in sums.items()})
 
@@ -86,7 +89,10 @@ def score_pairs(scorer: Scorer, pairs: Sequence[MinimalPair]) -> Iterator[dict[s
         texts = [pair.good for pair in group] + [pair.bad for pair in group]
         scores = scorer.score(texts, [pair.context for pair in group] * 2)
         for pair, good, bad in zip(group, scores, scores[len(group) :], strict=False):
-            result = {"pll_good": good.pll, "pll_bad": bad.pll, "correct": good.pll > bad.pll}
+            pll_good, pll_bad = comparable_plls(
+                [Rival(score.text, score.pll, score.unreadable) for score in (good, bad)]
+            )
+            result = {"pll_good": pll_good, "pll_bad": pll_bad, "correct": pll_good > pll_bad}
             yield with_fields(result, pair.record)
 
 

@@ -14,6 +14,7 @@ from clozejax.inference.batching import Request, Runner
 from clozejax.layers.architecture import Batch, Params
 from clozejax.problems.objectives import Objective
 from clozejax.text.blanks import GLUED, candidate_ids, encode_blanks
+from clozejax.text.spaces import collapse_spaces
 from clozejax.text.tokenizer import Tokenizer
 
 _MOST_ROUNDS = 3
@@ -127,6 +128,7 @@ def fill_blanks(
     check_reads_both_sides(objective)
     if top < 1:
         raise InputError(f"top must be at least 1, not {top!r}.")
+    text = collapse_spaces(text)
     ids, places = encode_blanks(tokenizer, text)
     first, *rest = np.split(ids, places)
     held: list[Pieces] = [(tokenizer.specials.mask,)] * len(places)

@@ -14,6 +14,7 @@ from clozejax.data.nbest import NBest
 from clozejax.data.records import Record
 from clozejax.data.texts import with_fields
 from clozejax.errors import InputError
+from clozejax.inference.comparing import Rival, comparable_plls
 
 log = logging.getLogger(__name__)
 
@@ -75,26 +76,17 @@ class Rescored:
         plain = _normaliser(normalise, lists)
         texts = list(dict.fromkeys(plain(text) for nbest in lists for text in nbest.texts))
         groups = (texts[start : start + 4096] for start in range(0, len(texts), 4096))
-        pll, unknown = {}, 0
-        for scored in itertools.chain.from_iterable(map(score, groups)):
-            unknown += bool(scored.unknown)
-            if scored.tokens:
-                pll[scored.text] = scored.pll
-        if unknown:
-            log.warning("%d hypotheses have unknown words, which score too well.", unknown)
+        scores = {
+            scored.text: Rival(scored.text, scored.pll, scored.unreadable)
+            for scored in itertools.chain.from_iterable(map(score, groups))
+        }
         table = np.zeros((4, len(lists), max(len(nbest.texts) for nbest in lists)))
         table[0] = -np.inf
         for row, nbest in enumerate(lists):
-            # An empty sum is 0, the best of all. So an empty hypothesis gets the list's worst.
-            worst = min(pll.get(plain(text), 0.0) for text in nbest.texts)
+            plls = comparable_plls([scores[plain(text)] for text in nbest.texts])
             for rank, text in enumerate(nbest.texts):
                 errors = word_errors(nbest.reference or "", text)
-                table[:, row, rank] = (
-                    nbest.scores[rank],
-                    pll.get(plain(text), worst),
-                    len(text.split()),
-                    errors,
-                )
+                table[:, row, rank] = nbest.scores[rank], plls[rank], len(text.split()), errors
         return cls(lists, *table)
 
     def totals(self, weights: Weights) -> np.ndarray:

@@ -17,7 +17,9 @@ from clozejax.layers.architecture import Batch, Params
 from clozejax.layers.basic import gather
 from clozejax.layers.cross_entropy import over_chunks
 from clozejax.problems.objectives import Objective
+from clozejax.text.spaces import collapse_spaces, original_offsets
 from clozejax.text.tokenizer import Encoded, Tokenizer
+from clozejax.text.unreadable import encode_all, is_spelt_in_bytes, is_unknown, spelling_logprob
 from clozejax.text.words import joined, words_with_pieces
 
 # How many logits a device holds at once. A CPU's should stay in its cache. An accelerator waits for
@@ -50,6 +52,9 @@ class Score:
     unknown: int
     conditioning: str
     offsets: np.ndarray = dataclasses.field(repr=False, compare=False)
+    ids: np.ndarray = dataclasses.field(repr=False, compare=False)
+    unknown_characters: int = dataclasses.field(repr=False)
+    """How many characters its unknown tokens stand for."""
     preferred: Sequence[Preference] = dataclasses.field(default=(), repr=False)
     split_punctuation: bool = dataclasses.field(default=False, repr=False)
 
@@ -59,8 +64,33 @@ class Score:
 
     @property
     def mean(self) -> float | None:
-        """Per token. A text without tokens has none, since 0 would be the best of all."""
-        return self.pll / len(self.tokens) if self.tokens else None
+        """Per token. A text without tokens has none, since 0 would be the best of all.
+
+        A character's later bytes are easy to guess. So in a text that is spelt in bytes each word
+        counts as one token, as it would if it were unknown.
+        """
+        if not self.tokens:
+            return None
+        if is_spelt_in_bytes(self.text, self.tokens, self.offsets):
+            return self.pll / len(self.text.split())
+        return self.pll / len(self.tokens)
+
+    @property
+    def characters(self) -> int:
+        """How many were scored. A run of white space is one."""
+        return len(collapse_spaces(self.text)) if self.tokens else 0
+
+    @property
+    def per_character(self) -> float | None:
+        """Unlike `mean`, it does not favour a text for being cut into many small tokens."""
+        return self.pll / self.characters if self.tokens else None
+
+    @property
+    def unreadable(self) -> float:
+        """The share of the text that the model cannot read, from 0 to 1."""
+        if not self.tokens or is_spelt_in_bytes(self.text, self.tokens, self.offsets):
+            return 1.0
+        return min(self.unknown_characters / sum(map(len, self.text.split())), 1.0)
 
     @property
     def words(self) -> list[Word]:
@@ -155,6 +185,26 @@ def _requests(
             yield Request((view.text, tokens[at::stride]), view.example, positions[at::stride])
 
 
+class _ModelInput(NamedTuple):
+    """A context and a text as the model reads them, with their white space collapsed."""
+
+    text: str
+    start: int
+    """The first character that is scored."""
+
+    def first_token(self, tokens: Encoded) -> int:
+        """Gives the first token that is scored. The space before a word is that word's."""
+        context = self.text[: self.start].rstrip()
+        return int((tokens.offsets[:, 1] <= len(context)).sum()) if context else 0
+
+
+def _model_input(context: str, text: str) -> _ModelInput:
+    if not text.strip():
+        return _ModelInput("", 0)
+    whole = collapse_spaces(joined(context, text))
+    return _ModelInput(whole, len(whole) - len(collapse_spaces(text)))
+
+
 @dataclasses.dataclass(frozen=True)
 class Scorer:
     runner: Runner
@@ -176,25 +226,21 @@ class Scorer:
     def score(
         self, texts: Sequence[str], contexts: Sequence[str] = (), prefer: int = 0
     ) -> list[Score]:
-        """Each text follows its context, which is read but not scored."""
-        given = list(zip(contexts or [""] * len(texts), texts, strict=True))
+        """Scores each text after its context, which is read but not scored."""
+        pairs = zip(contexts or [""] * len(texts), texts, strict=True)
+        inputs = [_model_input(context, text) for context, text in pairs]
         # A text that repeats is scored once, so rounding cannot tell its copies apart.
-        distinct = list(dict.fromkeys(given))
-        wholes = [joined(context, text) if text.strip() else "" for context, text in distinct]
-        encoded = self.tokenizer.encode(wholes)
-        firsts, offsets = [], []
-        for (_, text), whole, pieces in zip(distinct, wholes, encoded, strict=True):
-            before = whole.removesuffix(text)
-            # The space before the text's first word is that word's.
-            seam = len(before.removesuffix(" "))
-            firsts.append(int((pieces.offsets[:, 1] <= seam).sum()) if before else 0)
-            offsets.append((pieces.offsets[firsts[-1] :] - len(before)).clip(0))
-        found = self._logprobs(encoded, firsts, min(prefer, self.tokenizer.vocab_size))
-        scores = {
-            pair: self._score(pair[1], encoded[n].ids[at:], offsets[n], found[n][at:])
-            for n, (pair, at) in enumerate(zip(distinct, firsts, strict=True))
-        }
-        return [scores[pair] for pair in given]
+        distinct = list(dict.fromkeys(inputs))
+        encoded = encode_all(self.tokenizer, [one.text for one in distinct])
+        firsts = [one.first_token(tokens) for one, tokens in zip(distinct, encoded, strict=True)]
+        values = self._logprobs(encoded, firsts, min(prefer, self.tokenizer.vocab_size))
+        results = dict(zip(distinct, zip(encoded, firsts, values, strict=True), strict=True))
+        scores = []
+        for text, one in zip(texts, inputs, strict=True):
+            tokens, first, logprobs = results[one]
+            offsets = original_offsets(text, (tokens.offsets[first:] - one.start).clip(0))
+            scores.append(self._score(text, tokens.ids[first:], offsets, logprobs[first:]))
+        return scores
 
     @property
     def _method(self) -> Method:
@@ -214,19 +260,24 @@ class Scorer:
         return logprobs
 
     def _score(self, text: str, ids: np.ndarray, offsets: np.ndarray, values: np.ndarray) -> Score:
-        spell = self.tokenizer.spell
-        unknown = (ids == self.tokenizer.specials.unk) | (ids >= self.tokenizer.vocab_size)
+        spell, unknown = self.tokenizer.spell, is_unknown(self.tokenizer, ids)
+        # The model gives the probability of all unknown words together. Each has a share of that.
+        unknown_words = [collapse_spaces(text[start:end]) for start, end in offsets[unknown]]
+        token_logprobs = values[:, 0].astype(float)
+        token_logprobs[unknown] += list(map(spelling_logprob, unknown_words))
         pieces, logprobs = np.split(values[:, 1:], 2, axis=1)
         preferred = zip(pieces.astype(int), logprobs, unknown, strict=True) if pieces.size else ()
         return Score(
             text=text,
             tokens=list(map(spell, ids.tolist())),
-            token_logprobs=values[:, 0].tolist(),
+            token_logprobs=token_logprobs.tolist(),
             unknown=int(unknown.sum()),
             conditioning="within-word" if self.method.within_word else self.objective.conditioning,
             offsets=offsets,
+            ids=ids,
+            unknown_characters=sum(map(len, unknown_words)),
             preferred=[
-                Preference(list(map(spell, own.tolist())), odds.tolist(), bool(is_unknown))
-                for own, odds, is_unknown in preferred
+                Preference(list(map(spell, own.tolist())), odds.tolist(), bool(for_unknown))
+                for own, odds, for_unknown in preferred
             ],
         )

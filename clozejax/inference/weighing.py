@@ -101,11 +101,11 @@ def weigh_words(
     while sentences := list(itertools.islice(waiting, _SENTENCES_AT_ONCE)):
         texts = [sentence.text for sentence in sentences]
         scores, words, asked = scorer.score(texts, prefer=_LIKELIEST), [], []
-        for sentence, score, ids in zip(sentences, scores, tokenizer.ids(texts), strict=True):
+        for sentence, score in zip(sentences, scores, strict=True):
             for word, pieces in _words(sentence, score):
                 words.append(word)
                 if word.is_rare and is_doubted(word):
-                    asked.append((word, score.tokens[pieces.start], ids, pieces))
+                    asked.append((word, score.tokens[pieces.start], score.ids, pieces))
         mask = [tokenizer.specials.mask]
         blanked = (
             ((word, like), np.concatenate([ids[: at.start], mask, ids[at.stop :]]), at.start)

@@ -62,7 +62,6 @@ def scored_line(score: Score) -> Markup:
         (token, *_), (logprob, *_), unknown = score.preferred[pieces[0]]
         token, lead = token.strip(), (logprob - score.token_logprobs[pieces[0]]) / math.log(2)
         title = f"{bits:.1f} bits; prefers “{token}” ({math.exp(logprob):.0%})"
-        # An unknown word has the probability of all such words together, which says little.
         marked = {"class_": "unknown"} if unknown else {}
         shown = element("span", written, style=_shade(bits), title=title, **marked)
         if lead >= (0 if unknown else _SHOWN_FROM_BITS) and token and token != written:

@@ -19,7 +19,8 @@ def test_an_unknown_word_keeps_its_bytes_as_input_and_is_unknown_as_a_target(tra
     model = clozejax.load(trained("cnn"))
     yak, gnu = model.score(["The Yak purrs at night.", "The gnü purrs at night."])
     assert (yak.tokens[1], gnu.tokens[1], yak.unknown) == ("Yak", "gnü", 1)
-    assert yak.token_logprobs[1] == gnu.token_logprobs[1]
+    # The second takes one byte more to spell.
+    assert yak.token_logprobs[1] - gnu.token_logprobs[1] == pytest.approx(np.log(256))
     assert yak.token_logprobs[2] != gnu.token_logprobs[2]
     batch = model.tokenize(["The gnu\u0308 <s>"])
     assert batch["tokens"][0, 2:6].tolist() == [1] * 4

@@ -2,6 +2,7 @@ import jiwer
 import pytest
 
 import clozejax
+from clozejax.data.nbest import read_nbest
 from clozejax.inference.rescoring import as_sentence
 from tests.problems.tasks import sets
 from tests.samples import SOUNDS
@@ -71,3 +72,22 @@ def test_an_empty_hypothesis_wins_only_if_the_first_pass_prefers_it(trained):
     ]
     best = clozejax.load(trained("cloze")).rescore(lists, weight=5).best
     assert [line["index"] for line in best] == [0, 1]
+
+
+@pytest.mark.parametrize("scores", [(-812.5, -809, -790), (-0.5, 0, 2), (3, 4, 4)])
+def test_scores_that_rise_down_the_list_are_refused_whatever_their_sign(scores, tmp_path):
+    def nbest(values):
+        return {"hypotheses": [{"text": "a", "score": value} for value in values]}
+
+    sets.write(tmp_path / "falling.jsonl", [nbest(scores[::-1])] * 9)
+    sets.write(tmp_path / "rising.jsonl", [nbest(scores)])
+    with pytest.raises(clozejax.InputError, match=r"rising.jsonl: .* Add --costs .* --no-costs"):
+        read_nbest(str(tmp_path))
+    for rank, score in enumerate(scores, 1):
+        (folder := tmp_path / "espnet" / f"{rank}best_recog").mkdir(parents=True)
+        (folder / "text").write_text("u1 A\n")
+        (folder / "score").write_text(f"u1 {score}\n")
+    with pytest.raises(clozejax.InputError, match="Add --costs"):
+        read_nbest(str(folder.parent))
+    assert read_nbest(str(folder.parent), costs=False)[0].scores == list(scores)
+    assert read_nbest(str(folder.parent), costs=True)[0].scores == [-score for score in scores]

@@ -1,0 +1,85 @@
+"""Finding the parts of a text that a tokenizer cannot read, and what it costs to spell them.
+
+A tokenizer meets a character that it lacks in one of three ways. It gives the unknown token, drops
+the character, or spells it in bytes. Left alone, each of these makes a text look likely.
+"""
+
+import math
+import re
+import unicodedata
+from collections.abc import Sequence
+
+import numpy as np
+
+from clozejax.text.tokenizer import Encoded, Tokenizer
+from clozejax.text.words import words_with_pieces
+
+NATS_PER_BYTE = math.log(256)
+
+# Tokenizers drop accents and invisible marks on purpose, and lose no word by it.
+_NO_LOSS = ("Mn", "Mc", "Me", "Sk", "Cf")
+# How a token is spelt that holds no whole character: in byte-level BPE, or with byte fallback.
+_BYTES = re.compile(r" ?\ufffd+|<0x[89A-F][0-9A-F]>")
+
+
+def _unknown_id(tokenizer: Tokenizer) -> int:
+    specials = tokenizer.specials
+    return specials.mask if specials.unk is None else specials.unk
+
+
+def is_unknown(tokenizer: Tokenizer, ids: np.ndarray) -> np.ndarray:
+    """Says of each id whether it stands for text outside the vocabulary."""
+    return (ids == _unknown_id(tokenizer)) | (ids >= tokenizer.vocab_size)
+
+
+def _dropped_characters(tokenizer: Tokenizer, texts: Sequence[str]) -> str:
+    characters = [
+        character
+        for character in set().union(*texts)
+        if not character.isspace() and unicodedata.category(character) not in _NO_LOSS
+    ]
+    return "".join(
+        character
+        for character, ids in zip(characters, tokenizer.ids(characters), strict=True)
+        if not "".join(map(tokenizer.spell, ids.tolist())).strip()
+    )
+
+
+def encode_all(tokenizer: Tokenizer, texts: Sequence[str]) -> list[Encoded]:
+    """Tokenises texts, with an unknown token for each run of characters that would be dropped."""
+    encoded, dropped = tokenizer.encode(texts), _dropped_characters(tokenizer, texts)
+    if not dropped:
+        return encoded
+    runs = re.compile(f"[{re.escape(dropped)}]+")
+    for index, (text, tokens) in enumerate(zip(texts, encoded, strict=True)):
+        if spans := [run.span() for run in runs.finditer(text)]:
+            places = np.searchsorted(tokens.offsets[:, 0], [start for start, _ in spans])
+            encoded[index] = Encoded(
+                np.insert(tokens.ids, places, _unknown_id(tokenizer)),
+                np.insert(tokens.word_starts, places, True),
+                np.insert(tokens.offsets, places, spans, axis=0),
+            )
+    return encoded
+
+
+def spelling_logprob(word: str) -> float:
+    """Gives the log-probability of an unknown word's bytes and its end, each guessed among 256."""
+    return -NATS_PER_BYTE * (len(word.encode()) + 1)
+
+
+def is_spelt_in_bytes(text: str, tokens: Sequence[str], offsets: np.ndarray) -> bool:
+    """Says whether most of a text's words have a character that the vocabulary holds only as bytes.
+
+    Punctuation does not count, since GPT-2 spells even a curly apostrophe that way.
+    """
+    if text.isascii():
+        return False
+    in_bytes = [
+        index
+        for index, (token, end) in enumerate(zip(tokens, offsets[:, 1].tolist(), strict=True))
+        if _BYTES.fullmatch(token) and not unicodedata.category(text[end - 1]).startswith("P")
+    ]
+    if not in_bytes:
+        return False
+    spans, owners = words_with_pieces(text, tokens, offsets, split_punctuation=False)
+    return 2 * len(set(owners[in_bytes].tolist())) > len(spans)
