@@ -19,7 +19,13 @@ from clozejax.layers.cross_entropy import over_chunks
 from clozejax.problems.objectives import Objective
 from clozejax.text.spaces import collapse_spaces, original_offsets
 from clozejax.text.tokenizer import Encoded, Tokenizer
-from clozejax.text.unreadable import encode_all, is_spelt_in_bytes, is_unknown, spelling_logprob
+from clozejax.text.unreadable import (
+    encode_all,
+    is_spelt_in_bytes,
+    is_spelt_in_letters,
+    is_unknown,
+    spelling_logprob,
+)
 from clozejax.text.words import joined, words_with_pieces
 
 # How many logits a device holds at once. A CPU's should stay in its cache. An accelerator waits for
@@ -66,13 +72,14 @@ class Score:
     def mean(self) -> float | None:
         """Per token. A text without tokens has none, since 0 would be the best of all.
 
-        A character's later bytes are easy to guess. So in a text that is spelt in bytes each word
-        counts as one token, as it would if it were unknown.
+        One byte or letter of a word is easy to guess from the rest. So in a text that is spelt
+        out, each word counts as one token, as it would if it were unknown.
         """
         if not self.tokens:
             return None
-        if is_spelt_in_bytes(self.text, self.tokens, self.offsets):
-            return self.pll / len(self.text.split())
+        text, offsets = self.text, self.offsets
+        if is_spelt_in_bytes(text, self.tokens, offsets) or is_spelt_in_letters(text, offsets):
+            return self.pll / len(text.split())
         return self.pll / len(self.tokens)
 
     @property

@@ -83,3 +83,16 @@ def is_spelt_in_bytes(text: str, tokens: Sequence[str], offsets: np.ndarray) -> 
         return False
     spans, owners = words_with_pieces(text, tokens, offsets, split_punctuation=False)
     return 2 * len(set(owners[in_bytes].tolist())) > len(spans)
+
+
+def is_spelt_in_letters(text: str, offsets: np.ndarray) -> bool:
+    """Says whether most of a text's letters are tokens of their own, and outside ASCII.
+
+    That is how an English BERT reads Greek. In Chinese or Korean it is how any model reads.
+    """
+    if text.isascii():
+        return False
+    tokens = (text[start:end].strip() for start, end in set(map(tuple, offsets.tolist())))
+    letters = [token for token in tokens if len(token) == 1 and token.isalpha()]
+    foreign = sum(unicodedata.east_asian_width(letter) in ("N", "A") for letter in letters)
+    return 2 * foreign > sum(map(str.isalpha, text))

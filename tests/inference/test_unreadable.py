@@ -25,8 +25,8 @@ def loving(model, ids):
     return model.with_params(params)
 
 
-def unigram(byte_fallback):
-    pieces = ["<unk>", "▁", *"Thecatbrksnigowlpudy.", "▁The", "▁cat", "▁at", "▁owl", "▁all"]
+def unigram(byte_fallback, more=()):
+    pieces = ["<unk>", "▁", *"Thecatbrksnigowlpudy.", "▁The", "▁cat", "▁at", "▁owl", "▁all", *more]
     if byte_fallback:
         pieces += [f"<0x{byte:02X}>" for byte in range(256)]
     vocabulary = [(piece, -1.0) for piece in dict.fromkeys(pieces)]
@@ -114,6 +114,14 @@ def test_a_text_in_bytes_keeps_its_probabilities_but_has_a_mean_per_word(kind, t
         assert score.mean == score.pll / len(score.text.split()) < readable.mean
     lists = [{"hypotheses": [{"text": x, "score": 0} for x in (JUNK[2], READABLE)]}]
     assert model.rescore(lists).best[0]["index"] == 1
+
+
+def test_a_text_in_single_letters_has_a_mean_per_word_unless_its_script_is_read_that_way():
+    model = Model(saved_model(unigram(byte_fallback=False, more=[*"կատու猫狗고양이", "▁кот"])))
+    spelt, *others = model.score(["կատու տակ.", "猫狗猫", "고양이 이", "кот кот կա", "girl"])
+    assert spelt.mean == spelt.pll / 2
+    for score in others:
+        assert (score.unknown, score.mean) == (0, score.pll / len(score.tokens))
 
 
 def test_rivals_keep_their_scores_unless_a_less_readable_one_would_win():
