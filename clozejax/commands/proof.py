@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from clozejax.commands import arguments as shared
 from clozejax.commands import scoring_arguments as scoring
 from clozejax.data.files import find_files
-from clozejax.data.texts import read_prose
+from clozejax.data.texts import read_prose, syntax_of
 
 if TYPE_CHECKING:
     from clozejax.inference.proofreading import Finding
@@ -21,7 +21,9 @@ _AROUND = 36
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     shared.add_model(parser)
     parser.add_argument(
-        "file", metavar="FILE", help="plain text or Markdown; a folder or a glob; - for stdin"
+        "file",
+        metavar="FILE",
+        help="plain text, or Markdown (.md); a folder or a glob; - for stdin",
     )
     parser.add_argument("--encoding", default="utf-8")
     parser.add_argument(
@@ -70,7 +72,7 @@ def run(arguments: argparse.Namespace) -> None:
         opening = proofread_opening()
         for path in paths:
             prose = read_prose(path, arguments.encoding)
-            words = proofread(scorer, prose, arguments.threshold)
+            words = proofread(scorer, prose, arguments.threshold, syntax_of(path))
             named = {"file": str(path)} if len(paths) > 1 else {}
             if arguments.html:
                 print(opening + proofread_text(prose, words, named.get("file")), file=out)

@@ -8,13 +8,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from clozejax.data.corpus import split_examples
-from clozejax.data.files import Source, check_text, open_text
+from clozejax.data.files import STDIN, Source, check_text, kind_of, open_text
 from clozejax.data.memory import in_memory
 from clozejax.data.records import Record, has_fields, require_fields
 from clozejax.data.streams import LONGEST_TEXT, Stream, texts_in, texts_of
 from clozejax.errors import InputError
+from clozejax.text.prose import Syntax
 
 _NO_FIELDS = Record({}, "")
+_MARKDOWN_EXTENSIONS = ("md", "markdown", "mdown", "mkd", "mkdn", "mdx", "qmd", "rmd")
 
 
 class Text(NamedTuple):
@@ -87,6 +89,13 @@ def read_prose(path: Path, encoding: str) -> str:
             f"{path} has over {LONGEST_TEXT:,} characters. Part it into several files."
         )
     return prose
+
+
+def syntax_of(path: Path) -> Syntax:
+    """A file is Markdown by its extension. Standard input has none, and is read as a string is."""
+    if path in (STDIN, Path("/dev/stdin")):
+        return Syntax.PASTED
+    return Syntax.MARKDOWN if kind_of(path) in _MARKDOWN_EXTENSIONS else Syntax.PLAIN
 
 
 def context_of(record: Record, column: str | None) -> str:

@@ -12,6 +12,7 @@ from clozejax.errors import InputError
 from clozejax.inference.filling import check_reads_both_sides
 from clozejax.inference.scoring import Scorer
 from clozejax.inference.weighing import Weighed, weigh_words
+from clozejax.text.prose import Syntax, sentences_in
 
 THRESHOLD = 5.0
 """In nats. `benchmarks/proof.py` sets it."""
@@ -91,7 +92,7 @@ def judge(
 
 
 def proofread(
-    scorer: Scorer, prose: str, threshold: float | None
+    scorer: Scorer, prose: str, threshold: float | None, syntax: Syntax = Syntax.PASTED
 ) -> Iterator[tuple[Weighed, Finding | None]]:
     """Every word in order, with its finding if it has one."""
     check_reads_both_sides(scorer.objective)
@@ -99,5 +100,6 @@ def proofread(
     if not 0 <= threshold < math.inf:
         raise InputError(f"The threshold is in nats, and must be 0 or more, not {threshold}.")
     upper, lower = (ids.tolist() for ids in scorer.tokenizer.ids(["The", "the"]))
-    words = weigh_words(scorer, prose, lambda x: -x.logprob >= threshold and _may_be_wrong(x))
+    sentences = sentences_in(prose, syntax)
+    words = weigh_words(scorer, sentences, lambda x: -x.logprob >= threshold and _may_be_wrong(x))
     return judge(prose, words, threshold, upper == lower)

@@ -3,13 +3,13 @@
 import dataclasses
 import functools
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
 from clozejax.inference.filling import log_distributions
 from clozejax.inference.scoring import Score, Scorer
-from clozejax.text.prose import Sentence, sentences_in
+from clozejax.text.prose import Sentence
 from clozejax.text.tokenizer import Tokenizer
 from clozejax.text.words import words_with_pieces
 
@@ -61,8 +61,8 @@ def _words(sentence: Sentence, score: Score) -> Iterator[tuple[Weighed, range]]:
         pieces, word = range(own[0], own[-1] + 1), score.text[start:end]
         tokens, logprobs, is_unknown = score.preferred[own[0]]
         weighed = Weighed(
-            start=int(sentence.places[start]),
-            end=int(sentence.places[end - 1]) + 1,
+            start=int(sentence.starts[start]),
+            end=int(sentence.ends[end - 1]),
             word=word,
             opens_sentence=opens,
             is_prose=bool(sentence.is_prose[start:end].all()),
@@ -94,10 +94,10 @@ def _rivals(tokenizer: Tokenizer, word: str, logprobs_V: np.ndarray) -> np.ndarr
 
 
 def weigh_words(
-    scorer: Scorer, prose: str, is_doubted: Callable[[Weighed], bool]
+    scorer: Scorer, prose: Iterable[Sentence], is_doubted: Callable[[Weighed], bool]
 ) -> Iterator[Weighed]:
     """A rare word that is doubted gets a second look, with one blank in place of its pieces."""
-    tokenizer, waiting = scorer.tokenizer, sentences_in(prose)
+    tokenizer, waiting = scorer.tokenizer, iter(prose)
     while sentences := list(itertools.islice(waiting, _SENTENCES_AT_ONCE)):
         texts = [sentence.text for sentence in sentences]
         scores, words, asked = scorer.score(texts, prefer=_LIKELIEST), [], []

@@ -1,47 +1,70 @@
 """The sentences of prose as people save it: hard-wrapped, with curly quotes, or as Markdown.
 
-Markup is overwritten with as many other characters, so each that is left keeps its place.
+A mark is overwritten with as many other characters, so each that is left keeps its place.
 """
 
+import enum
 import functools
 import itertools
 import re
+import unicodedata
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
+from clozejax.text.markdown import Passage, passages_in
 from clozejax.text.sentences import sentence_ends
+
+
+class Syntax(enum.Enum):
+    PLAIN = enum.auto()
+    """No mark hides anything."""
+    MARKDOWN = enum.auto()
+    PASTED = enum.auto()
+    """Markdown in which an indented block is prose, as it is in a program's string."""
+
 
 _DROPPED, _BREAK = "\0", "\1"
 _PLAIN = str.maketrans("‘’“”\r", "''\"\"\n") | dict.fromkeys((0xFEFF, 0xAD, 0x200B), _DROPPED)
 
-# In the order in which they apply. Group 1, where there is one, is what stays.
-_MARKUP = [
-    (_BREAK, r"(?s)\A\0?---[ \t]*\n\w+:.*?\n---"),  # Front matter.
-    (_BREAK, r"(?s)^[\0 \t>]*+(?:```+[^`\n]*\n|~~~\w).*?(?:^[ \t>]*+(?:```+|~~~+)|\Z)"),  # Code.
-    (_DROPPED, r"(?s)<!--.*?(?:-->|\Z)"),
+# Each list is in the order in which its rules apply. Group 1, where there is one, is what stays.
+_OF_PLAIN_TEXT = [
     (_DROPPED, r"^[\0 \t]*+>[ \t>]*"),  # A quotation.
-    (_BREAK, r"^[\0 \t]*+(?:[-*+•]|\d{1,3}[.)]) +(?:\[[ xX]\] )?|\|"),  # An item; a cell.
-    # A heading; a line without words; a link's address.
-    (_BREAK, r"^[\0 \t]*+(?:#{1,6} (.*)|[-=*_~:+ \t\x01]*+|\[[^\]\n]+\]: .*)\n"),
-    (_DROPPED, r"!?\[([^\[\]\x01]{0,500})\](?:\((?:[^()\n]|\([^()\n]*\)){0,999}\)|\[[^\[\]\n]*\])"),
-    (_DROPPED, r"</?[a-zA-Z][\w-]*(?: [^<>]{0,500})?/?>|\[\^\w+\]"),  # A tag; a footnote.
-    (_DROPPED, r"`+|~~|(?<![\s*])\*++|(?<!\*)\*++(?!\s)|\b_++|(?<!_)_++\b"),  # Code; emphasis.
-    # A hyphen at a line's end, and the spaces of a corpus that writes `do n't , he said .`
-    (_DROPPED, r"(?<=\w-)[ \t]*\n[ \t]*|(?<=\w) (?=n't\b|'(?:s|re|ve|ll|d|m)\b|[,.](?:\s|\Z))"),
+    (_BREAK, r"^[\0 \t]*+(?:[-*+•]|\d{1,3}[.)]) +|\|"),  # An item; a cell.
+    (_BREAK, r"^[\0 \t]*+(?:#{1,6} (.*)|[-=*_~:+`^ \t\x01]*+)\n"),  # A heading; no words.
+    (_DROPPED, r"`+|(?<![\s*])\*++|(?<!\*)\*++(?!\s)|\b_++|(?<!_)_++\b"),  # Emphasis.
 ]
-# Code; an address, a path or a file's name; a word that a line's end has cut.
-_NOT_PROSE = re.compile(
-    r"`[^`\n]+`|(?<![^\s(\[])[^\s()\[\]]*?(?:[/\\@=<>{}&#$]|[^\W_]_[^\W_]|\w\.[a-z])[^\s()\[\]]*"
-    r"|\b\w+-[ \t]*\n\s*\w+"
+_BEYOND_COMMONMARK = [
+    (_DROPPED, r"\A\[[ xX]\] |\A\[\^\w+\]:|\[\^\w+\]"),  # A box to tick; a footnote.
+    (_BREAK, r"^• +"),
+]
+# A hyphen at a line's end, and the spaces of a corpus that writes `do n't , he said .`
+_JOINED = (
+    _DROPPED,
+    r"(?<=\w-)[ \t]*\n[ \t]*|(?<=\w)[ \n](?=n't\b|'(?:s|re|ve|ll|d|m)\b|[,.](?:\s|\Z))",
 )
+
+
+def _not_words(edges: str, signs: str) -> re.Pattern[str]:
+    """Matches an address, a path or a file's name, and a word that a line's end has cut."""
+    return re.compile(
+        rf"(?<![^{edges}])[^{edges}]*?(?:[{signs}]|[^\W_]_[^\W_]|\w\.[a-z])[^{edges}]*"
+        r"|\b\w+-[ \t]*\n\s*\w+"
+    )
+
+
+_NOT_WORDS_IN_MARKDOWN = _not_words(r"\s()\[\]", r"/\\@=<>{}&#$")
+_NOT_WORDS_IN_PLAIN_TEXT = _not_words(r"\s()\[\]<>{}`", r"/\\@=&#$")
+# Such as ﬁ, which text from a PDF has.
+_LIGATURES = {code: unicodedata.normalize("NFKC", chr(code)) for code in range(0xFB00, 0xFB07)}
 
 
 class Sentence(NamedTuple):
     text: str
-    places: np.ndarray
-    """Where each of its characters stands in the prose."""
+    starts: np.ndarray
+    ends: np.ndarray
+    """Where each of its characters starts and ends in the prose: `é` may be `&eacute;` there."""
     is_prose: np.ndarray
     """False for those of code and addresses, which give context but are nobody's mistake."""
 
@@ -54,22 +77,57 @@ def _overwritten(filler: str, match: re.Match[str]) -> str:
     )
 
 
-def sentences_in(prose: str) -> Iterator[Sentence]:
-    plain = prose.replace("\r\n", " \n").translate(_PLAIN)
-    is_prose = np.ones(len(plain), bool)
-    for match in _NOT_PROSE.finditer(plain):
+def _letters(text: str, start: int, end: int) -> Iterator[tuple[str, int, int]]:
+    """Gives the characters as a model knows them, each with the first and last that make it.
+
+    A letter is composed with its accents, a ligature is spelt out, and white space is one space.
+    """
+    at, spaced = start, True
+    while at < end:
+        character, last = text[at], at
+        if character.isspace():
+            if not spaced:
+                yield " ", at, at
+            spaced = True
+        elif character != _DROPPED:
+            while last + 1 < end and _continues(text[last + 1]):
+                last += 1
+            for letter in unicodedata.normalize("NFC", text[at : last + 1].translate(_LIGATURES)):
+                yield letter, at, last
+            spaced = False
+        at = last + 1
+
+
+@functools.cache
+def _continues(character: str) -> bool:
+    """Tells whether it is an accent, or a vowel or a final consonant of a Hangul syllable."""
+    return unicodedata.category(character)[0] == "M" or "\u1160" <= character <= "\u11ff"
+
+
+def _sentences(passage: Passage, syntax: Syntax) -> Iterator[Sentence]:
+    is_plain = syntax is Syntax.PLAIN
+    plain = passage.text.replace("\r\n", " \n").translate(_PLAIN)
+    starts, ends, is_prose = map(np.array, passage[1:])
+    not_words = _NOT_WORDS_IN_PLAIN_TEXT if is_plain else _NOT_WORDS_IN_MARKDOWN
+    for match in not_words.finditer(plain):
         is_prose[match.start() : match.end()] = False
     plain += "\n"
-    for filler, pattern in _MARKUP:
+    for filler, pattern in [*(_OF_PLAIN_TEXT if is_plain else _BEYOND_COMMONMARK), _JOINED]:
         plain = re.sub(pattern, functools.partial(_overwritten, filler), plain, flags=re.MULTILINE)
     for block in re.finditer(f"[^{_BREAK}]+", plain):
-        places, spaced = [], True
-        for at, character in enumerate(block[0], block.start()):
-            if character != _DROPPED and not (spaced and character.isspace()):
-                places.append(at)
-                spaced = character.isspace()
-        text = re.sub(r"\s", " ", "".join(map(plain.__getitem__, places))).rstrip()
+        letters = list(_letters(plain, *block.span()))
+        text = "".join(letter for letter, _, _ in letters).rstrip()
         for start, end in itertools.pairwise([0, *sentence_ends(text), len(text)] if text else []):
             start += text[start] == " "
-            own = np.array(places[start:end])
-            yield Sentence(text[start:end], own, is_prose[own])
+            first, last = np.array([letter[1:] for letter in letters[start:end]]).T
+            yield Sentence(text[start:end], starts[first], ends[last], is_prose[first])
+
+
+def sentences_in(prose: str, syntax: Syntax) -> Iterator[Sentence]:
+    if syntax is Syntax.PLAIN:
+        size = len(prose)
+        passages = iter([Passage(prose, range(size), range(1, size + 1), [True] * size)])
+    else:
+        passages = passages_in(prose, indented_code=syntax is Syntax.MARKDOWN)
+    for passage in passages:
+        yield from _sentences(passage, syntax)

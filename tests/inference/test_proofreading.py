@@ -73,6 +73,17 @@ def test_a_finding_has_the_files_own_place_in_every_form(trained, cli, capsys, t
     ]
 
 
+def test_a_files_extension_says_whether_marks_hide_anything(trained, cli, tmp_path):
+    text = "~~~\nThe cat purrz at night.\n~~~\n\n    The dog barkz at night.\n\n"
+    text += "The owl hootz at night.\n"
+    model = clozejax.load(trained("cloze"))
+    assert [finding.word for finding in model.proof(text)] == ["barkz", "hootz"]
+    everything = ["purrz", "barkz", "hootz"]
+    for name, expected in (("a.MD", ["hootz"]), ("a.rst", everything), ("README", everything)):
+        (tmp_path / name).write_text(text)
+        assert [x["word"] for x in cli("proof", trained("cloze"), tmp_path / name)] == expected
+
+
 def test_a_misspelt_word_is_one_finding_with_the_word_that_it_looks_like(trained):
     findings = clozejax.load(trained("bert")).proof("The dog barkz at night.", passes=3)
     assert [(finding.word, finding.suggestion) for finding in findings] == [("barkz", "barks")]

@@ -1,0 +1,232 @@
+"""The prose of Markdown as a CommonMark parser finds it, with each character's offset.
+
+markdown-it-py tells which lines a block has, but not where a token stands. So a block's content is
+found again in its lines, and then each token in that content.
+"""
+
+import functools
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from markdown_it import MarkdownIt, rules_block
+from markdown_it.common.html_blocks import block_names
+from markdown_it.rules_block import StateBlock
+from markdown_it.rules_inline import StateInline
+from markdown_it.token import Token
+
+from clozejax.errors import require
+
+# The parser drops whatever is nested deeper. A list takes two levels.
+_DEEPEST = 100
+_LINE = re.compile(r"([^\r\n]*)(?:\r\n?|\n|\Z)")
+# YAML or TOML. It is no part of CommonMark, which would read it as a rule and a heading.
+_FRONT_MATTER = re.compile(
+    r"""(?sx) ---[ \t]*\r?[\r\n] (?:\#[^\r\n]*\r?[\r\n])*+ ["']?\w[^\r\n:]*:
+        .*? [\r\n](?:---|\.\.\.)[ \t]*(?=[\r\n]|\Z)
+    | \+\+\+[ \t]*[\r\n] .*? (?<=[\r\n])\+\+\+[ \t]*(?=[\r\n]|\Z)"""
+)
+_TAG = re.compile(r"<(/?)([a-zA-Z][a-zA-Z0-9-]*)")
+_UNREAD_TAGS = ("pre", "script", "style", "textarea")
+_CODE_TAGS = ("code", "kbd", "samp", "tt", "var")
+_SPACES = re.compile(r"[ \t]*")
+
+
+class Span(NamedTuple):
+    """Some text as it reads, and where it is written."""
+
+    text: str
+    start: int
+    end: int
+    is_prose: bool = True
+
+
+class Passage(NamedTuple):
+    """A paragraph, a heading or a cell. The lists have an entry for each character of `text`."""
+
+    text: str
+    starts: Sequence[int]
+    ends: Sequence[int]
+    is_prose: Sequence[bool]
+    """False for inline code and addresses."""
+
+
+def _note_link_end(state: StateInline, silent: bool) -> bool:
+    """An inline rule that takes nothing. It notes where the link just before it has ended."""
+    if not silent and state.tokens and state.tokens[-1].type in ("link_close", "image"):
+        state.tokens[-1].meta.setdefault("end", state.pos)
+    return False
+
+
+def _table(state: StateBlock, first: int, last: int, silent: bool) -> bool:
+    """The parser's rule for tables, which here also notes the column where each row begins."""
+    is_table = rules_block.table(state, first, last, silent)
+    for line in range(first, state.line) if is_table and not silent else ():
+        start = state.bMarks[line] + state.tShift[line]
+        state.env.setdefault("columns", {})[line] = start - state.src.rfind("\n", 0, start) - 1
+    return is_table
+
+
+@functools.cache
+def _parser(indented_code: bool) -> MarkdownIt:
+    """CommonMark, with GitHub's tables and struck-out text."""
+    parser = MarkdownIt("commonmark", {"maxNesting": _DEEPEST}).enable(["table", "strikethrough"])
+    parser.block.ruler.at("table", _table, {"alt": ["paragraph", "reference"]})
+    parser.inline.ruler.before("text", "note_link_end", _note_link_end)
+    # Joining would hide how long an escape or an entity is in the source.
+    return parser.disable(["text_join"] if indented_code else ["text_join", "code"])
+
+
+@functools.cache
+def _html_parser() -> MarkdownIt:
+    """Within a block of HTML, only tags and entities are markup."""
+    parser = MarkdownIt("zero", {"html": True})
+    return parser.enable(["html_inline", "entity"]).disable("text_join")
+
+
+def _spans(tokens: Sequence[Token], content: str, at: int = 0) -> Iterator[Span | Token]:
+    """Follows inline tokens through `content`. A tag is given as its token."""
+    in_autolink = False
+    for token in tokens:
+        kind, size = token.type, len(token.content)
+        if token.markup == "autolink":
+            in_autolink = kind == "link_open"
+            if in_autolink:
+                end = content.index(">", at)
+                yield Span(content[at + 1 : end], at + 1, end, is_prose=False)
+                at = end + 1
+        elif in_autolink:
+            continue
+        elif kind == "text":
+            yield Span(token.content, at, at + size)
+            at += size
+        elif kind == "text_special":
+            end = at + len(token.markup)
+            yield Span(token.content, end - size if token.info == "escape" else at, end)
+            at = end
+        elif kind in ("softbreak", "hardbreak"):
+            at = content.index("\n", at)
+            yield Span("\n", at, at + 1)
+            at = _SPACES.match(content, at + 1).end()  # type: ignore[union-attr]
+        elif kind == "code_inline":
+            at, closed = at + len(token.markup), token.content + token.markup
+            # The parser takes a space off each end, if both have one.
+            padding = int(content[at : at + len(closed)].replace("\n", " ") != closed)
+            yield Span(token.content, at + padding, at + padding + size, is_prose=False)
+            at += len(closed) + 2 * padding
+        elif kind == "html_inline":
+            token.meta["start"] = at
+            yield token
+            at += size
+        elif kind == "image":
+            for span in _spans(token.children or [], token.content):
+                if isinstance(span, Span):
+                    yield span._replace(start=span.start + at + 2, end=span.end + at + 2)
+            at = token.meta.get("end", at)
+        elif kind == "link_close":
+            at = token.meta.get("end", at)
+        else:
+            at += len(token.markup or "[")
+
+
+def _without_tags(parts: list[Span | Token], is_block: bool) -> Iterator[list[Span]]:
+    """Gives runs of text, parted at tags such as `<p>`, and without what `<pre>` and such hold."""
+    tags = {at: _TAG.match(x.content) for at, x in enumerate(parts) if isinstance(x, Token)}
+    last_closed = {tag[2].lower(): at for at, tag in tags.items() if tag and tag[1]}
+    spans: list[Span] = []
+    within = ""
+    for at, part in enumerate(parts):
+        if isinstance(part, Span):
+            if within not in _UNREAD_TAGS:
+                spans.append(part._replace(is_prose=False) if within else part)
+            continue
+        if not (tag := tags[at]):
+            continue
+        is_closing, name = bool(tag[1]), tag[2].lower()
+        if within:
+            within = "" if is_closing and name == within else within
+        elif name in _UNREAD_TAGS + _CODE_TAGS and not is_closing:
+            # In a sentence, a tag that is never closed is being talked about.
+            within = name if is_block or last_closed.get(name, at) > at else ""
+        elif name == "br":
+            spans.append(Span("\n", part.meta["start"], part.meta["start"] + 1))
+        elif name in block_names:
+            yield spans
+            spans = []
+    yield spans
+
+
+def _passage(spans: list[Span], places: list[int]) -> Passage:
+    """`places` has the offset in the source of each character of the block's content."""
+    starts, ends, is_prose = [], [], []
+    for text, start, end, own_is_prose in spans:
+        if len(text) == end - start:
+            starts += places[start:end]
+            ends += [place + 1 for place in places[start:end]]
+        else:  # An entity.
+            starts += [places[start]] * len(text)
+            ends += [places[end - 1] + 1] * len(text)
+        is_prose += [own_is_prose] * len(text)
+    return Passage("".join(span.text for span in spans), starts, ends, is_prose)
+
+
+def _places_in_lines(content: str, lines: Sequence[re.Match[str]]) -> list[int]:
+    """Each line of `content` is the end of a line of the source, apart from its white space."""
+    places: list[int] = []
+    remaining = iter(lines)
+    for text in content.split("\n"):
+        words = text.strip()
+        if not (line := next((line for line in remaining if words in line[1]), None)):
+            break  # After a block's last line end.
+        start = line.start() + line[1].rfind(words) - text.find(words)
+        # Where the parser has made spaces of a tab, they are more than the line has room for.
+        places += [
+            min(max(at, line.start()), line.end(1)) for at in range(start, start + len(text))
+        ]
+        places.append(line.end(1))
+    return places
+
+
+def _places_in_cell(content: str, source: str, start: int) -> list[int]:
+    """A `|` in a cell is written with a backslash."""
+    at, places = source.index(content.replace("|", "\\|"), start), []
+    for character in content:
+        at += int(character == "|")
+        places.append(at)
+        at += 1
+    return places
+
+
+def passages_in(markdown: str, indented_code: bool) -> Iterator[Passage]:
+    """Gives each block's prose. An indented block is prose too, unless `indented_code`."""
+    source = markdown.replace("\0", "\ufffd")
+    first = int(source.startswith("\ufeff"))
+    if front_matter := _FRONT_MATTER.match(source, first):
+        first = front_matter.end()
+    lines, found = list(_LINE.finditer(source, first)), dict[str, dict[int, int]]()
+    tokens = _parser(indented_code).parse(source[first:], found)
+    require(
+        all(token.level < _DEEPEST - 1 for token in tokens),
+        "The Markdown's lists or quotations are nested too deeply. Name the file .txt.",
+    )
+    cursor = 0
+    for before, token in zip([None, *tokens], tokens, strict=False):
+        if token.type not in ("inline", "html_block") or not token.content:
+            continue
+        assert token.map is not None
+        content, inline, own = token.content, token.children, lines[slice(*token.map)]
+        if before and before.type in ("th_open", "td_open"):
+            row = own[0].start() + found["columns"][token.map[0]]
+            places = _places_in_cell(content, source, max(cursor, row))
+            cursor = places[-1] + 1
+        elif before and before.type == "heading_open" and "#" in before.markup:
+            start = source.index(content, source.index("#", own[0].start()) + len(before.markup))
+            places = list(range(start, start + len(content)))
+        else:
+            places = _places_in_lines(content, own)
+        if is_block := token.type == "html_block":
+            inline = _html_parser().parseInline(content)[0].children
+        parts = list(_spans(inline or [], content))
+        if is_block and not any(isinstance(part, Token) for part in parts):
+            continue  # A comment or a tag that is never closed.
+        yield from (_passage(spans, places) for spans in _without_tags(parts, is_block) if spans)
