@@ -43,5 +43,5 @@ class TaskSettings:
 
         columns, parting = values["columns"], values.get("parting", {})
         fields = frozen(values)
-        fields.update(columns=Columns(**frozen(columns)), parting=Parting(**frozen(parting)))
+        fields.update(columns=Columns(**frozen(columns)), parting=Parting.from_json(parting))
         return cls(**fields)

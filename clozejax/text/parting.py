@@ -1,12 +1,17 @@
-"""Parting raw text into words, as the words of a model's training data were parted."""
+"""Parting raw text into words, as the words of a model's training data were parted.
+
+The rules go into every saved model and export, so they hold no word of that data.
+"""
 
 import collections
 import dataclasses
 import functools
+import hashlib
 import itertools
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
 
 from tokenizers import Regex, pre_tokenizers
 
@@ -26,6 +31,10 @@ _CLITIC = re.compile(r"(?:n['’]t|['’](?:s|re|ve|ll|d|m))\b", re.IGNORECASE)
 # Python takes these four control characters for white space, and Unicode does not.
 _UNSPACED = re.compile(r"[\S\x1c-\x1f]+")
 _MOST_KEPT = 200
+# Numbers, addresses and long names. A hash would let someone confirm a guess at one of these.
+_IDENTIFYING = re.compile(r"[\d@/\\:=_]|.{21}")
+_LETTERS_OR_DIGITS = re.compile(r"[^\W_]+")
+_WORD_CHARACTER = re.compile(r"\w")
 
 
 def as_in_treebanks(text: str) -> Sentence:
@@ -57,14 +66,27 @@ def _marks(text: str) -> Iterator[tuple[int, str]]:
             yield end - 1, match[0][-1] + after
 
 
+def _pattern(word: str) -> str:
+    """Gives a word's punctuation, with `0` for a number and `a` for any other run: `a.a@a.a`."""
+    return _LETTERS_OR_DIGITS.sub(lambda run: "0" if run[0].isdecimal() else "a", word)
+
+
+def _hashed(word: str) -> str:
+    """Gives a word's length and 32 bits of hash, which tell it apart but do not spell it."""
+    digest = hashlib.blake2b(word.encode("utf-8", "surrogatepass"), digest_size=4)
+    return f"{len(word)}:{digest.hexdigest()}"
+
+
 @dataclasses.dataclass(frozen=True)
 class Parting:
     """By default, text is parted at spaces and punctuation, and round each Han character."""
 
     joined: tuple[str, ...] = ()
     """The shapes of punctuation that stays in its word: `a-a`, `0,0`, `#a`."""
-    whole: tuple[str, ...] = ()
-    """Other words that hold punctuation: `Mr.`, `--`."""
+    hashes: tuple[str, ...] = ()
+    """Those of other words that hold punctuation, such as `Mr.` and `--`."""
+    patterns: tuple[str, ...] = ()
+    """Those of the addresses and numbers that are one word: `a.a@a.a`, `0-0-0`."""
     clitics: bool = False
     """Whether `'s` and `n't` are words."""
     apart: tuple[str, ...] = ()
@@ -76,7 +98,9 @@ class Parting:
         for start, shape in _marks(text) if self.joined else ():
             if shape in self.joined:
                 cuts -= set(range(start + 1, start + len(shape)))
-        for match in self._whole.finditer(text) if self.whole else ():
+        for start, end in self._hashed_words(text) if self.hashes else ():
+            cuts -= set(range(start + 1, end))
+        for match in self._patterned.finditer(text) if self.patterns else ():
             cuts -= set(range(match.start() + 1, match.end()))
         for match in _CLITIC.finditer(text) if self.clitics else ():
             if text[match.start() - 1 : match.start()].isalnum():
@@ -92,11 +116,48 @@ class Parting:
         return Sentence(text, words)
 
     @functools.cached_property
-    def _whole(self) -> re.Pattern[str]:
-        def bounded(word: str) -> str:
-            return r"\b" * word[0].isalnum() + re.escape(word) + r"\b" * word[-1].isalnum()
+    def _hashes_by_length(self) -> dict[int, set[str]]:
+        """Longest first."""
+        by_length = collections.defaultdict(set)
+        for hashed in self.hashes:
+            by_length[int(hashed.partition(":")[0])].add(hashed)
+        return dict(sorted(by_length.items(), reverse=True))
 
-        return re.compile("|".join(map(bounded, sorted(self.whole, key=len, reverse=True))))
+    def _hashed_words(self, text: str) -> Iterator[tuple[int, int]]:
+        """Finds the longest at each place, from the left. None begins or ends within a word."""
+
+        def is_in_word(at: int) -> bool:
+            return at >= 0 and _WORD_CHARACTER.match(text, at) is not None
+
+        for run in _UNSPACED.finditer(text):
+            done = run.end() if run[0].isalnum() else run.start()
+            for start in range(done, run.end()):
+                if start < done or (text[start].isalnum() and is_in_word(start - 1)):
+                    continue
+                for length, hashes in self._hashes_by_length.items():
+                    end = start + length
+                    if end > run.end() or (text[end - 1].isalnum() and is_in_word(end)):
+                        continue
+                    if _hashed(text[start:end]) in hashes:
+                        yield start, end
+                        done = end
+                        break
+
+    @functools.cached_property
+    def _patterned(self) -> re.Pattern[str]:
+        def expression(pattern: str) -> str:
+            runs = {"a": r"(?<![^\W_])[^\W_]++", "0": r"(?<![^\W_])\d++(?![^\W_])"}
+            return "".join(runs.get(mark) or re.escape(mark) for mark in pattern)
+
+        return re.compile("|".join(map(expression, sorted(self.patterns, key=len, reverse=True))))
+
+    @classmethod
+    def from_json(cls, values: Mapping[str, Any]) -> "Parting":
+        fields: Any = {k: tuple(x) if isinstance(x, list) else x for k, x in values.items()}
+        if "whole" in fields:
+            # Up to version 3, a model held the words themselves.
+            fields["hashes"] = tuple(sorted(map(_hashed, fields.pop("whole"))))
+        return cls(**fields)
 
     @classmethod
     def learnt_from(cls, sentences: Sequence[Sequence[str]]) -> "Parting":
@@ -106,15 +167,37 @@ class Parting:
         clitics = sum(-count if start else count for start, count in ending) > 0
         if clitics:
             words = collections.Counter({w: n for w, n in words.items() if not _CLITIC.match(w)})
-        rules = cls(_joined(sentences, words), (), clitics, _apart(sentences, words))
+        rules = cls(_joined(sentences, words), clitics=clitics, apart=_apart(sentences, words))
 
-        text, whole = "\n".join(f" {' '.join(words)} " for words in sentences), []
-        marked = (word for word, count in words.most_common() if count > 1 and not word.isalnum())
-        parted = ((word, rules.sentence(word).words) for word in marked if word.split() == [word])
-        for word, parts in itertools.islice((x for x in parted if len(x[1]) > 1), _MOST_KEPT):
-            if words[word] > text.count(f" {' '.join(parts)} "):
-                whole.append(word)
-        return dataclasses.replace(rules, whole=tuple(whole))
+        marked = [word for word, _ in words.most_common() if not word.isalnum()]
+        marked = [word for word in marked if word.split() == [word]]
+        plain = [word for word in marked if not _IDENTIFYING.search(word)]
+        patterns = collections.Counter[str]()
+        examples: dict[str, str] = {}
+        for word in filter(_IDENTIFYING.search, marked):
+            patterns[_pattern(word)] += words[word]
+            examples.setdefault(_pattern(word), word)
+
+        text = "\n".join(f" {' '.join(words)} " for words in sentences)
+        whole = rules._kept_whole({word: (word, words[word]) for word in plain}, text, str)
+        counted = {pattern: (examples[pattern], count) for pattern, count in patterns.most_common()}
+        return dataclasses.replace(
+            rules,
+            hashes=tuple(sorted(map(_hashed, whole))),
+            patterns=tuple(sorted(rules._kept_whole(counted, _pattern(text), _pattern))),
+        )
+
+    def _kept_whole(
+        self, counted: Mapping[str, tuple[str, int]], text: str, form: Callable[[str], str]
+    ) -> Iterator[str]:
+        """Finds the forms that these rules would split, but that are more often one word.
+
+        `counted` has a word and a count for each form, and `text` is in that `form`.
+        """
+        split = ((key, self.sentence(word).words, n) for key, (word, n) in counted.items() if n > 1)
+        for key, parts, count in itertools.islice((x for x in split if len(x[1]) > 1), _MOST_KEPT):
+            if count > text.count(form(f" {' '.join(parts)} ")):
+                yield key
 
 
 FINEST = Parting(apart=("HIRAGANA", "KATAKANA", "HALFWIDTH", "THAI", "LAO", "KHMER", "MYANMAR"))

@@ -1,5 +1,6 @@
 import dataclasses
 import json
+import re
 
 import pytest
 from hypothesis import given
@@ -46,6 +47,18 @@ def test_a_model_that_remembers_no_parting_parts_at_spaces_punctuation_and_han(t
     splitter = pre_tokenizers.Sequence([pre_tokenizers.BertPreTokenizer(), han])
     stored = TaskSettings.from_json({"name": "tag", "max_length": 8, "columns": {}})
     assert stored.parting.sentence(text).spans == [at for _, at in splitter.pre_tokenize_str(text)]
+
+
+@given(
+    st.lists(st.text("ab_1.-\u0301", min_size=2, max_size=4), max_size=4), st.text("ab_1.- \u0301")
+)
+def test_the_words_that_version_3_stored_stay_whole_where_they_did(stored, text):
+    stored = [word for word in stored if not word.isalnum()]
+    longest_first = sorted(stored, key=len, reverse=True)
+    bounded = (rf"\b{re.escape(x)}" if x[0].isalnum() else re.escape(x) for x in longest_first)
+    expression = "|".join(x + r"\b" if x[-1].isalnum() else x for x in bounded)
+    expected = [found.span() for found in re.finditer(expression, text) if found[0]]
+    assert list(Parting.from_json({"whole": stored})._hashed_words(text)) == expected
 
 
 @given(st.lists(st.lists(TEXTS, max_size=4), max_size=4), TEXTS)
