@@ -12,7 +12,13 @@ from clozejax.data.cache import Cache
 from clozejax.data.digests import digest
 from clozejax.data.files import STDIN, Source, check_text, find_files, open_text
 from clozejax.data.notes import Notes
-from clozejax.data.records import has_fields, read_texts, require_fields
+from clozejax.data.records import (
+    READER_VERSION,
+    container_of,
+    has_fields,
+    read_texts,
+    require_fields,
+)
 from clozejax.disk.paths import size_of
 from clozejax.errors import InputError
 from clozejax.text.sentences import sentence_ends
@@ -72,14 +78,16 @@ class Corpus:
     chosen: tuple[Path, ...] = ()
     """If any, it is only these of the source's files."""
     notes: Notes = dataclasses.field(default_factory=Notes, compare=False)
+    legacy: bool = False
+    """Whether it is read as `READER_VERSION` 1 did, for a run that began so."""
 
     @classmethod
-    def of(cls, source: Source, data: Any, notes: Notes | None = None) -> "Corpus":
+    def of(
+        cls, source: Source, data: Any, notes: Notes | None = None, legacy: bool = False
+    ) -> "Corpus":
         """As that section of a config says."""
-        by_line = data.examples == "line"
-        return cls(
-            source, data.text_column or "text", data.encoding, by_line, notes=notes or Notes()
-        )
+        column, by_line = data.text_column or "text", data.examples == "line"
+        return cls(source, column, data.encoding, by_line, notes=notes or Notes(), legacy=legacy)
 
     @functools.cached_property
     def files(self) -> list[Path]:
@@ -112,13 +120,17 @@ class Corpus:
     def identity(self, cache: Cache) -> list[object]:
         """All that decides the examples. Paths are no part of it, so a corpus may move."""
         contents = [[has_fields(file), digest(file, cache)] for file in self.files]
-        return [contents, self.text_column, self.encoding, self.by_line]
+        identity = [contents, self.text_column, self.encoding, self.by_line]
+        # Other files are read alike by both versions, so their cached tokens still serve.
+        if not self.legacy and any(container_of(file) in ("csv", "xlsx") for file in self.files):
+            identity.append(READER_VERSION)
+        return identity
 
     def _documents(self) -> Iterator[Iterator[str]]:
         for path in self.files:
             if has_fields(path, self.kind):
-                found = read_texts(path, self.text_column, self.encoding, self.kind, self.notes)
-                for record, text in found:
+                how = self.encoding, self.kind, self.notes, self.legacy
+                for record, text in read_texts(path, self.text_column, *how):
                     file = io.StringIO(text, newline=None)
                     yield split_examples(file, self.by_line, record.where)
             else:

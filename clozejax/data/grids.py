@@ -1,8 +1,7 @@
 """Tables of cells, from CSV, TSV or a spreadsheet: finding the header, and naming the cells."""
 
+import codecs
 import csv
-import datetime
-import io
 import itertools
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from clozejax.data.files import LONGEST_LINE, STDIN, check_text, open_bytes, open_text
+from clozejax.data.formulas import unguarded
 from clozejax.data.notes import Notes
 from clozejax.errors import InputError
 
@@ -18,7 +18,7 @@ Rows = Iterator[tuple[int, list[str]]]
 Named = Iterator[tuple[str, dict[str, Any]]]
 
 # A header must be among a table's first rows; the rows above it are a title.
-_HEADER_ROWS = 10
+HEADER_ROWS = 10
 _DELIMITERS = ",;|\t"
 # The one GLUE table without a header.
 _COLA_ROW = re.compile(r"[^\t]*\t *[01] *\t[*? ]*\t[^\t]*")
@@ -52,7 +52,7 @@ def _filled(cells: Sequence[str]) -> int:
     return sum(bool(cell.strip()) for cell in cells)
 
 
-def _header_at(top: Sequence[list[str]], names: Sequence[str]) -> int | None:
+def header_at(top: Sequence[list[str]], names: Sequence[str]) -> int | None:
     """The first row that has one of the names."""
     wanted = set(map(plain, names))
     for index, cells in enumerate(top):
@@ -69,12 +69,12 @@ def _header_at(top: Sequence[list[str]], names: Sequence[str]) -> int | None:
     return None
 
 
-def _numbered(top: Sequence[list[str]], names: Sequence[str]) -> bool:
+def is_numbered(top: Sequence[list[str]], names: Sequence[str]) -> bool:
     width = max(map(len, top), default=0)
     return any(name.isdecimal() and 1 <= int(name) <= width for name in names)
 
 
-def _no_header(place: str, top: Sequence[list[str]], names: Sequence[str]) -> InputError:
+def no_header(place: str, top: Sequence[list[str]], names: Sequence[str]) -> InputError:
     first = [cell.strip()[:30] for cell in max(top, key=_filled, default=[])[:30]]
     return InputError(
         f"{place}: no header names a column {names[0]!r}; its columns begin {first}. Name "
@@ -108,18 +108,13 @@ def _named(rows: Rows, header: list[str], place: str, notes: Notes) -> Named:
         yield where, {name or f"column {at}": cell for at, (name, cell) in pairs if name or cell}
 
 
-def _table(rows: Rows, has_header: bool, place: str, notes: Notes, quoted: bool = False) -> Named:
+def table(rows: Rows, has_header: bool, place: str, notes: Notes, quoted: bool = False) -> Named:
     """`rows` start at the header. Without one, columns are named by their numbers."""
     rows = itertools.dropwhile(lambda row: not _filled(row[1]), rows)
     number, cells = next(rows, (1, []))
     header = [name.strip().strip('"') for name in cells]
-    if cells and all(re.fullmatch('".+"', name) for name in cells):
-        notes.warn(
-            f"{place} {number}: is quoted, but a row below has quotes that no writer would leave, "
-            'so all quotes are read as text. Inside a quoted cell, write a quote as "".'
-        )
     if not has_header:
-        if _header_at([cells], ["text", "label", "sentence"]) is not None:
+        if header_at([cells], ["text", "label", "sentence"]) is not None:
             raise InputError(f"{place} {number}: is a header, so name the columns: {header}.")
         notes.add("Columns go by number, and the first row is an example, not a header.")
         header = [str(at) for at in range(1, len(cells) + 1)]
@@ -132,6 +127,31 @@ def _table(rows: Rows, has_header: bool, place: str, notes: Notes, quoted: bool 
         if quoted and _filled(first[1]) == len(header) + 1 and first[1][0].isdecimal():
             header = ["", *header]
         yield from _named(itertools.chain([first], rows), header, place, notes)
+
+
+def without_guards(rows: Rows, path: Path, notes: Notes, has_mark: bool = False) -> Rows:
+    """Removes the apostrophes before cells like formulas, if the table may be one that we wrote.
+
+    Ours begin with a byte-order mark. Once saved again, they still have their probabilities.
+    """
+    if (header := next(rows, None)) is None:
+        return
+    rows = itertools.chain([header], rows)
+    if not (has_mark or {"probability", "probabilities"} & set(map(plain, header[1]))):
+        yield from rows
+        return
+    for number, cells in rows:
+        texts = list(map(unguarded, cells))
+        if texts != cells:
+            notes.add(f"In {path}, a ' before =, +, - or @ guards a cell, and is not its text.")
+        yield number, texts
+
+
+def _has_mark(path: Path) -> bool:
+    if path == STDIN or not path.is_file():
+        return False
+    with open_bytes(path) as file:
+        return file.read(len(codecs.BOM_UTF8)) == codecs.BOM_UTF8
 
 
 def _tsv_quote(lines: Iterable[str]) -> str | None:
@@ -165,7 +185,7 @@ def _by_header(top: list[str], kind: str, names: Sequence[str]) -> tuple[int, st
     """The header's line and the table's delimiter."""
     order = "\t" * (kind == "tsv") + _DELIMITERS
     splits = {key: [next(_parsed([line], key))[1] for line in top] for key in order}
-    found = [(at, key) for key in splits if (at := _header_at(splits[key], names)) is not None]
+    found = [(at, key) for key in splits if (at := header_at(splits[key], names)) is not None]
     return min(found, key=lambda own: (own[0], -len(splits[own[1]][own[0]])), default=None)
 
 
@@ -175,7 +195,7 @@ def _by_shape(top: list[str]) -> tuple[str, list[list[str]]]:
         quoting = csv.QUOTE_NONE if key == "\t" else csv.QUOTE_MINIMAL
         rows = [cells for _, cells in _parsed(top, key, quoting=quoting) if _filled(cells)]
         # The last row may go on below the top.
-        widths = set(map(len, rows[:-1] if len(top) >= _HEADER_ROWS and rows[1:] else rows))
+        widths = set(map(len, rows[:-1] if len(top) >= HEADER_ROWS and rows[1:] else rows))
         if len(widths) == 1 and widths != {1}:
             break
     return key, rows
@@ -189,26 +209,39 @@ def _is_spaced(top: list[str], delimiter: str) -> bool:
     return bool(quotes_late or (later and all(cell.startswith(" ") for cell in later)))
 
 
-def delimited(path: Path, kind: str, names: Sequence[str], encoding: str, notes: Notes) -> Named:
+def _check_unquoted(top: list[str], where: str) -> None:
+    """Refuses a TSV whose quotes are taken as text, if its first two rows quote their cells."""
+    rows = [line.strip().split("\t") for line in top if line.strip()][:2]
+    quoted = [[bool(re.fullmatch('".+"', cell)) for cell in row] for row in rows]
+    if len(rows) == 2 and all(quoted[0]) and any(quoted[1]):
+        raise InputError(
+            f"{where}: is quoted, but below it a quote is out of place. Inside a quoted cell, "
+            'write a quote as "".'
+        )
+
+
+def delimited(
+    path: Path, kind: str, names: Sequence[str], encoding: str, notes: Notes, legacy: bool
+) -> Named:
     """A `csv` follows CSV's quoting. A `tsv` has any delimiter, but with tabs it may not quote."""
     place = f"{path}, line"
     with open_text(path, encoding) as file:
         top: list[str] = []
         for line in file:
             top.append(check_text(line, str(path)))
-            if len(top) >= _HEADER_ROWS and line.strip():
+            if len(top) >= HEADER_ROWS and line.strip():
                 break
         if not "".join(top).strip():
             return
         if not (found := _by_header(top, kind, names)):
             delimiter, rows = _by_shape(top)
             is_cola = all(_COLA_ROW.fullmatch(line) for line in top if line.strip())
-            if is_cola and not _numbered([[""] * 4], names):
-                cells = _parsed(itertools.chain(top, file), "\t", quoting=csv.QUOTE_NONE)
-                yield from _named(cells, ["source", "label", "notation", names[0]], place, notes)
+            if is_cola and not is_numbered([[""] * 4], names):
+                cola = _parsed(itertools.chain(top, file), "\t", quoting=csv.QUOTE_NONE)
+                yield from _named(cola, ["source", "label", "notation", names[0]], place, notes)
                 return
-            if not _numbered(rows, names):
-                raise _no_header(str(path), rows, names)
+            if not is_numbered(rows, names):
+                raise no_header(str(path), rows, names)
         before, delimiter = found or (0, delimiter)
         lines: Iterable[str] = itertools.chain(top[before:], file)
         options: dict[str, Any] = {"strict": True}
@@ -218,10 +251,14 @@ def delimited(path: Path, kind: str, names: Sequence[str], encoding: str, notes:
             notes.add(f"{path} quotes its cells, so the quotes round them are not text.")
             lines = (line.replace(quote, '""') for line in lines)
         elif kind == "tsv":
+            if not legacy:
+                _check_unquoted(top[before:], f"{place} {before + 1}")
             options["quoting"] = csv.QUOTE_NONE
         try:
-            cells = ((before + n, row) for n, row in _parsed(lines, delimiter, **options))
-            yield from _table(cells, bool(found), place, notes, top[before][0] == '"')
+            cells: Rows = ((before + n, row) for n, row in _parsed(lines, delimiter, **options))
+            if kind == "csv" and not legacy:
+                cells = without_guards(cells, path, notes, _has_mark(path))
+            yield from table(cells, bool(found), place, notes, top[before][0] == '"')
         except csv.Error as error:
             number, cause = before + error.args[0], error.args[1]
             raise InputError(f"{place} {number}: a quote is out of place ({cause}).") from None
@@ -232,38 +269,3 @@ def _quote_of(path: Path, encoding: str, top: list[str], before: int) -> str | N
         return _tsv_quote(top[before:])
     with open_text(path, encoding) as file:
         return _tsv_quote(itertools.islice(file, before, None))
-
-
-def _as_saved(value: Any) -> str:
-    """A spreadsheet's cell, as it would be in a CSV."""
-    if isinstance(value, float):
-        return f"{value:.15g}"
-    if isinstance(value, bool):
-        return str(value).upper()
-    return value.isoformat() if isinstance(value, datetime.date | datetime.time) else str(value)
-
-
-def spreadsheet(path: Path, names: Sequence[str], notes: Notes) -> Named:
-    """The first sheet that has the header."""
-    import python_calamine
-
-    with open_bytes(path) as file:
-        content = io.BytesIO(file.read())
-    try:
-        book = python_calamine.CalamineWorkbook.from_filelike(content)
-        sheets = {
-            name: [list(map(_as_saved, row)) for row in values]
-            for name in book.sheet_names
-            if (values := book.get_sheet_by_name(name).to_python(skip_empty_area=False))
-        }
-    except python_calamine.CalamineError as error:
-        raise InputError(f"{path}: cannot be read as a spreadsheet: {error}") from None
-    headers = {name: _header_at(rows[:_HEADER_ROWS], names) for name, rows in sheets.items()}
-    for name in sorted(sheets, key=lambda name: headers[name] is None)[:1]:
-        rows, at = sheets[name], headers[name]
-        if at is None and not _numbered(rows[:_HEADER_ROWS], names):
-            raise _no_header(str(path), rows[:_HEADER_ROWS], names)
-        if len(sheets) > 1:
-            notes.warn(f"Of the sheets {list(sheets)} in {path}, only {name!r} is read.")
-        numbered = itertools.islice(enumerate(rows, 1), at, None)
-        yield from _table(numbered, at is not None, f"{path}, row", notes)

@@ -14,8 +14,15 @@ from clozejax.data.grids import plain
 from clozejax.data.json_files import json_objects
 from clozejax.data.memory import Classes, as_json, classes_in
 from clozejax.data.notes import Notes
+from clozejax.data.workbooks import workbook_rows
 from clozejax.disk.paths import is_remote
 from clozejax.errors import InputError
+
+READER_VERSION = 2
+"""Of the rules that turn files into examples and hold some out. A run keeps those it began with.
+
+Version 1 is that of the releases up to 0.2. The readers call it `legacy`.
+"""
 
 _CONTAINERS = {
     **dict.fromkeys(["jsonl", "ndjson", "json"], "jsonl"),
@@ -66,6 +73,11 @@ class Record:
         return check_text(value, self.where)
 
 
+def all_fields(records: Sequence[Record]) -> Record:
+    """A record with every field that any of them has, to look columns up in."""
+    return Record({name: None for x in records for name in x.fields}, records[0].where)
+
+
 def container_of(path: Path, kind: str = "") -> str:
     """`kind`, if the user gave one; or what its name says; or empty, for a file of plain text.
 
@@ -98,11 +110,12 @@ def read_records(
     encoding: str = "utf-8",
     kind: str = "",
     notes: Notes | None = None,
+    legacy: bool = False,
 ) -> Iterator[Record]:
     """Every record of a file, read as `kind` or as `container_of` says.
 
     A table's header is the first row that names one of `text_columns`. A plain line becomes a
-    record with that one field.
+    record with that one field. `legacy` reads as `READER_VERSION` 1 did.
     """
     container, notes = container_of(path, kind), notes or Notes(logged=False)
     if container in ("parquet", "arrow"):
@@ -111,9 +124,9 @@ def read_records(
         if container == "jsonl":
             rows = json_objects(path, encoding)
         elif container == "xlsx":
-            rows = grids.spreadsheet(path, text_columns, notes)
+            rows = workbook_rows(path, text_columns, notes, legacy)
         else:
-            rows = grids.delimited(path, container, text_columns, encoding, notes)
+            rows = grids.delimited(path, container, text_columns, encoding, notes, legacy)
         classes = getattr(path, "classes", {})
         yield from (Record(fields, where, classes=classes) for where, fields in rows)
     else:
@@ -122,11 +135,11 @@ def read_records(
 
 
 def read_texts(
-    path: Path, column: str, encoding: str, kind: str, notes: Notes
+    path: Path, column: str, encoding: str, kind: str, notes: Notes, legacy: bool = False
 ) -> Iterator[tuple[Record, str]]:
     """Every record with its text. Those whose text is null are counted."""
     nulls = 0
-    for record in read_records(path, [column], encoding, kind, notes):
+    for record in read_records(path, [column], encoding, kind, notes, legacy):
         text = record.text(column)
         if not text and record.get(column) != "":
             nulls += 1

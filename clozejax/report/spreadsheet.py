@@ -4,14 +4,11 @@ import csv
 import io
 import json
 import math
-import re
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-# Some spreadsheets skip white space before a formula, and some take the full-width signs for these.
-_FORMULA = re.compile(r"[\s\x00-\x1f\ufeff]*[-=+@\uff0d\uff1d\uff0b\uff20]|[\t\r]")
-_NEGATIVE = re.compile(r"-[0-9]+([.,][0-9]+)?([eE][-+]?[0-9]+)?")
+from clozejax.data.formulas import guarded
 
 
 def _text(value: Any) -> str:
@@ -23,9 +20,8 @@ def _text(value: Any) -> str:
 
 
 def _line(cells: Iterable[str]) -> str:
-    safe = ("'" * bool(_FORMULA.match(x) and not _NEGATIVE.fullmatch(x)) + x for x in cells)
     # The writer quotes a cell for the line breaks that its own terminator has.
-    csv.writer(line := io.StringIO(), lineterminator="\r\n").writerow(safe)
+    csv.writer(line := io.StringIO(), lineterminator="\r\n").writerow(map(guarded, cells))
     return line.getvalue().removesuffix("\r\n")
 
 

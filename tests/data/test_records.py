@@ -154,7 +154,7 @@ def test_a_spreadsheet_reads_as_its_csv_and_says_which_sheet(tmp_path):
     first, second = read_records(tmp_path / "a.xlsx", notes=notes)
     assert first.fields == {"text": "42", "label": "1", "ok": "TRUE", "day": "2020-01-02"}
     assert (second.fields["label"], second.where) == ("", f"{tmp_path}/a.xlsx, row 3")
-    assert "only 'Data' is read" in "".join(notes.said)
+    assert "['Read me'] in" in "".join(notes.said)
 
 
 def test_a_long_cell_is_read_and_the_processs_own_limit_stays(tmp_path):
