@@ -49,13 +49,19 @@ def source_of(given: Any, title: str) -> Source:
     return os.fspath(given) if isinstance(given, str | os.PathLike) else in_memory(given, title)
 
 
+def listed_in(source: Source) -> list[Source]:
+    """Gives the entries of a list with commas. Any other source is its own one entry."""
+    if not isinstance(source, str) or os.path.exists(source):
+        return [source]
+    return [part.strip() for part in source.split(",") if part.strip()]
+
+
 def find_files(source: Source) -> list[Path]:
     """The files of a path, a folder, a glob, a TFDS split, or a list of those, in fixed order."""
     if not isinstance(source, str):
         return [source]  # type: ignore[list-item]
-    parts = [source] if os.path.exists(source) else [part.strip() for part in source.split(",")]
     found: dict[Any, Any] = {}
-    for part in filter(None, map(os.path.expanduser, parts)):
+    for part in map(os.path.expanduser, map(str, listed_in(source))):
         if part == "-":
             found[STDIN] = STDIN
         elif part.startswith(tfds.PREFIX):

@@ -19,6 +19,7 @@ from clozejax.data.cache import cache_root, fingerprint
 from clozejax.data.files import Source, check_text, find_files, source_of
 from clozejax.data.labelled.collection import is_judged
 from clozejax.data.labelled.entries import EntryReading
+from clozejax.data.labelled.splits import files_of_split
 from clozejax.data.memory import InMemory, in_memory
 from clozejax.data.nbest import read_nbest
 from clozejax.data.streams import check_length, texts_of
@@ -243,13 +244,13 @@ class Model:
         Here a string is a path. With `pair_scores`, the result lists each pair under that name.
         """
         titles = ["records", *(f"records {at}" for at in range(2, len(more) + 2))]
-        sources = map(source_of, [records, *more], titles)
+        sources = list(map(source_of, [records, *more], titles))
         paths = [path for source in sources for path in find_files(source)]
         pairs = pairs or pair_scores or bool(good_column or bad_column)
         if pairs and paragraphs:
             raise InputError("Give --pairs or --paragraphs, not both.")
         if not (pairs or paragraphs or context_column) and (
-            result := self._task_metrics(paths, (query_prompt, document_prompt), options)
+            result := self._task_metrics(sources, paths, (query_prompt, document_prompt), options)
         ):
             return result
         scorer = self._scorer(within_word, passes)
@@ -267,7 +268,11 @@ class Model:
         return result | {"pair_scores": scores} if pair_scores else result
 
     def _task_metrics(
-        self, paths: list[Path], prompts: tuple[str | None, str | None], options: dict[str, Any]
+        self,
+        sources: list[Source],
+        paths: list[Path],
+        prompts: tuple[str | None, str | None],
+        options: dict[str, Any],
     ) -> dict[str, Any] | None:
         """None, if the files are only text to score."""
         own, pipeline = self._saved.description, self._pipeline(*prompts)
@@ -283,7 +288,9 @@ class Model:
                 return searcher.evaluate(paths, predictor.reading(True))
             if name != "embed":
                 return None
-        return predictor.evaluate(predictor.task.format.read(paths, predictor.reading(True)))
+        form, reading = predictor.task.format, predictor.reading(True)
+        paths = [path for source in sources for path in files_of_split(source, form, reading)]
+        return predictor.evaluate(form.read(paths, reading))
 
     def score(
         self,

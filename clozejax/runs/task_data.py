@@ -1,31 +1,31 @@
 """From a config's files or records to a task's training items and validation items."""
 
 import collections
+import csv
 import dataclasses
 import logging
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from clozejax.data.cache import Cache, fingerprint
 from clozejax.data.digests import digest
-from clozejax.data.files import STDIN, find_files
+from clozejax.data.files import STDIN
 from clozejax.data.labelled.checks import check_apart
-from clozejax.data.labelled.collection import SPLIT_NAME
 from clozejax.data.labelled.items import Columns, Item, Label, Reading
+from clozejax.data.labelled.spellings import label_key
+from clozejax.data.labelled.splits import dev_files, files_of_split
 from clozejax.data.notes import Notes
+from clozejax.data.split_names import split_named
 from clozejax.disk.paths import as_path
 from clozejax.errors import InputError
 from clozejax.problems.tasks.entities import CHUNK_TAG, as_bio
-from clozejax.problems.tasks.labels import distinct, label_key
+from clozejax.problems.tasks.labels import distinct
 from clozejax.problems.tasks.task import Task
+from clozejax.runs.hold_out import hold_out
 
 log = logging.getLogger(__name__)
 
-# More would only slow validation down.
-_MOST_HELD_OUT = 5000
 _LABELS_LOGGED = 12
 
 
@@ -58,36 +58,33 @@ def _glue_files(source: Any) -> dict[str, list[Path]]:
     return {"data.train": [train], "data.valid": dev} if dev else {}
 
 
-def _sources(data: Any, notes: Notes) -> dict[str, list[Path]]:
+def _sources(kind: type[Task], data: Any, reading: Reading) -> dict[str, list[Path]]:
+    """Finds the files behind `data.train` and, if there are any, those to validate on."""
     sources = {}
-    for key, source in (("data.train", data.train), ("data.valid", data.valid)):
+    for key, source, split in (
+        ("data.train", data.train, "train"),
+        ("data.valid", data.valid, "dev"),
+    ):
         if glue := _glue_files(source or data.train):
             sources[key] = glue[key]
-            notes.add(f"{key} is {', '.join(map(str, glue[key]))}.")
+            reading.notes.add(f"{key} is {', '.join(map(str, glue[key]))}.")
         elif source:
-            sources[key] = find_files(source)
+            wanted = dataclasses.replace(reading, split=split)
+            sources[key] = files_of_split(source, kind.format, wanted)
+        elif dev := dev_files(data.train, kind.format, reading):
+            sources[key] = dev
+            reading.notes.add(f"{key} is the dev split: {', '.join(map(str, dev)):.200}.")
     for path in (path for paths in sources.values() for path in paths):
         if path == STDIN or not path.is_file():
             raise InputError(f"{path}: a restart reads the data again, so it must be a file.")
     return sources
 
 
-def _hold_out(kind: type[Task], items: list[Item], share: float) -> tuple[list[Item], list[Item]]:
-    """The same items under every seed, so that runs can be compared."""
-    keys = kind.groups_of(items)
-    groups = list(dict.fromkeys(keys))
-    if len(groups) < 2:
-        raise InputError("data.train has too few examples to hold some out. Set data.valid.")
-    fewest = max(min(kind.fewest_held_out, len(groups) // 4), 1)
-    count = max(round(len(groups) * min(share, _MOST_HELD_OUT / len(items))), fewest)
-    held = {groups[at] for at in np.random.default_rng(0).permutation(len(groups))[:count]}
-    train = [item for item, key in zip(items, keys, strict=True) if key not in held]
-    return train, [item for item, key in zip(items, keys, strict=True) if key in held]
-
-
 def named_columns(data: Any) -> Columns:
-    labels = tuple(name.strip() for name in data.labels.split(",") if name.strip())
-    if len(set(labels)) < len(labels):
+    """Gives what the config names. In `data.labels`, a name with a comma is quoted as in a CSV."""
+    listed = next(csv.reader([data.labels.replace("\n", " ")], skipinitialspace=True), [])
+    labels = tuple(name.strip() for name in listed if name.strip())
+    if len(set(map(label_key, labels))) < len(labels):
         raise InputError(f"data.labels has a name twice: {data.labels}.")
     return Columns(data.text_column, data.pair_column, data.label_column, labels=labels)
 
@@ -113,21 +110,23 @@ def label_counts(kind: type[Task], items: Sequence[Item]) -> dict[Label, int]:
     return {label: counts[label_key(label)] for label in distinct(written)}
 
 
-def read_given(kind: type[Task], data: Any, multi_label: bool, notes: Notes) -> Given:
+def read_given(
+    kind: type[Task], data: Any, multi_label: bool, notes: Notes, legacy: bool = False
+) -> Given:
     """`data` is that section of the config. `notes` counts what `data.train` had skipped."""
-    named, sources = named_columns(data), _sources(data, notes)
+    named = named_columns(data)
     reading = Reading(True, named=named, encoding=data.encoding, notes=notes, split="train")
     reading = dataclasses.replace(
-        reading, depth=data.depth, query_ids=data.query_ids, multi_label=multi_label
+        reading, depth=data.depth, query_ids=data.query_ids, multi_label=multi_label, legacy=legacy
     )
+    sources = _sources(kind, data, reading)
     parts = kind.format.read(sources["data.train"], reading)
     train = [item for items in parts.values() for item in items]
     columns = dataclasses.replace(kind.columns_of(train) or named, labels=train[0].names)
     kind.format.check(train, reading)
-    splits = {name: SPLIT_NAME.search(name.rpartition("/")[2].lower()) for name in parts}
-    if len({found.lastindex for found in splits.values() if found}) > 1:
+    if len({split_named(name.rpartition("/")[2]) for name in parts} - {""}) > 1:
         notes.warn(
-            f"data.train has files of several splits, and all are trained on: {list(parts)}."
+            f"data.train lists files of several splits, and all are trained on: {list(parts)}."
         )
     valid = {}
     if "data.valid" in sources:
@@ -156,12 +155,15 @@ def _short_preview(kind: type[Task], given: Given) -> str:
     )
 
 
-def read_task_data(kind: type[Task], data: Any, multi_label: bool = False) -> TaskData:
-    given = read_given(kind, data, multi_label, Notes())
+def read_task_data(
+    kind: type[Task], data: Any, multi_label: bool = False, legacy: bool = False
+) -> TaskData:
+    """Reads a run's examples. `legacy` reads and splits them as `READER_VERSION` 1 did."""
+    given = read_given(kind, data, multi_label, Notes(), legacy)
     log.info("%s", _short_preview(kind, given))
     train, valid = given.train, given.valid
     if not valid:
-        train, held = _hold_out(kind, train, data.hold_out)
+        train, held = hold_out(kind, train, data.hold_out, legacy)
         valid = {"held out": held}
     cache, prints = Cache.at(data.cache), {}
     for key, paths in given.sources.items():

@@ -77,7 +77,9 @@ class DataSpec:
     text_column: str = _key("", "the field that holds the text, if not `text`")
     pair_column: str = _key("", "tasks: the field that holds a pair's second text")
     label_column: str = _key("", "tasks: the field that holds the label")
-    labels: str = _key("", "tasks: the names of integer labels, in order, with commas")
+    labels: str = _key(
+        "", "tasks: the classes, or the names of integer labels, in order, with commas"
+    )
     depth: int = _key(100, "rank: the first stage's documents for each query", least=1)
     query_ids: str = _one_of("auto number position", "rank: what judgments call a topic by")
     encoding: str = _key("utf-8", "the encoding of the files")

@@ -141,12 +141,12 @@ SEVERAL, NAMES = [["news", "sport"], [], ["sport"]], {"labels": "news,sport"}
         ({"a.jsonl": labelled("[news, sport]", "[]", "[sport]")}, {}),
         ({"a.jsonl": labelled("{news,sport}", "{}", "{sport}")}, {}),
         ({"a.csv": "text,label\na,1 1\nb,0 0\nc,0 1\n"}, NAMES),
-        ({"a.csv": "text,label\na,news;sport\nb,\nc,sport\n"}, {"multi_label": True}),
+        ({"a.csv": "text,label\na,news;sport\nb,[]\nx,\nc,sport\n"}, {"multi_label": True}),
         (
             {"a.csv": "text,news,sport\na,1,TRUE\nb,0,0\nx,,\nc,,1\n"},
             {"label_column": "news, sport"},
         ),
-        ({"a.csv": "text,news,sport\na,x,x\nb,,\nc,,x\n"}, {"label_column": "news,sport"}),
+        ({"a.csv": "text,news,sport\na,x,x\nb,0,\nx,,\nc,,x\n"}, {"label_column": "news,sport"}),
     ],
 )
 def test_several_labels_become_lists_of_names(read, files, keys):
@@ -360,11 +360,6 @@ def test_a_quote_is_a_word_whether_or_not_pandas_quoted_it(read):
     assert "no prefix are read as entities too: ['PER']" in found.notes
 
 
-def test_types_that_differ_only_in_spelling_are_noted(read):
-    found = read("tag", {"a.conll": "Al B-PER\nmet O\nBo B-Per\n"})
-    assert "'B-PER' and 'B-Per' are two classes" in found.notes
-
-
 def test_columns_with_a_models_own_tags_are_predicted_as_columns(read):
     found = read("tag", {"a.tsv": "Me\ti\ngo\tc\n"})
     assert [item.texts for item in found.again(False, known=("c", "i"))] == [("Me", "go")]
@@ -398,6 +393,7 @@ def test_spans_keep_the_original_text_and_their_faults_are_reported(read):
 
 
 MANY = range(12)
+ADA = {"words": ["Ada", "left"], "tags": ["N", "V"]}
 
 
 @pytest.mark.parametrize(
@@ -430,6 +426,16 @@ MANY = range(12)
             "every text.*is a number",
         ),
         ("tag", {"a.jsonl": lines({"words": ["a"], "tags": [0]})}, {}, "numbers.*data.labels"),
+        ("classify", {"a.csv": "text,label\na,0\nb,1\nbody,Label\n"}, {}, "4: may be a header"),
+        ("classify", {"a.csv": "text,label\na,x\nb,#N/A\n"}, {}, "'#N/A' may mean no label"),
+        ("classify", {"a.csv": "text,label\na,x\nb,y\nc,x#y\n"}, {}, "or a list of labels"),
+        ("classify", {"a.csv": "text,label\na,x\nb,NA\n"}, {}, "'NA' may mean no label"),
+        ("classify", {"a.csv": "text,label\na,Up\nb,up.\n"}, {}, "'Up' and 'up.' may be one"),
+        ("classify", {"a.csv": "text,label\na,x\nb,y\nc,x;y\n"}, {}, "task.multi_label"),
+        ("classify", {"a.csv": "text,target,rude,spam\na,0,1,0\nb,1,0,0\n"}, {}, "any of.*rude"),
+        ("classify", {"a.tsv": '"text"\t"label"\n"a "b" c"\t"x"\n"d"\t"y"\n'}, {}, "a quote is"),
+        ("tag", {"a.jsonl": lines(ADA | {"ner_tags": ["B-PER", "O"]})}, {}, "'tags' and 'ner_"),
+        ("tag", {"a.conll": "Al B-PER\nmet O\nBo B-Per\n"}, {}, "'PER' and 'Per' may be one"),
         ("tag", {"a.csv": "word,tag\na,O\nb,B-X\n"}, {}, "one word.*sentence_id"),
         ("tag", {"a.conll": "s1 a O\ns1 b B-X\ns1 c O\n"}, {}, "only repeats one word"),
         ("classify", {"a.csv": "text,label\na,0\nlabel,text\n1,b\n"}, {}, "line 3.*another order"),
@@ -464,28 +470,18 @@ def test_what_cannot_be_meant_is_refused_with_the_way_out(read, task, files, key
     [
         ("text,hypothesis,label\na,b,0\nc,d,1\n", "'hypothesis' is not read.*data.pair_column"),
         ("text,reply,label\na,b b,0\nc,d d,1\n", "'reply' is not read"),
-        ("text,label\na,0\nb,1\nbody,Label\n", "One of the labels is 'label'"),
         ("text,reply,label\na,今天天气很好,0\nc,我不同意你,1\n", "'reply' is not read"),
-        ("text,label\na,x\nb,#N/A\n", "'#N/A' is a class"),
-        ("text,label\na,x\nb,y\nc,x#y\n", "look like lists"),
-        ("text,label\na,x\nb,NA\n", "'NA' is a class"),
-        ("text,label\na,Up\nb,up.\n", "'Up' and 'up.' are two classes"),
-        ("text,label\na,x\nb,y\nc,x;y\n", "task.multi_label"),
-        ("text,target,rude,spam\na,0,1,0\nb,1,0,0\n", "Only 'target' is the label"),
+        ("text,label,rude,spam\na,0,1,0\nb,1,0,0\n", "Only 'label' is the label"),
     ],
 )
 def test_what_may_not_be_meant_is_noted(read, content, note):
     assert re.search(note, read("classify", {"a.csv": content}).notes)
 
 
-ADA = {"words": ["Ada", "left"], "tags": ["N", "V"]}
-
-
 @pytest.mark.parametrize(
     ("task", "files", "note"),
     [
         ("classify", {"a.jsonl": labelled(["a"], [], ["b"])}, "1 row.s. say that no label"),
-        ("classify", {"a.tsv": '"text"\t"label"\n"a "b" c"\t"x"\n"d"\t"y"\n'}, "read as text"),
         (
             "choice",
             {"a.csv": "text,option1,option2,option3,answer\n" + "t,a,b,c,1\n" * 10},
@@ -497,7 +493,6 @@ ADA = {"words": ["Ada", "left"], "tags": ["N", "V"]}
             {"a.conll": "".join(f"s{n}a B-X\ns{n}b O\n\n" for n in range(25))},
             "No word comes",
         ),
-        ("tag", {"a.jsonl": lines(ADA | {"ner_tags": ["B-PER", "O"]})}, "'tags' is read"),
         ("tag", {"a.csv": "sentence_id,word,tag\n1,a,N\n1,b,V\n2,c,N\n1,d,V\n"}, "comes back"),
     ],
 )
@@ -534,11 +529,6 @@ def test_held_out_judgments_stay_out_of_training_under_any_name(read, names):
     for query, name in zip("ab", names, strict=True):
         files[f"qrels/{name}.tsv"] = f"query-id\tcorpus-id\tscore\n{query}\td\t1\n"
     assert set(read("rank", files, depth=3).column("query_id")) == {"a"}
-
-
-def test_blank_cells_among_several_labels_are_counted(read):
-    found = read("classify", {"a.csv": "text,label\na,x;y\nb,\n"}, multi_label=True)
-    assert "1 blank cell(s) say that no label applies" in found.notes
 
 
 def test_validation_files_stay_apart_and_are_compared_with_training(read, tmp_path):

@@ -10,10 +10,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from clozejax.data.bm25 import bm25_scores
-from clozejax.data.labelled.collection import Collection, one_split, part_of, read_collection
+from clozejax.data.labelled.collection import (
+    Collection,
+    is_judged,
+    one_split,
+    part_of,
+    read_collection,
+)
 from clozejax.data.labelled.gold import with_labels
-from clozejax.data.labelled.items import Format, Item, Parts, Reading, by_file
-from clozejax.data.records import Record, container_of, read_records
+from clozejax.data.labelled.items import EVERY_LEVEL, Format, Item, Parts, Reading, by_file
+from clozejax.data.labelled.label_columns import check_one_label_column
+from clozejax.data.records import Record, container_of
 from clozejax.errors import InputError
 
 _GRADES = ("label", "relevance")
@@ -36,20 +43,33 @@ def trec_order(scores: Mapping[str, float]) -> list[str]:
     return sorted(scores, key=lambda name: (np.float32(scores[name]), name), reverse=True)
 
 
+def _is_cranfield(ids: list[str]) -> bool:
+    """Tells whether these are Cranfield's queries, all 225 or the first 180, with none missing."""
+    first = ["1", "2", "4", "8", "9", "10", "12", "13", "15", "18", "22", "23"]
+    return ids[: len(first)] == first and (len(ids), ids[-1]) in ((225, "365"), (180, "273"))
+
+
 def _queries(collection: Collection, reading: Reading) -> dict[str, str]:
     """By the ids that the judgments and the run use."""
     how, used = reading.query_ids, collection.judgments.keys() | collection.run.keys()
     by_number = {re.sub("^0+(?=[0-9]+$)", "", k): text for k, text in collection.queries.items()}
     by_number = collection.queries if used <= collection.queries.keys() else by_number
     by_position = {str(at): text for at, text in enumerate(collection.queries.values(), 1)}
-    if how == "auto" and not used <= by_number.keys() and used <= by_position.keys():
-        reading.notes.warn(
-            "Not every judged topic is a query's number, so they are taken as positions."
-        )
+    may_be_positions = not used <= by_number.keys() and used <= by_position.keys()
+    if how == "auto" and may_be_positions and (reading.legacy or _is_cranfield(list(by_number))):
+        reading.notes.add("The judgments give each topic by its position among the queries.")
         how = "position"
     queries = by_position if how == "position" else by_number
     if missing := sorted(used - queries.keys()):
-        raise InputError(f"{len(missing)} topic(s) have no query, such as {missing[0]!r}.")
+        way_out = "Add those queries, or remove their judgments."
+        if may_be_positions:
+            way_out += (
+                " If a topic's number is its position among the queries, give --query-ids "
+                "position, or --config.data.query_ids=position for training."
+            )
+        raise InputError(
+            f"{len(missing)} topic(s) have no query, such as {missing[0]!r}. {way_out}"
+        )
     wanted = collection.judgments if reading.labelled else collection.run or queries
     return {name: text for name, text in queries.items() if name in wanted}
 
@@ -136,16 +156,20 @@ def _records(paths: Sequence[Path], reading: Reading) -> Iterator[Record]:
     for path in paths:
         names = reading.names("text", "query")
         kind = reading.kind or container_of(path) or "tsv"
-        rows = read_records(path, names, reading.encoding, kind, reading.notes)
-        for record in with_labels(list(rows), reading, *_GRADES) if reading.labelled else rows:
+        rows: Iterable[Record] = reading.records(path, names, kind)
+        if reading.labelled:
+            rows = list(rows)
+            check_one_label_column(rows, _GRADES, reading, _grade)
+            rows = with_labels(rows, reading, *_GRADES)
+        for record in rows:
             query, document, _ = _item(record, reading).detail
             if (first := seen.setdefault((query, document), record.where)) != record.where:
                 raise InputError(f"{record.where}: has the same query and document as {first}.")
             yield record
 
 
-def _grade(record: Record, reading: Reading) -> int:
-    value = record.get(*reading.names("label", *_GRADES))
+def _grade(record: Record, *columns: str) -> int:
+    value = record.get(*columns)
     if isinstance(value, bool):
         return int(value)
     if not re.fullmatch(r"\s*-?[0-9]{1,9}([.,]0)?\s*", str(value)):
@@ -166,7 +190,8 @@ def _item(record: Record, reading: Reading) -> Item:
     if not (query.strip() and texts[0].strip()) or (record.find(["doc_id"]) and not document):
         raise InputError(f"{record.where}: its query, query_id or doc_id is blank.")
     candidate = Candidate(query, document, getattr(record, "judgments", None))
-    return Item(record, texts, _grade(record, reading) if reading.labelled else None, candidate)
+    grade = _grade(record, *reading.names("label", *_GRADES)) if reading.labelled else None
+    return Item(record, texts, grade, candidate)
 
 
 def _parts(paths: Sequence[Path], reading: Reading) -> Parts:
@@ -181,4 +206,9 @@ def _shown(item: Item) -> dict[str, Any]:
     return texts | {"label": item.gold}
 
 
-CANDIDATES = Format(_records, _item, _shown, _parts)
+def _split_levels(paths: Sequence[Path], reading: Reading) -> int:
+    """A collection's splits share its documents, and `one_split` chooses among them."""
+    return 0 if is_judged(paths, reading) else EVERY_LEVEL
+
+
+CANDIDATES = Format(_records, _item, _shown, _parts, split_levels=_split_levels)

@@ -2,12 +2,12 @@
 
 import collections
 import re
-import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 
+from clozejax.data.grids import plain
 from clozejax.data.labelled.cells import spelt
-from clozejax.data.labelled.gold import key_of
-from clozejax.data.labelled.items import Item, Reading
+from clozejax.data.labelled.items import Item, Reading, input_key
+from clozejax.data.labelled.spellings import alike, label_key, looks_missing, spelling_key
 from clozejax.data.labelled.tags import chunk_spelling
 from clozejax.data.labelled.word_columns import LANGUAGE, TAGS
 from clozejax.data.records import Record
@@ -16,8 +16,9 @@ from clozejax.errors import InputError
 _FEW_EXAMPLES = 10
 _TEXT_COLUMN = re.compile(r"(hypothesis|premise|question|sentence|text|passage)[ _]?\w?", re.I)
 _NUMBER = re.compile(r"[-+]?[0-9][-0-9.,]*")
-_MISSING = {"NA", "N/A", "n/a", "#N/A", "<NA>", "nan", "NaN", "None", "null", "NULL", "?", "-100"}
-_BETWEEN_LABELS = re.compile("[;|,#]")
+
+_ByLabel = Mapping[str, Sequence[Item]]
+"""The examples of each label, by its key."""
 
 
 def _columns(record: Record) -> str:
@@ -54,56 +55,109 @@ def check_texts(items: Sequence[Item], reading: Reading) -> None:
 
 def check_classes(items: Sequence[Item], reading: Reading) -> None:
     first, column, several = items[0], items[0].detail.label, isinstance(items[0].gold, list)
-    golds = (label for item in items for label in (item.gold if several else [item.gold]))
-    counts = collections.Counter(map(key_of, golds))
+    labelled = collections.defaultdict(list)
+    for item in items:
+        for label in item.gold if several else [item.gold]:
+            labelled[label_key(label)].append(item)
     way_out = f"Check data.label_column. {_columns(first.record)}"
-    if len(counts) < 2 - several:
+    if len(labelled) < 2 - several:
         raise InputError(
-            f"{first.record.where}: the column {column!r} holds {len(counts)} distinct label(s), "
-            f"{list(counts)}, so there is nothing to tell apart. {way_out}"
+            f"{first.record.where}: the column {column!r} holds {len(labelled)} distinct label(s), "
+            f"{list(labelled)}, so there is nothing to tell apart. {way_out}"
         )
     if first.names:
-        if stray := counts.keys() - set(map(key_of, first.names)):
+        if stray := labelled.keys() - set(map(label_key, first.names)):
             raise InputError(f"The label {min(stray)!r} is not in data.labels: {first.names}.")
-        if unseen := [name for name in first.names if key_of(name) not in counts]:
+        if unseen := [name for name in first.names if label_key(name) not in labelled]:
             reading.notes.warn(f"No example has the label(s) {unseen!s:.200}.")
-    elif len(items) >= _FEW_EXAMPLES and len(counts) > 0.8 * len(items) and not several:
+    elif len(items) >= _FEW_EXAMPLES and len(labelled) > 0.8 * len(items) and not several:
         raise InputError(
-            f"{first.record.where}: the column {column!r} holds {len(counts):,} distinct labels "
+            f"{first.record.where}: the column {column!r} holds {len(labelled):,} distinct labels "
             f"in {len(items):,} examples, so it hardly names classes. For numbers, use "
             f"finetune:regress; if they are classes, list them in data.labels. {way_out}"
         )
-    _note_odd_labels(items, counts, reading)
+    elif not reading.legacy:
+        _check_headers(items, labelled)
+        if not several:
+            _check_lists(labelled)
+        _check_spellings(labelled)
 
 
-def _note_spellings(keys: Iterable[str], reading: Reading) -> None:
-    spellings: dict[str, str] = {}
-    for key in keys:
-        first = spellings.setdefault(unicodedata.normalize("NFKC", key).casefold().rstrip("."), key)
-        if first != key:
-            reading.notes.warn(f"The labels {first!a} and {key!a} are two classes.")
+def _check_headers(items: Sequence[Item], labelled: _ByLabel) -> None:
+    """Refuses a class whose only examples seem to be a table's header."""
+    column = items[0].detail.label
+    for key, examples in labelled.items():
+        if column.isdecimal():
+            is_alone = len(examples) == 1 and examples[0] is items[0]
+            is_header = is_alone and len(items) >= _FEW_EXAMPLES
+        else:
+            is_header = plain(key) == plain(column) and not any(
+                _is_prose(item.texts[0]) for item in examples
+            )
+        if is_header:
+            raise InputError(
+                f"{examples[0].record.where}: may be a header, or an example of the class {key!r}. "
+                "Remove the row or, if that is a class, list the classes in data.labels."
+            )
 
 
-def _note_odd_labels(items: Sequence[Item], counts: Mapping[str, int], reading: Reading) -> None:
-    first, column, several = items[0], items[0].detail.label, isinstance(items[0].gold, list)
-    if not column.isdecimal() and column.casefold() in map(str.casefold, counts):
-        reading.notes.warn(f"One of the labels is {column!r}, as its column is. Is it a header?")
-    if column.isdecimal() and counts.get(key_of(first.gold)) == 1 and len(items) > len(counts):
-        reading.notes.warn(f"Only the first row has the label {first.gold!r}. Is it a header?")
-    for key in sorted(counts.keys() & _MISSING):
-        reading.notes.warn(f"{key!r} is a class. If it means no label, leave those cells blank.")
-    _note_spellings(counts, reading)
-    if not several and any(map(_BETWEEN_LABELS.search, counts)):
-        parts = {part.strip() for key in counts for part in _BETWEEN_LABELS.split(key)}
-        if len(parts) <= len(counts):
-            reading.notes.warn(
-                "Some labels look like lists. If so, part them by ; and set task.multi_label=true."
+def _parts(key: str, separators: str) -> list[str]:
+    return sorted(spelling_key(part) for part in re.split(separators, key) if part.strip())
+
+
+def _check_lists(labelled: _ByLabel) -> None:
+    """Refuses single labels such as `news;sport` whose parts recur as if each were a label."""
+    lists = {key: parts for key in labelled if len(parts := _parts(key, "[;|,#]")) > 1}
+    singles = {spelling_key(key) for key in labelled if key not in lists}
+    are_few = len(singles.union(*lists.values())) <= len(labelled)
+    doubtful = [key for key, parts in lists.items() if are_few or singles.intersection(parts)]
+    first: dict[tuple[str, ...], str] = {}
+    for key in labelled:
+        earlier = first.setdefault(tuple(_parts(key, r"[;|,#/+&]")), key)
+        if len(_parts(key, r"[;|,#/+&]")) > 1 and spelling_key(earlier) != spelling_key(key):
+            doubtful.append(key)
+    if doubtful:
+        raise InputError(
+            f"{labelled[doubtful[0]][0].record.where}: {doubtful[0]!r} may be one label or a list "
+            "of labels. For lists, separate the labels with ; and set task.multi_label=true. If "
+            "each cell is one class, list the classes in data.labels."
+        )
+
+
+def _check_spellings(labelled: _ByLabel) -> None:
+    """Refuses labels that may be spellings of one label, and marks that may mean no label."""
+    groups, missing = alike(labelled), list(filter(looks_missing, labelled))
+    doubts = [f"{' and '.join(map(ascii, group))} may be one label" for group in groups[:5]]
+    doubts += [f"{key!r} may mean no label" for key in missing]
+    if doubts:
+        where = labelled[groups[0][1] if groups else missing[0]][0].record.where
+        raise InputError(
+            f"{where}: {'; '.join(doubts)}. Correct the cells, or list the classes in data.labels. "
+            "What it lists stays apart, other spellings are read as the listed ones, and a mark "
+            "such as N/A that it lacks is no label."
+        )
+
+
+def _check_tag_spellings(items: Sequence[Item], tags: set[str], reading: Reading) -> None:
+    """Refuses tags, or types of entities, that differ only in their spelling."""
+    usual = chunk_spelling(tags)
+
+    def kind(tag: str) -> str:
+        return usual[tag][2:] if tag in usual else tag
+
+    listed = {kind(name) for name in items[0].names}
+    for group in alike(sorted(set(map(kind, tags)))):
+        if not listed.issuperset(group):
+            item = next(x for x in items if group[1] in map(kind, map(label_key, x.gold)))
+            raise InputError(
+                f"{item.record.where}: {' and '.join(map(ascii, group))} may be one label. Correct "
+                "the tags or, to keep them apart, list each spelling in data.labels."
             )
 
 
 def check_tags(items: Sequence[Item], reading: Reading) -> None:
     words = {word for item in items for word in item.texts}
-    tags = {key_of(tag) for item in items for tag in item.gold}
+    tags = {label_key(tag) for item in items for tag in item.gold}
     where = items[0].record.where
     way_out = "Give the columns in data.text_column and data.label_column: in CoNLL, from 1."
     if all(map(_NUMBER.fullmatch, words)) and not reading.named.text:
@@ -120,15 +174,14 @@ def check_tags(items: Sequence[Item], reading: Reading) -> None:
         reading.notes.warn(f"Tags with no prefix are read as entities too: {stray!s:.200}.")
     if "O" in tags and not usual:
         reading.notes.warn(
-            "No tag has a prefix such as B- or I-, so each word is scored alone, those tagged O "
-            "too. For entities, write B-PER and I-PER."
+            "No tag has a prefix such as B- or I-, so words in a row with one tag are one entity. "
+            "To tell neighbours apart, write B-PER and I-PER."
         )
     if len(words) == sum(len(item.texts) for item in items) >= 5 * _FEW_EXAMPLES:
         reading.notes.warn(f"No word comes twice. Are {items[0].texts[:3]} ids? {way_out}")
     if len(given := [name for name in items[0].record.fields if name in TAGS]) > 1:
         read = items[0].record.find(reading.names("label", *TAGS))
         reading.notes.add(f"Of {given}, {read!r} is read. data.label_column chooses another.")
-    _note_spellings(sorted(tags), reading)
     has_lists = any(isinstance(spelt(cell), list) for cell in items[0].record.fields.values())
     if (len(items) >= _FEW_EXAMPLES or not has_lists) and all(
         len(item.texts) == 1 for item in items
@@ -148,11 +201,13 @@ def check_tags(items: Sequence[Item], reading: Reading) -> None:
             f"{where}: there are {len(tags):,} distinct tags but only {len(words):,} distinct "
             f"words, such as {items[0].texts[:3]}, so the columns seem to be mixed up. {way_out}"
         )
+    if not reading.legacy:
+        _check_tag_spellings(items, tags, reading)
 
 
 def check_apart(train: Iterable[Item], valid: Sequence[Item], reading: Reading) -> None:
-    seen = {item.texts for item in train}
-    if shared := sum(item.texts in seen for item in valid):
+    seen = {input_key(*item.texts) for item in train}
+    if shared := sum(input_key(*item.texts) in seen for item in valid):
         reading.notes.warn(
             f"{shared:,} of {len(valid):,} validation examples are also in the training data, "
             "which flatters their score."

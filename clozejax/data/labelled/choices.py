@@ -2,13 +2,15 @@
 
 import re
 import string
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from clozejax.data.labelled.cells import spelt, whole
-from clozejax.data.labelled.gold import NO_LABEL, key_of, labelled_rows
+from clozejax.data.labelled.gold import NO_LABEL, labelled_rows
 from clozejax.data.labelled.items import Format, Item, Parts, Reading, rows_or_objects, strings
+from clozejax.data.labelled.label_columns import check_one_label_column
+from clozejax.data.labelled.spellings import spelling_key
 from clozejax.data.records import Record
 from clozejax.errors import InputError
 
@@ -19,6 +21,7 @@ _CONTEXTS = (
 _OPTIONS = ("options", "choices", "endings")
 _ANSWERS = ("label", "answerKey", "answer", "answer_key")
 _OPTION_COLUMN = re.compile(r"\s*(ending|option|choice)[ _]?([0-9]+|[a-z])\s*", re.IGNORECASE)
+_TOO_MANY_FOR_CHANCE = 30
 _BLANK = re.compile(r"\s*(?<!\w)_+(?!\w)\s*")
 
 
@@ -35,9 +38,17 @@ def _race_questions(record: Record) -> Iterator[Record]:
         yield Record(shared | {"question": question} | own, f"{record.where}, question {index + 1}")
 
 
-def _records(path: Path, reading: Reading) -> Iterator[Record]:
+def _questions(path: Path, reading: Reading) -> Iterator[Record]:
     for record in rows_or_objects(path, reading.names("text", *_CONTEXTS), reading):
         yield from _race_questions(record) if record.find(["questions"]) else [record]
+
+
+def _records(path: Path, reading: Reading) -> Iterable[Record]:
+    if not reading.labelled:
+        return _questions(path, reading)
+    records = list(_questions(path, reading))
+    check_one_label_column(records, _ANSWERS, reading, _answer_in)
+    return records
 
 
 def _keyed(given: Any) -> dict[Any, Any] | None:
@@ -62,7 +73,7 @@ def _flattened(record: Record) -> tuple[Record, list[str]]:
     name = Record(fields, "").find(_OPTIONS) or ""
     keyed = _keyed(spelt(fields.get(name))) or {}
     fields |= {name: list(keyed.values())} if keyed else {}
-    return Record(fields, record.where), [key_of(key).casefold() for key in keyed]
+    return Record(fields, record.where), list(map(spelling_key, keyed))
 
 
 def _options(record: Record) -> tuple[str, ...]:
@@ -100,6 +111,17 @@ def _answer(value: Any, options: tuple[str, ...], where: str, lettered: bool) ->
     )
 
 
+def _answer_in(row: Record, *columns: str) -> int | None:
+    """Gives the index of the right option, or None if the answer is -1."""
+    record, keys = _flattened(row)
+    given, options = record.get(*columns), _options(record)
+    if spelling_key(given) in keys:
+        return keys.index(spelling_key(given))
+    if whole(given) == -1 and "-1" not in options:
+        return None
+    return _answer(given, options, record.where, lettered=bool(record.find(["article"])))
+
+
 def _completed(stem: str, option: str) -> str:
     if _BLANK.search(stem):
         return _BLANK.sub(lambda _: f" {option} ", stem, count=1).strip()
@@ -109,27 +131,29 @@ def _completed(stem: str, option: str) -> str:
 def _item(record: Record, reading: Reading) -> Item:
     """Its texts are the context, then the question completed by each option."""
     contexts, row = reading.names("text", *_CONTEXTS), record
-    record, keys = _flattened(row)
+    record, _ = _flattened(row)
     context, options = record.text(*contexts), _options(record)
     if len(options) < 2:
         raise InputError(f"{record.where}: has {len(options)} option(s), and needs two or more.")
     stems = reading.names("pair", "sent2", "question")
     has_stem = reading.named.pair or record.find(stems) not in (None, record.find(contexts))
     stem = record.text(*stems) if has_stem else ""
-    gold = None
-    if reading.labelled:
-        given = record.get(*reading.names("label", *_ANSWERS))
-        if (key := key_of(given).casefold()) in keys:
-            gold = keys.index(key)
-        elif whole(given) != -1 or "-1" in options:
-            gold = _answer(given, options, record.where, lettered=bool(record.find(["article"])))
+    gold = _answer_in(row, *reading.names("label", *_ANSWERS)) if reading.labelled else None
     return Item(row, (context, *(_completed(stem, option) for option in options)), gold)
 
 
 def _answered(items: list[Item], reading: Reading) -> list[Item]:
     items = reading.notes.keep(items, lambda item: item.gold is not None, NO_LABEL)
-    if len(items) >= 10 and all(item.gold for item in items):
-        reading.notes.warn("No answer is the first option. An answer's index counts from 0.")
+    names = reading.names("label", *_ANSWERS)
+    # Answers that are letters, keys or texts cannot have been counted from 1.
+    if len(items) >= 10 and all(x.gold and whole(x.record.get(*names)) == x.gold for x in items):
+        doubt = "No answer is the first option, and an answer's index counts from 0."
+        if len(items) >= _TOO_MANY_FOR_CHANCE and not reading.legacy:
+            raise InputError(
+                f"{items[0].record.where}: the answers may count from 1. {doubt} Give each as a "
+                "letter from A, or as its option's text."
+            )
+        reading.notes.warn(doubt)
     return items
 
 

@@ -8,9 +8,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from clozejax.data.labelled.cells import is_blank, spelt, whole
-from clozejax.data.labelled.gold import NO_LABEL, all_fields, are_names, by_name, key_of, names_of
+from clozejax.data.labelled.gold import NO_LABEL, REFUSED, Rejected, are_names, by_name, names_of
 from clozejax.data.labelled.items import Item, Label, Reading, as_label
-from clozejax.data.records import Record
+from clozejax.data.labelled.spellings import label_key, looks_missing, respellings, spelling_key
+from clozejax.data.records import Record, all_fields
 from clozejax.errors import InputError
 
 _LISTED = re.compile(r"""'([^']*)'|"([^"]*)"|([^,\s]+)""")
@@ -32,7 +33,7 @@ def several_labels(value: Any, where: str) -> list[Label]:
 
 
 def _flag(cell: Any) -> int | None:
-    return _FLAGS.get(key_of(cell).casefold())
+    return _FLAGS.get(spelling_key(cell))
 
 
 def flag_columns(records: Sequence[Record]) -> list[str]:
@@ -55,16 +56,16 @@ def join_label_columns(records: list[Record], reading: Reading) -> Iterator[Reco
         fields.get(name)
     found = tuple(fields.find([name]) or "" for name in columns)
     rows = [[record.fields.get(name) for name in found] for record in records]
-    # Where "no" is written out, a row of blanks has not been looked at yet.
-    says_no = any(_flag(cell) == 0 for row in rows for cell in row)
+    blank_is_none = reading.legacy and not any(_flag(cell) == 0 for row in rows for cell in row)
     for record, row in zip(records, rows, strict=True):
         flags: Any = [0 if is_blank(cell) else _flag(cell) for cell in row]
-        if all(whole(cell) == -1 or (says_no and is_blank(cell)) for cell in row):
+        if all(whole(cell) == -1 or (is_blank(cell) and not blank_is_none) for cell in row):
             flags = None
         elif None in flags:
             at = flags.index(None)
             raise InputError(f"{record.where}: {found[at]!r} must be 0 or 1, not {row[at]!r:.40}.")
-        yield Record({**record.fields, listed: flags}, record.where, classes={listed: columns})
+        joined = {**record.fields, listed: flags}
+        yield dataclasses.replace(record, fields=joined, classes={listed: columns})
 
 
 def _with_names(
@@ -89,17 +90,17 @@ def _unlabelled(keys: set[str], item: Item, reading: Reading) -> set[str]:
         or ("0" in keys and len(names) not in (0, len(keys))),
         "-": "+" not in keys and (len(others) > 1 or bool(names or reading.known)),
     }
-    own = set(map(key_of, (*names, *reading.known)))
+    own = set(map(label_key, (*names, *reading.known)))
     return {key for key in keys & absent.keys() if absent[key]} - own
 
 
 def _one_label(items: list[Item], reading: Reading) -> Iterator[Item]:
-    keys = {key_of(as_label(item.gold, item.record.where)) for item in items}
+    keys = {label_key(as_label(item.gold, item.record.where)) for item in items}
     absent = _unlabelled(keys, items[0], reading)
     for key in sorted(absent):
         reading.notes.add(f"The label {key} means no label. If it is one, list it in data.labels.")
     if absent:
-        items = reading.notes.keep(items, lambda item: key_of(item.gold) not in absent, NO_LABEL)
+        items = reading.notes.keep(items, lambda item: label_key(item.gold) not in absent, NO_LABEL)
     for item, numbered in _with_names(items, keys - absent, reading):
         gold = by_name(item.gold, numbered, item.record.where)
         yield item if gold is item.gold else dataclasses.replace(item, gold=gold)
@@ -151,8 +152,8 @@ def _check_lists(items: list[Item], rows: list[list[Label]], reading: Reading) -
         )
     if lengths.keys() == {0, 1}:
         reading.notes.warn(
-            f"{lengths[0]:,} row(s) say that no label applies, and all others have one. Leave out "
-            "rows that have not been labelled yet."
+            f"{lengths[0]:,} row(s) say that no label applies, and all others have one. Leave "
+            "blank the rows that have not been labelled yet."
         )
 
 
@@ -162,7 +163,7 @@ def _several(items: list[Item], values: list[Any], reading: Reading) -> Iterator
         pairs = list(zip(items, rows, strict=True))
         pairs = reading.notes.keep(pairs, lambda pair: not _is_filler(pair[1]), NO_LABEL)
         items, rows = [item for item, _ in pairs], [row for _, row in pairs]
-    keys = {key_of(label) for row in rows for label in row}
+    keys = {label_key(label) for row in rows for label in row}
     if are_flags := _are_flags(rows, keys):
         reading.notes.add("A text's labels are a row of 0s and 1s, with a place for each label.")
     else:
@@ -190,24 +191,71 @@ def _unquoted_lists(values: list[Any], known: set[str]) -> list[Any]:
     return [lists.get(x, x) if isinstance(x, str) else x for x in values]
 
 
-def settle_labels(items: list[Item], reading: Reading) -> list[Item]:
-    """Each item's `gold` becomes a label or, for all of them alike, a list of labels."""
+def _yes_or_no(items: list[Item], reading: Reading) -> list[Item] | None:
+    """Gives two classes, X and `not X`, if the annotations all accept or reject one label X."""
+    golds = [item.gold for item in items]
+    if any(isinstance(spelt(x), list | dict) for x in golds) or len(set(map(label_key, golds))) > 1:
+        return None
+    label = str(as_label(golds[0], items[0].record.where))
+    names = (label,) if reading.multi_label else (f"not {label}", label)
+    if reading.known and set(names) != set(map(str, reading.known)):
+        return None
+    reading.notes.add(f"The annotations say yes or no to {label!r}: a rejected one is a no.")
+    no, yes = ([], [label]) if reading.multi_label else (names[0], label)
+    answers = (no if isinstance(item.record, Rejected) else yes for item in items)
+    pairs = zip(items, answers, strict=True)
+    return [dataclasses.replace(item, gold=gold, names=names) for item, gold in pairs]
+
+
+def _is_unlabelled(item: Item, reading: Reading) -> bool:
+    """Tells whether a cell is blank, or has a mark such as N/A that the listed labels lack."""
+    if is_blank(item.gold) or not looks_missing(item.gold):
+        return is_blank(item.gold)
+    names = names_of(item.record, item.detail.label, reading)
+    return bool(names) and spelling_key(item.gold) not in map(spelling_key, names)
+
+
+def _respelt(items: list[Item], reading: Reading) -> list[Item]:
+    """Gives each label one spelling, where there is no doubt which."""
+    rows = [item.gold if isinstance(item.gold, list) else [item.gold] for item in items]
+    listed = (items and items[0].names) or reading.known
+    if not (changes := respellings(itertools.chain.from_iterable(rows), listed)):
+        return items
+    for key, label in changes.items():
+        reading.notes.add(f"The label {key!a} is read as {label!a}.")
+    rows = [[changes.get(label_key(label), label) for label in row] for row in rows]
+    return [
+        dataclasses.replace(item, gold=row if isinstance(item.gold, list) else row[0])
+        for item, row in zip(items, rows, strict=True)
+    ]
+
+
+def _parsed(items: list[Item], reading: Reading) -> list[Item]:
+    """Reads each cell as a label or, for all of them alike, as a list of labels."""
     known = set(map(str, reading.known))
     values = _unquoted_lists([_value(item.gold, known) for item in items], known)
     has_lists = any(isinstance(value, list | dict) for value in values)
-    if has_lists or not reading.multi_label:
-        # Only among cells such as `news;sport` does a blank say that no label applies.
+    if reading.legacy and (has_lists or not reading.multi_label):
+        # Its other blanks, among cells such as `news;sport`, said that no label applies.
         pairs = list(zip(items, values, strict=True))
         pairs = reading.notes.keep(pairs, lambda pair: not is_blank(pair[1]), NO_LABEL)
         items, values = [item for item, _ in pairs], [value for _, value in pairs]
-    elif blanks := sum(map(is_blank, values)):
-        reading.notes.warn(
-            f"{blanks:,} blank cell(s) say that no label applies. Leave out rows that have not "
-            "been labelled yet."
-        )
     if not items:
         return []
     if has_lists and any(value is not item.gold for item, value in zip(items, values, strict=True)):
         reading.notes.add(f"The cells of {items[0].detail.label!r} are read as lists of labels.")
     several = has_lists or reading.multi_label
     return list(_several(items, values, reading) if several else _one_label(items, reading))
+
+
+def settle_labels(items: list[Item], reading: Reading) -> list[Item]:
+    """Drops the unlabelled items, and makes the others' `gold` a label or a list of labels."""
+    if reading.legacy:
+        return _parsed(items, reading)
+    items = reading.notes.keep(items, lambda item: not _is_unlabelled(item, reading), NO_LABEL)
+    if any(isinstance(item.record, Rejected) for item in items):
+        if answers := _yes_or_no(items, reading):
+            return answers
+        reading.notes.add("Annotations whose 'answer' is 'reject' or 'ignore' are not read.")
+        items = reading.notes.keep(items, lambda x: not isinstance(x.record, Rejected), REFUSED)
+    return _respelt(_parsed(items, reading), reading)

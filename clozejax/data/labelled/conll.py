@@ -1,5 +1,6 @@
 """Tagged sentences: from CoNLL's columns, lists of words, a row for each word, or raw text."""
 
+import functools
 import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -11,12 +12,13 @@ from clozejax.data.grids import plain
 from clozejax.data.labelled import word_columns
 from clozejax.data.labelled.cells import is_blank, spelt
 from clozejax.data.labelled.checks import check_tags
-from clozejax.data.labelled.gold import NO_LABEL, accepted, all_fields, names_of, with_labels
+from clozejax.data.labelled.gold import NO_LABEL, accepted, names_of, with_labels
 from clozejax.data.labelled.items import Format, Item, Reading, each_file, strings
+from clozejax.data.labelled.label_columns import check_one_label_column
 from clozejax.data.labelled.tags import settle_tags, spans_in, tags_of, word_tags
 from clozejax.data.labelled.word_columns import TAGS, WORDS
 from clozejax.data.memory import records_in
-from clozejax.data.records import Record, container_of, plain_lines, read_records
+from clozejax.data.records import Record, all_fields, container_of, plain_lines
 from clozejax.text.words import Sentence
 
 _NAMED = ("conll", "conllu", "conllup", "iob", "iob2", "bio", "bioes", "bmes")
@@ -66,6 +68,8 @@ def _joined(rows: Iterator[Record], reading: Reading) -> Iterator[Record]:
     reading.notes.add(f"Each row is a word, and {key!r} says which sentence it belongs to.")
     if reading.labelled:
         first.get(*reading.names("label", *TAGS))
+        rows = iter(listed := list(rows))
+        check_one_label_column(listed, TAGS, reading, lambda row, name: row.fields[name])
     seen = set()
     for own in _by_sentence(rows, [key, *documents]):
         if (ids := tuple(str(own[0].fields.get(name)) for name in (key, *documents))) in seen:
@@ -106,13 +110,24 @@ def _rows(path: Path, reading: Reading) -> Iterator[Record]:
             if not kind:
                 yield from plain_lines(lines, path, names[0])
                 return
-    rows = read_records(path, names, reading.encoding, kind or reading.kind, reading.notes)
+    rows = reading.records(path, names, kind or reading.kind)
     yield from _joined(rows, reading)
 
 
 def _is_tagged(record: Record, reading: Reading) -> bool:
     tags = record.fields.get(record.find(_names(record, reading, "label", *_GOLD)) or "")
     return not (isinstance(tags, list) and tags and all(is_blank(x) or x == -1 for x in tags))
+
+
+def _tags_in(record: Record, column: str, reading: Reading) -> list[Any]:
+    """Gives a record's spans, or its tags if there is one for each word."""
+    given = spelt(record.fields[column])
+    given = given.split() if isinstance(given, str) else given
+    if isinstance(given, list) and any(isinstance(span, list | dict) for span in given):
+        return given
+    words = spelt(record.get(*reading.names("text", *WORDS, "text")))
+    words = words.split() if isinstance(words, str) else words
+    return word_tags(given, len(words) if isinstance(words, list) else 0, record.where)
 
 
 def _records(path: Path, reading: Reading) -> Iterable[Record]:
@@ -123,6 +138,9 @@ def _records(path: Path, reading: Reading) -> Iterable[Record]:
         # Prodigy leaves the field out where there is no entity.
         records = [Record({"spans": [], **record.fields}, record.where) for record in records]
     if records and records[0].fields.keys() != {"words", "tags"}:
+        check_one_label_column(
+            records, _GOLD, reading, functools.partial(_tags_in, reading=reading)
+        )
         records = with_labels(records, reading, *_GOLD)
     return reading.notes.keep(records, lambda record: _is_tagged(record, reading), NO_LABEL)
 

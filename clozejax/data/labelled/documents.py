@@ -43,6 +43,11 @@ def top_folder(paths: Sequence[Path]) -> str:
     return "/".join(names[0] for names in shared) or "."
 
 
+def path_below(path: Path, top: str) -> list[str]:
+    """Gives the names that lead from `top_folder` down to a file."""
+    return str(path).removeprefix(f"{top}/").split("/")
+
+
 def in_class_folders(paths: Sequence[Path]) -> list[Path]:
     """The files that lie in two or more folders side by side, if all are plain texts."""
     if len(paths) < 2 or not all(hasattr(path, "parent") for path in paths):

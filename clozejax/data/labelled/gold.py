@@ -1,5 +1,6 @@
 """What all tasks' labels share: rows that have none, and numbers that stand for names."""
 
+import dataclasses
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -7,16 +8,19 @@ from typing import Any
 from clozejax.data.grids import plain
 from clozejax.data.labelled.cells import is_blank, whole
 from clozejax.data.labelled.items import Label, Reading, Records, as_label
-from clozejax.data.records import Record
+from clozejax.data.labelled.spellings import spelling_key
+from clozejax.data.records import Record, all_fields
 from clozejax.errors import InputError
 
 NO_LABEL = "have no label"
-_ACCEPTED, _REFUSED = {"accept", "accepted"}, {"reject", "rejected", "ignore", "ignored"}
+REFUSED = "were rejected or ignored"
+_ACCEPTED, _IGNORED = {"accept", "accepted"}, {"ignore", "ignored"}
+_REFUSED = {"reject", "rejected", *_IGNORED}
 
 
-def all_fields(records: Sequence[Record]) -> Record:
-    """A record with every field that any of them has, to look columns up in."""
-    return Record({name: None for x in records for name in x.fields}, records[0].where)
+@dataclasses.dataclass(frozen=True)
+class Rejected(Record):
+    """A record whose annotator has said that its label does not apply."""
 
 
 def _verdict(record: Record) -> str:
@@ -28,16 +32,28 @@ def is_refused(record: Record) -> bool:
     return _verdict(record) in _REFUSED
 
 
-def accepted(records: list[Record], reading: Reading) -> list[Record]:
-    """Prodigy keeps the annotations that were rejected or ignored beside the accepted ones."""
+def _has_verdicts(records: list[Record], reading: Reading) -> bool:
     is_label = "answer" in map(plain, reading.names("label"))
     if is_label or not records or not all_fields(records).find(["answer"]):
-        return records
+        return False
     verdicts = set(map(_verdict, records)) - {""}
-    if not verdicts or not verdicts <= _ACCEPTED | _REFUSED:
+    return bool(verdicts) and verdicts <= _ACCEPTED | _REFUSED
+
+
+def accepted(records: list[Record], reading: Reading) -> list[Record]:
+    """Prodigy keeps the annotations that were rejected or ignored beside the accepted ones."""
+    if not _has_verdicts(records, reading):
         return records
     reading.notes.add("Annotations whose 'answer' is 'reject' or 'ignore' are not read.")
-    return reading.notes.keep(records, lambda x: not is_refused(x), "were rejected or ignored")
+    return reading.notes.keep(records, lambda x: not is_refused(x), REFUSED)
+
+
+def with_rejections(records: list[Record], reading: Reading) -> list[Record]:
+    """Drops the ignored annotations, and marks the rejected ones, which may be answers of "no"."""
+    if reading.legacy or not _has_verdicts(records, reading):
+        return accepted(records, reading)
+    records = reading.notes.keep(records, lambda x: _verdict(x) not in _IGNORED, REFUSED)
+    return [Rejected(x.fields, x.where, classes=x.classes) if is_refused(x) else x for x in records]
 
 
 def with_labels(records: list[Record], reading: Reading, *usual: str) -> list[Record]:
@@ -77,15 +93,10 @@ def _folded(labels: Iterable[Label]) -> set[str]:
     return {str(label).casefold() for label in labels}
 
 
-def key_of(label: Any) -> str:
-    """The same for `1`, `"1"` and `"1.0"`."""
-    number = whole(label)
-    return str(label).strip() if number is None else str(number)
-
-
 def are_names(keys: set[str], record: Record, column: str, names: Sequence[str]) -> bool:
     """Whether labels such as 1 to 5 are the names themselves, and no numbers of names."""
-    return column not in record.classes and keys <= set(names)
+    are_listed = set(map(spelling_key, keys)) <= set(map(spelling_key, names))
+    return column not in record.classes and are_listed
 
 
 def by_name(label: Any, names: Sequence[str], where: str) -> Label:

@@ -2,6 +2,8 @@
 
 import dataclasses
 import math
+import sys
+import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,6 +20,7 @@ from clozejax.errors import InputError
 from clozejax.text.parting import FINEST, Parting
 
 Label = str | int | float | bool
+EVERY_LEVEL = sys.maxsize
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,13 +52,19 @@ class Reading:
     query_ids: str = "auto"
     """Ranking: whether judgments name a topic by its `number` or by its `position`."""
     split: str = "test"
-    """Ranking: whose judgments to take where there are several: `train`, `dev` or `test`."""
+    """Which to take where a folder holds several splits: `train`, `dev` or `test`."""
     multi_label: bool = False
     known: tuple[Label, ...] = ()
     """The labels of the model that the data is for, if it has been trained."""
     parting: Parting = FINEST
     """How a tagger's raw text is parted into words."""
     notes: Notes = dataclasses.field(default_factory=Notes, compare=False)
+    legacy: bool = False
+    """Read as `READER_VERSION` 1 did, with none of the later refusals, for a run that began so."""
+
+    def records(self, path: Path, names: Sequence[str], kind: str) -> Iterator[Record]:
+        """Reads a file as `kind`. A table's header is the first row with one of `names`."""
+        return read_records(path, names, self.encoding, kind, self.notes, self.legacy)
 
     def names(self, role: str, *usual: str) -> list[str]:
         """What to look for as the `text`, `pair` or `label` field."""
@@ -84,6 +93,11 @@ Records = Callable[[Sequence[Path], Reading], Iterator[Record]]
 Parts = dict[str, list[Path]]
 
 
+def input_key(*texts: str) -> str:
+    """Gives what copies of an input share, whatever their letter case, spacing or Unicode form."""
+    return " ".join(unicodedata.normalize("NFKC", " ".join(texts)).casefold().split())
+
+
 def each_file(records: Callable[[Path, Reading], Iterable[Record]]) -> Records:
     return lambda paths, reading: (record for path in paths for record in records(path, reading))
 
@@ -107,6 +121,8 @@ class Format(NamedTuple):
     """Its gold is a choice among labels, which can be counted."""
     words: bool = False
     """A record holds lists, so that a dict of lists may be one record."""
+    split_levels: Callable[[Sequence[Path], Reading], int] = lambda paths, reading: EVERY_LEVEL
+    """How many levels of names below the files' common folder may be those of splits."""
 
     def items(self, paths: Sequence[Path], reading: Reading) -> Iterator[Item]:
         """Without labels they are streamed, and each record gives one."""
@@ -167,4 +183,4 @@ def rows_or_objects(path: Path, names: Sequence[str], reading: Reading) -> Itera
         kind = "tsv"
     if kind in ("", "jsonl") and not isinstance(path, InMemory | DatasetSplit):
         return (Record(fields, where) for where, fields in json_document(path, reading.encoding))
-    return read_records(path, names, reading.encoding, kind, reading.notes)
+    return reading.records(path, names, kind)

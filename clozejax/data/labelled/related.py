@@ -8,12 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from clozejax.data.grids import plain
-from clozejax.data.labelled import candidates, tables
-from clozejax.data.labelled.cells import is_blank, spelt
+from clozejax.data.labelled import candidates, grades, tables
+from clozejax.data.labelled.cells import is_blank, spelt, whole
 from clozejax.data.labelled.collection import is_judged, one_split
-from clozejax.data.labelled.gold import accepted, all_fields, with_labels
+from clozejax.data.labelled.gold import accepted, with_labels
 from clozejax.data.labelled.items import Columns, Format, Item, Parts, Reading, strings
-from clozejax.data.records import Record
+from clozejax.data.labelled.label_columns import check_one_label_column
+from clozejax.data.labelled.spellings import label_key
+from clozejax.data.records import Record, all_fields
 from clozejax.errors import InputError
 
 _ASKING = ("query", "question")
@@ -21,6 +23,8 @@ _ANSWERS = ("positive", "pos", "document", "passage", "answer", "context", "text
 _LAYOUTS = [(a, b) for a in ("anchor", *_ASKING) for b in _ANSWERS] + tables.LAYOUTS
 _NEGATIVE = re.compile(r"(hard[_ ]?)?neg(ative)?s?[_ ]?[0-9]*", re.IGNORECASE)
 _GRADES = ("score", "label", "similarity", "relevance", "gold_label", "is_duplicate", "quality")
+_LATER_GRADES = ("labels", "scores")
+"""Those that `legacy` reading does not know."""
 # They share a row with their anchor, and attention costs its length squared.
 _MOST_NEGATIVES = 7
 _FORMS = {"pairs": "a pair", "grades": "a graded pair", "classes": "a text with a class"}
@@ -58,7 +62,7 @@ def _columns(fields: tuple[str, ...], reading: Reading) -> Columns | None:
     # A model that learnt from classes is still asked about pairs.
     own = [(saved.text, saved.pair or "text_pair"), (saved.text, saved.pair)] * bool(saved.text)
     layouts = own + [(*x, "")[:2] for x in _LAYOUTS]
-    if named.text and named.label:
+    if named.text and named.label not in ("", grades.NO_GRADES):
         layouts = [("", "text_pair"), ("", "")]
     for first, second in layouts:
         first, second = named.text or first, named.pair or second
@@ -72,8 +76,11 @@ def _columns(fields: tuple[str, ...], reading: Reading) -> Columns | None:
         found += [
             name for name in fields if name not in found and _NEGATIVE.fullmatch(name.strip())
         ]
-        grade = record.find(reading.names("label", *_GRADES)) if len(found) == 2 else ""
+        usual = _GRADES if reading.legacy else _GRADES + _LATER_GRADES
+        grade = record.find(reading.names("label", *usual)) if len(found) == 2 else ""
         grade = named.label or grade or ("" if reading.labelled else saved.label)
+        if grade == grades.NO_GRADES and not record.find([grade]):
+            grade = ""
         return Columns(found[0], ",".join(found[1 : 2 if grade else None]), grade, 2)
     return None
 
@@ -122,6 +129,8 @@ def _graded(
             f"{records[0].where}: labels of entailment are not grades. Make each premise an "
             "`anchor`, with an entailment as its `positive` and a contradiction as `negative`."
         )
+    records = list(grades.one_pair_each(records, columns))
+    check_one_label_column(records, _GRADES + _LATER_GRADES, reading, tables.number_in)
     own = dataclasses.replace(reading, named=columns, columns=Columns())
     return tables.unambiguous(path, with_labels(records, own), own)
 
@@ -141,12 +150,15 @@ def _records(paths: Sequence[Path], reading: Reading) -> Iterator[Record]:
         elif records := list(filter(tables.is_no_header, rows)):
             columns = _columns_in(all_fields(records), reading)
             if not columns.pair:
-                own = dataclasses.replace(reading, columns=columns)
-                yield from tables.with_classes(records, own)
+                # The label's column is looked for again, which refuses a choice of two.
+                text = dataclasses.replace(columns, label=reading.columns.label)
+                yield from tables.with_classes(records, dataclasses.replace(reading, columns=text))
             elif columns.label:
                 yield from _graded(path, records, columns, reading)
             else:
-                yield from _pairs(accepted(records, reading), columns, reading)
+                records = accepted(records, reading)
+                grades.check_ungraded(records, columns, reading)
+                yield from _pairs(records, columns, reading)
 
 
 def _item(record: Record, reading: Reading) -> Item:
@@ -174,7 +186,14 @@ def _settle(items: list[Item], reading: Reading) -> list[Item]:
         items = tables.LABELS.settle(items, reading)
         if items and isinstance(items[0].gold, list):
             raise InputError(f"{items[0].record.where}: a text must have one class, not a list.")
+        if reading.legacy and items and not items[0].names:
+            items = [dataclasses.replace(item, gold=_legacy_class(item.gold)) for item in items]
     return items
+
+
+def _legacy_class(label: Any) -> str:
+    """Under reader version 1, `01`, `1` and `true` were one class, which sorted as `1`."""
+    return label_key(label) if whole(label) is None else str(whole(label))
 
 
 def _check(items: Sequence[Item], reading: Reading) -> None:
@@ -202,4 +221,8 @@ def _parts(paths: Sequence[Path], reading: Reading) -> Parts:
     return tables.LABELS.parts(paths, reading)
 
 
-RELATED = Format(_records, _item, _shown, _parts, _settle, _check)
+def _split_levels(paths: Sequence[Path], reading: Reading) -> int:
+    return 0 if is_judged(paths, reading) else tables.split_levels(paths, reading)
+
+
+RELATED = Format(_records, _item, _shown, _parts, _settle, _check, split_levels=_split_levels)

@@ -1,14 +1,21 @@
 """Questions about a context, from SQuAD's JSON or from flat records."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from clozejax.data.labelled.cells import is_blank, spelt
+from clozejax.data.labelled.gold import NO_LABEL
 from clozejax.data.labelled.items import Format, Item, Reading, each_file, rows_or_objects
-from clozejax.data.records import Record
+from clozejax.data.labelled.label_columns import check_one_label_column
+from clozejax.data.labelled.spellings import spelling_key
+from clozejax.data.records import Record, all_fields
 from clozejax.errors import InputError
+
+NO_ANSWER = "[]"
+"""How a table's cell says that the context holds no answer."""
+_ANSWERS = ("answers", "answer")
 
 
 class Answer(NamedTuple):
@@ -36,12 +43,42 @@ def _questions(record: Record) -> Iterator[Record]:
         yield record
 
 
-def _records(path: Path, reading: Reading) -> Iterator[Record]:
+def _with_ids(path: Path, reading: Reading) -> Iterator[Record]:
     rows = rows_or_objects(path, reading.names("text", "question"), reading)
     records = (question for record in rows for question in _questions(record))
     for number, record in enumerate(records):
         has_id = record.find(["id"])
         yield record if has_id else Record({"id": str(number), **record.fields}, record.where)
+
+
+def _is_impossible(record: Record, reading: Reading) -> bool:
+    if reading.legacy:
+        return record.fields.get("is_impossible") is True
+    flag = record.fields.get(record.find(["is_impossible"]) or "")
+    return spelling_key(flag) in ("true", "yes", "1")
+
+
+def _records(path: Path, reading: Reading) -> Iterable[Record]:
+    """Gives a file's questions. Where answers are wanted, a blank one leaves its question out."""
+    if not reading.labelled or reading.legacy:
+        return _with_ids(path, reading)
+    records, names = list(_with_ids(path, reading)), reading.names("label", *_ANSWERS)
+
+    def is_answered(record: Record) -> bool:
+        answer = record.fields.get(record.find(names) or "")
+        return not is_blank(answer) or _is_impossible(record, reading)
+
+    def texts_in(record: Record, column: str) -> list[str]:
+        context = record.text(*reading.names("pair", "context"))
+        return [answer.text for answer in _answers(record, record.fields[column], context)][:1]
+
+    check_one_label_column(records, _ANSWERS, reading, texts_in)
+    answered = reading.notes.keep(records, is_answered, NO_LABEL)
+    if records and not answered:
+        all_fields(records).get(*names)
+    if len(answered) < len(records):
+        reading.notes.add("A blank answer is no label. Write [] where the context holds none.")
+    return answered
 
 
 def _located(text: Any, start: Any, context: str, where: str) -> Answer:
@@ -60,12 +97,8 @@ def _located(text: Any, start: Any, context: str, where: str) -> Answer:
     return Answer(text, min(places, key=lambda place: abs(place - start)))
 
 
-def _answers(record: Record, reading: Reading, context: str) -> list[Answer]:
-    if record.fields.get("is_impossible") is True:
-        return []
-    given = record.get(*reading.names("label", "answers", "answer"))
-    if is_blank(given):
-        reading.notes.add("A blank answer says that the context holds none.")
+def _answers(record: Record, given: Any, context: str) -> list[Answer]:
+    if is_blank(given) or given == NO_ANSWER:
         return []
     if isinstance(given, str) and given.strip() not in context:
         given = spelt(given)
@@ -88,7 +121,11 @@ def _item(record: Record, reading: Reading) -> Item:
     """Its texts are the question and the context, and its `detail` the id."""
     question = record.text(*reading.names("text", "question"))
     context = record.text(*reading.names("pair", "context"))
-    gold = _answers(record, reading, context) if reading.labelled else None
+    gold: list[Answer] | None = None
+    if reading.labelled and _is_impossible(record, reading):
+        gold = []
+    elif reading.labelled:
+        gold = _answers(record, record.get(*reading.names("label", *_ANSWERS)), context)
     return Item(record, (question, context), gold, record.fields.get(record.find(["id"]) or "id"))
 
 

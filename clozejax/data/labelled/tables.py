@@ -14,9 +14,21 @@ from clozejax.data.labelled import documents
 from clozejax.data.labelled.checks import check_classes, check_texts
 from clozejax.data.labelled.classes import flag_columns, join_label_columns, settle_labels
 from clozejax.data.labelled.classes import several_labels as several_labels
-from clozejax.data.labelled.gold import NO_LABEL, accepted, all_fields, with_labels
-from clozejax.data.labelled.items import Columns, Format, Item, Parts, Reading, by_file, each_file
-from clozejax.data.records import Record, container_of, read_records
+from clozejax.data.labelled.gold import NO_LABEL, with_labels, with_rejections
+from clozejax.data.labelled.items import (
+    EVERY_LEVEL,
+    Columns,
+    Format,
+    Item,
+    Parts,
+    Reading,
+    by_file,
+    each_file,
+)
+from clozejax.data.labelled.label_columns import check_one_label_column
+from clozejax.data.labelled.spellings import label_key
+from clozejax.data.records import Record, all_fields, container_of
+from clozejax.data.split_names import split_named
 from clozejax.errors import InputError
 
 # A record is read by the first of these that it has.
@@ -75,11 +87,37 @@ def rows(path: Path, reading: Reading, firsts: Sequence[str] = ()) -> Iterator[R
     firsts = firsts or [layout[0] for layout in _layouts(reading)] or ["text"]
     if documents.is_fasttext(path, reading):
         return documents.fasttext_records(path, firsts[0], reading)
-    return read_records(path, firsts, reading.encoding, _kind(path, firsts, reading), reading.notes)
+    return reading.records(path, firsts, _kind(path, firsts, reading))
+
+
+def _class_in(record: Record, column: str) -> str:
+    key = label_key(record.fields[column])
+    if re.fullmatch(r"-?[0-9]*\.[0-9]{2,}(e-[0-9]+)?|-?0\.[0-9]", key):
+        raise InputError(f"{record.where}: {key} is a measurement, not a class.")
+    return key
+
+
+def number_in(record: Record, column: str) -> float:
+    value = record.fields[column]
+    return number(int(value) if isinstance(value, bool) else value, record.where)
+
+
+def _check_flag_columns(records: list[Record], column: str, reading: Reading) -> None:
+    """Refuses to take one of several columns of flags for the label, unless it is called that."""
+    flags = flag_columns(records)
+    if reading.legacy or reading.names("label") or column not in flags or len(flags) < 3:
+        return
+    way_out = f"If each label has a column, list them in data.label_column: {','.join(flags)}."
+    if "label" not in plain(column):
+        raise InputError(
+            f"{records[0].where}: any of {flags} could be the label. Name one with --label-column, "
+            f"or with --config.data.label_column for training. {way_out}"
+        )
+    reading.notes.add(f"Only {column!r} is the label. {way_out}")
 
 
 def _has_label_column(records: list[Record], reading: Reading) -> list[Record]:
-    """Blank labels are left for `settle_labels`, since one may say that no label applies."""
+    """Blank labels are left for `settle_labels`."""
     columns, names = all_fields(records), reading.names("label", *LABEL_COLUMNS)
     if not (column := columns.find(names)):
         _item(records[0], dataclasses.replace(reading, labelled=False))
@@ -89,11 +127,8 @@ def _has_label_column(records: list[Record], reading: Reading) -> list[Record]:
             f"{columns.where}: has no field {names[0]!r}, only {list(columns.fields)}. Name "
             f"another with --label-column, or with --config.data.label_column for training.{listed}"
         )
-    if not reading.names("label") and column in (flags := flag_columns(records)) and flags[2:]:
-        reading.notes.warn(
-            f"Only {column!r} is the label. If each label has a column, list them in "
-            f"data.label_column: {','.join(flags)}."
-        )
+    _check_flag_columns(records, column, reading)
+    check_one_label_column(records, LABEL_COLUMNS, reading, _class_in)
     return reading.notes.keep(records, lambda record: record.find([column]), NO_LABEL)
 
 
@@ -103,6 +138,15 @@ def by_class(paths: Sequence[Path], reading: Reading) -> bool:
         return False
     firsts = [layout[0] for layout in LAYOUTS]
     return _kind(inner[0], firsts, dataclasses.replace(reading, labelled=False)) == "lines"
+
+
+def split_levels(paths: Sequence[Path], reading: Reading) -> int:
+    """A class's folder or one of its texts may be called `test`, and is no split for that."""
+    if not by_class(paths, reading):
+        return EVERY_LEVEL
+    top = documents.top_folder(paths)
+    above = {name for path in paths for name in documents.path_below(path, top)[:-2][:1]}
+    return int("train" in map(split_named, above))
 
 
 def _records(paths: Sequence[Path], reading: Reading) -> Iterator[Record]:
@@ -115,7 +159,7 @@ def _records(paths: Sequence[Path], reading: Reading) -> Iterator[Record]:
 
 
 def with_classes(records: list[Record], reading: Reading) -> list[Record]:
-    if records := accepted(records, reading):
+    if records := with_rejections(records, reading):
         records = _has_label_column(list(join_label_columns(records, reading)), reading)
     return reading.notes.keep(records, is_no_header, "repeat the header")
 
@@ -167,7 +211,9 @@ def _numeric_records(path: Path, reading: Reading) -> Iterator[Record]:
     found = rows(path, reading)
     if not reading.labelled:
         return found
-    return unambiguous(path, with_labels(list(found), reading, *LABEL_COLUMNS), reading)
+    records = list(found)
+    check_one_label_column(records, LABEL_COLUMNS, reading, number_in)
+    return unambiguous(path, with_labels(records, reading, *LABEL_COLUMNS), reading)
 
 
 def unambiguous(path: Path, records: list[Record], reading: Reading) -> Iterator[Record]:
@@ -206,7 +252,7 @@ def _check(items: Sequence[Item], reading: Reading) -> None:
     check_classes(items, reading)
 
 
-LABELS = Format(_records, _item, _shown, _parts, settle_labels, _check)
+LABELS = Format(_records, _item, _shown, _parts, settle_labels, _check, split_levels=split_levels)
 NUMBERS = Format(
     each_file(_numeric_records), _numeric_item, _shown, check=check_texts, has_labels=False
 )

@@ -7,8 +7,9 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from clozejax.data.labelled.cells import whole
-from clozejax.data.labelled.gold import are_names, by_name, is_refused, key_of
+from clozejax.data.labelled.gold import are_names, by_name, is_refused
 from clozejax.data.labelled.items import Item, Label, Reading, as_label
+from clozejax.data.labelled.spellings import label_key
 from clozejax.data.records import Record
 from clozejax.errors import InputError
 from clozejax.text.words import Sentence
@@ -56,10 +57,11 @@ def _named(item: Item, keys: set[str], reading: Reading) -> list[Label]:
 
 def settle_tags(items: list[Item], reading: Reading) -> list[Item]:
     golds = [item.gold for item in items]
-    keys = set(map(key_of, {tag for gold in golds for tag in gold}))
-    if keys and all(whole(key) is not None for key in keys):
-        golds = [_named(item, keys, reading) for item in items]
     tags = {tag for gold in golds for tag in gold}
+    if tags and all(whole(tag) is not None for tag in tags):
+        keys = set(map(label_key, tags))
+        golds = [_named(item, keys, reading) for item in items]
+        tags = {tag for gold in golds for tag in gold}
     usual = {} if tags <= set(reading.known) else chunk_spelling(tags)
     if changed := sorted(str(tag) for tag in tags if usual.get(str(tag), tag) != tag):
         reading.notes.add(f"Tags are respelt: {changed[0]} is read as {usual[changed[0]]}.")

@@ -11,7 +11,7 @@ from clozejax.data.labelled.cells import is_blank
 from clozejax.data.labelled.conll import sentence_of
 from clozejax.data.labelled.gold import labelled_rows
 from clozejax.data.labelled.items import Format, Item, Reading
-from clozejax.data.records import Record, container_of, plain_lines, read_records
+from clozejax.data.records import Record, container_of, plain_lines
 from clozejax.errors import InputError
 from clozejax.text.parting import as_in_treebanks
 from clozejax.text.trees import TOKEN, read_tree
@@ -46,7 +46,7 @@ def _records(path: Path, reading: Reading) -> Iterator[Record]:
     kind = reading.kind or container_of(path)
     names = [*reading.names("text", "text"), *reading.names("label", "tree")]
     if kind not in ("", "brackets", "conll"):
-        yield from read_records(path, [*names, "words"], reading.encoding, kind, reading.notes)
+        yield from reading.records(path, [*names, "words"], kind)
         return
     with open_text(path, reading.encoding) as file:
         known = reading.labelled or kind == "brackets" or _NAMED.search(path.name)

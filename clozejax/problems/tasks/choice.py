@@ -1,7 +1,7 @@
 """Multiple choice: each option is paired with the context and gets a score."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any, ClassVar
 
 import jax
@@ -10,7 +10,7 @@ import numpy as np
 import optax
 
 from clozejax.data.labelled import choices
-from clozejax.data.labelled.items import Item
+from clozejax.data.labelled.items import Item, input_key
 from clozejax.layers.architecture import Batch, Features, Params
 from clozejax.layers.dropout import Seeds, branch
 from clozejax.problems.problem import Term
@@ -28,8 +28,9 @@ class Choice(Task):
     preset: ClassVar[dict[str, Any]] = {"train.batch_size": 16}
 
     @classmethod
-    def groups_of(cls, items: Sequence[Item]) -> list[Any]:
-        return [item.texts[0] for item in items]
+    def split_keys(cls, items: Sequence[Item]) -> list[list[Hashable]]:
+        """Keeps the questions about one passage together."""
+        return [[input_key(item.texts[0])] for item in items]
 
     @property
     def outputs(self) -> int:

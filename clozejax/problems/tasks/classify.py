@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import itertools
-import logging
 import math
 import operator
 import re
@@ -27,8 +26,6 @@ from clozejax.problems.tasks.labels import LabelList, class_weights, distinct
 from clozejax.problems.tasks.overlap import f1_report
 from clozejax.problems.tasks.pooled import PooledTask
 from clozejax.problems.tasks.task import Answered, Prediction, in_use
-
-log = logging.getLogger(__name__)
 
 _MOST_LABELS = 10_000
 
@@ -69,8 +66,6 @@ class Classify(PooledTask):
                 f"takes 2 to {_MOST_LABELS:,}. Check data.label_column; for numbers, use "
                 "finetune:regress."
             )
-        if len({str(label).casefold() for label in labels}) < len(labels):
-            log.warning("Some labels differ only in letter case. They are separate classes.")
         share = min(max(len(golds), 1) / len(items) / len(labels), 0.5) if several else 0.5
         return dataclasses.replace(settings, labels=labels, multi_label=several, share=share)
 
@@ -146,8 +141,8 @@ class Classify(PooledTask):
         odds = [round(prediction["probabilities"][str(label)], 6) for label in labels]
         if not self.settings.multi_label:
             return {"label": labels[0], "probability": odds[0]}
-        # As `task.multi_label` reads a cell again.
-        plain = not any(re.search("[,;|]", str(label)) for label in labels)
+        # As `task.multi_label` reads a cell again, where a blank is unlabelled and `[]` is none.
+        plain = labels and not any(re.search("[,;|]", str(label)) for label in labels)
         listed = "; ".join(map(str, labels)) if plain else labels
         return {"labels": listed, "probabilities": "; ".join(map(str, odds))}
 

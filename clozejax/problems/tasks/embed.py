@@ -5,7 +5,7 @@ A row packs the texts of one example, and the axis S is its slots. The data's fo
 
 import collections
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any, ClassVar
 
 import jax
@@ -13,9 +13,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from clozejax.data.labelled import related
-from clozejax.data.labelled.gold import key_of
-from clozejax.data.labelled.items import Columns, Item
+from clozejax.data.labelled.items import Columns, Item, input_key
 from clozejax.data.labelled.related import form_of, text_key
+from clozejax.data.labelled.spellings import label_key
 from clozejax.errors import InputError, require
 from clozejax.layers.architecture import Batch, Params
 from clozejax.layers.basic import einsum
@@ -121,13 +121,21 @@ class Embed(Task):
         return items[0].detail
 
     @classmethod
-    def groups_of(cls, items: Sequence[Item]) -> list[Any]:
-        """An anchor's examples; or two texts of a class, so that each has a neighbour to find."""
-        if form_of(items) != "classes":
-            return [text_key(item.texts[0]) for item in items]
-        seen: dict[str, dict[str, int]] = collections.defaultdict(dict)
-        keys = [(key_of(item.gold), text_key(item.texts[0])) for item in items]
-        return [(kin, seen[kin].setdefault(text, len(seen[kin])) // 2) for kin, text in keys]
+    def split_keys(cls, items: Sequence[Item]) -> list[list[Hashable]]:
+        """Keeps an anchor's examples together, and a pair with its reverse.
+
+        Texts with classes go in twos of one class, so that each has a neighbour to find.
+        """
+        anchors = [input_key(item.texts[0]) for item in items]
+        others: list[Hashable] = []
+        if form_of(items) == "classes":
+            seen: dict[str, dict[str, int]] = collections.defaultdict(dict)
+            for item, anchor in zip(items, anchors, strict=True):
+                texts = seen[label := label_key(item.gold)]
+                others.append((label, texts.setdefault(anchor, len(texts)) // 2))
+        else:
+            others += [frozenset(map(input_key, item.texts[:2])) for item in items]
+        return [[anchor, other] for anchor, other in zip(anchors, others, strict=True)]
 
     @property
     def _pipeline(self) -> Pipeline:
@@ -152,7 +160,7 @@ class Embed(Task):
 
         numbers: dict[str, int] = collections.defaultdict(lambda: len(numbers) + 1)
         # Ranks, since float32 could not tell all grades apart.
-        golds = [key_of(x.gold) if len(x.texts) == 1 else x.gold for x in items]
+        golds = [label_key(x.gold) if len(x.texts) == 1 else x.gold for x in items]
         ranks = {gold: at for at, gold in enumerate(sorted(set(golds) - {None}))}
         slots, instances = max(map(len, rows), default=0), []
         for at, (row, gold) in enumerate(zip(rows, golds, strict=True)):
@@ -245,7 +253,7 @@ def _retrieval(items: Sequence[Item], vectors: Sequence[np.ndarray]) -> dict[str
 def _neighbours(items: Sequence[Item], vectors: Sequence[np.ndarray]) -> dict[str, Any]:
     """Of the texts that are not alone in their class: how often the nearest other is in it too."""
     distinct = {
-        text_key(x.texts[0]): (key_of(x.gold), v[0]) for x, v in zip(items, vectors, strict=True)
+        text_key(x.texts[0]): (label_key(x.gold), v[0]) for x, v in zip(items, vectors, strict=True)
     }
     labels, texts_ND = map(np.array, zip(*distinct.values(), strict=True))
     _, classes_N, counts = np.unique(labels, return_inverse=True, return_counts=True)

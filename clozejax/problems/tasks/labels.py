@@ -6,13 +6,8 @@ import re
 from collections.abc import Iterable, Sequence
 
 from clozejax.data.labelled.items import Label
+from clozejax.data.labelled.spellings import label_key
 from clozejax.errors import InputError
-
-
-def label_key(label: Label) -> str:
-    """The same for `1`, `"1"` and `"1.0"`, which is how a label fares in a spreadsheet."""
-    text = str(label).lower() if isinstance(label, bool) else str(label)
-    return re.sub(r"^(-?[0-9]+)\.0+$", r"\1", text)
 
 
 def distinct(labels: Iterable[Label]) -> tuple[Label, ...]:

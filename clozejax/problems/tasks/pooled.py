@@ -2,12 +2,12 @@
 
 import abc
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
 
-from clozejax.data.labelled.items import Columns, Item
+from clozejax.data.labelled.items import Columns, Item, input_key
 from clozejax.errors import InputError
 from clozejax.problems.task_settings import TaskSettings
 from clozejax.problems.tasks.heads import Head, PooledHead
@@ -49,6 +49,11 @@ class PooledTask(Task):
                     f"{items[0].record.where} has {len(items[0].texts)}."
                 )
         return items[0].detail
+
+    @classmethod
+    def split_keys(cls, items: Sequence[Item]) -> list[list[Hashable]]:
+        """Keeps the copies of a text together, and those of a pair in either order."""
+        return [[frozenset(map(input_key, item.texts))] for item in items]
 
     @abc.abstractmethod
     def targets(self, items: Sequence[Item]) -> Any:

@@ -7,7 +7,7 @@ import logging
 import math
 import re
 import string
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import jax
@@ -16,7 +16,7 @@ import numpy as np
 import optax
 
 from clozejax.data.labelled import squad
-from clozejax.data.labelled.items import Item
+from clozejax.data.labelled.items import Item, input_key
 from clozejax.errors import InputError
 from clozejax.layers.architecture import Batch
 from clozejax.problems.problem import Term
@@ -81,8 +81,9 @@ class QuestionAnswering(Task):
         return dataclasses.replace(settings, null_threshold=None if answerable else 0.0)
 
     @classmethod
-    def groups_of(cls, items: Sequence[Item]) -> list[Any]:
-        return [item.texts[1] for item in items]
+    def split_keys(cls, items: Sequence[Item]) -> list[list[Hashable]]:
+        """Keeps the questions about one passage together."""
+        return [[input_key(item.texts[1])] for item in items]
 
     @property
     def outputs(self) -> int:
@@ -177,6 +178,10 @@ class QuestionAnswering(Task):
         if threshold is not None and doubt > threshold:
             start = end = 0
         return {"id": item.detail, "answer": item.texts[1][start:end], "start": start, "end": end}
+
+    def cells(self, prediction: Prediction) -> Prediction:
+        # A blank cell would be read again as a question that nobody has labelled.
+        return super().cells(prediction) | {"answer": prediction["answer"] or squad.NO_ANSWER}
 
     def tuned(self, items: Sequence[Item], answered: Sequence[Answered]) -> TaskSettings:
         """With the threshold that gives these questions the best F1."""

@@ -2,7 +2,7 @@
 
 import collections
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Any, ClassVar
 
 import flax.linen as nn
@@ -12,7 +12,7 @@ import numpy as np
 import optax
 
 from clozejax.data.labelled import candidates
-from clozejax.data.labelled.items import Item
+from clozejax.data.labelled.items import Item, input_key
 from clozejax.errors import InputError
 from clozejax.layers.architecture import Batch, Features
 from clozejax.layers.basic import einsum
@@ -90,8 +90,9 @@ class Rank(Task):
         return settings
 
     @classmethod
-    def groups_of(cls, items: Sequence[Item]) -> list[Any]:
-        return [item.detail.query_id for item in items]
+    def split_keys(cls, items: Sequence[Item]) -> list[list[Hashable]]:
+        """Keeps a query's documents together."""
+        return [[input_key(item.texts[0]), ("id", item.detail.query_id)] for item in items]
 
     @property
     def outputs(self) -> int:

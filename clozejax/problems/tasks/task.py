@@ -5,13 +5,13 @@ import dataclasses
 import functools
 import logging
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import jax
 import numpy as np
 
-from clozejax.data.labelled.items import Columns, Format, Item
+from clozejax.data.labelled.items import Columns, Format, Item, input_key
 from clozejax.families.family import Encoder
 from clozejax.layers.architecture import Batch, Features, Params
 from clozejax.layers.dropout import Seeds, branch, row_seeds
@@ -78,7 +78,7 @@ class Task(Problem):
     """The row length, if the config has none and the model allows it."""
     pace: ClassVar[float] = 1.0
     fewest_held_out: ClassVar[int] = 1
-    """Of its groups, as far as a quarter of them allows."""
+    """The fewest groups of items to hold out, unless that is over a quarter of them."""
 
     @classmethod
     def effort(cls, settings: TaskSettings) -> float:
@@ -138,9 +138,9 @@ class Task(Problem):
         return None
 
     @classmethod
-    def groups_of(cls, items: Sequence[Item]) -> list[Any]:
-        """Each item's group. Those of one group are held out together."""
-        return list(range(len(items)))
+    def split_keys(cls, items: Sequence[Item]) -> list[list[Hashable]]:
+        """Gives each item's keys. Items that share one stay on the same side of a hold-out."""
+        return [[input_key(*item.texts)] for item in items]
 
     @abc.abstractmethod
     def instances(self, tokenizer: Tokenizer, items: Sequence[Item]) -> list[Instance]:
