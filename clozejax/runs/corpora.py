@@ -43,11 +43,11 @@ def named_tokenizer(source: str) -> Tokenizer:
 
 
 class Corpora:
-    def __init__(self, spec: RunSpec, part_bytes: int) -> None:
+    def __init__(self, spec: RunSpec, part_bytes: int, legacy: bool = False) -> None:
         self._spec, self._cache, self._part_bytes = spec, Cache.at(spec.data.cache), part_bytes
         sources = {key: spec[key] for key in ("data.train", "data.valid")}
         self._corpora = {
-            key: Corpus.of(python_docs.located(source, spec.data.cache), spec.data)
+            key: Corpus.of(python_docs.located(source, spec.data.cache), spec.data, legacy=legacy)
             for key, source in sources.items()
             if source
         }

@@ -102,9 +102,11 @@ class _Validator:
 
 
 class Examples(Material):
-    def __init__(self, spec: RunSpec) -> None:
-        self._kind = TASKS[spec.task.name]
-        self._data = read_task_data(self._kind, spec.data, spec.task.multi_label)
+    def __init__(self, spec: RunSpec, reader_version: int) -> None:
+        self._kind, self.reader_version = TASKS[spec.task.name], reader_version
+        if legacy := reader_version == 1:
+            log.info("This began under an earlier release, and keeps its examples and their split.")
+        self._data = read_task_data(self._kind, spec.data, spec.task.multi_label, legacy)
         self.fingerprints = self._data.fingerprints
 
     def adapted(self, spec: RunSpec, start: SavedModel) -> SavedModel:

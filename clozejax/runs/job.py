@@ -34,6 +34,8 @@ class Material(abc.ABC):
 
     fingerprints: dict[str, str]
     """Of the contents behind each data key."""
+    reader_version: int
+    """The `READER_VERSION` that the data was read with."""
 
     @abc.abstractmethod
     def adapted(self, spec: RunSpec, start: SavedModel) -> SavedModel:

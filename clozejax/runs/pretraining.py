@@ -57,8 +57,9 @@ def _validate(batches: Batches, most: int, trainer: Trainer, params: Params) -> 
 
 
 class Text(Material):
-    def __init__(self, spec: RunSpec, earlier: RunRecord | None) -> None:
-        self.corpora = Corpora(spec, part_bytes(earlier))
+    def __init__(self, spec: RunSpec, earlier: RunRecord | None, reader_version: int) -> None:
+        self.reader_version = reader_version
+        self.corpora = Corpora(spec, part_bytes(earlier), legacy=reader_version == 1)
         self.fingerprints = self.corpora.fingerprints
 
     def new_model(self, spec: RunSpec) -> SavedModel:

@@ -10,6 +10,7 @@ from typing import Any
 
 import jax
 
+from clozejax.data.records import READER_VERSION
 from clozejax.devices import hosts
 from clozejax.devices.execution import execution_for
 from clozejax.devices.mesh import build_mesh, check_batch
@@ -43,11 +44,16 @@ log = logging.getLogger(__name__)
 _STILL_RISING = 0.01
 
 
-def _start(spec: RunSpec, path: Path, loaded: SavedModel | None = None) -> Start:
+def _start(
+    spec: RunSpec,
+    path: Path,
+    loaded: SavedModel | None = None,
+    reader_version: int = READER_VERSION,
+) -> Start:
     if is_remote(path) and not spec.data.cache:
         # Or every machine, and every one that replaces it, would tokenise the whole corpus.
         spec = spec.changed({"data.cache": str(path / "cache")})
-    return starting_point(spec, Workdir(path), loaded)
+    return starting_point(spec, Workdir(path), loaded, reader_version)
 
 
 def prepare(spec: RunSpec, path: Path) -> tuple[SavedModel, Job]:
@@ -183,11 +189,15 @@ def _sum_up(spec: RunSpec, job: Job, record: RunRecord, path: Path) -> None:
 
 
 def train(
-    spec: RunSpec, path: Path, loaded: SavedModel | None = None, lasting: bool = True
+    spec: RunSpec,
+    path: Path,
+    loaded: SavedModel | None = None,
+    lasting: bool = True,
+    reader_version: int = READER_VERSION,
 ) -> tuple[Job, RunRecord]:
     """Starts the run, or resumes it. `loaded` is the model of `init_from`, if that is in memory.
 
-    A workdir that is not `lasting` gets no report.
+    A workdir that is not `lasting` gets no report. `reader_version` is for a new run.
     """
     if notice := unused_accelerator():
         log.warning("%s", notice)
@@ -195,7 +205,7 @@ def train(
     check_batch(mesh, spec.train.batch_size, spec.train.accumulate)
     workdir.check_ours()
     with claim(path):
-        spec, material, model, earlier = start = _start(spec, path, loaded)
+        spec, material, model, earlier = start = _start(spec, path, loaded, reader_version)
         execution = execution_of(spec, model.description.architecture, _precision(spec, earlier))
         job = start.job(execution)
         schedule = _schedule(spec, job, earlier)
@@ -207,6 +217,7 @@ def train(
                 write_report(path)
             return job, earlier
 
+        trainer = trainer_of(spec, job.problem, mesh, schedule.steps)
         record = RunRecord(
             model.description,
             material.fingerprints,
@@ -214,8 +225,8 @@ def train(
             part_bytes=part_bytes(earlier),
             precision=(earlier and earlier.precision) or str(execution.dtype),
             tokenizer_checksum=checksum([model.tokenizer.definition.encode()]),
+            reader_version=material.reader_version,
         )
-        trainer = trainer_of(spec, job.problem, mesh, schedule.steps)
         checkpoints = Checkpoints(path, spec.train.keep_every)
         journal = RunJournal(path, job, model, checkpoints)
         if earlier:

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from clozejax.data.cache import fingerprint
+from clozejax.data.records import READER_VERSION
 from clozejax.devices.mesh import path_name
 from clozejax.families import build_encoder
 from clozejax.layers.architecture import Execution, Params
@@ -59,10 +60,19 @@ def _adapted(spec: RunSpec, material: Material, start: SavedModel) -> SavedModel
     return material.adapted(spec, dataclasses.replace(start, description=description))
 
 
-def starting_point(spec: RunSpec, workdir: Workdir, loaded: SavedModel | None = None) -> Start:
+def starting_point(
+    spec: RunSpec,
+    workdir: Workdir,
+    loaded: SavedModel | None = None,
+    reader_version: int = READER_VERSION,
+) -> Start:
     """`loaded` is the model of `init_from`, if that is in memory. Nothing is written."""
     earlier, words = workdir.earlier_run(), wanted_words(spec)
-    material = Text(spec, earlier) if spec.pretrains else Examples(spec)
+    if earlier:
+        reader_version = earlier.reader_version
+    material = (
+        Text(spec, earlier, reader_version) if spec.pretrains else Examples(spec, reader_version)
+    )
     if words:
         material.fingerprints = material.fingerprints | {"tokenizer.add_words": fingerprint(words)}
     if earlier:

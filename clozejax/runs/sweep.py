@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from clozejax.data.records import READER_VERSION
 from clozejax.disk.atomic import write_json
 from clozejax.disk.ownership import (
     check_outside_runs,
@@ -55,7 +56,13 @@ def stored_values(path: Path) -> dict[str, Any]:
     return {}
 
 
-def _default_rates(spec: RunSpec, path: Path) -> list[float]:
+def _reader_version(runs: Sequence[Path]) -> int:
+    """Gives that of the runs so far, since runs can only be compared on the same split."""
+    records = filter(None, (Workdir(run).earlier_run() for run in runs))
+    return min((record.reader_version for record in records), default=READER_VERSION)
+
+
+def _default_rates(spec: RunSpec, path: Path, reader_version: int) -> list[float]:
     """Gives the config's rate, with its half and its double.
 
     Unless the user set that rate, another release may choose another, so the sweep remembers it.
@@ -65,16 +72,20 @@ def _default_rates(spec: RunSpec, path: Path) -> list[float]:
         remembered = json_object(path / _RATE_FILE) if stored_values(path) else {}
         centre = remembered.get("rate") or centre
         if not centre:
-            centre = starting_point(spec, Workdir(path / "rate")).spec["optimizer.learning_rate"]
+            start = starting_point(spec, Workdir(path / "rate"), reader_version=reader_version)
+            centre = start.spec["optimizer.learning_rate"]
         write_json(path / _RATE_FILE, {"rate": centre})
     return [float(f"{centre * factor:.2g}") for factor in (0.5, 1, 2)]
 
 
-def _best_of(spec: RunSpec, path: Path, rate: float, seed: int) -> dict[str, Any] | None:
+def _best_of(
+    spec: RunSpec, path: Path, rate: float, seed: int, reader_version: int
+) -> dict[str, Any] | None:
     workdir = path / f"rate-{rate:g}-seed-{seed}"
     log.info("Rate %g, seed %d, in %s.", rate, seed, workdir)
     try:
-        job, record = train(spec.changed({"seed": seed, "optimizer.learning_rate": rate}), workdir)
+        trial = spec.changed({"seed": seed, "optimizer.learning_rate": rate})
+        job, record = train(trial, workdir, reader_version=reader_version)
     except Diverged as error:
         log.warning("%s", error)
         return None
@@ -101,8 +112,11 @@ def sweep(
         diverged = {row["rate"]: row["diverged"] for row in before}
         finished = [Workdir(run).spec() for run in runs if RunRecord.read(run).finished]
         trials = [(own["optimizer.learning_rate"], own.seed) for own in finished]
-        trials += [(rate, seed) for rate in rates or _default_rates(spec, path) for seed in seeds]
-        results = {trial: _best_of(spec, path, *trial) for trial in dict.fromkeys(trials)}
+        version = _reader_version(runs)
+        trials += [
+            (rate, seed) for rate in rates or _default_rates(spec, path, version) for seed in seeds
+        ]
+        results = {trial: _best_of(spec, path, *trial, version) for trial in dict.fromkeys(trials)}
         rows: list[dict[str, Any]] = []
         for rate in dict.fromkeys([*diverged, *rates, *(rate for rate, _ in trials)]):
             own = [results[trial] for trial in sorted(results) if trial[0] == rate]

@@ -27,7 +27,7 @@ from clozejax.text.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)
 
-RUN_VERSION = 3
+RUN_VERSION = 4
 RUN_FILE = "run.json"
 
 
@@ -51,6 +51,8 @@ class RunRecord:
     """For a finished run with `init_from`: the validation metrics before its first step."""
     review: dict[str, Any] | None = None
     """For a finished task: the kept model's mistakes in validation, which the report shows."""
+    reader_version: int = 1
+    """The `READER_VERSION` that it began with, which decides its examples and their split."""
 
     def to_json(self) -> dict[str, Any]:
         fields = dataclasses.asdict(self) | {"description": self.description.to_json()}
