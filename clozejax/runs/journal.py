@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 
 from clozejax.devices import hosts
 from clozejax.layers.architecture import Params
@@ -41,24 +42,33 @@ def _logged_best(workdir: Path, metric: str) -> dict[str, Any] | None:
 
 class RunJournal(Tracker):
     def __init__(
-        self, workdir: Path, job: Job, model: SavedModel, checkpoints: Checkpoints
+        self, workdir: Path, job: Job, model: SavedModel, checkpoints: Checkpoints, new_head: bool
     ) -> None:
         super().__init__(workdir)
         self._job, self._model, self._checkpoints = job, model, checkpoints
+        self._new_head = new_head
         self._review: dict[str, Any] | None = None
+        self._unsaved: Params | None = None
+        """The weights of step 0, while they are the best. They wait for the first checkpoint, so
+        that a run which fails at once leaves nothing that stops a restart with other settings."""
         self.best: dict[str, Any] | None = None
         """The step and the metrics of the model in `model/`. After a kill, that may be a later
         one than any that the checkpoint knows of."""
 
-    def recall_best(self, trainer: Trainer, finished: bool) -> None:
-        """Call this before `begin` cuts the metrics back. It makes a lost `model/` again."""
+    def recall_best(
+        self, trainer: Trainer, finished: bool, recorded: dict[str, Any] | None
+    ) -> None:
+        """Call this before `begin` cuts the metrics back. It makes a lost `model/` again.
+
+        `recorded` is the best that the run had when it finished, which may be the unlogged step 0.
+        """
         workdir, metric = self._workdir, self._job.metric
         if not metric:
             return
 
         def look() -> tuple[bool, Any, list[int]]:
             # Up to version 2, a model did not hold its own record.
-            best = read_best(workdir / "model") or _logged_best(workdir, metric)
+            best = read_best(workdir / "model") or recorded or _logged_best(workdir, metric)
             return has_model(workdir / "model"), best, checkpoint_steps(workdir)
 
         is_there, best, steps = hosts.from_leader(look)
@@ -74,17 +84,35 @@ class RunJournal(Tracker):
             log.warning("The best model so far, from step %d, is gone from model/.", step)
 
     def save(self, state: TrainState, progress: Progress) -> None:
+        if self._unsaved is not None:
+            self._write(self._unsaved)
         # A restart never logs the steps before its checkpoint again.
         self.upload("metrics.jsonl")
         fields = dataclasses.asdict(progress) | {"weights": int(_sum_of_bits(state.params))}
         self._checkpoints.save(progress.step, state, fields)
 
     def offer(self, params: Params, step: int, validation: Validation) -> None:
-        if gains(str(self._job.metric), validation.metrics, self.best):
-            self.best = {"step": step} | validation.metrics
-            description, self._review = validation.found
-            self._model = dataclasses.replace(self._model, description=description)
+        if not self._is_best(validation.metrics):
+            return
+        self.best = {"step": step} | validation.metrics
+        description, self._review = validation.found
+        self._model = dataclasses.replace(self._model, description=description)
+        if step:
             self.keep(params)
+        else:
+            # A copy, since the first update reuses the arrays' memory.
+            self._unsaved = jax.tree.map(np.array, hosts.on_leader(self._job.problem.kept(params)))
+
+    def _is_best(self, metrics: dict[str, float]) -> bool:
+        """Tells whether a model beats the best so far.
+
+        An untrained head gives every input one answer, which scores well if one class is common.
+        So a lower loss is enough to beat it.
+        """
+        best = self.best
+        if self._new_head and best and not best["step"] and metrics["loss"] < best["loss"]:
+            return True
+        return gains(str(self._job.metric), metrics, best)
 
     def review(self, trainer: Trainer) -> dict[str, Any] | None:
         """What the report shows of the best model, which may be from before a restart."""
@@ -94,6 +122,8 @@ class RunJournal(Tracker):
         return self._review
 
     def keep(self, params: Params) -> None:
-        whole = hosts.on_leader(self._job.problem.kept(params))
-        model = dataclasses.replace(self._model, params=whole)
+        self._write(hosts.on_leader(self._job.problem.kept(params)))
+
+    def _write(self, whole: Params) -> None:
+        model, self._unsaved = dataclasses.replace(self._model, params=whole), None
         hosts.from_leader(lambda: keep_model(self._workdir, model, self.best))

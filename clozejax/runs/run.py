@@ -171,6 +171,13 @@ def _sum_up(spec: RunSpec, job: Job, record: RunRecord, path: Path) -> None:
         if lines and was and not job.compare:
             log.info("The validation loss is %.4f.%s", lines[-1]["loss"], was)
         return
+    if not best["step"]:
+        log.warning(
+            "Training never beat the %s of %.4f that it started with, so the model is that of step "
+            "0. Check the labels, or try another optimizer.learning_rate in a new workdir.",
+            *(name, best[name]),
+        )
+        return
     log.info("The best %s is %.4f, at step %d.%s", name, best[name], best["step"], was)
     for earlier in [line for line in lines if line["step"] <= 0.75 * record.steps][-1:]:
         if best["step"] == record.steps and best[name] - earlier[name] > _STILL_RISING:
@@ -218,6 +225,7 @@ def train(
             return job, earlier
 
         trainer = trainer_of(spec, job.problem, mesh, schedule.steps)
+        new_head = "head" in trainer.abstract_state.params and "head" not in model.params
         record = RunRecord(
             model.description,
             material.fingerprints,
@@ -226,12 +234,13 @@ def train(
             precision=(earlier and earlier.precision) or str(execution.dtype),
             tokenizer_checksum=checksum([model.tokenizer.definition.encode()]),
             reader_version=material.reader_version,
+            new_head=earlier.new_head if earlier else new_head,
         )
         checkpoints = Checkpoints(path, spec.train.keep_every)
-        journal = RunJournal(path, job, model, checkpoints)
+        journal = RunJournal(path, job, model, checkpoints, record.new_head)
         if earlier:
             record = dataclasses.replace(record, tokenizer_checksum=earlier.tokenizer_checksum)
-            journal.recall_best(trainer, ended)
+            journal.recall_best(trainer, ended, earlier.best)
         workdir.begin(spec, record, model.tokenizer, earlier)
         with _reporting(path) if lasting else contextlib.nullcontext(), stop_requests(mesh) as stop:
             with contextlib.closing(checkpoints), journal:

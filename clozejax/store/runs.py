@@ -53,6 +53,8 @@ class RunRecord:
     """For a finished task: the kept model's mistakes in validation, which the report shows."""
     reader_version: int = 1
     """The `READER_VERSION` that it began with, which decides its examples and their split."""
+    new_head: bool = False
+    """Whether a task's head was untrained at step 0."""
 
     def to_json(self) -> dict[str, Any]:
         fields = dataclasses.asdict(self) | {"description": self.description.to_json()}

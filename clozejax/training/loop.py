@@ -68,7 +68,7 @@ class Progress:
     bad_steps: int = 0
     """How many updates in a row were skipped because they were not finite."""
     best: dict[str, float] | None = None
-    """The step of the best validation, and its metrics."""
+    """The step of the best validation after the start, and its metrics."""
     stale: int = 0
     """Validations since then."""
     start: dict[str, float] | None = None
@@ -154,10 +154,13 @@ class _Loop:
         return progress.step >= schedule.steps or 0 < schedule.patience <= progress.stale
 
     def _begin(self, state: TrainState) -> None:
-        valid = self._validator(self._trainer, state.params).metrics
+        validation = self._validator(self._trainer, state.params)
+        valid = validation.metrics
         self._tune(valid["loss"])
         if self._schedule.validate_first and all(map(math.isfinite, valid.values())):
             self._progress.start = valid
+            if self._schedule.metric:
+                self._journal.offer(state.params, 0, validation)
             log.info("  ".join(["step 0", *(f"valid_{k} {x:.4f}" for k, x in valid.items())]))
 
     def train(self, state: TrainState, batches: Batches, stop: Callable[[], bool]) -> TrainState:
