@@ -2,18 +2,19 @@
 
 import argparse
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import clozejax
-from clozejax.data.files import find_files
+from clozejax.data.files import STDIN, find_files
 from clozejax.data.records import Record
 from clozejax.data.texts import with_fields
 from clozejax.disk import atomic
 from clozejax.disk.json_text import json_text
 from clozejax.disk.ownership import check_not_input, check_outside_runs, check_replaceable
 from clozejax.disk.paths import as_path
+from clozejax.disk.privacy import make_private, must_be_private
 from clozejax.errors import InputError
 
 if TYPE_CHECKING:
@@ -94,14 +95,23 @@ def add_within_word(parser: argparse.ArgumentParser) -> None:
     )
 
 
+@contextlib.contextmanager
 def writing(
-    out: Path, is_ours: Callable[[Path], bool], *sources: str
-) -> contextlib.AbstractContextManager[Path]:
-    """Gives a local file to write, which becomes `out` once it is whole. `sources` are read."""
-    check_not_input(out, (path for own in sources if own != "-" for path in find_files(own)))
+    out: Path, is_ours: Callable[[Path], bool], *sources: str, read: Iterable[Path] = ()
+) -> Iterator[Path]:
+    """Gives a local file to write, which becomes `out` once it is whole.
+
+    It is made from `sources`, as the user named them, and from the files that were `read`.
+    """
+    inputs = [*read, *(path for source in sources for path in find_files(source))]
+    check_not_input(out, [path for path in inputs if path != STDIN])
     check_outside_runs(out)
     check_replaceable(out, is_ours)
-    return atomic.replacing_file(out)
+    with atomic.replacing_file(out) as partial:
+        if must_be_private(out, inputs):
+            partial.touch(mode=0o600)
+            make_private(partial)
+        yield partial
 
 
 def print_result(result: dict[str, Any], record: Record, *used: str | None) -> None:

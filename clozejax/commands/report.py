@@ -4,6 +4,7 @@ import argparse
 import logging
 
 from clozejax.commands.arguments import writing
+from clozejax.disk.links import check_no_links
 from clozejax.disk.ownership import is_page
 from clozejax.disk.paths import as_path
 
@@ -25,7 +26,12 @@ def run(arguments: argparse.Namespace) -> None:
 
     workdirs = arguments.workdirs
     out = arguments.out or (workdirs[0] if len(workdirs) == 1 else as_path(".")) / "report.html"
+    if not arguments.out:
+        check_no_links(out.parent, [out.name])
     page = report_page(workdirs)
-    with writing(out, is_page) as partial:
+    # A run's record holds its mistakes on the validation texts, and so does the page.
+    patterns = ("run.json", "rate-*/run.json")
+    records = [file for folder in workdirs for pattern in patterns for file in folder.glob(pattern)]
+    with writing(out, is_page, read=records) as partial:
         partial.write_text(page, encoding="utf-8")
     log.info("The report is in %s.", out)

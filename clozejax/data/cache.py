@@ -10,13 +10,15 @@ import hashlib
 import json
 import logging
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from clozejax.disk.atomic import fill_once, write_json
 from clozejax.disk.checksums import file_checksum
 from clozejax.disk.ownership import json_object
 from clozejax.disk.paths import as_path, copy, files_in, is_remote, remove_folder
+from clozejax.disk.privacy import must_be_private
+from clozejax.errors import InputError
 
 log = logging.getLogger(__name__)
 
@@ -54,6 +56,11 @@ def _remember(folder: Path, stamp: dict[str, str] | None) -> None:
 
 
 def _is_whole(folder: Path) -> bool:
+    if folder.exists() and not os.access(folder, os.R_OK | os.X_OK):
+        raise InputError(
+            f"{folder} is private to another user. Choose a cache of your own, with data.cache or "
+            "CLOZEJAX_CACHE."
+        )
     listed = json_object(folder / _CHECKSUMS)
     if not listed or not all((folder / name).is_file() for name in listed):
         return False
@@ -76,9 +83,11 @@ def _sealing(folder: Path, fill: Callable[[Path], None]) -> Callable[[Path], Non
     return fill_and_seal
 
 
-def cached_folder(folder: Path, fill: Callable[[Path], None], resumes: bool = False) -> Path:
+def cached_folder(
+    folder: Path, fill: Callable[[Path], None], resumes: bool = False, private: bool = True
+) -> Path:
     """Returns `folder`, after `fill` has made it if need be."""
-    fill_once(folder, _sealing(folder, fill), _is_whole, resumes)
+    fill_once(folder, _sealing(folder, fill), _is_whole, resumes, private)
     return folder
 
 
@@ -88,12 +97,18 @@ class Cache:
 
     local: Path
     bucket: Path | None = None
+    private: bool = True
+    """Whether only their owner may read the local entries."""
 
     @classmethod
     def at(cls, place: str) -> "Cache":
         if is_remote(place):
             return cls(cache_root(), as_path(place))
         return cls(as_path(place).absolute() if place else cache_root())
+
+    def derived_from(self, sources: Iterable[object]) -> "Cache":
+        """Gives this cache for entries made from `sources`, which others may share if public."""
+        return dataclasses.replace(self, private=must_be_private(self.local / "tokens", sources))
 
     def _in_bucket(self, name: str) -> bool:
         return self.bucket is not None and (self.bucket / name / _CHECKSUMS).exists()
@@ -104,7 +119,7 @@ class Cache:
     def entry(self, name: str, fill: Callable[[Path], None], resumes: bool = False) -> Path:
         folder = self.local / name
         if self.bucket is None:
-            return cached_folder(folder, fill, resumes)
+            return cached_folder(folder, fill, resumes, self.private)
         shared = self.bucket / name
 
         def fetch(partial: Path) -> bool:
@@ -119,8 +134,9 @@ class Cache:
                 return True
             log.warning("%s is damaged, so it is made again.", shared)
             (shared / _CHECKSUMS).unlink(missing_ok=True)
+            mode = partial.stat().st_mode & 0o777
             remove_folder(partial)
-            partial.mkdir()
+            partial.mkdir(mode)
             return False
 
         def fetch_or_fill(partial: Path) -> None:
@@ -130,7 +146,7 @@ class Cache:
                 if not self._in_bucket(name):
                     return
 
-        fill_once(folder, fetch_or_fill, _is_whole, resumes)
+        fill_once(folder, fetch_or_fill, _is_whole, resumes, self.private)
         if not self._in_bucket(name):
             for file in [*json_object(folder / _CHECKSUMS), _CHECKSUMS]:
                 copy(folder / file, shared / file)

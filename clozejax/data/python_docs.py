@@ -81,5 +81,5 @@ def located(source: Source, cache: str) -> Source:
     if not (isinstance(source, str) and source.startswith(SOURCE)):
         return source
     folder = Cache.at(cache).local / "python-docs" / fingerprint(STORE_VERSION, sys.version)
-    cached_folder(folder, write_python_docs)
+    cached_folder(folder, write_python_docs, private=False)
     return str(folder / f"{source.removeprefix(SOURCE)}.jsonl")

@@ -1,11 +1,11 @@
 """Replacing a file or a folder so that, whenever the process ends, the old or the new is whole.
 
-A link is followed, and stays a link. Whether a file may be replaced is for `ownership` to say.
+A target that is a link is followed, and stays a link. A link inside a folder is never written
+through. Whether a file may be replaced is for `ownership` to say.
 """
 
 import contextlib
 import fcntl
-import json
 import os
 import shutil
 import tempfile
@@ -15,7 +15,10 @@ from pathlib import Path
 from typing import Any
 
 from clozejax.disk.json_text import json_text
+from clozejax.disk.links import check_no_links
+from clozejax.disk.ownership import json_object
 from clozejax.disk.paths import copy, files_in, followed, is_remote, remove_folder, stays_inside
+from clozejax.disk.privacy import make_private, private_umask
 from clozejax.errors import InputError, RunError
 
 # Inside a folder that is being replaced: who made it, the new files, and the plan to move them in.
@@ -42,6 +45,9 @@ def replacing_file(path: Path) -> Iterator[Path]:
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".clozejax-{uuid.uuid4().hex}")
     try:
+        if path.is_file():
+            # No more readable than the file that it replaces.
+            partial.touch(mode=path.stat().st_mode & 0o666 | 0o600)
         yield partial
         _flush(partial)
         partial.replace(path)
@@ -76,12 +82,12 @@ def _place(source: Path, target: Path) -> None:
     """The source stays, since readers use it until the last file is in place."""
     if is_remote(target):
         return copy(source, target)
-    target = followed(target)
     target.parent.mkdir(parents=True, exist_ok=True)
     target.unlink(missing_ok=True)
     try:
         os.link(source, target)
     except OSError:  # Another file system, or one without hard links.
+        target.touch(mode=source.stat().st_mode & 0o666)
         shutil.copyfile(source, target)
         _flush(target)
 
@@ -94,15 +100,34 @@ def _remove(folder: Path, name: str) -> None:
                 (folder / parent).rmdir()
 
 
+def _read_plan(folder: Path) -> tuple[list[str], list[str]]:
+    """Gives the new files and the obsolete ones. The folder may have come from anyone."""
+    plan = json_object(folder / _SWAP / _PLAN)
+    new, obsolete = plan.get("new"), plan.get("obsolete")
+    if not (
+        isinstance(new, list)
+        and isinstance(obsolete, list)
+        and all(isinstance(name, str) and stays_inside(name) for name in new + obsolete)
+        and new
+        and sorted(new) == files_in(folder / _SWAP / _NEW)
+    ):
+        raise InputError(
+            f"{folder / _SWAP} holds a plan that clozejax did not write. Remove that folder, or "
+            "choose a new one."
+        )
+    check_no_links(folder, new + obsolete)
+    return new, obsolete
+
+
 def _settle(folder: Path, source: Path) -> None:
     """Carries out the plan, if there is one. Doing so twice does no harm."""
     if (path := folder / _SWAP / _PLAN).is_file():
-        plan = json.loads(path.read_bytes())
+        new, obsolete = _read_plan(folder)
         # Other programs know of no plan, and must not take a mixture for a whole.
-        followed(folder / plan["new"][-1]).unlink(missing_ok=True)
-        for name in filter(stays_inside, plan["obsolete"]):
+        (folder / new[-1]).unlink(missing_ok=True)
+        for name in obsolete:
             _remove(folder, name)
-        for name in filter(stays_inside, plan["new"]):
+        for name in new:
             _place(source / name, folder / name)
         path.unlink()
 
@@ -152,6 +177,7 @@ def _swapping(folder: Path) -> Iterator[Path]:
 def _ours(folder: Path, written: Callable[[Path], Collection[str]]) -> Collection[str]:
     if not folder.exists():
         return ()
+    check_no_links(folder, [_SWAP])
     if folder.is_dir() and (_has_swap(folder) or not (folder / _SWAP).exists()):
         ours = written(current(folder))
         if ours or _has_swap(folder) or not any(folder.iterdir()):
@@ -188,6 +214,7 @@ def replacing_folder(
         yield staging
         new = sorted(files_in(staging), key=lambda name: name == marker)
         _check_room(folder, {*new, *reserved}, ours)
+        check_no_links(folder, [*new, *ours])
         if is_remote(folder):
             copy(staging, swap / _NEW)
         else:
@@ -205,12 +232,19 @@ def replacing_folder(
 
 
 def fill_once(
-    folder: Path, fill: Callable[[Path], None], is_whole: Callable[[Path], bool], resumes: bool
+    folder: Path,
+    fill: Callable[[Path], None],
+    is_whole: Callable[[Path], bool],
+    resumes: bool,
+    private: bool,
 ) -> None:
     """For a local folder that many processes want: one makes it, and the others wait for that.
 
     If `fill` resumes, it is given whatever an interrupted attempt left.
     """
+    if private:
+        # An earlier release left it open to all, or the same text was also in a public file.
+        make_private(folder)
     if is_whole(folder):
         return
     folder.parent.mkdir(parents=True, exist_ok=True)
@@ -222,7 +256,10 @@ def fill_once(
         if not resumes:
             remove_folder(partial)
         partial.mkdir(exist_ok=True)
-        fill(partial)
+        if private:
+            make_private(partial)
+        with private_umask() if private else contextlib.nullcontext():
+            fill(partial)
         if folder.exists():
             for name in files_in(partial):
                 with replacing_file(folder / name) as file:

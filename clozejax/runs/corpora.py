@@ -44,13 +44,15 @@ def named_tokenizer(source: str) -> Tokenizer:
 
 class Corpora:
     def __init__(self, spec: RunSpec, part_bytes: int, legacy: bool = False) -> None:
-        self._spec, self._cache, self._part_bytes = spec, Cache.at(spec.data.cache), part_bytes
+        self._spec, self._part_bytes = spec, part_bytes
         sources = {key: spec[key] for key in ("data.train", "data.valid")}
         self._corpora = {
             key: Corpus.of(python_docs.located(source, spec.data.cache), spec.data, legacy=legacy)
             for key, source in sources.items()
             if source
         }
+        self.files = [file for corpus in self._corpora.values() for file in corpus.files]
+        self._cache = Cache.at(spec.data.cache).derived_from(self.files)
         self.fingerprints = {key: self._fingerprint(own) for key, own in self._corpora.items()}
 
     def _fingerprint(self, corpus: Corpus) -> str:

@@ -107,7 +107,7 @@ class Examples(Material):
         if legacy := reader_version == 1:
             log.info("This began under an earlier release, and keeps its examples and their split.")
         self._data = read_task_data(self._kind, spec.data, spec.task.multi_label, legacy)
-        self.fingerprints = self._data.fingerprints
+        self.fingerprints, self.files = self._data.fingerprints, self._data.files
 
     def adapted(self, spec: RunSpec, start: SavedModel) -> SavedModel:
         kind, labelled = self._kind, self._data.labelled

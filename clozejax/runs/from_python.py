@@ -14,7 +14,7 @@ from clozejax.errors import Stopped, require
 from clozejax.inference.model import Model
 from clozejax.spec.resolve import resolve
 from clozejax.store.logs import root_logger_left_alone
-from clozejax.store.runs import sum_of_bits
+from clozejax.store.runs import weights_checksum
 
 
 @contextlib.contextmanager
@@ -39,7 +39,7 @@ def trained(
     loaded = start._saved if isinstance(start, Model) else None
     if loaded:
         # A restart compares this, and so the weights.
-        start = f"<a loaded model, {int(sum_of_bits(loaded.params)):08x}>"
+        start = f"<a loaded model, {weights_checksum(loaded)}>"
     require(isinstance(start, str | os.PathLike | None), f"init_from={start!r:.40} is no MODEL.")
     sources = {f"data.{k}": source_of(x, k) for k, x in data.items() if x is not None}
     with _shown_logs(), root_logger_left_alone(), contextlib.ExitStack() as stack:

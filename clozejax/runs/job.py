@@ -2,7 +2,7 @@
 
 import abc
 import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from clozejax.data.rows import Batches
 from clozejax.families.family import Encoder
@@ -34,6 +34,8 @@ class Material(abc.ABC):
 
     fingerprints: dict[str, str]
     """Of the contents behind each data key."""
+    files: Sequence[object]
+    """All that the data was read from."""
     reader_version: int
     """The `READER_VERSION` that the data was read with."""
 

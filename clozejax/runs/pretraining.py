@@ -60,7 +60,7 @@ class Text(Material):
     def __init__(self, spec: RunSpec, earlier: RunRecord | None, reader_version: int) -> None:
         self.reader_version = reader_version
         self.corpora = Corpora(spec, part_bytes(earlier), legacy=reader_version == 1)
-        self.fingerprints = self.corpora.fingerprints
+        self.fingerprints, self.files = self.corpora.fingerprints, self.corpora.files
 
     def new_model(self, spec: RunSpec) -> SavedModel:
         """Training a tokenizer is not always deterministic, so all hosts take the leader's."""

@@ -65,9 +65,9 @@ def prepare(spec: RunSpec, path: Path) -> tuple[SavedModel, Job]:
 def prepare_share(spec: RunSpec, path: Path, process: int, processes: int) -> tuple[int, int]:
     """Tokenises one process's share. Gives how many parts are then ready, and of how many."""
     require(spec.pretrains, "Only a corpus can be shared between processes, not a task's data.")
-    _, text, model, _ = _start(spec, path)
-    assert isinstance(text, Text)
-    return text.corpora.tokenise(model.tokenizer, process, processes)
+    start = _start(spec, path)
+    assert isinstance(start.material, Text)
+    return start.material.corpora.tokenise(start.model.tokenizer, process, processes)
 
 
 def execution_of(
@@ -211,8 +211,10 @@ def train(
     mesh, workdir = build_mesh(**vars(spec.mesh)), Workdir(path)
     check_batch(mesh, spec.train.batch_size, spec.train.accumulate)
     workdir.check_ours()
-    with claim(path):
-        spec, material, model, earlier = start = _start(spec, path, loaded, reader_version)
+    with claim(path), contextlib.ExitStack() as stack:
+        start = _start(spec, path, loaded, reader_version)
+        spec, material, model, earlier = start.spec, start.material, start.model, start.earlier
+        stack.enter_context(workdir.as_private_as(material.files))
         execution = execution_of(spec, model.description.architecture, _precision(spec, earlier))
         job = start.job(execution)
         schedule = _schedule(spec, job, earlier)
@@ -224,6 +226,8 @@ def train(
                 write_report(path)
             return job, earlier
 
+        # Opened now, so that a conversion whose original is gone is refused before it trains.
+        original = job.compare and (loaded or open_model(spec.init_from))
         trainer = trainer_of(spec, job.problem, mesh, schedule.steps)
         new_head = "head" in trainer.abstract_state.params and "head" not in model.params
         record = RunRecord(
@@ -235,6 +239,7 @@ def train(
             tokenizer_checksum=checksum([model.tokenizer.definition.encode()]),
             reader_version=material.reader_version,
             new_head=earlier.new_head if earlier else new_head,
+            start_checksum=start.start_checksum,
         )
         checkpoints = Checkpoints(path, spec.train.keep_every)
         journal = RunJournal(path, job, model, checkpoints, record.new_head)
@@ -261,10 +266,8 @@ def train(
             )
             workdir.record(record)
         _sum_up(spec, job, record, path)
-        if compare := job.compare:
-            hosts.from_leader(
-                lambda: compare(loaded or open_model(spec.init_from), read_model(path / "model"))
-            )
+        if (compare := job.compare) and original:
+            hosts.from_leader(lambda: compare(original, read_model(path / "model")))
         if lasting:
             log.info(
                 "The model is in %s, and the report in %s.", path / "model", path / "report.html"

@@ -11,6 +11,7 @@ import numpy as np
 from clozejax.data.cache import fingerprint
 from clozejax.data.records import READER_VERSION
 from clozejax.devices.mesh import path_name
+from clozejax.errors import InputError
 from clozejax.families import build_encoder
 from clozejax.layers.architecture import Execution, Params
 from clozejax.runs.finetuning import Examples
@@ -21,7 +22,7 @@ from clozejax.runs.workdir import Workdir
 from clozejax.spec.keys import RunSpec
 from clozejax.spec.resolve import adopt, fitted, with_rates
 from clozejax.store.locate import open_model
-from clozejax.store.runs import RunRecord
+from clozejax.store.runs import RunRecord, weights_checksum
 from clozejax.store.saved import SavedModel
 
 log = logging.getLogger(__name__)
@@ -36,6 +37,8 @@ class Start(NamedTuple):
     model: SavedModel
     """It has weights only if the run is about to start from them."""
     earlier: RunRecord | None
+    start_checksum: str
+    """Of the weights of `init_from`, when the run began."""
 
     def job(self, execution: Execution | None = None) -> Job:
         encoder = build_encoder(self.model.description.architecture, execution)
@@ -60,6 +63,16 @@ def _adapted(spec: RunSpec, material: Material, start: SavedModel) -> SavedModel
     return material.adapted(spec, dataclasses.replace(start, description=description))
 
 
+def _reopened(spec: RunSpec, needed: bool) -> SavedModel | None:
+    """Opens `init_from` for a restart. One that goes on from a checkpoint may do without it."""
+    try:
+        return open_model(spec.init_from)
+    except InputError:
+        if needed:
+            raise
+        return None
+
+
 def starting_point(
     spec: RunSpec,
     workdir: Workdir,
@@ -75,6 +88,7 @@ def starting_point(
     )
     if words:
         material.fingerprints = material.fingerprints | {"tokenizer.add_words": fingerprint(words)}
+    start = None
     if earlier:
         # Another release might train another tokenizer, so a restart takes the one it began with.
         model = SavedModel(earlier.description, earlier.tokenizer(workdir.path), {})
@@ -83,11 +97,14 @@ def starting_point(
             before = workdir.spec()
             spec = with_rates(spec, before["optimizer.learning_rate"], before.optimizer.head_rate)
         workdir.check_restart(spec, material.fingerprints, earlier)
-        if spec.init_from and workdir.starts_over(earlier):
-            start = _adapted(spec, material, loaded or open_model(spec.init_from))
-            model = dataclasses.replace(
-                model, params=with_vocabulary(start, model.tokenizer).params
-            )
+        starts_over = workdir.starts_over(earlier)
+        if spec.init_from:
+            start = loaded or _reopened(spec, needed=starts_over)
+        if start:
+            workdir.check_start(spec.init_from, weights_checksum(start), earlier)
+        if start and starts_over:
+            adapted = with_vocabulary(_adapted(spec, material, start), model.tokenizer)
+            model = dataclasses.replace(model, params=adapted.params)
     elif spec.init_from:
         start = loaded or open_model(spec.init_from)
         spec = adopt(spec, start.description.architecture, start.description.objective)
@@ -99,7 +116,10 @@ def starting_point(
         model = material.new_model(spec)
     if words and not earlier:
         model = with_new_words(model, words, material.texts())
-    return Start(spec, material, model, earlier)
+    checksum = weights_checksum(start) if start else ""
+    if earlier:
+        checksum = earlier.start_checksum
+    return Start(spec, material, model, earlier, checksum)
 
 
 def match_pretrained(wanted: Params, pretrained: Params) -> Params:

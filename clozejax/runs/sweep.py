@@ -8,6 +8,7 @@ from typing import Any
 
 from clozejax.data.records import READER_VERSION
 from clozejax.disk.atomic import write_json
+from clozejax.disk.links import check_no_links
 from clozejax.disk.ownership import (
     check_outside_runs,
     check_replaceable,
@@ -16,6 +17,7 @@ from clozejax.disk.ownership import (
     json_object,
     own_record,
 )
+from clozejax.disk.privacy import derived_from
 from clozejax.errors import Diverged, InputError, RunError, require
 from clozejax.runs.run import train
 from clozejax.runs.setup import starting_point
@@ -23,7 +25,7 @@ from clozejax.runs.workdir import Workdir, claim
 from clozejax.spec.keys import RunSpec
 from clozejax.spec.reading import PresetRate
 from clozejax.store.locate import open_model
-from clozejax.store.runs import RunRecord
+from clozejax.store.runs import RUN_FILE, RunRecord
 from clozejax.store.saved import keep_model, without_version
 
 log = logging.getLogger(__name__)
@@ -35,6 +37,7 @@ _RATE_FILE = ".clozejax-rate.json"
 def _check_ours(path: Path, runs: Sequence[Path]) -> None:
     """A sweep that was killed may have written its model, and not yet its record."""
     check_outside_runs(path)
+    check_no_links(path, ["sweep.json", "model", ".lock", _RATE_FILE, *(run.name for run in runs)])
     check_replaceable(path / "sweep.json", lambda _: is_sweep(path))
     if is_run(path) or ((path / "model").exists() and not (is_sweep(path) or runs)):
         raise InputError(f"{path} holds a model that a sweep would replace. Choose another.")
@@ -129,7 +132,8 @@ def sweep(
             raise RunError("Every run diverged. Try lower --rates.")
         best_rate = max(measured, key=lambda row: (-row["diverged"], row["mean"]))
         best = max(best_rate["runs"], key=lambda run: run["value"])
-        keep_model(path, open_model(path / best["workdir"]))
+        with derived_from([path / best["workdir"] / RUN_FILE], path / "model"):
+            keep_model(path, open_model(path / best["workdir"]))
         summary = {"format_version": SWEEP_VERSION, "best": best, "rates": rows}
         write_json(path / "sweep.json", summary)
         return summary

@@ -39,6 +39,7 @@ class TaskData:
     fingerprints: dict[str, str]
     columns: Columns
     """What a model must remember in order to read such data again."""
+    files: list[Path]
 
 
 class Given(NamedTuple):
@@ -170,4 +171,5 @@ def read_task_data(
         # In memory, the names of classes are no part of the records.
         classes = [own for path in paths if (own := getattr(path, "classes", None))]
         prints[key] = fingerprint([digest(path, cache) for path in paths] + classes)
-    return TaskData(train, valid, given.train, prints, given.columns)
+    files = [path for paths in given.sources.values() for path in paths]
+    return TaskData(train, valid, given.train, prints, given.columns, files)

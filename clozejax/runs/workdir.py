@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,10 @@ import jax
 
 from clozejax.devices import hosts
 from clozejax.disk.atomic import write_atomically, write_json
+from clozejax.disk.links import check_no_links
 from clozejax.disk.ownership import check_outside_runs, check_replaceable, is_page, is_run
+from clozejax.disk.paths import is_remote
+from clozejax.disk.privacy import make_private, must_be_private, private_umask
 from clozejax.errors import InputError
 from clozejax.runs.locks import locked
 from clozejax.spec.keys import KEYS, RunSpec
@@ -22,6 +25,7 @@ from clozejax.store.saved import has_model
 from clozejax.text.tokenizer import Tokenizer
 
 _OWN_ENTRIES = (RUN_FILE, "config.json", "tokenizer.json", "metrics.jsonl", "model", "checkpoints")
+_WRITTEN = (*_OWN_ENTRIES, "report.html", "tensorboard", "compiled", "sweep.json", ".lock")
 
 
 def _check_hosts(spec: RunSpec, record: RunRecord) -> None:
@@ -39,6 +43,7 @@ class Workdir:
     def check_ours(self) -> None:
         """A run may share a folder with other files, but replaces none that it did not write."""
         check_outside_runs(self.path)
+        check_no_links(self.path, _WRITTEN)
         for name in () if is_run(self.path) else (*_OWN_ENTRIES, "sweep.json"):
             if (self.path / name).exists():
                 raise InputError(
@@ -46,6 +51,14 @@ class Workdir:
                     "Choose another with --workdir."
                 )
         check_replaceable(self.path / "report.html", is_page)
+
+    def as_private_as(self, files: Sequence[object]) -> contextlib.AbstractContextManager[None]:
+        """Gives the context in which to write the run, whose record quotes its validation texts."""
+        if is_remote(self.path) or not must_be_private(self.path / RUN_FILE, files):
+            return contextlib.nullcontext()
+        for name in _WRITTEN if is_run(self.path) else ():
+            make_private(self.path / name)
+        return private_umask()
 
     def earlier_run(self) -> RunRecord | None:
         """The run to resume. One that saved nothing is no reason to refuse a new one."""
@@ -86,6 +99,13 @@ class Workdir:
         for name in sorted(data.keys() | earlier.data.keys()):
             if data.get(name) != earlier.data.get(name):
                 raise self._refuse(f"different data as {name} (then {before[name]!r})")
+
+    def check_start(self, init_from: str, checksum: str, earlier: RunRecord) -> None:
+        if earlier.start_checksum not in ("", checksum):
+            raise InputError(
+                f"{self.path} holds a run that began from other weights than {init_from} has now. "
+                "Choose a new --workdir to train from these."
+            )
 
     def begin(
         self, spec: RunSpec, record: RunRecord, tokenizer: Tokenizer, earlier: RunRecord | None

@@ -55,6 +55,8 @@ class RunRecord:
     """The `READER_VERSION` that it began with, which decides its examples and their split."""
     new_head: bool = False
     """Whether a task's head was untrained at step 0."""
+    start_checksum: str = ""
+    """Of the weights of `init_from`."""
 
     def to_json(self) -> dict[str, Any]:
         fields = dataclasses.asdict(self) | {"description": self.description.to_json()}
@@ -81,6 +83,11 @@ def sum_of_bits(tree: Any) -> Any:
     """A wrapping sum, which is the same on any mesh and in NumPy. Orbax keeps no checksum."""
     sums = [x.view(f"uint{8 * x.itemsize}").sum(dtype="uint32") for x in jax.tree.leaves(tree)]
     return jax.numpy.stack(sums).sum(dtype="uint32")
+
+
+def weights_checksum(model: SavedModel) -> str:
+    """Returns a checksum that depends neither on the arrays' names nor on their layout."""
+    return f"{int(sum_of_bits(model.params)):08x}"
 
 
 def read_metrics(workdir: Path) -> list[dict[str, Any]]:

@@ -79,9 +79,8 @@ def test_a_file_that_is_foreign_an_input_or_in_a_runs_model_is_refused(root, ref
     assert contents(root) == before
 
 
-def test_links_are_followed_and_stay_links(root, cli):
-    (root / "export/weights").rename("elsewhere")
-    links = {"export/weights": "elsewhere", "latest": "export", "link.html": "new/page.html"}
+def test_a_target_that_is_a_link_is_followed_and_stays_a_link(root, cli):
+    links = {"latest": "export", "link.html": "new/page.html"}
     for link, target in links.items():
         (root / link).symlink_to(root / target)
     cli("export", "finished", "latest")

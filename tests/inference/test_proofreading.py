@@ -82,6 +82,7 @@ def test_a_files_extension_says_whether_marks_hide_anything(trained, cli, tmp_pa
     for name, expected in (("a.MD", ["hootz"]), ("a.rst", everything), ("README", everything)):
         (tmp_path / name).write_text(text)
         assert [x["word"] for x in cli("proof", trained("cloze"), tmp_path / name)] == expected
+        assert [finding.word for finding in model.proof(tmp_path / name)] == expected
 
 
 def test_a_misspelt_word_is_one_finding_with_the_word_that_it_looks_like(trained):
