@@ -12,32 +12,43 @@ from clozejax.data.texts import Text, context_of, with_fields
 from clozejax.errors import InputError
 from clozejax.inference.batching import with_files
 from clozejax.inference.comparing import Rival, comparable_plls
-from clozejax.inference.scoring import Scorer
+from clozejax.inference.scoring import Score, Scorer
 
 _PAIRS_AT_ONCE = 2048
 
 
 def text_loss(scorer: Scorer, files: Mapping[str, Stream[Text]]) -> dict[str, Any]:
-    """Nats per token and per character, over the texts that have any tokens."""
+    """Pools the texts' `mean` and `per_character`, as losses in nats."""
 
-    def summary(examples: float, tokens: float, characters: float, pll: float) -> dict[str, Any]:
-        losses = {"loss": -pll / tokens, "loss_per_character": -pll / characters}
-        return {"examples": examples, "tokens": tokens} | losses
+    def summary(sums: Mapping[str, float]) -> dict[str, Any]:
+        return {
+            "examples": sums["examples"],
+            "tokens": sums["tokens"],
+            "loss": sums["nats"] / sums["counted_tokens"],
+            "loss_per_character": sums["nats"] / sums["characters"],
+        }
 
-    sums = {}
+    pooled, by_file = collections.Counter[str](), {}
     for name, texts in files.items():
-        examples, tokens, characters, pll = 0, 0, 0, 0.0
+        sums = collections.Counter[str]()
         for group in texts.groups():
             for score in scorer.score([one.text for one in group], [one.context for one in group]):
-                examples += bool(score.tokens)
-                tokens += len(score.tokens)
-                characters += score.characters
-                pll += score.pll
-        if not tokens:
+                sums.update(_loss_terms(score))
+        if not sums["tokens"]:
             raise InputError(f"{name} holds no text.")
-        sums[name] = (examples, tokens, characters, pll)
-    pooled = summary(*map(sum, zip(*sums.values(), strict=True)))
-    return with_files(pooled, {name: summary(*values) for name, values in sums.items()})
+        pooled.update(sums)
+        by_file[name] = summary(sums)
+    return with_files(summary(pooled), by_file)
+
+
+def _loss_terms(score: Score) -> dict[str, float]:
+    return {
+        "examples": 1 if score.tokens else 0,
+        "tokens": len(score.tokens),
+        "counted_tokens": score.counted_tokens,
+        "characters": score.characters,
+        "nats": -score.charged_pll,
+    }
 
 
 def holds_pairs(path: Path, encoding: str, kind: str) -> bool:

@@ -70,17 +70,39 @@ class Score:
 
     @property
     def mean(self) -> float | None:
-        """Per token. A text without tokens has none, since 0 would be the best of all.
+        """Per token. A text without tokens has none, since 0 would be the best of all."""
+        return self.charged_pll / self.counted_tokens if self.tokens else None
+
+    @property
+    def per_character(self) -> float | None:
+        """Unlike `mean`, it does not favour a text for being cut into many small tokens."""
+        return self.charged_pll / self.characters if self.tokens else None
+
+    @functools.cached_property
+    def _is_in_bytes(self) -> bool:
+        return is_spelt_in_bytes(self.text, self.tokens, self.offsets)
+
+    @property
+    def charged_pll(self) -> float:
+        """What the averages divide. A text in bytes pays for its spelling, as unknown words do.
+
+        A model copies bytes from their neighbours with ease, whether or not it knows the script.
+        """
+        if self._is_in_bytes:
+            return self.pll + spelling_logprob(collapse_spaces(self.text))
+        return self.pll
+
+    @property
+    def counted_tokens(self) -> int:
+        """What `mean` divides by.
 
         One byte or letter of a word is easy to guess from the rest. So in a text that is spelt
         out, each word counts as one token, as it would if it were unknown.
         """
-        if not self.tokens:
-            return None
-        text, offsets = self.text, self.offsets
-        if is_spelt_in_bytes(text, self.tokens, offsets) or is_spelt_in_letters(text, offsets):
-            return self.pll / len(text.split())
-        return self.pll / len(self.tokens)
+        if self._is_in_bytes or is_spelt_in_letters(self.text, self.offsets):
+            spans, _ = words_with_pieces(self.text, self.tokens, self.offsets, False)
+            return len(spans)
+        return len(self.tokens)
 
     @property
     def characters(self) -> int:
@@ -88,14 +110,9 @@ class Score:
         return len(collapse_spaces(self.text)) if self.tokens else 0
 
     @property
-    def per_character(self) -> float | None:
-        """Unlike `mean`, it does not favour a text for being cut into many small tokens."""
-        return self.pll / self.characters if self.tokens else None
-
-    @property
     def unreadable(self) -> float:
         """The share of the text that the model cannot read, from 0 to 1."""
-        if not self.tokens or is_spelt_in_bytes(self.text, self.tokens, self.offsets):
+        if not self.tokens or self._is_in_bytes:
             return 1.0
         return min(self.unknown_characters / sum(map(len, self.text.split())), 1.0)
 

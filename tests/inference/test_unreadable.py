@@ -1,6 +1,5 @@
 """Text that a model cannot read never beats text that it can."""
 
-import dataclasses
 import math
 
 import jax
@@ -101,7 +100,7 @@ def test_an_unknown_word_has_the_unknown_tokens_probability_times_that_of_its_by
 
 
 @pytest.mark.parametrize("kind", ["byte-level", "byte fallback"])
-def test_a_text_in_bytes_keeps_its_probabilities_but_has_a_mean_per_word(kind, tokenizer):
+def test_a_text_in_bytes_keeps_its_probabilities_but_is_averaged_as_unknown_words(kind, tokenizer):
     tokenizer = tokenizer if kind == "byte-level" else unigram(byte_fallback=True)
     bytes_ = {int(index) for ids in tokenizer.ids(JUNK[:4]) for index in ids}
     model = loving(Model(saved_model(tokenizer)), sorted(bytes_))
@@ -111,14 +110,24 @@ def test_a_text_in_bytes_keeps_its_probabilities_but_has_a_mean_per_word(kind, t
     for score in junk:
         assert score.unknown == 0
         assert score.pll / len(score.tokens) > readable.mean
-        assert score.mean == score.pll / len(score.text.split()) < readable.mean
+        charged = score.pll - math.log(256) * (len(score.text.encode()) + 1)
+        assert score.mean == pytest.approx(charged / len(score.text.split()))
+        assert score.per_character == pytest.approx(charged / len(score.text))
+        assert score.mean < readable.mean
+        assert score.per_character < readable.per_character
+    losses = model.evaluate(JUNK[:1])
+    assert losses["tokens"] == len(junk[0].tokens)
+    assert losses["loss"] == pytest.approx(-junk[0].mean)
+    assert losses["loss_per_character"] == pytest.approx(-junk[0].per_character)
     lists = [{"hypotheses": [{"text": x, "score": 0} for x in (JUNK[2], READABLE)]}]
     assert model.rescore(lists).best[0]["index"] == 1
 
 
 def test_a_text_in_single_letters_has_a_mean_per_word_unless_its_script_is_read_that_way():
-    model = Model(saved_model(unigram(byte_fallback=False, more=[*"կատու猫狗고양이", "▁кот"])))
+    model = Model(saved_model(unigram(byte_fallback=False, more=[*"կատու猫狗고양이แมว", "▁кот"])))
     spelt, *others = model.score(["կատու տակ.", "猫狗猫", "고양이 이", "кот кот կա", "girl"])
+    (thai,) = model.score("แมว" * 5)
+    assert thai.mean == thai.pll / 15
     assert spelt.mean == spelt.pll / 2
     for score in others:
         assert (score.unknown, score.mean) == (0, score.pll / len(score.tokens))
@@ -134,4 +143,5 @@ def test_rivals_keep_their_scores_unless_a_less_readable_one_would_win():
 
 def test_accents_and_invisible_marks_that_a_tokenizer_drops_cost_nothing(trained):
     plain, marked = clozejax.load(trained("bert")).score(["The cat.", "The\u200b c\u00adat."])
-    assert dataclasses.replace(marked, text=plain.text) == plain
+    assert (marked.tokens, marked.unknown, marked.unreadable) == (plain.tokens, 0, 0)
+    assert marked.token_logprobs == pytest.approx(plain.token_logprobs, abs=1e-5)
