@@ -15,7 +15,6 @@ from clozejax.disk.json_text import json_text
 from clozejax.disk.ownership import check_not_input, check_outside_runs, check_replaceable
 from clozejax.disk.paths import as_path
 from clozejax.disk.privacy import make_private, must_be_private
-from clozejax.errors import InputError
 
 if TYPE_CHECKING:
     from clozejax.inference.model import Model
@@ -43,12 +42,6 @@ def add_config(parser: argparse.ArgumentParser) -> None:
 def add_processes(parser: Any) -> None:
     parser.add_argument("--num-processes", type=positive, metavar="N")
     parser.add_argument("--process-id", type=int, metavar="I", help="from 0 to N - 1")
-
-
-def check_processes(arguments: argparse.Namespace) -> None:
-    index, count = arguments.process_id, arguments.num_processes
-    if (index, count) != (None, None) and index not in range(count or 0):
-        raise InputError("Give both --num-processes N and --process-id I, from 0 to N - 1.")
 
 
 def add_model(parser: argparse.ArgumentParser, computes: bool = True) -> None:

@@ -6,9 +6,12 @@ import re
 from pathlib import Path
 
 from clozejax.commands import arguments as shared
+from clozejax.commands.processes import add_share, share_of
+from clozejax.data.shares import Share
 from clozejax.data.streams import texts_in
 from clozejax.disk.ownership import first_bytes
 from clozejax.disk.paths import as_path
+from clozejax.errors import InputError
 
 log = logging.getLogger(__name__)
 
@@ -28,23 +31,42 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--prompt-name", metavar="NAME", help="or one of the model's own, such as query or document"
     )
+    add_share(parser)
 
 
-def _header(rows: int, width: int) -> bytes:
+def _header(rows: int, width: int, share: Share) -> bytes:
     fields = f"{{'descr': '<f4', 'fortran_order': False, 'shape': ({rows}, {width}), }}"
+    if share.count > 1:
+        fields += f" # process {share.index} of {share.count}"
     length = _HEADER_BYTES - 10
     return b"\x93NUMPY\x01\x00" + length.to_bytes(2, "little") + f"{fields:{length - 1}}\n".encode()
+
+
+def _share_in(header: bytes) -> Share:
+    comment = re.search(rb"# process (\d+) of (\d+)", header)
+    return Share(*map(int, comment.groups())) if comment else Share()
+
+
+def _check_holds_no_other_share(out: Path, share: Share) -> None:
+    """Refuses to replace another process's vectors, as one command line for all of them would."""
+    other = _share_in(first_bytes(out, _HEADER_BYTES)) if out.is_file() else share
+    if other.count == share.count and other.index != share.index:
+        raise InputError(
+            f"{out} holds the vectors of process {other.index}. Give each process its own --out."
+        )
 
 
 def _is_ours(path: Path) -> bool:
     header = first_bytes(path, _HEADER_BYTES)
     shape = re.search(rb"\((\d+), (\d+)\)", header)
-    return shape is not None and header == _header(*map(int, shape.groups()))
+    return shape is not None and header == _header(int(shape[1]), int(shape[2]), _share_in(header))
 
 
 def run(arguments: argparse.Namespace) -> None:
     column, kind = arguments.text_column or "text", arguments.input_format
-    texts, rows = texts_in(arguments.file, column, arguments.encoding, kind).checked(), 0
+    share, rows = share_of(arguments), 0
+    groups = texts_in(arguments.file, column, arguments.encoding, kind).checked().groups(share)
+    _check_holds_no_other_share(arguments.out, share)
     with (
         shared.writing(arguments.out, _is_ours, arguments.file) as partial,
         partial.open("wb") as file,
@@ -53,9 +75,10 @@ def run(arguments: argparse.Namespace) -> None:
         options = {name: getattr(arguments, name) for name in _OPTIONS}
         width = model.embed([], **options).shape[1]
         file.seek(_HEADER_BYTES)
-        for group in texts.groups():
+        for group in groups:
             file.write(model.embed([text for _, text in group], **options).tobytes())
             rows += len(group)
         file.seek(0)
-        file.write(_header(rows, width))
+        file.write(_header(rows, width, share))
+        _check_holds_no_other_share(arguments.out, share)
     log.info("Wrote %d × %d to %s.", rows, width, arguments.out)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from clozejax.commands import arguments as shared
+from clozejax.commands.processes import add_share, share_of
 from clozejax.commands.task_arguments import add_task, options_of
 from clozejax.data.files import find_files
 from clozejax.data.streams import Stream
@@ -30,13 +31,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="what each label says of a text (default: 'This example is {}.')",
     )
     add_task(parser)
+    add_share(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
     find_files(arguments.file)
+    share = share_of(arguments)
+    if share.count > 1 and arguments.format == "squad":
+        raise InputError(
+            "--format squad is one JSON object, which cannot be joined from several processes. "
+            "Leave out --format to get a line for each question."
+        )
 
     from clozejax.data.labelled.items import Item
     from clozejax.inference.zero_shot import predictor_for
+    from clozejax.problems.tasks.pooled import write_glue
 
     model = shared.load_model(arguments)
     predictor = predictor_for(model, arguments.labels, arguments.template, **options_of(arguments))
@@ -48,9 +57,12 @@ def run(arguments: argparse.Namespace) -> None:
         lambda paths: task.format.items(paths, reading),
         lambda item: sum(map(len, item.texts)),
     ).checked()
+    # A TREC run ranks each query's documents, so those stay in one process.
+    query_of = (lambda item: item.detail[0]) if arguments.format == "trec" else None
+    groups = stream.groups(share, query_of)
 
     def results() -> Iterator[tuple[Item, dict[str, Any]]]:
-        for group in stream.groups():
+        for group in groups:
             yield from zip(group, predictor.predictions(group), strict=True)
             sys.stdout.flush()
 
@@ -61,7 +73,12 @@ def run(arguments: argparse.Namespace) -> None:
             shared.print_result(prediction, item.record, *echoed)
         return
     if arguments.format == "csv":
-        lines = csv_lines((item.record.fields, task.cells(found)) for item, found in results())
+        rows = ((item.record.fields, task.cells(found)) for item, found in results())
+        # All processes need the same columns, also one that only another's records have.
+        columns = (name for item in stream for name in item.record.fields)
+        lines = csv_lines(rows, columns if share.count > 1 else (), with_header=share.index == 0)
+    elif arguments.format == "glue":
+        lines = write_glue(task.settings, results(), first=stream.count_before(share))
     else:
         lines = task.writers[arguments.format](task.settings, results())
     for line in lines:

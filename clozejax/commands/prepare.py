@@ -3,6 +3,7 @@
 import argparse
 
 from clozejax.commands import arguments as shared
+from clozejax.commands.processes import share_of
 from clozejax.commands.run_arguments import read_run
 
 
@@ -13,12 +14,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     spec, workdir = read_run(arguments)
-    shared.check_processes(arguments)
+    share = share_of(arguments)
 
     from clozejax.runs.run import prepare, prepare_share
 
     if arguments.num_processes:
-        ready, parts = prepare_share(spec, workdir, arguments.process_id, arguments.num_processes)
+        ready, parts = prepare_share(spec, workdir, share.index, share.count)
         if ready < parts:
             # The process that finishes last packs the rows.
             shared.print_json({"parts": parts, "parts_ready": ready})

@@ -1,4 +1,4 @@
-"""The flags with which a process joins others."""
+"""The flags with which a process joins others, or takes its share of an input."""
 
 import argparse
 import contextlib
@@ -7,7 +7,17 @@ from pathlib import Path
 from typing import Any
 
 from clozejax.commands import arguments as shared
+from clozejax.data.shares import Share
 from clozejax.errors import InputError
+
+
+def add_share(parser: argparse.ArgumentParser) -> None:
+    about = "Each takes a run of whole inputs. Join their outputs in the order of their ids."
+    shared.add_processes(parser.add_argument_group("splitting the input between machines", about))
+
+
+def share_of(arguments: argparse.Namespace) -> Share:
+    return Share.from_flags(arguments.num_processes, arguments.process_id)
 
 
 def add_cluster(parser: argparse.ArgumentParser) -> None:
@@ -27,7 +37,7 @@ def add_cluster(parser: argparse.ArgumentParser) -> None:
 
 def company(arguments: argparse.Namespace, workdir: Path | None) -> Any:
     """The context in which this process works: with the others, if there are any."""
-    shared.check_processes(arguments)
+    share_of(arguments)
     address, count = arguments.coordinator, arguments.num_processes
     if bool(address) != bool(count):
         raise InputError("--coordinator, --num-processes and --process-id go together.")

@@ -7,6 +7,7 @@ from typing import Any
 
 from clozejax.commands import arguments as shared
 from clozejax.commands import scoring_arguments as scoring
+from clozejax.commands.processes import add_share, share_of
 from clozejax.data.texts import TextReading
 
 
@@ -22,18 +23,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--split-punctuation", action="store_true", help="--words, with each mark a word of its own"
     )
+    add_share(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
     names = [field.name for field in dataclasses.fields(TextReading)]
     reading = TextReading(**{name: getattr(arguments, name) for name in names})
-    texts = reading.stream(arguments.file).checked()
+    share = share_of(arguments)
+    groups = reading.stream(arguments.file).checked().groups(share)
     with scoring.page_or_stdout(arguments.html, arguments.file) as out:
         from clozejax.report.proof import scored_line, surprise_opening
 
         scorer = shared.load_model(arguments)._scorer(arguments.within_word, arguments.passes)
-        opening = surprise_opening()
-        for group in texts.groups():
+        opening = surprise_opening() if share.index == 0 else ""
+        for group in groups:
             _, own, contexts = zip(*group, strict=True)
             scores = scorer.score(own, contexts, prefer=1 if arguments.html else 0)
             if arguments.html:

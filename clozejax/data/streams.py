@@ -3,7 +3,7 @@
 import dataclasses
 import queue
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -11,6 +11,7 @@ from clozejax.data.files import STDIN, Source, find_files
 from clozejax.data.memory import records_in
 from clozejax.data.notes import Notes
 from clozejax.data.records import Record, read_texts, require_fields
+from clozejax.data.shares import Share, input_size
 from clozejax.errors import InputError
 
 Input = TypeVar("Input")
@@ -22,6 +23,7 @@ _GROUP_RECORDS, _GROUP_CHARACTERS = 4096, 2**19
 _KEPT_CHARACTERS, _CHARACTERS_A_RECORD = 2**26, 1000
 # How long a pipe may be silent before what it has sent so far is answered.
 _PATIENCE_SECONDS = 0.05
+_WHOLE = Share()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,6 +32,8 @@ class Stream(Generic[Input]):
     read: Callable[[list[Path]], Iterable[Input]]
     characters: Callable[[Input], int]
     kept: list[Input] | None = None
+    total: int = 0
+    """The summed `input_size` of its inputs, once they have been checked."""
 
     @property
     def is_pipe(self) -> bool:
@@ -50,16 +54,44 @@ class Stream(Generic[Input]):
         """
         if self.is_pipe:
             return self
-        kept, size = [], 0
+        kept, size, total = [], 0, 0
         for item in self:
+            total += input_size(self.characters(item))
             size += self.characters(item) + _CHARACTERS_A_RECORD
             if size <= _KEPT_CHARACTERS:
                 kept.append(item)
-        return dataclasses.replace(self, kept=kept) if size <= _KEPT_CHARACTERS else self
+        is_small = size <= _KEPT_CHARACTERS
+        return dataclasses.replace(self, kept=kept if is_small else None, total=total)
 
-    def groups(self) -> Iterator[list[Input]]:
+    def groups(
+        self, share: Share = _WHOLE, together: Callable[[Input], Hashable] | None = None
+    ) -> Iterator[list[Input]]:
+        """Gives a share of the inputs, in groups. See `Share.with_owners` for `together`."""
+        if share.count == 1:
+            return self._grouped(_with_pauses(iter(self)) if self.is_pipe else self)
+        owned = self._with_owners(share, together)
+        return self._grouped(item for owner, item in owned if owner == share.index)
+
+    def count_before(self, share: Share) -> int:
+        """Counts the inputs that go to earlier processes."""
+        if share.index == 0:
+            return 0
+        return sum(owner < share.index for owner, _ in self._with_owners(share, None))
+
+    def _with_owners(
+        self, share: Share, together: Callable[[Input], Hashable] | None
+    ) -> Iterator[tuple[int, Input]]:
+        if self.is_pipe:
+            raise InputError(
+                "--num-processes cannot split a pipe, whose length is not known. Name the files, "
+                "which may be compressed."
+            )
+        total = self.total or self.checked().total
+        return share.with_owners(self, self.characters, total, together)
+
+    def _grouped(self, items: Iterable[Input | None]) -> Iterator[list[Input]]:
         group, characters = [], 0
-        for item in _with_pauses(iter(self)) if self.is_pipe else self:
+        for item in items:
             if item is not None:
                 group.append(item)
                 characters += self.characters(item)

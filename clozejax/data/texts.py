@@ -24,6 +24,9 @@ class Text(NamedTuple):
     text: str
     context: str = ""
 
+    def characters(self) -> int:
+        return len(self.text) + len(self.context)
+
 
 @dataclasses.dataclass(frozen=True)
 class TextReading:
@@ -66,7 +69,7 @@ class TextReading:
                         yield from (Text(_NO_FIELDS, part) for part in parts)
 
         read = paragraphs if self.paragraphs else lines
-        return Stream(source, read, lambda one: len(one.text) + len(one.context))
+        return Stream(source, read, Text.characters)
 
     def listed(self, given: Any) -> list[Text]:
         """From a `Path` or from records in memory. A string is one text, never a file's name."""

@@ -45,7 +45,7 @@ def replicate(mesh: Mesh, params: Params) -> Params:
 def sharded_call(mesh: Mesh, program: Program, params: Params, batch: Batch) -> Any:
     """Runs the program on each device's rows."""
     sharded = jax.shard_map(
-        program, mesh=mesh, in_specs=(WHOLE, ROWS), out_specs=ROWS, check_vma=False
+        program.__call__, mesh=mesh, in_specs=(WHOLE, ROWS), out_specs=ROWS, check_vma=False
     )
     return sharded(params, batch)
 

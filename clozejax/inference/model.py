@@ -22,8 +22,9 @@ from clozejax.data.labelled.entries import EntryReading
 from clozejax.data.labelled.splits import files_of_split
 from clozejax.data.memory import InMemory, in_memory
 from clozejax.data.nbest import read_nbest
+from clozejax.data.shares import Share
 from clozejax.data.streams import check_length, texts_of
-from clozejax.data.texts import TextReading, read_prose
+from clozejax.data.texts import Text, TextReading, read_prose
 from clozejax.devices.execution import inference_kernel
 from clozejax.devices.precision import compute_dtype
 from clozejax.devices.replicas import replica_mesh, replicate
@@ -209,6 +210,8 @@ class Model:
         *,
         labels: str | Iterable[str] | None = None,
         template: str | None = None,
+        num_processes: int | None = None,
+        process_id: int | None = None,
         **options: Any,
     ) -> list[dict[str, Any]]:
         """For each record of the model's task, or plain text, the fields that `predict` prints.
@@ -220,8 +223,11 @@ class Model:
         predictor = predictor_for(self, labels, template, **options)
         reader, reading = predictor.task.format, predictor.reading(labelled=False)
         if isinstance(records, os.PathLike):
-            return predictor.predict(list(reader.items(find_files(os.fspath(records)), reading)))
-        return predictor.predict(reader.items_in(records, reading))
+            items = list(reader.items(find_files(os.fspath(records)), reading))
+        else:
+            items = reader.items_in(records, reading)
+        share = Share.from_flags(num_processes, process_id)
+        return predictor.predict(share.of_list(items, lambda item: sum(map(len, item.texts))))
 
     def evaluate(
         self,
@@ -299,6 +305,8 @@ class Model:
         within_word: bool = False,
         passes: int | None = None,
         split_punctuation: bool = False,
+        num_processes: int | None = None,
+        process_id: int | None = None,
         **reading: Any,
     ) -> list[Score]:
         """The log-probability of each token given the others, for texts of any length.
@@ -308,6 +316,7 @@ class Model:
         `input_format`.
         """
         scorer, given = self._scorer(within_word, passes), TextReading(**reading).listed(texts)
+        given = Share.from_flags(num_processes, process_id).of_list(given, Text.characters)
         scores = scorer.score([one.text for one in given], [one.context for one in given])
         return [dataclasses.replace(x, split_punctuation=split_punctuation) for x in scores]
 
@@ -364,6 +373,8 @@ class Model:
         normalize: bool = False,
         prompt: str | None = None,
         prompt_name: str | None = None,
+        num_processes: int | None = None,
+        process_id: int | None = None,
         **reading: Any,
     ) -> np.ndarray:
         """float32 [texts, width]. Layer 0 is the embeddings; `pool` is mean, max or cls.
@@ -371,6 +382,7 @@ class Model:
         `prompt` goes before each text. So does the model's own of that `prompt_name`.
         """
         texts = [one.text for one in TextReading(**reading).listed(texts)]
+        texts = Share.from_flags(num_processes, process_id).of_list(texts, len)
         tokenizer, pipeline = self._saved.tokenizer, self._saved.description.pipeline
         if prompt_name is not None:
             require(prompt is None, "Give --prompt or --prompt-name, not both.")

@@ -25,12 +25,17 @@ def _line(cells: Iterable[str]) -> str:
     return line.getvalue().removesuffix("\r\n")
 
 
-def csv_lines(rows: Iterable[tuple[Mapping[str, Any], Mapping[str, Any]]]) -> Iterator[str]:
+def csv_lines(
+    rows: Iterable[tuple[Mapping[str, Any], Mapping[str, Any]]],
+    columns: Iterable[Any] = (),
+    with_header: bool = True,
+) -> Iterator[str]:
     """Each row has an input's fields and its results. As in JSON, a clash gives `input_NAME`.
 
-    The last row may bring a new column, so the rows wait on disk until all have come.
+    The last row may bring a new column, so the rows wait on disk until all have come. The input's
+    `columns` are written even if no row has them.
     """
-    given: dict[str, None] = {}
+    given = dict.fromkeys(map(str, columns))
     added: dict[str, None] = {}
     with tempfile.TemporaryFile("w+", encoding="utf-8") as waiting:
         for row in rows:
@@ -46,8 +51,9 @@ def csv_lines(rows: Iterable[tuple[Mapping[str, Any], Mapping[str, Any]]]) -> It
                 name = f"input_{name}"
                 clashes = name in given or name in header
             header.append(name)
-        # Without the byte-order mark, Excel takes UTF-8 for the system's own encoding.
-        yield "\ufeff" + _line([*header, *added])
+        if with_header:
+            # Without the byte-order mark, Excel takes UTF-8 for the system's own encoding.
+            yield "\ufeff" + _line([*header, *added])
         waiting.seek(0)
         for fields, result in map(json.loads, waiting):
             yield _line([*(fields.get(x, "") for x in given), *(result.get(x, "") for x in added)])

@@ -22,10 +22,10 @@ SETTINGS = {
 }
 
 
-def saved_model(tokenizer, encoder="bert", objective=None, task=None, **changes):
-    shape = samples.architecture(encoder, vocab_size=tokenizer.vocab_size, **changes)
+def saved_model(tokenizer, encoder="bert", objective=None, task=None, max_length=64, **changes):
+    shape = samples.architecture(encoder, **{"vocab_size": tokenizer.vocab_size} | changes)
     layout = tokenizer.layout(family_of(shape).template)
-    settings = task and TaskSettings(task, 64, **SETTINGS[task])
+    settings = task and TaskSettings(task, max_length, **SETTINGS[task])
     if settings:
         shape = shape.for_task(TASKS[task].heads[settings.head].pooled, False)
         problem = TASKS[task](build_encoder(shape), layout, settings)
@@ -33,7 +33,9 @@ def saved_model(tokenizer, encoder="bert", objective=None, task=None, **changes)
         objective = objective or family_of(shape).objectives[0]
         shape = shape.for_objective(objective, False)
         problem = build_objective(build_encoder(shape), layout, ObjectiveSettings(objective))
-    description = Description(shape, layout.template, tokenizer.roles, 64, objective, task=settings)
+    description = Description(
+        shape, layout.template, tokenizer.roles, max_length, objective, task=settings
+    )
     return SavedModel(description, tokenizer, samples.random_params(problem))
 
 

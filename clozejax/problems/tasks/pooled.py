@@ -18,11 +18,15 @@ from clozejax.text.tokenizer import Tokenizer
 _UNSAFE_CELL = re.compile(r"[\t\r\n]|^[=@]|^[-+](?![0-9.]+$)")
 
 
-def write_glue(settings: TaskSettings, results: Iterable[tuple[Item, Prediction]]) -> Iterator[str]:
+def write_glue(
+    settings: TaskSettings, results: Iterable[tuple[Item, Prediction]], first: int = 0
+) -> Iterator[str]:
+    """Writes GLUE's table, or the part of it that follows `first` earlier examples."""
     if settings.multi_label:
         raise InputError("GLUE's format has one label to an example, and this model has several.")
-    yield "index\tprediction"
-    for number, (item, prediction) in enumerate(results):
+    if not first:
+        yield "index\tprediction"
+    for number, (item, prediction) in enumerate(results, first):
         index, label = item.record.find(["index", "idx", "id"]), prediction["label"]
         if settings.name == "regress":
             # GLUE refuses a score outside the scale.

@@ -119,7 +119,7 @@ class Tag(Task):
         if self._prefixed and all(isinstance(tag, str) for tag in tags):
             _check_prefixes(tags, where)
             # A published tagger may know an entity's start only by the name it had in the file.
-            closed = with_closing_tags(as_bio(tags), self._spellings.values())
+            closed = with_closing_tags(as_bio(tags), set(map(str, self._spellings.values())))
             pairs = zip(closed, tags, strict=True)
             tags = [given if self._labels.find(bio) is None else bio for bio, given in pairs]
         return [self._labels.index(tag, where) for tag in tags]
