@@ -9,6 +9,7 @@ from clozejax.families.published import (
     POST_NORM,
     Published,
     block,
+    size_aliases,
     task_heads,
 )
 
@@ -68,6 +69,7 @@ ROBERTA = dataclasses.replace(
     stem="Roberta",
     prefix="roberta",
     template="cls0* A0 sep0 | cls0* A0 sep0 sep0 B0 sep0",
+    other_keys={"pad_token_id": int},
     # Positions are counted from the padding token's id.
     read=lambda config, fields: {"position_offset": config.get("pad_token_id", 1) + 1},
     fixed=BERT.fixed | {"word_activation": "gelu"},
@@ -137,6 +139,7 @@ DISTILBERT = Published(
     },
     task_heads=task_heads({"pre_classifier": POOLER, "classifier": CLASSIFIER}),
     decoder="vocab_projector",
+    aliases=size_aliases("dim", "n_heads", "n_layers"),
 )
 
 

@@ -18,6 +18,7 @@ def _read(config: dict[str, Any], fields: dict[str, Any]) -> dict[str, Any]:
     terms = " ".join(x for x in ("c2p", "p2c") if x in _listed(config.get("pos_att_type")))
     relative = bool(fields["relative"] and terms)
     require(size % 2 or not size, f"has conv_kernel_size={size}; only odd sizes are supported.")
+    require(narrow is None or narrow > 0, f"has embedding_size={narrow}, which is out of range.")
     return {
         "embedding_width": 0 if narrow in (None, fields["width"]) else narrow,
         "terms": terms,
@@ -68,6 +69,14 @@ DEBERTA = dataclasses.replace(
         "convolution_activation": ("conv_act", "tanh"),
     },
     fixed=BERT.fixed | {"encoder": "deberta", "positions": "relative"},
+    other_keys={
+        "embedding_size": int | None,
+        "max_relative_positions": int,
+        "position_buckets": int,
+        "pos_att_type": str | list[str] | None,
+        "norm_rel_ebd": str | None,
+        "legacy": bool,
+    },
     read=_read,
     write=_write,
     renamed=_renamed,

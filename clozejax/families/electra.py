@@ -4,13 +4,15 @@ that predicts words."""
 import dataclasses
 from typing import Any
 
+from clozejax.errors import require
 from clozejax.families.bert_names import BERT, BERT_SETTINGS, OWN_POOLER
 from clozejax.families.published import CLASSIFIER, POOLER, task_heads
 
 
 def _read(config: dict[str, Any], fields: dict[str, Any]) -> dict[str, Any]:
     width = config.get("embedding_size", 128)
-    return {"embedding_width": width * (width != fields["width"])}
+    require(width > 0, f"has embedding_size={width}, which is out of range.")
+    return {"embedding_width": 0 if width == fields["width"] else width}
 
 
 ELECTRA = dataclasses.replace(
@@ -24,6 +26,7 @@ ELECTRA = dataclasses.replace(
         "ffn_width": ("intermediate_size", 1024),
     },
     fixed=BERT.fixed | {"word_activation": "gelu", "pooler_activation": "gelu"},
+    other_keys={"embedding_size": int},
     read=_read,
     write=lambda shape: {"embedding_size": shape.word_width},
     encoder=BERT.encoder | {"embeddings_project": "embedding_projection dense"},

@@ -9,7 +9,7 @@ import flax.linen as nn
 import jax
 
 from clozejax.families.family import Encoder, Family, WordHead, Work, block_weights
-from clozejax.families.published import BLOCK, Published
+from clozejax.families.published import BLOCK, Published, size_aliases
 from clozejax.layers.architecture import Batch, ClassTokenArchitecture, Features
 from clozejax.layers.attention import Geometry
 from clozejax.layers.basic import gather
@@ -77,6 +77,8 @@ _GPT2 = Published(
         "bias": True,
         "zero_slot": False,
     },
+    aliases=size_aliases("n_embd", "n_head", "n_layer")
+    | {"max_position_embeddings": "n_positions"},
     read=lambda config, fields: {"ffn_width": fields["ffn_width"] or 4 * fields["width"]},
     write=lambda shape: {"embd_pdrop": shape.dropout},
     encoder={
@@ -98,6 +100,7 @@ _GPT2 = Published(
         "scale_attn_weights": True,
         "scale_attn_by_inverse_layer_idx": False,
         "add_cross_attention": False,
+        "is_causal": True,
     },
 )
 

@@ -11,7 +11,9 @@ _PREPARATION = {"head.dense": POOLER, "head.norm": "pooler/norm norm"}
 
 def _global_every(config: dict[str, Any], layers: int) -> int:
     if not (kinds := config.get("layer_types")):
-        return config.get("global_attn_every_n_layers", 3)
+        every = config.get("global_attn_every_n_layers", 3)
+        require(every > 0, f"has global_attn_every_n_layers={every}, which is out of range.")
+        return every
     found = [index for index, kind in enumerate(kinds) if kind == "full_attention"]
     every = found[1] if len(found) > 1 else layers
     require(
@@ -26,13 +28,17 @@ def _base(config: dict[str, Any], kind: str, otherwise: float) -> float:
     own = own | (config.get("rope_scaling") or {})
     how = own.get("rope_type", own.get("type", "default"))
     require(how == "default", f"has rope_type={how!r}; only 'default' is supported.")
-    return float(own.get("rope_theta", otherwise))
+    base = own.get("rope_theta", otherwise)
+    require(type(base) in (int, float) and base > 0, f"has rope_theta={base!r}, which is no base.")
+    return float(base)
 
 
 def _read(config: dict[str, Any], fields: dict[str, Any]) -> dict[str, Any]:
     biases = {bool(config.get(key)) for key in _BIASES}
     require(len(biases) == 1, f"has only some of {', '.join(_BIASES)}; all or none are supported.")
     pooling, window = fields["pooling"], config.get("local_attention", 128)
+    if "sliding_window" in config:
+        window = 2 * config["sliding_window"]
     require(pooling in ("cls", "mean"), f"has the unknown classifier_pooling={pooling!r}.")
     require(window > 1, f"has local_attention={window}; it must be 2 or more.")
     global_base = _base(config, "full_attention", config.get("global_rope_theta", 160_000))
@@ -76,6 +82,15 @@ MODERNBERT = Published(
         "tied_output": ("tie_word_embeddings", True),
     },
     fixed={"encoder": "modernbert", "positions": "rotary", "pre_norm": True, "zero_slot": False},
+    other_keys={
+        **dict.fromkeys(_BIASES, bool),
+        **dict.fromkeys(["local_attention", "sliding_window", "global_attn_every_n_layers"], int),
+        "global_rope_theta": float,
+        "local_rope_theta": float | None,
+        "layer_types": list[str] | None,
+        "rope_parameters": dict[str, dict[str, str | float] | None] | None,
+        "rope_scaling": dict | None,
+    },
     read=_read,
     write=_write,
     encoder={

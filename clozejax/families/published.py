@@ -46,6 +46,10 @@ class Published:
     """The output layer, which is stored only when it is not tied."""
     required: dict[str, Any] = dataclasses.field(default_factory=dict)
     """Their settings that we support at one value only."""
+    other_keys: dict[str, Any] = dataclasses.field(default_factory=dict)
+    """The types of the further settings that `read` uses."""
+    aliases: dict[str, str] = dataclasses.field(default_factory=dict)
+    """Other names for its settings. Where a config has both, the other name counts."""
     read: Callable[[dict[str, Any], dict[str, Any]], dict[str, Any]] = lambda config, fields: {}
     """The fields that are more than a copy of one setting, given those that are. Its refusals
     follow the folder's name."""
@@ -78,6 +82,11 @@ def block(prefix: str, layers: str, ours: str = BLOCK) -> Names:
     rest = ["attention_norm norm", "ffn/expand dense", "ffn/contract dense", "ffn_norm norm"]
     pairs = zip(layers.split(), attention + rest, strict=True)
     return {prefix + name: ours + target for name, target in pairs}
+
+
+def size_aliases(width: str, heads: str, layers: str) -> dict[str, str]:
+    """Maps BERT's names for these sizes, which every config takes, to a family's own."""
+    return {"hidden_size": width, "num_attention_heads": heads, "num_hidden_layers": layers}
 
 
 def task_heads(sequence: Names, choice: Names | None = None) -> dict[str, Names]:

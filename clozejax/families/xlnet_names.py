@@ -7,6 +7,7 @@ from clozejax.families.published import (
     POST_NORM,
     TOKEN_HEADS,
     Published,
+    size_aliases,
     task_heads,
 )
 
@@ -29,6 +30,8 @@ XLNET = Published(
         "tied_output": ("tie_word_embeddings", True),
     },
     fixed=POST_NORM | {"encoder": "xlnet", "positions": "relative"},
+    other_keys={"clamp_len": int},
+    aliases=size_aliases("d_model", "n_head", "n_layer") | {"n_token": "vocab_size"},
     read=lambda config, fields: {"max_distance": max(config.get("clamp_len", 0), 0)},
     write=lambda shape: {"clamp_len": shape.max_distance or -1},
     encoder={
@@ -63,5 +66,11 @@ XLNET = Published(
         },
     },
     decoder="lm_loss",
-    required={"attn_type": "bi", "summary_type": "last", "summary_activation": "tanh"},
+    required={
+        "attn_type": "bi",
+        "summary_type": "last",
+        "summary_activation": "tanh",
+        "summary_use_proj": True,
+        "bi_data": False,
+    },
 )

@@ -185,7 +185,7 @@ class Model:
         pipeline.check()
         prompts = pipeline.prompt_for("query"), pipeline.prompt_for("document")
         similarity = pipeline.similarity_fn_name or "cosine"
-        return Searcher(self.embed, self._identity, similarity, *prompts, cache)
+        return Searcher(self._embed, self._identity, similarity, *prompts, cache)
 
     def _reranker(self, model: "str | os.PathLike[str] | Model") -> "Predictor":
         from clozejax.store.locate import open_model
@@ -383,21 +383,31 @@ class Model:
         """
         texts = [one.text for one in TextReading(**reading).listed(texts)]
         texts = Share.from_flags(num_processes, process_id).of_list(texts, len)
-        tokenizer, pipeline = self._saved.tokenizer, self._saved.description.pipeline
         if prompt_name is not None:
             require(prompt is None, "Give --prompt or --prompt-name, not both.")
             prompt = self._pipeline(None, None).prompt_for(prompt_name)
+        vectors = self._embed(texts, prompt, prompt_name, layer, pool)
+        return unit(vectors) if normalize else vectors
+
+    def _embed(
+        self,
+        texts: Sequence[str],
+        prompt: str | None,
+        role: str | None,
+        layer: int | None = None,
+        pool: str | None = None,
+    ) -> np.ndarray:
+        """Embeds texts after a prompt. A `query` or a `document` may have a length of its own."""
+        tokenizer, pipeline = self._saved.tokenizer, self._saved.description.pipeline
         check_text(prompt or "", "The prompt")
         if pipeline and layer is None and pool is None:
             prompt = pipeline.prompt if prompt is None else prompt
-            vectors = embed_as_published(
-                self._runner, self._encoder, tokenizer, texts, pipeline, prompt
+            return embed_as_published(
+                self._runner, self._encoder, tokenizer, texts, pipeline.for_role(role), prompt
             )
-        else:
-            encoded = tokenizer.encode([(prompt or "") + x if x.strip() else "" for x in texts])
-            layer = -1 if layer is None else layer
-            vectors = embed_texts(self._runner, self._encoder, encoded, layer, pool or "mean")
-        return unit(vectors) if normalize else vectors
+        encoded = tokenizer.encode([(prompt or "") + x if x.strip() else "" for x in texts])
+        layer = -1 if layer is None else layer
+        return embed_texts(self._runner, self._encoder, encoded, layer, pool or "mean")
 
     def search(
         self, documents: Any, queries: Any, top: int = 10, **options: Any
@@ -437,6 +447,7 @@ class Model:
     def tokenize(self, texts: Iterable[str | Sequence[str]], *, length: int | None = None) -> Row:
         """A batch for `module`: a row for each text or pair, as long as `length` or the longest."""
         layout, limit = self._saved.layout, self._saved.description.max_length
+        cut_to = length or self._saved.description.model_max_length or limit
         if isinstance(texts, Mapping) or hasattr(texts, "columns") or hasattr(texts, "features"):
             texts = texts_of(texts)
         items = [_texts(item) for item in ([texts] if isinstance(texts, str) else texts)]
@@ -445,10 +456,10 @@ class Model:
         if length is not None and not -layout.room(0, len(items[0])) < length <= limit:
             raise InputError(f"length={length} must hold some text, and be at most {limit}.")
         whole = [[text.ids for text in self._saved.tokenizer.encode(item)] for item in items]
-        examples = [layout.lay_out(layout.truncate(ids, length or limit)) for ids in whole]
+        examples = [layout.lay_out(layout.truncate(ids, cut_to)) for ids in whole]
         pairs = zip(whole, examples, strict=True)
         if cut := sum(sum(map(len, ids)) > example.real.sum() for ids, example in pairs):
-            log.warning("%d text(s) were cut to %d tokens.", cut, length or limit)
+            log.warning("%d text(s) were cut to %d tokens.", cut, cut_to)
         length = length or max(map(len, examples))
         return stack_rows([layout.pad(example, length) for example in examples])
 

@@ -161,6 +161,7 @@ class Predictor:
             multi_label=settings.multi_label,
             known=settings.labels,
             parting=settings.parting,
+            markers=self.tokenizer.markers,
         )
 
     def predict(self, items: Sequence[Item]) -> list[Prediction]:

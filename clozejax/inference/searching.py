@@ -50,8 +50,8 @@ def _blocks(documents: Iterable[Entry]) -> Iterator[list[Entry]]:
 
 @dataclasses.dataclass(frozen=True)
 class Searcher:
-    embed: Callable[..., np.ndarray]
-    """`Model.embed`."""
+    embed: Callable[[list[str], str, str], np.ndarray]
+    """Embeds texts after a prompt, in the role of `query` or `document`."""
     identity: str
     """Differs between models that give different vectors."""
     similarity: str
@@ -60,7 +60,7 @@ class Searcher:
     cache: Path
 
     def _embed_into(self, texts: list[str], folder: Path) -> None:
-        np.save(folder / "vectors.npy", self.embed(texts, prompt=self.document_prompt))
+        np.save(folder / "vectors.npy", self.embed(texts, self.document_prompt, "document"))
 
     def _vectors(self, block: Sequence[Entry]) -> np.ndarray:
         texts = [entry.text for entry in block]
@@ -73,7 +73,7 @@ class Searcher:
     ) -> Iterator[Hits]:
         """For each query. `count` documents have any text. A blank query finds nothing."""
         asked = [query for query in queries if query.strip()]
-        best = Nearest(self.embed(asked, prompt=self.query_prompt), top, self.similarity)
+        best = Nearest(self.embed(asked, self.query_prompt, "query"), top, self.similarity)
         kept: dict[int, Entry] = {}
         seen, reported = 0, time.monotonic()
         for block in _blocks(documents if asked else []):

@@ -7,6 +7,7 @@ from clozejax.disk.ownership import ONNX_RECORD, is_run, is_sweep, json_object, 
 from clozejax.disk.paths import as_path, local_copy
 from clozejax.errors import InputError
 from clozejax.store.huggingface.hub import read_hub
+from clozejax.store.huggingface.modules_file import MODULES_FILE
 from clozejax.store.huggingface.reading import read_huggingface
 from clozejax.store.runs import RUN_FILE, read_run
 from clozejax.store.saved import (
@@ -36,7 +37,7 @@ def open_model(source: str | os.PathLike[str], weights: bool = True) -> SavedMod
     if is_sweep(folder):
         return read_model(folder / "model", weights)
     is_published = "format_version" not in json_object(folder / "config.json")
-    if is_published and (current(folder) / "config.json").is_file():
+    if is_published and any((current(folder) / x).is_file() for x in ("config.json", MODULES_FILE)):
         with local_copy(current(folder)) as local:
             return read_huggingface(local, name)
     for record in (folder / MODEL_FILE, folder / RUN_FILE, folder / "sweep.json"):

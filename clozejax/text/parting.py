@@ -92,7 +92,8 @@ class Parting:
     apart: tuple[str, ...] = ()
     """The scripts in which each character is a word."""
 
-    def sentence(self, text: str) -> Sentence:
+    def sentence(self, text: str, markers: Sequence[str] = ()) -> Sentence:
+        """Splits a text. Each of the `markers` that a model's author added is one word."""
         spans = [span for _, span in _AT_PUNCTUATION.pre_tokenize_str(text)]
         cuts = {edge for span in spans for edge in span}
         for start, shape in _marks(text) if self.joined else ():
@@ -109,6 +110,9 @@ class Parting:
         for at, character in enumerate(text if self.apart else ""):
             if _script(character) in self.apart:
                 cuts |= {at, at + 1}
+        for marker in sorted(filter(text.__contains__, markers), key=len):
+            for match in re.finditer(re.escape(marker), text):
+                cuts = (cuts - set(range(*match.span()))) | set(match.span())
         words: list[tuple[int, int]] = []
         for match in _UNSPACED.finditer(text):
             inner = (at for at in range(match.start() + 1, match.end()) if at in cuts)

@@ -113,6 +113,13 @@ class Tokenizer:
         """The definition's, with the step that keeps text from becoming a special token."""
         return self._backend.pre_tokenizer
 
+    @functools.cached_property
+    def markers(self) -> tuple[str, ...]:
+        """The added tokens, such as `[E1]`, that are found even within a word of the text."""
+        added = self._backend.get_added_tokens_decoder().values()
+        found = (token.content for token in added if not (token.special or token.single_word))
+        return tuple(token for token in found if token.strip() and not token.isalnum())
+
     def layout(self, template: str) -> Layout:
         return Layout(template, self.specials)
 

@@ -101,7 +101,7 @@ def test_vectors_are_cached_by_model_and_prompt(model, tmp_path, monkeypatch):
 
 
 def test_memory_is_bounded_and_an_edit_costs_only_its_own_block(tmp_path, monkeypatch):
-    def embed(texts, prompt):
+    def embed(texts, prompt, role):
         embedded.append(len(texts))
         return np.array([[float(text.split()[0])] + [1.0] * 63 for text in texts], np.float32)
 

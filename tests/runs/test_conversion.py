@@ -97,16 +97,32 @@ def test_no_window_of_a_long_text_shows_a_token_to_its_own_prediction(conversion
         assert moved[at - 1 : at + 2].tolist() == [True, False, True]
 
 
-def test_embedding_and_export_have_full_attention(conversion, trained, tmp_path):
+def test_embedding_has_full_attention(conversion, trained):
     model = clozejax.load(conversion[0])
     head = {name: x for name, x in model.params["head"].items() if name != "streams"}
     masked = clozejax.load(trained("bert")).with_params(model.params | {"head": head})
     np.testing.assert_array_equal(model.embed(SENTENCE), masked.embed(SENTENCE))
-    model.save(tmp_path / "exported", format="huggingface")
-    (exported,), (expected,) = (
-        x.score(SENTENCE) for x in (clozejax.load(tmp_path / "exported"), masked)
-    )
-    assert exported.token_logprobs == pytest.approx(expected.token_logprobs, abs=1e-4)
+
+
+def test_an_export_for_transformers_comes_back_whole(conversion, tmp_path):
+    model, texts = clozejax.load(conversion[0]), [SENTENCE, samples.prose(8)]
+    model.save(tmp_path, format="huggingface")
+    again = clozejax.load(tmp_path)
+    jax.tree.map(np.testing.assert_array_equal, again.params, model.params)
+    assert [x.pll for x in again.score(texts)] == [x.pll for x in model.score(texts)]
+
+
+@pytest.mark.ci
+def test_transformers_reads_it_as_a_masked_model_and_saves_it_as_one(conversion, tmp_path):
+    from tests.store import peers
+
+    clozejax.load(conversion[0]).save(tmp_path / "export", format="huggingface")
+    peer, tokenizer = peers.load_strictly(tmp_path / "export")
+    for part in (peer, tokenizer):
+        part.save_pretrained(tmp_path / "saved")
+    (score,) = clozejax.load(tmp_path / "saved").score(SENTENCE)
+    expected = peers.plain_loop(peer, tokenizer, SENTENCE)
+    assert score.token_logprobs == pytest.approx(expected, abs=1e-4)
 
 
 def test_only_a_masked_model_with_its_word_head_is_converted(trained, corpus, refusal, tmp_path):

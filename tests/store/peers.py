@@ -55,8 +55,11 @@ def peer_tokenizer(family):
     pieces = [(p, 0.0) for p in specials] + [
         (p, -5.0) for p in [*"▁.<>", *letters, *(f"▁{w}" for w in words)]
     ]
-    kind = transformers.XLNetTokenizer if family == "xlnet" else transformers.XLMRobertaTokenizer
-    return kind(vocab=pieces)
+    if family == "xlnet":
+        # Since version 5, it gives a pair's types only when it is told to.
+        inputs = ["input_ids", "token_type_ids", "attention_mask"]
+        return transformers.XLNetTokenizer(vocab=pieces, model_input_names=inputs)
+    return transformers.XLMRobertaTokenizer(vocab=pieces)
 
 
 def save_peer(folder, family, auto="AutoModelForMaskedLM", **settings):

@@ -38,8 +38,8 @@ def holding_text(*folders):
     return [file for file in files if PARTS.search(file.read_bytes())]
 
 
-def exported(model, folder):
-    for kind in FORMATS:
+def exported(model, folder, formats=FORMATS):
+    for kind in formats:
         clozejax.load(model).save(folder / kind, format=kind)
     return folder
 
@@ -59,7 +59,10 @@ def test_a_rare_string_in_every_example_is_in_no_model_and_no_export(
     data = sets.write(tmp_path / "data.jsonl", records)
     keys = {"train__steps": 2, "train__batch_size": 4, "data__max_length": 256}
     cli(*sets.arguments(task, "finished", data, tmp_path / "run", **keys))
-    assert holding_text(tmp_path / "run/model", exported("run", tmp_path / "exports")) == []
+    # `transformers` has no parser.
+    formats = ["orbax", "onnx"] if task == "parse" else FORMATS
+    exports = exported("run", tmp_path / "exports", formats)
+    assert holding_text(tmp_path / "run/model", exports) == []
     if task == "tag":
         others = ["bo.li@other.org", "123-45-6789", "Plugzorp.", "Then", "."]
         for model in ("run", "exports/orbax", "exports/huggingface"):

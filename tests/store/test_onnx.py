@@ -166,6 +166,26 @@ def test_a_sentence_model_pools_and_cuts_as_embed_does(settings, tokenizer, tmp_
     np.testing.assert_allclose(found["sentence_embedding"], model.embed(TEXTS), **CLOSE)
 
 
+@ci
+def test_each_prompt_is_left_out_of_the_pooling_by_its_own_length(tokenizer, tmp_path, monkeypatch):
+    prompts = {"query": "The dog: ", "document": "The owl by the river: ", "plain": ""}
+    pipeline = Pipeline(40, prompts=prompts, default_prompt_name="query", include_prompt=False)
+    model = exported(model_of(tokenizer, "bert", pipeline=pipeline, layers=1), tmp_path)
+    lengths = json.loads((tmp_path / "export.json").read_text())["prompt_lengths"]
+    for name, prompt in prompts.items():
+
+        def mask(text, row, length=lengths[name]):
+            return np.cumsum(row.attention_mask) <= length
+
+        found, _ = run(tmp_path, [prompt + text for text in TEXTS], "left", prompt_mask=mask)
+        expected = model.embed(TEXTS, prompt_name=name)
+        np.testing.assert_allclose(found["sentence_embedding"], expected, **CLOSE)
+    vectors, texts = run_readme(tmp_path, monkeypatch)
+    np.testing.assert_allclose(
+        vectors, model.embed([x[len("The dog: ") :] for x in texts]), **CLOSE
+    )
+
+
 def task_of(name, texts=1, **settings):
     return TaskSettings(name, 64, columns=Columns(texts=texts), **settings)
 
@@ -306,7 +326,7 @@ def test_the_command_writes_int8_over_an_earlier_export(small, cli, refusal, tmp
     cli("export", tmp_path / "model", folder, "--format", "onnx", "--int8")
     assert re.search(r"sentence_embedding differs from JAX's by at most \d", cli.stderr)
     record = json.loads((folder / "export.json").read_text())
-    assert (record["format_version"], record["weights"]) == (1, "int8")
+    assert (record["format_version"], record["weights"]) == (2, "int8")
     assert {x.name for x in folder.iterdir()} == {*record["files"], "notes.txt"}
     assert "model.onnx.data" not in record["files"]
     assert (folder / "model.onnx").stat().st_size < 0.6 * size

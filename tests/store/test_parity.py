@@ -9,6 +9,7 @@ import clozejax
 from clozejax.store.huggingface.hub import download
 from tests import samples
 from tests.store import peers
+from tests.store.test_folders import edit
 
 pytestmark = pytest.mark.ci
 
@@ -121,6 +122,8 @@ def test_xlnet_agrees_with_permutation_masks_target_mapping_and_memory(settings,
     peer, tokenizer = peers.save_peer(
         tmp_path / "peer", "xlnet", mem_len=7, reuse_len=5, **settings
     )
+    # As a setting of a folder it is refused, since it reverses half of any batch.
+    edit(tmp_path / "peer/config.json", bi_data=False)
     model = clozejax.load(tmp_path / "peer")
     problem = samples.objective(model.module.architecture, partial=3, memory=7, reuse=5)
     batch, inputs, kept = peer_inputs(model, tokenizer, PAIRS)
@@ -197,3 +200,21 @@ def test_a_published_base_model_agrees(name, tmp_path):
     assert model.fill("The capital of France is [MASK].")[0].fillers[0].token.lower() == "paris"
     left_out = ("position_ids", "roberta.pooler", "albert.pooler", "predictions.decoder")
     peer_inputs(model, assert_round_trip(model, folder, tmp_path, left_out)[1], [(text, "世界")])
+
+
+@pytest.mark.parametrize("family", ["roberta", "xlm-roberta", "gpt2"])
+def test_an_exported_tokenizer_follows_the_callers_add_prefix_space(tmp_path, family):
+    import transformers
+
+    _, tokenizer = peers.save_peer(tmp_path / "original", family, "AutoModel")
+    clozejax.load(tmp_path / "original").save(tmp_path / "export", format="huggingface")
+    found = []
+    for spaced in (False, True):
+        original, exported = (
+            transformers.AutoTokenizer.from_pretrained(tmp_path / name, add_prefix_space=spaced)
+            for name in ("original", "export")
+        )
+        assert len(exported) == len(tokenizer)
+        found.append(exported("cat purrs")["input_ids"])
+        assert found[-1] == original("cat purrs")["input_ids"]
+    assert found[0] != found[1]

@@ -159,7 +159,8 @@ def sentence_of(record: Record, reading: Reading, part: Callable[[str], Sentence
 def _item(record: Record, reading: Reading) -> Item:
     """Its `detail` is a `Sentence`."""
     if not reading.labelled:
-        sentence = sentence_of(record, reading, reading.parting.sentence)
+        split = functools.partial(reading.parting.sentence, markers=reading.markers)
+        sentence = sentence_of(record, reading, split)
         return Item(record, sentence.words, None, sentence)
     column = (
         record.find(_names(record, reading, "label", *_GOLD)) or reading.names("label", "tags")[0]
@@ -171,7 +172,7 @@ def _item(record: Record, reading: Reading) -> Item:
     is_tags = isinstance(given, list) and given and not isinstance(given[0], list | dict)
     raw = record.find(reading.names("text", "text"))
     if not is_tags and raw and isinstance(record.fields[raw], str | None):
-        sentence = reading.parting.sentence(record.text(raw))
+        sentence = reading.parting.sentence(record.text(raw), reading.markers)
         spans = spans_in(given, sentence.text, names, record.where)
         return Item(record, sentence.words, tags_of(spans, sentence), sentence, names, spans)
     sentence = sentence_of(record, reading, lambda text: Sentence.of_words(text.split()))

@@ -57,6 +57,7 @@ class Reading:
     known: tuple[Label, ...] = ()
     """The labels of the model that the data is for, if it has been trained."""
     parting: Parting = FINEST
+    markers: tuple[str, ...] = ()
     """How a tagger's raw text is parted into words."""
     notes: Notes = dataclasses.field(default_factory=Notes, compare=False)
     legacy: bool = False

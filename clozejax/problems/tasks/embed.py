@@ -144,19 +144,20 @@ class Embed(Task):
     def instances(self, tokenizer: Tokenizer, items: Sequence[Item]) -> list[Instance]:
         pipeline, length = self._pipeline, self.settings.max_length
         pipeline.check()
-        query, document = map(pipeline.prompt_for, ("query", "document"))
 
-        def prompted(item: Item) -> list[tuple[str, str]]:
-            prompts = (query, document) if related.asks(item) else (pipeline.prompt,) * 2
-            return [(prompts[at > 0], text) for at, text in enumerate(item.texts)]
+        def with_roles(item: Item) -> list[tuple[str, str]]:
+            roles = ("query", "document") if related.asks(item) else ("", "")
+            return [(roles[at > 0], text) for at, text in enumerate(item.texts)]
 
-        rows = list(map(prompted, items))
+        rows = list(map(with_roles, items))
         laid_out: dict[tuple[str, str], Any] = {}
         distinct = dict.fromkeys(text for row in rows for text in row)
-        for prompt in {prompt for prompt, _ in distinct}:
-            own = [text for its, text in distinct if its == prompt]
-            examples = pipeline.examples(tokenizer, self.layout, own, prompt, length)
-            laid_out |= {(prompt, text): x for text, x in zip(own, examples, strict=True)}
+        for role in {role for role, _ in distinct}:
+            texts = [text for its_role, text in distinct if its_role == role]
+            prompt = pipeline.prompt_for(role) if role else pipeline.prompt
+            cut_to = pipeline.length_for(role, length)
+            examples = pipeline.examples(tokenizer, self.layout, texts, prompt, cut_to)
+            laid_out |= {(role, text): x for text, x in zip(texts, examples, strict=True)}
 
         numbers: dict[str, int] = collections.defaultdict(lambda: len(numbers) + 1)
         # Ranks, since float32 could not tell all grades apart.
@@ -168,9 +169,9 @@ class Embed(Task):
             fields: dict[str, Any] = {"text_ids": ids}
             if gold is not None:
                 fields["kin" if len(row) == 1 else "grade"] = ranks[gold]
-            texts = [laid_out[text] for text in row]
-            size = sum(len(example) for example, _ in texts)
-            instances.append(Instance(at, size, (texts, fields), fields.get("kin")))
+            parts = [laid_out[text] for text in row]
+            size = sum(len(example) for example, _ in parts)
+            instances.append(Instance(at, size, (parts, fields), fields.get("kin")))
         return instances
 
     def row(self, parts: Any, length: int) -> Row:

@@ -1,5 +1,6 @@
 """Writing a folder that `transformers` loads with no missing and no unexpected weights."""
 
+import dataclasses
 import logging
 from pathlib import Path
 from typing import Any
@@ -13,16 +14,23 @@ from clozejax.errors import InputError
 from clozejax.families import family_of
 from clozejax.families.published import ACTIVATIONS, Published
 from clozejax.layers.positions import sinusoids
+from clozejax.store.huggingface.config_file import (
+    EXPORT_VERSION,
+    LENGTH_KEY,
+    VERSION_KEY,
+    is_own_export,
+    published,
+)
 from clozejax.store.huggingface.pooling_files import (
     POOLING_FILES,
     PROMPTS_FILE,
     own_pooling_files,
+    prompts_with_control_tokens,
     write_pooling,
 )
-from clozejax.store.huggingface.reading import EXPORT_VERSION, VERSION_KEY, published
 from clozejax.store.huggingface.task_heads import head_class, head_config, unstandardised
-from clozejax.store.huggingface.tensor_files import write_tensors
-from clozejax.store.huggingface.tokenizer_files import write_tokenizer
+from clozejax.store.huggingface.tensor_files import STREAMS, write_tensors
+from clozejax.store.huggingface.tokenizer_export import write_tokenizer
 from clozejax.store.huggingface.weights import Arrays, encoder_links, head_names, links, to_tensors
 from clozejax.store.saved import Description, SavedModel, finite_arrays
 from clozejax.text.pipeline import Pipeline
@@ -31,7 +39,13 @@ log = logging.getLogger(__name__)
 
 _FILES_KEY = "clozejax_files"
 # Left from another model, these would change what the export computes.
-_READ_WITH_IT = (*POOLING_FILES, PROMPTS_FILE, "added_tokens.json", "special_tokens_map.json")
+_READ_WITH_IT = (
+    *POOLING_FILES,
+    PROMPTS_FILE,
+    "added_tokens.json",
+    "special_tokens_map.json",
+    "adapter_config.json",
+)
 
 
 def _model_type(description: Description) -> str:
@@ -84,18 +98,35 @@ def _config(model: SavedModel, model_type: str, head: str) -> dict[str, Any]:
     if head == family.summary_head:
         config |= {"summary_type": "first", "summary_use_proj": True}
         config["summary_activation"] = ours["pooler_activation"]
-    return config | ids | {VERSION_KEY: EXPORT_VERSION}
+    return config | ids | {VERSION_KEY: EXPORT_VERSION, LENGTH_KEY: model.description.max_length}
 
 
 def _written(folder: Path) -> list[str]:
     config = json_object(folder / "config.json")
-    # transformers carries our keys along when it saves a model that it has trained further.
-    if VERSION_KEY not in config or "transformers_version" in config:
+    if not is_own_export(config):
         return []
     listed = config[_FILES_KEY] if _FILES_KEY in config else own_pooling_files(folder)
     optional = [name for name in _READ_WITH_IT if name in listed]
     usual = ["config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"]
     return unchanged(folder, [*usual, *optional], listed)
+
+
+def _pipeline(model: SavedModel) -> Pipeline | None:
+    """Gives the pipeline to write, and refuses a sentence model that would embed otherwise."""
+    description, pipeline = model.description, model.description.pipeline
+    if pipeline is None:
+        return None
+    lost = pipeline.unsupported or ", ".join(prompts_with_control_tokens(pipeline, model.tokenizer))
+    if not lost:
+        length = min(pipeline.max_length, description.max_length)
+        return dataclasses.replace(pipeline, max_length=length)
+    if not (description.task or description.objective):
+        raise InputError(
+            f"This model's own pooling uses {lost}, so sentence-transformers would get other "
+            "vectors from an export. Export it with --format orbax."
+        )
+    log.warning("The export has the model's head, but not its pooling, which uses %s.", lost)
+    return None
 
 
 def write_huggingface(folder: Path, model: SavedModel) -> None:
@@ -105,6 +136,7 @@ def write_huggingface(folder: Path, model: SavedModel) -> None:
     model_type = _model_type(description)
     family = published()[model_type]
     arrays = finite_arrays(model.params, folder)
+    streams, pipeline = arrays.pop("head/streams", None), _pipeline(model)
     head = _head(family, description, arrays)
     config = _config(model, model_type, head)
     if description.task:
@@ -121,6 +153,8 @@ def write_huggingface(folder: Path, model: SavedModel) -> None:
             "%s has no place for these, so they are left out: %s.", family.stem + head, listed
         )
     tensors = to_tensors(arrays, table, shape.heads)
+    if streams is not None:
+        tensors[STREAMS] = streams
     if family.sinusoids:
         positions = jax.numpy.arange(config["max_position_embeddings"])
         waves = sinusoids(positions, shape.width // shape.heads)
@@ -130,9 +164,6 @@ def write_huggingface(folder: Path, model: SavedModel) -> None:
         with failures_of(folder):
             write_tensors(staging, tensors, model.tokenizer)
         write_tokenizer(staging, model, family)
-        if (pooling := description.sentence_pooling) and pooling["unsupported"]:
-            log.warning("The pooling is left out, since it uses %s.", pooling["unsupported"])
-        elif pooling:
-            pooling = pooling | {"max_length": min(pooling["max_length"], description.max_length)}
-            write_pooling(staging, Pipeline(**pooling), shape.width)
+        if pipeline:
+            write_pooling(staging, pipeline, shape.width)
         write_json(staging / "config.json", config | {_FILES_KEY: checksums_of(staging)})

@@ -1,21 +1,40 @@
 """Fetching `hf:NAME[@REVISION]`: its JSON, its vocabulary and its safetensors, and no code."""
 
+import contextlib
 import dataclasses
 import fnmatch
-import logging
+import glob
 from pathlib import Path
 
 from clozejax.errors import InputError
+from clozejax.store.huggingface.config_file import model_type_of
+from clozejax.store.huggingface.modules_file import MODULES_FILE, encoder_folder, encoder_path
 from clozejax.store.huggingface.pooling_files import PROMPTS_FILE, Pipeline
-from clozejax.store.huggingface.reading import model_type_of, read_huggingface
+from clozejax.store.huggingface.reading import read_huggingface
 from clozejax.store.saved import SavedModel, read_json
-
-log = logging.getLogger(__name__)
 
 _WEIGHTS = ["model.safetensors", "model.safetensors.index.json", "model-*-of-*.safetensors"]
 _TOKENIZER = ["tokenizer.json", "tokenizer_config.json", "special_tokens_map.json"]
 _VOCABULARY = ["added_tokens.json", "vocab.txt", "vocab.json", "merges.txt"]
-_PIPELINE = ["modules.json", "sentence_*_config.json", "*Pooling/config.json", PROMPTS_FILE]
+_SENTENCE_CONFIG = "sentence_*_config.json"
+_PIPELINE = [MODULES_FILE, "*Pooling/config.json", "*Normalize/config.json", PROMPTS_FILE]
+
+
+def _within(place: str, patterns: list[str]) -> list[str]:
+    return [f"{glob.escape(place)}/{pattern}" for pattern in patterns] if place else patterns
+
+
+def _encoder_config(name: str, revision: str | None) -> tuple[Path, str]:
+    """Fetches the encoder's config.json. Gives the snapshot, and the subfolder that holds it."""
+    from huggingface_hub import hf_hub_download
+    from huggingface_hub.errors import EntryNotFoundError
+
+    with contextlib.suppress(EntryNotFoundError):
+        snapshot = Path(hf_hub_download(name, MODULES_FILE, revision=revision)).parent
+        if place := encoder_path(snapshot):
+            hf_hub_download(name, f"{place}/config.json", revision=revision)
+            return snapshot, place
+    return Path(hf_hub_download(name, "config.json", revision=revision)).parent, ""
 
 
 def download(reference: str) -> Path:
@@ -25,17 +44,18 @@ def download(reference: str) -> Path:
 
     name, _, revision = reference.partition("@")
     try:
-        config = huggingface_hub.hf_hub_download(name, "config.json", revision=revision or None)
+        snapshot, place = _encoder_config(name, revision or None)
         # Before the weights, so that a model we cannot read is refused at once.
-        model_type_of(read_json(Path(config)), f"hf:{reference}")
-        patterns = ["config.json", *_WEIGHTS, *_TOKENIZER, *_VOCABULARY, *_PIPELINE]
+        model_type_of(read_json(snapshot / place / "config.json"), f"hf:{reference}")
+        own = [*_WEIGHTS, *_TOKENIZER, *_VOCABULARY, _SENTENCE_CONFIG, "adapter_config.json"]
+        patterns = [*_within(place, ["config.json", *own]), *_PIPELINE]
         return Path(
             huggingface_hub.snapshot_download(
                 name, revision=revision or None, allow_patterns=patterns
             )
         )
     except IncompleteSnapshotError:
-        return Path(config).parent
+        return snapshot
     except InputError:
         raise
     except Exception as error:  # The hub's errors, and those of its HTTP client.
@@ -46,7 +66,7 @@ def download(reference: str) -> Path:
         ) from None
 
 
-def _uncached(name: str, snapshot: Path) -> list[str]:
+def _uncached(name: str, snapshot: Path, place: str) -> list[str]:
     """The files that the cache lacks, and that the model has or may have."""
     import huggingface_hub
     from huggingface_hub.errors import CachedRepoTreeNotFoundError
@@ -56,9 +76,9 @@ def _uncached(name: str, snapshot: Path) -> list[str]:
         return [file.path for file in listed if not (snapshot / file.path).exists()]
     except CachedRepoTreeNotFoundError:
         # Files were fetched one at a time. The cache remembers those that were not there.
-        possible = ["tokenizer_config.json", "modules.json"]
-        if (snapshot / "modules.json").exists():
-            possible += ["sentence_bert_config.json", PROMPTS_FILE]
+        possible = [Path(place, "tokenizer_config.json").as_posix(), MODULES_FILE]
+        if (snapshot / MODULES_FILE).exists():
+            possible += [Path(place, "sentence_bert_config.json").as_posix(), PROMPTS_FILE]
         look_up = huggingface_hub.try_to_load_from_cache
         return [file for file in possible if look_up(name, file, revision=snapshot.name) is None]
 
@@ -66,7 +86,8 @@ def _uncached(name: str, snapshot: Path) -> list[str]:
 def read_hub(reference: str) -> SavedModel:
     """A partly filled cache gives the same numbers as a full one, or a refusal."""
     snapshot = download(reference)
-    uncached = _uncached(reference.partition("@")[0], snapshot)
+    place = "/".join(encoder_folder(snapshot).relative_to(snapshot).parts)
+    uncached = _uncached(reference.partition("@")[0], snapshot, place)
 
     def lacks(patterns: list[str]) -> str:
         return ", ".join(file for own in patterns for file in fnmatch.filter(uncached, own))
@@ -75,17 +96,19 @@ def read_hub(reference: str) -> SavedModel:
         if needed := lacks(patterns):
             raise InputError(f"The cache lacks {needed} of hf:{reference}. Load it once online.")
 
-    has_tokenizer = (snapshot / "tokenizer.json").exists()
-    check_cached(_WEIGHTS if has_tokenizer else [*_WEIGHTS, *_TOKENIZER, *_VOCABULARY])
-    if lacks(["tokenizer_config.json"]):
-        log.warning("hf:%s is read without tokenizer_config.json, which is not cached.", reference)
+    has_tokenizer = (snapshot / place / "tokenizer.json").exists()
+    tokenizer = ["tokenizer_config.json"] if has_tokenizer else [*_TOKENIZER, *_VOCABULARY]
+    check_cached(_within(place, [*_WEIGHTS, *tokenizer]))
     model = read_huggingface(snapshot, f"hf:{reference}")
     description = model.description
+    sentence_config = _within(place, [_SENTENCE_CONFIG])
     if description.task:
-        check_cached([PROMPTS_FILE])  # It may hold a cross-encoder's activation.
+        # They may hold a cross-encoder's activation and its length.
+        check_cached([PROMPTS_FILE, *sentence_config])
     # transformers never asks for modules.json, and a model with a head seldom has one.
     is_plain = (description.objective or description.task) and not description.sentence_pooling
-    if (missing := lacks(_PIPELINE)) and not (is_plain and missing == "modules.json"):
+    missing = lacks([*_PIPELINE, *sentence_config])
+    if missing and not (is_plain and missing == MODULES_FILE):
         unknown = f"files that the hub's cache lacks ({missing}; load it once online)"
         pipeline = Pipeline(description.max_length, unsupported=unknown)
         description = dataclasses.replace(description, sentence_pooling=vars(pipeline))

@@ -1,86 +1,101 @@
 """The files in which sentence-transformers says how a text becomes one vector."""
 
-import dataclasses
 import json
 from pathlib import Path
 from typing import Any
 
 from clozejax.disk.atomic import write_json
 from clozejax.errors import InputError
-from clozejax.store.saved import optional_json, read_json
+from clozejax.store.huggingface.json_fields import typed_json
+from clozejax.store.huggingface.modules_file import Module
+from clozejax.store.huggingface.sentence_config import SentenceConfig
+from clozejax.store.saved import optional_json
 from clozejax.text.pipeline import Pipeline
+from clozejax.text.tokenizer import Tokenizer
 
 PROMPTS_FILE = "config_sentence_transformers.json"
 POOLING_FILES = ("modules.json", "sentence_bert_config.json", "1_Pooling/config.json")
 _MODES = {"cls_token": "cls", "mean_tokens": "mean", "max_tokens": "max"}
+_GENERAL_TYPES = {
+    **dict.fromkeys(["default_prompt_name", "similarity_fn_name", "activation_fn"], str | None),
+    "prompts": dict[str, str | None] | None,
+    "model_type": str | None,
+}
+_POOLING_TYPES = {"pooling_mode": str | list[str] | None, "include_prompt": bool}
 
 
-def _listed_modules(folder: Path) -> list[tuple[str, str]]:
-    """Each module's kind and folder. One from elsewhere keeps its whole name."""
-    if not (path := folder / "modules.json").is_file():
-        return [("Pooling", "1_Pooling")] * (folder / "1_Pooling/config.json").is_file()
-    try:
-        named = [(str(module["type"]), module.get("path", "")) for module in read_json(path, list)]
-    except (KeyError, TypeError):
-        raise InputError(f"{path} does not list modules, each with its type.") from None
-    return [
-        (kind.split(".")[-1] if kind.startswith("sentence_transformers.") else kind, place)
-        for kind, place in named
-    ]
-
-
-def _general_settings(folder: Path) -> dict[str, Any]:
-    settings, path = optional_json(folder / PROMPTS_FILE), folder / PROMPTS_FILE
+def read_general_settings(folder: Path) -> dict[str, Any]:
+    """Reads config_sentence_transformers.json. In the result, `prompts` is always there."""
+    path = folder / PROMPTS_FILE
+    settings = typed_json(path, _GENERAL_TYPES)
     prompts = {name: text or "" for name, text in (settings.get("prompts") or {}).items()}
     default, width = settings.get("default_prompt_name"), settings.get("truncate_dim")
     if default is not None and default not in prompts:
         raise InputError(f"{path} has the default prompt {default!r}, but no prompt of that name.")
     if width is not None and (type(width) is not int or width < 1):
         raise InputError(f"{path} has truncate_dim={width!r}, which is no whole number above 0.")
-    names = ("default_prompt_name", "truncate_dim", "similarity_fn_name")
-    return {name: settings.get(name) for name in names} | {"prompts": prompts}
+    return settings | {"prompts": prompts}
 
 
-def read_pooling(folder: Path, max_length: int) -> dict[str, Any] | None:
-    modules, general = _listed_modules(folder), _general_settings(folder)
-    kinds = [kind for kind, _ in modules]
-    if optional_json(folder / PROMPTS_FILE).get("model_type") == "CrossEncoder":
-        if general["prompts"].get(general["default_prompt_name"]):
-            raise InputError(f"{folder} is a cross-encoder with a prompt, which is not supported.")
-        kinds = [] if kinds == ["Transformer"] else kinds
-    if not kinds:
-        return None
-    pooling = optional_json(
-        folder / Path(dict(modules).get("Pooling", "none")).name / "config.json"
-    )
+def prompts_with_control_tokens(pipeline: Pipeline, tokenizer: Tokenizer) -> list[str]:
+    """Describes the prompts in which sentence-transformers finds a token, and we find text."""
+    return [
+        f"{token} in the prompt {name!r}"
+        for name, prompt in pipeline.prompts.items()
+        for token in map(tokenizer.spell, tokenizer.specials.reserved)
+        if token in prompt
+    ]
+
+
+def _unsupported_modules(folder: Path, modules: list[Module]) -> list[str]:
+    kinds = [module.kind for module in modules]
+    if others := [kind for kind in kinds if kind not in ("Transformer", "Pooling", "Normalize")]:
+        return others
+    if kinds[kinds[0] == "Transformer" :] not in (["Pooling"], ["Pooling", "Normalize"]):
+        return [f"the modules {', '.join(kinds)}"]
+    if kinds[-1] == "Normalize" and modules[-1].path:
+        settings = optional_json(folder / modules[-1].path / "config.json")
+        for key in ("module_input_name", "module_output_name"):
+            if settings.get(key) not in (None, "sentence_embedding"):
+                return [f"a Normalize module with {key}={settings[key]!r}"]
+    return []
+
+
+def read_pooling(
+    folder: Path,
+    modules: list[Module],
+    general: dict[str, Any],
+    encoder: SentenceConfig,
+    max_length: int,
+) -> Pipeline:
+    """Gives the pipeline that the modules make. `max_length` holds where `encoder` has none."""
+    place = next((module.path for module in modules if module.kind == "Pooling"), None)
+    pooling = {} if place is None else typed_json(folder / place / "config.json", _POOLING_TYPES)
     flags = [key[13:] for key, on in pooling.items() if key.startswith("pooling_mode_") and on]
     named = pooling.get("pooling_mode") or flags or "mean"
     modes = [_MODES.get(mode, mode) for mode in ([named] if isinstance(named, str) else named)]
 
-    unsupported = [kind for kind in kinds if kind not in ("Transformer", "Pooling", "Normalize")]
-    if not unsupported and kinds[kinds[0] == "Transformer" :] not in (
-        ["Pooling"],
-        ["Pooling", "Normalize"],
-    ):
-        unsupported.append(f"the modules {', '.join(kinds)}")
-    if "Pooling" in kinds and not pooling:
+    unsupported = _unsupported_modules(folder, modules) + encoder.unsupported
+    if place is not None and not pooling:
         unsupported.append("a Pooling module whose config.json is missing")
     if len(modes) != 1 or modes[0] not in _MODES.values():
         unsupported.append(f"the mode {'+'.join(modes)}")
-    reading: dict[str, Any] = next(
-        map(read_json, sorted(folder.glob("sentence_*_config.json"))), {}
-    )
-    limit = optional_json(folder / "tokenizer_config.json").get("model_max_length")
-    pipeline = Pipeline(
-        max_length=int(min(reading.get("max_seq_length") or limit or max_length, max_length)),
+    if general.get("model_type") not in (None, "SentenceTransformer"):
+        unsupported.append(f"the class {general['model_type']}")
+    return Pipeline(
+        max_length=encoder.max_length or max_length,
         pool=modes[0],
-        normalize="Normalize" in kinds,
-        lowercase=bool(reading.get("do_lower_case")),
+        normalize=any(module.kind == "Normalize" for module in modules),
+        lowercase=encoder.lowercase,
         unsupported=", ".join(unsupported),
-        include_prompt=bool(pooling.get("include_prompt", True)),
-        **general,
+        prompts=general["prompts"],
+        default_prompt_name=general.get("default_prompt_name"),
+        include_prompt=pooling.get("include_prompt", True),
+        truncate_dim=general.get("truncate_dim"),
+        similarity_fn_name=general.get("similarity_fn_name"),
+        query_length=encoder.query_length,
+        document_length=encoder.document_length,
     )
-    return dataclasses.asdict(pipeline)
 
 
 def _modules(normalize: bool) -> list[dict[str, Any]]:
@@ -110,6 +125,8 @@ def write_pooling(folder: Path, pipeline: Pipeline, width: int) -> None:
     pooling |= {} if pipeline.include_prompt else {"include_prompt": False}
     write_json(folder / "1_Pooling" / "config.json", {"word_embedding_dimension": width} | pooling)
     reading = {"max_seq_length": pipeline.max_length, "do_lower_case": pipeline.lowercase}
+    lengths = {"query_length": pipeline.query_length, "document_length": pipeline.document_length}
+    reading |= {key: length for key, length in lengths.items() if length}
     write_json(folder / "sentence_bert_config.json", reading)
     names = ("prompts", "default_prompt_name", "truncate_dim", "similarity_fn_name")
     if general := {name: value for name in names if (value := getattr(pipeline, name))}:

@@ -6,16 +6,25 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 
-from clozejax.errors import InputError
-from clozejax.families import FAMILIES, architecture_of, build_encoder
+from clozejax.errors import InputError, require
+from clozejax.families import FAMILIES, build_encoder
 from clozejax.families.published import ACTIVATIONS, Names, Published
 from clozejax.layers.architecture import ClassTokenArchitecture
-from clozejax.store.huggingface.pooling_files import PROMPTS_FILE, read_pooling
+from clozejax.store.huggingface.config_file import (
+    is_own_export,
+    model_type_of,
+    published,
+    read_architecture,
+)
+from clozejax.store.huggingface.input_settings import read_input_settings
+from clozejax.store.huggingface.modules_file import encoder_folder
+from clozejax.store.huggingface.pooling_files import read_general_settings
 from clozejax.store.huggingface.task_heads import head_of, read_task
-from clozejax.store.huggingface.tensor_files import check_vocabulary, read_tensors
-from clozejax.store.huggingface.tokenizer_files import given_types, read_tokenizer
+from clozejax.store.huggingface.tensor_files import STREAMS, check_vocabulary, read_tensors
+from clozejax.store.huggingface.tokenizer_files import read_tokenizer
 from clozejax.store.huggingface.weights import (
     Arrays,
     Link,
@@ -24,54 +33,10 @@ from clozejax.store.huggingface.weights import (
     links,
     to_paths,
 )
-from clozejax.store.saved import Description, SavedModel, optional_json, read_json
-from clozejax.text.layout import Layout, stack_rows
+from clozejax.store.saved import Description, SavedModel, read_json
+from clozejax.text.layout import Layout, Specials, stack_rows
 
 log = logging.getLogger(__name__)
-
-# In the config.json of our own exports.
-VERSION_KEY, EXPORT_VERSION = "clozejax_format_version", 2
-
-
-def published() -> dict[str, Published]:
-    return {name: own for family in FAMILIES.values() for name, own in family.published.items()}
-
-
-def model_type_of(config: dict[str, Any], where: str) -> str:
-    if config.get(VERSION_KEY, EXPORT_VERSION) not in range(1, EXPORT_VERSION + 1):
-        raise InputError(f"{where} was exported by a newer clozejax. Upgrade to read it.")
-    # The first published BERT configs name no type.
-    named = (config.get("architectures") or ["Bert"])[0]
-    original = "type_vocab_size" in config and named.startswith("Bert")
-    model_type = config.get("model_type", "bert" if original else None)
-    if model_type not in published():
-        raise InputError(
-            f"{where} has the architecture {model_type!r}, which is not supported. Choose a model "
-            f"whose model_type is one of {', '.join(published())}."
-        )
-    for key, value in published()[model_type].required.items():
-        if config.get(key, value) != value:
-            raise InputError(f"{where} has {key}={config[key]!r}; only {value!r} is supported.")
-    return model_type
-
-
-def _architecture(family: Published, config: dict[str, Any], folder: Path) -> Any:
-    fields = {name: config.get(*setting) for name, setting in family.settings.items()}
-    for name in (name for name in fields if name.endswith("activation")):
-        known = ACTIVATIONS | ({} if name == "activation" else {"tanh": "tanh"})
-        if fields[name] not in known:
-            raise InputError(
-                f"{folder} has the activation {fields[name]!r}, and only "
-                f"{', '.join(known)} are supported."
-            )
-        fields[name] = known[fields[name]]
-    try:
-        fields |= family.fixed | family.read(config, fields)
-    except InputError as error:
-        raise InputError(f"{folder} {error}") from None
-    if offset := fields.get("position_offset"):
-        fields["max_positions"] -= offset
-    return architecture_of(**fields, init="normal")
 
 
 def _renamed(tensors: Arrays, beginnings: Names) -> Arrays:
@@ -80,6 +45,15 @@ def _renamed(tensors: Arrays, beginnings: Names) -> Arrays:
         return beginnings.get(old, "") + name.removeprefix(old)
 
     return {own(name): tensor for name, tensor in tensors.items()}
+
+
+def _is_tied(tensors: Arrays, family: Published, shape: ClassTokenArchitecture) -> bool:
+    """As in transformers, an output layer that is stored with numbers of its own is not tied."""
+    embedding = tensors.get(f"{family.prefix}.{next(iter(family.encoder))}")
+    output = tensors.get(f"{family.decoder}.weight")
+    if embedding is None or output is None:
+        return shape.tied_output
+    return shape.tied_output and np.array_equal(embedding, output)
 
 
 def _untie(tensors: Arrays, family: Published, shape: ClassTokenArchitecture) -> None:
@@ -105,7 +79,8 @@ def _task_head(
     head = head_of(family, config)
     if head and head == family.summary_head:
         summary = config.get("summary_type"), ACTIVATIONS.get(config.get("summary_activation", ""))
-        head = head if summary == ("first", shape.pooler_activation) else None
+        is_ours = summary == ("first", shape.pooler_activation)
+        head = head if is_ours and config.get("summary_use_proj", True) else None
     return head if head and _has(tensors, list(links(family.task_heads[head], shape))) else None
 
 
@@ -132,19 +107,52 @@ def _check_shapes(model: SavedModel, wanted: dict[str, Any], where: str) -> None
             )
 
 
-def read_huggingface(folder: Path, where: str) -> SavedModel:
+def _check_padding_id(shape: ClassTokenArchitecture, specials: Specials, where: str) -> None:
+    """RoBERTa and MPNet give no position to a token with the id that their positions follow."""
+    padding = shape.position_offset - 1
+    never_read = {*specials.reserved} - {specials.cls, specials.sep, specials.mask, specials.unk}
+    if shape.position_offset and padding not in never_read:
+        raise InputError(
+            f"{where}: its model takes the id {padding} for padding, but its tokenizer pads with "
+            f"{specials.pad}. Check pad_token_id in config.json."
+        )
+
+
+def _check_own_code(unused: set[str], family: Published, prefix: str, where: str) -> None:
+    """Refuses a folder with code of its own if that code evidently builds another encoder."""
+    parts = tuple(f"{prefix}{name.partition('.')[0]}." for name in family.encoder)
+    if extra := sorted(name for name in unused if name.startswith(parts)):
+        raise InputError(
+            f"{where} has code of its own, which clozejax never runs, and weights that only that "
+            f"code uses, such as {extra[0]}. To read it as a plain {family.stem} without them, "
+            "remove auto_map from config.json."
+        )
+
+
+def read_huggingface(root: Path, where: str) -> SavedModel:
+    folder = encoder_folder(root)
     config = read_json(folder / "config.json")
     model_type = model_type_of(config, where)
     family = published()[model_type]
-    shape = _architecture(family, config, folder)
+    shape = read_architecture(family, config, folder)
     tensors = _renamed(read_tensors(folder, where), family.renamed(config))
-    tokenizer, template = read_tokenizer(folder, config, family, published().values())
-    check_vocabulary(folder, tokenizer)
+    streams = tensors.pop(STREAMS, None)
+    require(
+        shape.one_block or shape.layers <= len(tensors),
+        f"{where} lacks the weights of the {shape.layers} layers that config.json gives it.",
+    )
+    found = read_tokenizer(folder, config, family, shape)
+    check_vocabulary(folder, found.tokenizer)
+    if not is_own_export(config):
+        _check_padding_id(shape, found.tokenizer.specials, where)
+    general = read_general_settings(root)
+    inputs = read_input_settings(root, config, general, shape, found)
 
     prefix = f"{family.prefix}." if any(n.startswith(f"{family.prefix}.") for n in tensors) else ""
     if prefix:
+        shape = dataclasses.replace(shape, tied_output=_is_tied(tensors, family, shape))
         _untie(tensors, family, shape)
-    wanted = _encoder_shapes(shape, tokenizer.layout(template))
+    wanted = _encoder_shapes(shape, inputs.tokenizer.layout(found.template))
     table = encoder_links(family, shape, prefix, wanted)
     if missing := [name for link in table for name in link.names if name not in tensors]:
         raise InputError(f"{where} lacks {len(missing)} of its weights, such as {missing[0]}.")
@@ -154,21 +162,31 @@ def read_huggingface(folder: Path, where: str) -> SavedModel:
     tables = [list(links(head_names(family, name, shape), shape)) for name in heads]
     table += [link for part in optional + tables if _has(tensors, part) for link in part]
     if unused := tensors.keys() - {name for link in table for name in link.names}:
+        if config.get("auto_map"):
+            _check_own_code(unused, family, prefix, where)
         log.warning("%s: these weights are not used: %s.", where, ", ".join(sorted(unused)))
 
-    arrays = to_paths(tensors, table, shape.heads)
-    general = optional_json(folder / PROMPTS_FILE)
-    word_objective = FAMILIES[shape.encoder].objectives[0]
+    try:
+        arrays = to_paths(tensors, table, shape.heads)
+    except ValueError as error:
+        raise InputError(f"{where}: its weights do not fit config.json: {error}") from None
+    objective = None
+    if not head and _has(tensors, tables[0]):
+        objective = FAMILIES[shape.encoder].objectives[0]
+        if streams is not None:
+            objective, arrays["head/streams"] = "streams", streams
     description = Description(
         architecture=dataclasses.replace(shape, pooler="pooler/dense/kernel" in arrays),
-        layout=given_types(folder, template, shape.token_types),
-        special_tokens=tokenizer.roles,
-        max_length=shape.max_positions,
-        objective=word_objective if not head and _has(tensors, tables[0]) else None,
-        sentence_pooling=read_pooling(folder, shape.max_positions),
+        layout=found.template,
+        special_tokens=inputs.tokenizer.roles,
+        max_length=inputs.max_length,
+        objective=objective,
+        sentence_pooling=dataclasses.asdict(inputs.pipeline) if inputs.pipeline else None,
         model_type=model_type,
-        task=read_task(head, config, general, arrays, shape.max_positions) if head else None,
+        task=read_task(head, config, general, arrays, inputs.cut_length) if head else None,
+        truncation_side=found.truncation_side,
+        model_max_length=inputs.cut_length if inputs.cut_length < inputs.max_length else None,
     )
-    model = SavedModel(description, tokenizer, unflatten_dict(arrays, sep="/"))
+    model = SavedModel(description, inputs.tokenizer, unflatten_dict(arrays, sep="/"))
     _check_shapes(model, wanted, where)
     return model

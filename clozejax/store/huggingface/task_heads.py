@@ -6,6 +6,7 @@ from typing import Any
 from clozejax.errors import InputError
 from clozejax.families.published import Published
 from clozejax.problems.task_settings import TaskSettings
+from clozejax.store.huggingface.config_file import check_required, is_early_export
 from clozejax.store.huggingface.weights import Arrays
 
 _CLASSES = {
@@ -22,6 +23,7 @@ _OWN_KEY = "clozejax_task"
 _ACTIVATION_KEY = "sbert_ce_default_activation_function"
 _IDENTITY, _SIGMOID = "torch.nn.modules.linear.Identity", "torch.nn.modules.activation.Sigmoid"
 _QUESTION_ROW = 384
+_BEAM = {"start_n_top": 5, "end_n_top": 5}
 
 
 def head_class(family: Published, task: TaskSettings, arrays: Arrays) -> str:
@@ -74,7 +76,9 @@ def head_of(family: Published, config: dict[str, Any]) -> str | None:
     return next((head for head in family.task_heads for c in classes if c.endswith(head)), None)
 
 
-def _cross_encoder_activation(config: dict[str, Any], general: dict[str, Any]) -> str | None:
+def _cross_encoder_activation(
+    config: dict[str, Any], general: dict[str, Any], default: str
+) -> str | None:
     """Its class name, if sentence-transformers saved the model. The newest place wins."""
     own = config.get("sentence_transformers")
     if (
@@ -88,18 +92,30 @@ def _cross_encoder_activation(config: dict[str, Any], general: dict[str, Any]) -
         (own or {}).get("activation_fn"),
         config.get(_ACTIVATION_KEY),
     )
-    named = next(filter(None, places), _SIGMOID)
+    named = next(filter(None, places), default)
     if (name := named.rpartition(".")[2]) not in ("Identity", "Sigmoid"):
         raise InputError(f"This cross-encoder ends in {named}; only a sigmoid is supported.")
     return name
 
 
+def _exported_task(config: dict[str, Any]) -> TaskSettings | None:
+    try:
+        return TaskSettings.from_json(config[_OWN_KEY]) if config.get(_OWN_KEY) else None
+    except (TypeError, KeyError, AttributeError) as error:
+        raise InputError(f"{_OWN_KEY} in config.json does not describe a task: {error}") from None
+
+
 def read_task(
     head: str, config: dict[str, Any], general: dict[str, Any], arrays: Arrays, limit: int
 ) -> TaskSettings:
-    """`general` is the folder's config_sentence_transformers.json."""
+    """Gives the task of a head whose inputs are cut to `limit`.
+
+    `general` is the folder's config_sentence_transformers.json.
+    """
     if head.startswith("ForQuestionAnswering"):
         kind = "xlnet" if "head/start/kernel" in arrays else "linear"
+        if kind == "xlnet":
+            check_required(config, _BEAM, "config.json")
         task = TaskSettings("qa", min(limit, _QUESTION_ROW), head=kind)
     elif head == "ForMultipleChoice":
         task = TaskSettings("choice", limit)
@@ -113,13 +129,19 @@ def read_task(
         if head == "ForTokenClassification":
             task = TaskSettings("tag", limit, labels, numbered=True)
         elif outputs > 1 or several:
+            if not several and _cross_encoder_activation(config, general, _IDENTITY) == "Sigmoid":
+                raise InputError(
+                    "This cross-encoder puts each label through a sigmoid. If several labels can "
+                    "apply, set problem_type to multi_label_classification in config.json."
+                )
             task = TaskSettings("classify", limit, labels, numbered=True, multi_label=several)
         else:
-            activation = _cross_encoder_activation(config, general)
+            activation = _cross_encoder_activation(config, general, _SIGMOID)
             name = "rank" if activation and problem != "regression" else "regress"
             task = TaskSettings(name, limit, sigmoid=activation == "Sigmoid")
     # transformers carries our key along when it fine-tunes the model for something else.
-    own = config.get(_OWN_KEY) and TaskSettings.from_json(config[_OWN_KEY])
+    own = _exported_task(config)
     if own and (own.name, tuple(map(str, own.labels))) == (task.name, task.labels):
-        return dataclasses.replace(own, sigmoid=task.sigmoid)
+        length = own.max_length if is_early_export(config) else limit
+        return dataclasses.replace(own, sigmoid=task.sigmoid, max_length=length)
     return task

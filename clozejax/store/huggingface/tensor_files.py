@@ -1,19 +1,25 @@
 """A folder's safetensors. An export keeps its checksums in their metadata, which is dropped by
-any program that changes the weights."""
+any program that changes the weights. So are a converted model's streams, which stand there since
+no class of `transformers` has a place for them, and which suit no other weights."""
 
+import json
 import re
 from pathlib import Path
 
+import numpy as np
 import safetensors.numpy
 import tokenizers
 
 from clozejax.disk.checksums import checksum
 from clozejax.errors import InputError
+from clozejax.store.huggingface.json_fields import typed_json
 from clozejax.store.huggingface.weights import Arrays
-from clozejax.store.saved import read_json, weights_checksum
+from clozejax.store.saved import weights_checksum
 from clozejax.text.tokenizer import Tokenizer
 
 _WEIGHTS_KEY, _VOCABULARY_KEY = "clozejax_weights", "clozejax_vocabulary"
+STREAMS = "clozejax_streams"
+"""The name under which the streams' vectors are given and returned with the tensors."""
 # Constants that some versions of transformers save beside the weights.
 _BUFFERS = (
     "position_ids",
@@ -56,18 +62,23 @@ def read_tensors(folder: Path, where: str) -> Arrays:
                 "transformers and call save_pretrained(FOLDER), which writes safetensors. On the "
                 "hub, a converted copy is often at hf:NAME@refs/pr/N."
             )
-        files = sorted(
-            {Path(name).name for name in read_json(index).get("weight_map", {}).values()}
+        shards = typed_json(index, {"weight_map": dict[str, str]}).get("weight_map", {})
+        files = sorted({Path(name).name for name in shards.values()})
+    if (folder / "adapter_config.json").is_file():
+        raise InputError(
+            f"{where} has an adapter, which is not supported. Merge it into the weights with "
+            "peft's merge_and_unload(), and save the result in a folder of its own."
         )
     tensors = {}
     for file in files:
         try:
             loaded = safetensors.numpy.load_file(folder / file)
-        except (OSError, TypeError, safetensors.SafetensorError) as error:
+            metadata = _metadata(folder / file)
+            if STREAMS in metadata:
+                loaded[STREAMS] = np.array(json.loads(metadata[STREAMS]), np.float32)
+        except (OSError, TypeError, ValueError, safetensors.SafetensorError) as error:
             raise InputError(f"{folder / file} cannot be read: {error}") from None
-        if (stored := _metadata(folder / file).get(_WEIGHTS_KEY)) and stored != weights_checksum(
-            loaded
-        ):
+        if (stored := metadata.get(_WEIGHTS_KEY)) and stored != weights_checksum(loaded):
             raise InputError(f"{folder / file} is damaged: it fails its checksum. Copy it again.")
         for name, tensor in loaded.items():
             tensors[re.sub(r"\.beta$", ".bias", re.sub(r"\.gamma$", ".weight", name))] = tensor
@@ -80,4 +91,7 @@ def write_tensors(folder: Path, tensors: Arrays, tokenizer: Tokenizer) -> None:
         _WEIGHTS_KEY: weights_checksum(tensors),
         _VOCABULARY_KEY: _vocabulary_checksum(tokenizer, tokenizer.vocab_size),
     }
-    safetensors.numpy.save_file(tensors, folder / "model.safetensors", metadata)
+    if STREAMS in tensors:
+        metadata[STREAMS] = json.dumps(tensors[STREAMS].tolist())
+    weights = {name: tensor for name, tensor in tensors.items() if name != STREAMS}
+    safetensors.numpy.save_file(weights, folder / "model.safetensors", metadata)

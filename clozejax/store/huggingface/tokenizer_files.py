@@ -1,48 +1,85 @@
-"""A folder's tokenizer, in whichever of its forms the folder has."""
+"""Reads a folder's tokenizer, in whichever of its forms the folder has."""
 
 import json
-import logging
-import re
-from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import tokenizers
-from tokenizers import decoders, models, normalizers, pre_tokenizers, processors
+from tokenizers import decoders, models, normalizers, pre_tokenizers
 
-from clozejax.disk.atomic import write_json
-from clozejax.errors import InputError
+from clozejax.errors import InputError, require
 from clozejax.families.published import Published
+from clozejax.layers.architecture import ClassTokenArchitecture
+from clozejax.store.huggingface.added_tokens import (
+    ROLES,
+    TEXT_KEY,
+    add_listed_tokens,
+    content,
+    has_unlisted_tokens,
+    with_markers,
+)
+from clozejax.store.huggingface.config_file import is_early_export, published
+from clozejax.store.huggingface.json_fields import typed_json
 from clozejax.store.huggingface.templates import template_of, without_types
-from clozejax.store.saved import SavedModel, optional_json
+from clozejax.store.huggingface.tokenizer_classes import (
+    CLASSES,
+    disagreement,
+    follow_class,
+    gives_types,
+    lowercases,
+    stem_of,
+)
 from clozejax.text.tokenizer import Tokenizer
 
-log = logging.getLogger(__name__)
-
-_ROLES = ("pad", "cls", "sep", "mask", "unk")
-# By the stems of their classes: the tokenizers that a bare vocabulary is enough to make, and those
-# that first segment a text with a library of their own.
-_WORDPIECE = ("Bert", "DistilBert", "Electra", "ConvBert", "MobileBert", "SqueezeBert")
-_BYTE_LEVEL = ("Roberta", "GPT2", "Bart", "Longformer")
+# The stems of the classes that first segment a text with a library of their own.
 _SEGMENTING = ("BertJapanese", "RoFormer")
-# Their setting, and the attribute of a BertNormalizer that it sets.
-_CASING = {
-    "do_lower_case": "lowercase",
-    "strip_accents": "strip_accents",
-    "tokenize_chinese_chars": "handle_chinese_chars",
+# For a tokenizer without a limit, transformers writes a huge number.
+_NO_LIMIT = 2**31
+_TOKEN = str | dict[str, str | bool] | None
+_TYPES = {
+    **{f"{role}_token": _TOKEN for role in ROLES},
+    **{key: bool | None for own in CLASSES.values() for key in own.settings},
+    **dict.fromkeys(["do_lower_case", "tokenize_chinese_chars", "split_special_tokens"], bool),
+    **dict.fromkeys(["model_max_length", "max_len"], float | None),
+    **dict.fromkeys(["truncation_side", "padding_side"], Literal["right", "left"]),
+    **dict.fromkeys(["model_input_names", TEXT_KEY], list[str]),
+    "extra_special_tokens": list[_TOKEN] | dict[str, _TOKEN] | None,
+    "additional_special_tokens": list[_TOKEN] | None,
+    "added_tokens_decoder": dict[str, dict[str, str | bool]] | None,
+    "tokenizer_class": str | None,
 }
 
 
-def _content(token: Any) -> str:
-    return token["content"] if isinstance(token, dict) else token
+class FolderTokenizer(NamedTuple):
+    tokenizer: Tokenizer
+    template: str
+    """That of its post-processor, or else of its class, or else the family's."""
+    max_length: int | None
+    """Its `model_max_length`, if it has a limit."""
+    truncation_side: str
+
+
+def _settings(folder: Path, config: dict[str, Any]) -> dict[str, Any]:
+    settings = typed_json(folder / "tokenizer_config.json", _TYPES)
+    # As in transformers, the older file counts only where the newer one does not list the tokens.
+    older = typed_json(folder / "special_tokens_map.json", _TYPES)
+    settings = older | settings if "added_tokens_decoder" in settings else settings | older
+    if named := settings.pop("tokenizer_class", None) or config.get("tokenizer_class"):
+        settings["tokenizer_class"] = named
+    require(
+        not settings.get("fast_tokenizer_files"),
+        f"{folder} has fast_tokenizer_files in tokenizer_config.json, which is not supported.",
+    )
+    return settings
 
 
 def _from_vocabulary(folder: Path, settings: dict[str, Any], stem: str) -> tokenizers.Tokenizer:
-    if (folder / "vocab.txt").is_file() and stem in _WORDPIECE:
+    kind = CLASSES[stem].model if stem in CLASSES else ""
+    if kind == "WordPiece" and (folder / "vocab.txt").is_file():
         lines = (
             (folder / "vocab.txt").read_text(encoding="utf-8-sig").removesuffix("\n").split("\n")
         )
-        unknown = _content(settings.get("unk_token", "[UNK]"))
+        unknown = content(settings.get("unk_token")) or "[UNK]"
         pieces = {piece: index for index, piece in enumerate(lines)}
         if unknown not in pieces:
             raise InputError(f"{folder / 'vocab.txt'} is not WordPiece: it has no line {unknown}.")
@@ -51,16 +88,12 @@ def _from_vocabulary(folder: Path, settings: dict[str, Any], stem: str) -> token
         backend.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
         backend.decoder = decoders.WordPiece()
         if "do_lower_case" not in settings and "The" in pieces:
-            log.warning(
-                "%s has a cased vocabulary, but is read in lower case, as transformers reads it. "
-                'To keep the case, add {"do_lower_case": false} as tokenizer_config.json.',
-                folder,
+            raise InputError(
+                f"{folder} has a cased vocabulary, which transformers would read in lower case. "
+                'Say which is right in its tokenizer_config.json: {"do_lower_case": false} keeps '
+                "the case."
             )
-    elif (
-        (folder / "vocab.json").is_file()
-        and (folder / "merges.txt").is_file()
-        and stem in _BYTE_LEVEL
-    ):
+    elif kind == "BPE" and (folder / "vocab.json").is_file() and (folder / "merges.txt").is_file():
         model = models.BPE.from_file(str(folder / "vocab.json"), str(folder / "merges.txt"))
         backend = tokenizers.Tokenizer(model)
         backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
@@ -76,23 +109,28 @@ def _from_vocabulary(folder: Path, settings: dict[str, Any], stem: str) -> token
             "a SentencePiece model, transformers makes a tokenizer.json of it: "
             "AutoTokenizer.from_pretrained(NAME).save_pretrained(FOLDER)."
         )
-    added = {
-        index: {"content": name}
-        for name, index in optional_json(folder / "added_tokens.json").items()
-    }
-    added |= {
-        int(index): token for index, token in settings.get("added_tokens_decoder", {}).items()
-    }
-    for _, token in sorted(added.items()):
-        add = backend.add_special_tokens if token.get("special") else backend.add_tokens
-        add([token["content"]])
+    return backend
+
+
+def _backend(folder: Path, settings: dict[str, Any], stem: str, rows: int) -> tokenizers.Tokenizer:
+    try:
+        if (folder / "tokenizer.json").is_file():
+            definition = (folder / "tokenizer.json").read_text(encoding="utf-8-sig")
+            backend = tokenizers.Tokenizer.from_str(definition)
+        else:
+            backend = _from_vocabulary(folder, settings, stem)
+        add_listed_tokens(backend, folder, settings, rows)
+    except InputError:
+        raise
+    except Exception as error:  # tokenizers raises nothing more specific
+        raise InputError(f"{folder}: its tokenizer cannot be read: {error}") from None
     return backend
 
 
 def _boundary(
     folder: Path, backend: tokenizers.Tokenizer, settings: dict[str, Any], usual: str
 ) -> str:
-    names = [_content(settings.get("bos_token")), _content(settings.get("eos_token")), usual]
+    names = [content(settings.get("bos_token")), content(settings.get("eos_token")), usual]
     for name in filter(None, names):
         if backend.token_to_id(name) is not None:
             return name
@@ -102,94 +140,80 @@ def _boundary(
     )
 
 
+def _template(
+    backend: tokenizers.Tokenizer,
+    settings: dict[str, Any],
+    stem: str,
+    family: Published,
+    folder: Path,
+) -> tuple[str, dict[str, str]]:
+    """Gives the template, and the names of `cls` and `sep` if the post-processor has them."""
+    of_class = next((x for x in published().values() if x.stem == stem and not x.boundary), None)
+    if not (found := template_of(backend, family.template, folder)):
+        return (of_class or family).template, {}
+    template, roles = found
+    if stem in CLASSES and type(backend.model).__name__ == CLASSES[stem].model:
+        for role, key in zip(("cls", "sep"), CLASSES[stem].ends, strict=True):
+            if (name := content(settings.get(key))) and name != roles[role]:
+                raise disagreement(folder, f"{key}={name}")
+        is_other = of_class and without_types(of_class.template) != without_types(template)
+        if is_other and "tokenizer_class" in settings:
+            raise disagreement(folder, f"tokenizer_class={settings['tokenizer_class']}")
+    return found
+
+
+def in_lower_case(tokenizer: Tokenizer) -> Tokenizer:
+    """Gives a tokenizer that first puts a text in lower case, all but its markers."""
+    backend = tokenizers.Tokenizer.from_str(tokenizer.definition)
+    if not lowercases(backend):
+        steps = [normalizers.Lowercase(), backend.normalizer]
+        backend.normalizer = normalizers.Sequence([step for step in steps if step is not None])
+    return Tokenizer(backend.to_str(), tokenizer.roles)
+
+
+def has_cased_markers(tokenizer: Tokenizer) -> bool:
+    """Says whether `str.lower` would keep one of its added tokens from being found."""
+    added = json.loads(tokenizer.definition)["added_tokens"]
+    return any(not x["special"] and x["content"] != x["content"].lower() for x in added)
+
+
 def read_tokenizer(
-    folder: Path, config: dict[str, Any], family: Published, others: Iterable[Published]
-) -> tuple[Tokenizer, str]:
-    """Also its template: that of its post-processor, or else of its class, or else the family's."""
-    settings = optional_json(folder / "special_tokens_map.json")
-    settings |= optional_json(folder / "tokenizer_config.json")
-    named_class = settings.get("tokenizer_class") or config.get("tokenizer_class") or ""
-    stem = re.sub(r"^PreTrainedTokenizer.*|Tokenizers?(Fast|Backend)?$", "", named_class)
-    if stem in _SEGMENTING:
-        raise InputError(f"{folder} needs {named_class}, which is not supported.")
-    try:
-        if (folder / "tokenizer.json").is_file():
-            definition = (folder / "tokenizer.json").read_text(encoding="utf-8-sig")
-            backend = tokenizers.Tokenizer.from_str(definition)
-        else:
-            backend = _from_vocabulary(folder, settings, stem or family.stem)
-    except InputError:
-        raise
-    except Exception as error:  # tokenizers raises nothing more specific
-        raise InputError(f"{folder}: its tokenizer cannot be read: {error}") from None
+    folder: Path, config: dict[str, Any], family: Published, shape: ClassTokenArchitecture
+) -> FolderTokenizer:
+    settings = _settings(folder, config)
+    stem = stem_of(settings["tokenizer_class"]) if "tokenizer_class" in settings else family.stem
+    if stem in _SEGMENTING and "tokenizer_class" in settings:
+        raise InputError(f"{folder} needs {settings['tokenizer_class']}, which is not supported.")
+    if not (folder / "tokenizer.json").is_file():
+        stem = stem or family.stem
+    backend = _backend(folder, settings, stem, shape.vocab_size)
+    if stem in CLASSES:
+        if has_unlisted_tokens(backend, folder, settings):
+            raise disagreement(folder, "added_tokens_decoder")
+        follow_class(backend, settings, stem, folder)
 
-    # Where the two files disagree, transformers goes by tokenizer_config.json.
-    if isinstance(backend.normalizer, normalizers.BertNormalizer):
-        for key in _CASING.keys() & settings.keys():
-            setattr(backend.normalizer, _CASING[key], settings[key])
-    if (
-        isinstance(backend.pre_tokenizer, pre_tokenizers.ByteLevel)
-        and "add_prefix_space" in settings
-    ):
-        backend.pre_tokenizer.add_prefix_space = bool(settings["add_prefix_space"])
-    named = {role: _content(settings.get(f"{role}_token")) for role in _ROLES}
-    known = {
-        role: name for role, name in named.items() if name and backend.token_to_id(name) is not None
-    }
+    named = {role: content(settings.get(f"{role}_token")) for role in ROLES[:5]}
+    roles = {role: x for role, x in named.items() if x and backend.token_to_id(x) is not None}
     if family.boundary:
-        roles = dict.fromkeys(_ROLES[:-1], _boundary(folder, backend, settings, family.boundary))
-        return Tokenizer(backend.to_str(), known | roles), family.template
-    of_class = next((x for x in others if x.stem == stem and not x.boundary), family).template
-    template, roles = template_of(backend, family.template, folder) or (of_class, {})
-    return Tokenizer(backend.to_str(), known | roles), template
+        template = family.template
+        roles |= dict.fromkeys(ROLES[:4], _boundary(folder, backend, settings, family.boundary))
+        is_other_class = stem in CLASSES and stem != family.stem
+        if is_other_class and content(settings.get("cls_token")) != roles["cls"]:
+            raise InputError(
+                f"{folder} names {stem}Tokenizer, which begins a text with its cls_token, but its "
+                f"model begins with {roles['cls']}. Set bos_token and cls_token alike in "
+                "tokenizer_config.json."
+            )
+    else:
+        template, ends = _template(backend, settings, stem, family, folder)
+        roles |= ends
+    if shape.token_types == 1 or (shape.token_types and not gives_types(settings, stem)):
+        template = without_types(template)
+    if is_early_export(config):
+        return FolderTokenizer(Tokenizer(backend.to_str(), roles), template, None, "right")
 
-
-def given_types(folder: Path, template: str, token_types: int) -> str:
-    """The template with the type ids that reach a model which has a table of that many."""
-    inputs = optional_json(folder / "tokenizer_config.json").get("model_input_names")
-    withheld = inputs is not None and "token_type_ids" not in inputs
-    return without_types(template) if token_types == 1 or (token_types and withheld) else template
-
-
-def with_special_tokens(model: SavedModel) -> tokenizers.Tokenizer:
-    """The model's tokenizer, made to add the special tokens that our layout does."""
-    roles, layout = model.tokenizer.roles, model.layout
-    backend = tokenizers.Tokenizer.from_str(model.tokenizer.definition)
-    spelt = roles | {"A": "$A", "B": "$B"}
-    single, pair = (
-        [f"{spelt[name]}:{type_id}" for name, type_id, _ in layout.slots(texts)] for texts in (1, 2)
-    )
-    ids = [(roles[role], getattr(layout.specials, role)) for role in ("cls", "sep")]
-    steps: list[Any] = [processors.TemplateProcessing(single=single, pair=pair, special_tokens=ids)]
-    if isinstance(backend.pre_tokenizer, pre_tokenizers.ByteLevel):
-        spaced = backend.pre_tokenizer.add_prefix_space
-        steps.insert(0, processors.ByteLevel(spaced, trim_offsets=True))
-    backend.post_processor = processors.Sequence(steps)
-    return backend
-
-
-def write_tokenizer(folder: Path, model: SavedModel, family: Published) -> None:
-    roles, backend = model.tokenizer.roles, with_special_tokens(model)
-    settings: dict[str, Any] = {f"{role}_token": name for role, name in roles.items()}
-    if family.boundary:
-        # Users of transformers put the first token there themselves.
-        backend = tokenizers.Tokenizer.from_str(model.tokenizer.definition)
-        settings = {"bos_token": roles["cls"], "eos_token": roles["sep"], "pad_token": roles["pad"]}
-    if isinstance(backend.pre_tokenizer, pre_tokenizers.ByteLevel):
-        settings["add_prefix_space"] = backend.pre_tokenizer.add_prefix_space
-    if isinstance(backend.normalizer, normalizers.BertNormalizer):
-        settings |= {key: getattr(backend.normalizer, name) for key, name in _CASING.items()}
-
-    definition = json.loads(backend.to_str())
-    for token in definition["added_tokens"]:
-        # The space before a blank belongs to the piece that fills it.
-        token["lstrip"] |= token["content"] == settings.get("mask_token")
-    write_json(folder / "tokenizer.json", definition)
-    has_types = vars(model.description.architecture)["token_types"] > 1
-    settings |= {
-        "tokenizer_class": "PreTrainedTokenizerFast",
-        "model_max_length": (model.description.task or model.description).max_length,
-        "model_input_names": ["input_ids", *["token_type_ids"] * has_types, "attention_mask"],
-        "padding_side": "left" if family.pads_left else "right",
-    }
-    write_json(folder / "tokenizer_config.json", settings)
+    tokenizer = Tokenizer(with_markers(backend.to_str(), settings, roles.values()), roles)
+    length = settings.get("model_max_length", settings.get("max_len"))
+    length = int(length) if length is not None and abs(length) < _NO_LIMIT else None
+    side = settings.get("truncation_side") or (backend.truncation or {}).get("direction", "right")
+    return FolderTokenizer(tokenizer, template, length, side)

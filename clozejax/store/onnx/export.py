@@ -21,7 +21,7 @@ from clozejax.disk.ownership import (
 from clozejax.errors import RunError
 from clozejax.layers.architecture import Params
 from clozejax.problems.tasks.span_heads import HIDDEN
-from clozejax.store.huggingface.tokenizer_files import with_special_tokens
+from clozejax.store.huggingface.tokenizer_export import with_special_tokens
 from clozejax.store.onnx.readme import left_out, readme
 from clozejax.store.onnx.signature import Arrays, Signature, batch_of, signature_of
 from clozejax.store.onnx.tracing import traced
@@ -30,7 +30,7 @@ from clozejax.text.layout import stack_rows
 
 log = logging.getLogger(__name__)
 
-ONNX_VERSION = 1
+ONNX_VERSION = 2
 _GRAPH, _WEIGHTS, _TOKENIZER = "model.onnx", "model.onnx.data", "tokenizer.json"
 _FILES = (_GRAPH, _WEIGHTS, _TOKENIZER, "README.md", ONNX_RECORD)
 # A protocol buffer holds 2 GiB, so larger weights get a file of their own.
@@ -51,7 +51,7 @@ _OF_THE_TASK = ("labels", "tags", "multi_label", "sigmoid", "null_threshold")
 def _tokenizer(model: SavedModel, signature: Signature) -> tokenizers.Tokenizer:
     backend = with_special_tokens(model)
     backend.pre_tokenizer = model.tokenizer.pre_tokenizer
-    backend.enable_truncation(signature.max_length)
+    backend.enable_truncation(signature.max_length, direction=model.layout.truncation_side)
     if signature.pipeline and signature.pipeline.lowercase:
         steps = [tokenizers.normalizers.Lowercase(), backend.normalizer]
         backend.normalizer = tokenizers.normalizers.Sequence([x for x in steps if x is not None])
@@ -72,6 +72,7 @@ def _both_ways(folder: Path, model: SavedModel, signature: Signature) -> tuple[A
     length = max(map(len, examples))
     batch = stack_rows([layout.pad(example, length) for example in examples])
     batch["word_starts"] = batch["positions"] % 3 != 2
+    batch["prompt_mask"] = (batch["positions"] < 2) & (batch["segment_ids"] > 0)
     with jax.default_matmul_precision("highest"):
         expected = jax.device_get(jax.jit(signature.outputs)(model.params, batch))
 
@@ -82,6 +83,7 @@ def _both_ways(folder: Path, model: SavedModel, signature: Signature) -> tuple[A
         "attention_mask": [row.attention_mask for row in rows],
         "token_type_ids": [row.type_ids for row in rows],
         "word_starts": batch["word_starts"],
+        "prompt_mask": batch["prompt_mask"],
     }
     session = onnxruntime.InferenceSession(folder / _GRAPH, providers=["CPUExecutionProvider"])
     feed = {x.name: np.asarray(arrays[x.name], np.int64) for x in session.get_inputs()}
@@ -147,10 +149,15 @@ def write_onnx(folder: Path, model: SavedModel, int8: bool = False) -> None:
         record |= _write_graph(staging, model, signature, int8)
         write_atomically(staging / _TOKENIZER, _tokenizer(model, signature).to_str())
         record["max_length"] = signature.max_length
+        record["truncation_side"] = model.layout.truncation_side
         if task:
             record |= {name: getattr(task, name) for name in _OF_THE_TASK} | {"task": task.name}
         if signature.pipeline:
             record["prompts"] = signature.pipeline.prompts
+            for role in ("query", "document"):
+                record[f"{role}_length"] = signature.pipeline.length_for(role, signature.max_length)
+        if signature.prompt_lengths:
+            record["prompt_lengths"] = signature.prompt_lengths
         record["differences"] = _check(staging, model, signature, weights)
         write_atomically(staging / "README.md", readme(signature, record))
         record["files"] = checksums_of(staging) | {ONNX_RECORD: None}

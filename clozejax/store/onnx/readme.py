@@ -12,6 +12,9 @@ _FIND_WORDS = """\
 words = [[-1 if b else text[:a[1]].count(" ") for a, b in zip(row.offsets, row.special_tokens_mask)]
          for text, row in zip(texts, rows)]
 starts = (np.diff(words, prepend=-1) > 0).astype(np.int64)  # 1 at each word's first piece"""
+# For these, a text that is cut would lose some of its results.
+_READ_WHOLE = ("scores", "tokens", "chain", "chart", "ends", "beam")
+_CHECK_LENGTH = 'assert not any(row.overflowing for row in rows), "Split the texts: one was cut."'
 _WORDS = "Put one space between words, as the training data parted them."
 _SPANS = "Positions outside the context and the class token have -1e9."
 
@@ -114,6 +117,9 @@ def _code(signature: Signature, record: dict[str, Any]) -> str:
     form, prompt = _FORMS[signature.kind], signature.pipeline.prompt if signature.pipeline else ""
     texts = ascii(_PAIRS if signature.texts > 1 else [prompt + text for text in _TEXTS])
     given = {name: f"[row.{own} for row in rows]" for name, own in _FIELDS.items()}
+    if signature.pipeline:
+        unpooled = signature.prompt_lengths.get(signature.pipeline.default_prompt_name or "", 0)
+        given["prompt_mask"] = f"[[int(at < {unpooled}) for at in range(len(row))] for row in rows]"
     feed = ",\n        ".join(f'"{name}": {given.get(name, "starts")}' for name in record["inputs"])
     lines = [
         "import json, numpy as np, onnxruntime, tokenizers",
@@ -123,6 +129,7 @@ def _code(signature: Signature, record: dict[str, Any]) -> str:
         "tokenizer.enable_padding()",
         "tokenizer.encode_special_tokens = True  # the name of a special token stays text",
         f"rows = tokenizer.encode_batch(texts := {texts})",
+        *([_CHECK_LENGTH] if signature.kind in _READ_WHOLE else []),
         *[_FIND_WORDS] * (signature.kind in ("tokens", "chain", "chart")),
         f"feed = {{{feed}}}",
         'found = dict(zip(about["outputs"], session.run(None, feed)))',
@@ -144,6 +151,19 @@ def readme(signature: Signature, record: dict[str, Any]) -> str:
         f"{signature.max_length} tokens. The weights are {record['weights']}. `export.json` has "
         "any labels and prompts, and how far each output was from clozejax's own on a few texts.",
     ]
+    if signature.pipeline and (
+        signature.pipeline.query_length or signature.pipeline.document_length
+    ):
+        notes.append(
+            f"A query is cut to {record['query_length']} tokens, and a document to "
+            f"{record['document_length']}. Before you encode either, call "
+            f"`tokenizer.enable_truncation(LENGTH, direction={record['truncation_side']!r})`."
+        )
+    if signature.prompt_lengths:
+        notes.append(
+            "A prompt is not pooled. `prompt_mask` is 1 at a row's first tokens, as many as "
+            "`prompt_lengths` in `export.json` gives for the prompt that you put before the text."
+        )
     parts = [
         "# An ONNX model from clozejax",
         "Run `pip install onnxruntime tokenizers`, and then this, in this folder:",

@@ -39,10 +39,14 @@ class Signature:
     """Whether it must be told where words start."""
     shortest: int = 1
     pipeline: Pipeline | None = None
+    prompt_lengths: dict[str, int] = dataclasses.field(default_factory=dict)
+    """The tokens that each prompt keeps out of the pooling, if `prompt_mask` must mark them."""
 
     def inputs(self, model: SavedModel) -> list[str]:
         has_types = getattr(model.description.architecture, "token_types", 0) > 1
         optional = ["token_type_ids"] * has_types + ["word_starts"] * self.by_word
+        if self.prompt_lengths:
+            optional.append("prompt_mask")
         return ["input_ids", "attention_mask", *optional]
 
 
@@ -67,6 +71,7 @@ def batch_of(inputs: Arrays, layout: Layout, texts: int) -> Batch:
         "positions": jnp.maximum(counts_BL - 1, 0),
         "real": present_BL & ~marker_BL,
         "word_starts": inputs.get("word_starts", 0) != 0,
+        "prompt_mask": present_BL & (inputs.get("prompt_mask", 0) != 0),
         "anchors": jnp.stack([anchor(at) for at, slot in enumerate(slots) if slot[2]], 1),
     }
 
@@ -158,7 +163,7 @@ _HEADS: dict[type, _Head] = {
 
 
 def _sentence_embedding(
-    x_BLD: jax.Array, batch: Batch, pipeline: Pipeline | None, skipped: int
+    x_BLD: jax.Array, batch: Batch, pipeline: Pipeline | None, skipped: int | jax.Array
 ) -> jax.Array:
     """As `embed` gives it. The first `skipped` positions are a prompt that is not pooled."""
     pooled_BL, pool = batch["real"], pipeline.pool if pipeline else "mean"
@@ -178,20 +183,31 @@ def _sentence_embedding(
     return x_BD[:, : pipeline.truncate_dim] if pipeline else x_BD
 
 
+def _unpooled(model: SavedModel, pipeline: Pipeline, prompt: str) -> int:
+    """Counts the tokens at a row's start that this prompt keeps out of the pooling."""
+    if not prompt or pipeline.include_prompt:
+        return 0
+    ids = model.tokenizer.ids([prompt.lower() if pipeline.lowercase else prompt])
+    return model.layout.length(ids) - 1
+
+
 def _of_encoder(model: SavedModel, encoder: Any) -> Signature:
     description, layout, pipeline = model.description, model.layout, model.description.pipeline
     objective, skipped = None, 0
     if description.objective:
         objective = build_objective(encoder, layout, ObjectiveSettings(description.objective))
-    if pipeline and pipeline.prompt and not pipeline.include_prompt:
-        prompt = pipeline.prompt.lower() if pipeline.lowercase else pipeline.prompt
-        skipped = layout.length(model.tokenizer.ids([prompt])) - 1
+    prompt_lengths = {}
+    if pipeline and not pipeline.unsupported:
+        skipped = _unpooled(model, pipeline, pipeline.prompt)
+        lengths = {name: _unpooled(model, pipeline, x) for name, x in pipeline.prompts.items()}
+        prompt_lengths = lengths if set(lengths.values()) - {skipped} else {}
 
     def outputs(params: Params, batch: Batch) -> Arrays:
         x_BLD = encoder.apply({"params": params}, batch).tokens
         found = {"last_hidden_state": _unpadded(x_BLD, batch)}
         if not (pipeline and pipeline.unsupported):
-            found["sentence_embedding"] = _sentence_embedding(x_BLD, batch, pipeline, skipped)
+            first = batch["prompt_mask"].sum(1, keepdims=True) if prompt_lengths else skipped
+            found["sentence_embedding"] = _sentence_embedding(x_BLD, batch, pipeline, first)
         if objective and objective.one_pass:
             nothing_BL = jnp.zeros_like(batch["real"])
             states_BLD = objective.states_at(params, batch, nothing_BL, _everywhere(batch))
@@ -204,7 +220,7 @@ def _of_encoder(model: SavedModel, encoder: Any) -> Signature:
     kind = "states" if pipeline and pipeline.unsupported else "vectors"
     kind = "scores" if objective and objective.one_pass and not pipeline else kind
     limit = min((pipeline or description).max_length, description.max_length)
-    return Signature(kind, outputs, limit, pipeline=pipeline)
+    return Signature(kind, outputs, limit, pipeline=pipeline, prompt_lengths=prompt_lengths)
 
 
 def signature_of(model: SavedModel) -> Signature:

@@ -1,0 +1,118 @@
+"""Reads a folder's config.json: its family, its architecture, and whether we exported it."""
+
+import math
+from pathlib import Path
+from typing import Any, Literal
+
+from clozejax.errors import InputError, require
+from clozejax.families import FAMILIES, architecture_of
+from clozejax.families.published import ACTIVATIONS, Published
+from clozejax.store.huggingface.json_fields import check_types
+
+# In the config.json of our own exports.
+VERSION_KEY, EXPORT_VERSION = "clozejax_format_version", 3
+LENGTH_KEY = "clozejax_max_length"
+
+_TYPES = {
+    "model_type": str,
+    "architectures": list[str] | None,
+    "id2label": dict[str, str | int] | None,
+    "problem_type": Literal[
+        "regression", "single_label_classification", "multi_label_classification", None
+    ],
+    "tokenizer_class": str | None,
+    "summary_activation": str | None,
+    "sentence_transformers": dict[str, str | None] | None,
+    "sbert_ce_default_activation_function": str | None,
+    LENGTH_KEY: int,
+}
+# With any of these, `transformers` reads other weights or builds other layers.
+_UNSUPPORTED = ("quantization_config", "pruned_heads", "per_layer_config", "transformers_weights")
+# The sizes of `Architecture` for which 0 means that the model has no such part.
+_OPTIONAL_SIZES = ("token_types", "convolution")
+
+
+def published() -> dict[str, Published]:
+    return {name: own for family in FAMILIES.values() for name, own in family.published.items()}
+
+
+def is_own_export(config: dict[str, Any]) -> bool:
+    """Says whether we wrote the folder. `transformers` keeps our keys when it saves it again."""
+    return VERSION_KEY in config and "transformers_version" not in config
+
+
+def is_early_export(config: dict[str, Any]) -> bool:
+    """Says whether it is an export of version 1 or 2, which keeps the numbers that it had.
+
+    In those, every special token is ordinary text, and the tokenizer's length is not read.
+    """
+    return is_own_export(config) and config[VERSION_KEY] < 3
+
+
+def model_type_of(config: dict[str, Any], where: str) -> str:
+    """Gives the family's name, and refuses a setting that we do not compute."""
+    if config.get(VERSION_KEY, EXPORT_VERSION) not in range(1, EXPORT_VERSION + 1):
+        raise InputError(f"{where} was exported by a newer clozejax. Upgrade to read it.")
+    check_types(config, _TYPES, f"{where}: config.json")
+    # The first published BERT configs name no type.
+    named = (config.get("architectures") or ["Bert"])[0]
+    original = "type_vocab_size" in config and named.startswith("Bert")
+    model_type = config.get("model_type", "bert" if original else None)
+    if model_type not in published():
+        raise InputError(
+            f"{where} has the architecture {model_type!r}, which is not supported. Choose a model "
+            f"whose model_type is one of {', '.join(published())}."
+        )
+    family = published()[model_type]
+    check_required(config, {"is_causal": False} | family.required, where)
+    for key in _UNSUPPORTED:
+        require(not config.get(key), f"{where} has {key} in config.json, which is not supported.")
+    return model_type
+
+
+def check_required(config: dict[str, Any], required: dict[str, Any], where: str) -> None:
+    for key, value in required.items():
+        if config.get(key, value) != value:
+            raise InputError(f"{where} has {key}={config[key]!r}; only {value!r} is supported.")
+
+
+def _check_settings(family: Published, config: dict[str, Any], path: Path) -> None:
+    check_types(config, family.other_keys, path)
+    for name, (key, default) in family.settings.items():
+        check_types(config, {key: int | None if default is None else type(default)}, path)
+        value = config.get(key, default)
+        if type(value) in (int, float):
+            least = 0 if isinstance(default, float) or name in _OPTIONAL_SIZES else 1
+            most = 1 if name.endswith("dropout") else math.inf
+            require(least <= value < most, f"{path} has {key}={value}, which is out of range.")
+
+
+def read_architecture(family: Published, config: dict[str, Any], folder: Path) -> Any:
+    path = folder / "config.json"
+    config = config | {key: config[name] for name, key in family.aliases.items() if name in config}
+    _check_settings(family, config, path)
+    fields = {name: config.get(*setting) for name, setting in family.settings.items()}
+    for name in (name for name in fields if name.endswith("activation")):
+        known = ACTIVATIONS | ({} if name == "activation" else {"tanh": "tanh"})
+        if fields[name] not in known:
+            raise InputError(
+                f"{folder} has the activation {fields[name]!r}, and only "
+                f"{', '.join(known)} are supported."
+            )
+        fields[name] = known[fields[name]]
+    heads, width = fields["heads"], fields["width"]
+    # Rotary positions turn a head's channels in pairs.
+    if width % (2 * heads if family.fixed["positions"] == "rotary" else heads):
+        key = family.settings["heads"][0]
+        raise InputError(f"{path} has {key}={heads}, which does not fit its width of {width}.")
+    for key in ("head_dim", "attention_head_size", "d_head"):
+        if config.get(key) is not None:
+            check_required(config, {key: width // heads}, str(path))
+    try:
+        fields |= family.fixed | family.read(config, fields)
+    except InputError as error:
+        raise InputError(f"{folder} {error}") from None
+    if offset := fields.get("position_offset"):
+        fields["max_positions"] -= offset
+        require(offset > 0 and fields["max_positions"] > 0, f"{path} leaves no positions for text.")
+    return architecture_of(**fields, init="normal")
