@@ -78,6 +78,18 @@ def _check_one_table(path: Path, sheets: Sequence[_Sheet]) -> None:
         raise InputError(f"{path}: its sheets {names} are different splits. {way_out}")
 
 
+def _check_none_continues(path: Path, table: _Sheet, others: Sequence[_Sheet]) -> None:
+    """Refuses a sheet without a header that repeats a column's values, as more rows would."""
+    known = {(at, cell) for row in table.rows for at, cell in enumerate(row) if cell}
+    for sheet in others:
+        rows = [row for row in sheet.rows if any(row)]
+        if 2 * sum(not known.isdisjoint(enumerate(row)) for row in rows) > len(rows):
+            raise InputError(
+                f"{path}: the sheet {sheet.name!r} has rows like those of {table.name!r}, but not "
+                "its header. Copy the header into it, or hide it if it should not be read."
+            )
+
+
 def workbook_rows(path: Path, names: Sequence[str], notes: Notes, legacy: bool) -> grids.Named:
     """Gives each row's place and cells. With `legacy`, only one sheet is read, hidden or not."""
     if not (sheets := _sheets(path, names, notes, legacy)):
@@ -91,8 +103,12 @@ def workbook_rows(path: Path, names: Sequence[str], notes: Notes, legacy: bool) 
     elif len(chosen) > 1:
         _check_one_table(path, chosen)
         notes.add(f"The sheets {[sheet.name for sheet in chosen]} in {path} are one table.")
-    if others := [sheet.name for sheet in sheets if sheet.header is None and sheet not in chosen]:
-        notes.warn(f"The sheets {others} in {path} are not read: they lack the header.")
+    others = [sheet for sheet in sheets if sheet.header is None and sheet not in chosen]
+    if others and not legacy:
+        _check_none_continues(path, chosen[0], others)
+    if others:
+        unread = [sheet.name for sheet in others]
+        notes.warn(f"The sheets {unread} in {path} are not read: they lack the header.")
     for name, rows, header in chosen:
         place = f"{path}, sheet {name!r}, row" if len(chosen) > 1 else f"{path}, row"
         numbered: grids.Rows = itertools.islice(enumerate(rows, 1), header, None)

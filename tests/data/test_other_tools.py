@@ -488,16 +488,22 @@ def test_what_may_not_be_meant_is_noted(read, content, note):
             "from 0",
         ),
         ("tag", {"a.conll": "Ada PER\nleft O\n"}, "No tag has a prefix"),
-        (
-            "tag",
-            {"a.conll": "".join(f"s{n}a B-X\ns{n}b O\n\n" for n in range(25))},
-            "No word comes",
-        ),
-        ("tag", {"a.csv": "sentence_id,word,tag\n1,a,N\n1,b,V\n2,c,N\n1,d,V\n"}, "comes back"),
     ],
 )
 def test_what_may_not_be_meant_is_noted_for_every_task(read, task, files, note):
     assert re.search(note, read(task, files).notes)
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        ({"a.conll": "".join(f"s{n}a B-X\ns{n}b O\n\n" for n in range(25))}, "no word comes twice"),
+        ({"a.csv": "sentence_id,word,tag\n1,a,N\n1,b,V\n2,c,N\n1,d,V\n"}, "line 5.* comes back"),
+    ],
+)
+def test_words_that_may_be_ids_and_a_sentence_that_may_be_two_are_refused(read, files, message):
+    with pytest.raises(InputError, match=message):
+        read("tag", files)
 
 
 def test_lemmas_after_the_entity_tags_are_not_the_tags(read):

@@ -120,3 +120,14 @@ def test_predictions_that_a_spreadsheet_saved_again_lose_their_guards_too(tmp_pa
 def test_an_apostrophe_in_anyone_elses_table_is_text(tmp_path):
     (tmp_path / "a.csv").write_text("text,topic\n'@al hi',x\n")
     assert cells(tmp_path / "a.csv") == [("'@al hi'", "x")]
+
+
+def test_a_sheet_that_may_go_on_with_the_table_is_refused_and_one_of_notes_is_not(tmp_path):
+    table = [["text", "label"], ["a cat", "pet"]]
+    notes = workbook(tmp_path / "notes.xlsx", {"Data": table, "About": [["Collected in May"]]})
+    assert [record.fields["text"] for record in read_records(notes)] == ["a cat"]
+    more = workbook(tmp_path / "more.xlsx", {"Data": table, "More": [["a dog", "pet"]]})
+    with pytest.raises(
+        InputError, match="'More' has rows like those of 'Data', but not its header"
+    ):
+        list(read_records(more))

@@ -177,8 +177,9 @@ def check_tags(items: Sequence[Item], reading: Reading) -> None:
             "No tag has a prefix such as B- or I-, so words in a row with one tag are one entity. "
             "To tell neighbours apart, write B-PER and I-PER."
         )
-    if len(words) == sum(len(item.texts) for item in items) >= 5 * _FEW_EXAMPLES:
-        reading.notes.warn(f"No word comes twice. Are {items[0].texts[:3]} ids? {way_out}")
+    all_differ = len(words) == sum(len(item.texts) for item in items) >= 5 * _FEW_EXAMPLES
+    if all_differ and not (reading.named.text or reading.legacy):
+        raise InputError(f"{where}: no word comes twice. Are {items[0].texts[:3]} ids? {way_out}")
     if len(given := [name for name in items[0].record.fields if name in TAGS]) > 1:
         read = items[0].record.find(reading.names("label", *TAGS))
         reading.notes.add(f"Of {given}, {read!r} is read. data.label_column chooses another.")

@@ -19,6 +19,7 @@ from clozejax.data.labelled.tags import settle_tags, spans_in, tags_of, word_tag
 from clozejax.data.labelled.word_columns import TAGS, WORDS
 from clozejax.data.memory import records_in
 from clozejax.data.records import Record, all_fields, container_of, plain_lines
+from clozejax.errors import InputError
 from clozejax.text.words import Sentence
 
 _NAMED = ("conll", "conllu", "conllup", "iob", "iob2", "bio", "bioes", "bmes")
@@ -72,10 +73,12 @@ def _joined(rows: Iterator[Record], reading: Reading) -> Iterator[Record]:
         check_one_label_column(listed, TAGS, reading, lambda row, name: row.fields[name])
     seen = set()
     for own in _by_sentence(rows, [key, *documents]):
-        if (ids := tuple(str(own[0].fields.get(name)) for name in (key, *documents))) in seen:
-            reading.notes.warn(
-                f"A {key!r} comes back after another, and starts a new sentence. If its rows are "
-                "one sentence, sort the file by that column."
+        ids = tuple(str(own[0].fields.get(name)) for name in (key, *documents))
+        if ids in seen and not reading.legacy:
+            raise InputError(
+                f"{own[0].where}: the {key} {ids[0]!r:.40} comes back after another. If its rows "
+                "are one sentence, sort the file by that column. If they are not, give each "
+                "sentence its own id, or add a column `doc_id`."
             )
         seen.add(ids)
         words = (row.get(word) for row in own)
