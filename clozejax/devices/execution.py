@@ -92,5 +92,6 @@ def execution_for(
             log.warning("Training with plain attention, since %s", fault)
     shards = sizes["data"] * sizes["fsdp"]
     execution = Execution(dtype, remat, unroll, loss_chunks, shards, kernel=kernel)
-    here = devices in (0, jax.device_count())
-    return on_mesh(execution, build_mesh(**sizes)) if here else execution
+    if devices not in (0, jax.device_count()):
+        return execution
+    return on_mesh(execution, build_mesh(sizes["data"], sizes["fsdp"], sizes["tensor"]))

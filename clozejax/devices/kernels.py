@@ -64,7 +64,9 @@ def _errors(kernel: Kernel, dtype: Any, width: int, pattern: Pattern, slot: bool
             lambda q, k, v: attend(q, k, v, pattern.visible(), scale=width**-0.5, **options),
             *arrays[:3],
         )
-        return mixed, *backward(arrays[3])
+        # Nothing reads padding, where a kernel may leave any finite value.
+        real = (pattern.segment_ids_BL > 0)[..., None, None]
+        return mixed * real, *backward(arrays[3] * real)
 
     @jax.jit
     def compare(pattern: Pattern, *arrays: jax.Array) -> list[jax.Array]:

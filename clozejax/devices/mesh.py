@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.experimental import mesh_utils
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
@@ -99,10 +98,17 @@ def shardings(mesh: Mesh, tree: Any) -> Any:
     return jax.tree.map_with_path(sharding, tree)
 
 
+def is_per_replica() -> bool:
+    """Says whether the code being traced runs on one device's rows, within a `shard_map`."""
+    return bool(jax.sharding.get_abstract_mesh().manual_axes)
+
+
 def per_device(mesh: Mesh, kernel: Any) -> Any:
     """Shares out an attention kernel's rows and heads, which the compiler cannot do for one."""
 
     def run(query_BLHE: jax.Array, *rest: jax.Array) -> jax.Array:
+        if is_per_replica():
+            return kernel(query_BLHE, *rest)
         rows = None if len(query_BLHE) % _row_shards(mesh) else ROWS[0]
         heads = None if query_BLHE.shape[2] % mesh.shape["tensor"] else "tensor"
         spec = PartitionSpec(rows, None, heads)
@@ -113,18 +119,9 @@ def per_device(mesh: Mesh, kernel: Any) -> Any:
     return run
 
 
-def dealt_out(mesh: Mesh | None, function: Any, matrices_NSL: jax.Array) -> jax.Array:
-    """Applies a function of whole matrices to a stack, of which each device takes its share."""
-    if mesh is None or mesh.size == 1:
-        return function(matrices_NSL)
-    count, spec = len(matrices_NSL), PartitionSpec(AXES)
-    padded_NSL = jnp.pad(matrices_NSL, [(0, -count % mesh.size), (0, 0), (0, 0)])
-    return jax.shard_map(function, mesh=mesh, in_specs=spec, out_specs=spec)(padded_NSL)[:count]
-
-
 def by_rows(mesh: Mesh, array: jax.Array) -> jax.Array:
     """Left alone, the compiler may shard activations as fsdp shards the weights that they meet."""
-    if len(array) % _row_shards(mesh):
+    if is_per_replica() or len(array) % _row_shards(mesh):
         return array
     rest = [PartitionSpec.UNCONSTRAINED if mesh.shape["tensor"] > 1 else None] * (array.ndim - 1)
     return jax.lax.with_sharding_constraint(array, NamedSharding(mesh, PartitionSpec(*ROWS, *rest)))
@@ -132,6 +129,8 @@ def by_rows(mesh: Mesh, array: jax.Array) -> jax.Array:
 
 def whole_rows(mesh: Mesh, table_VD: jax.Array) -> jax.Array:
     """Or every device would fetch the whole batch's gradients, to add up its columns of them."""
+    if is_per_replica():
+        return table_VD
     rows = None if len(table_VD) % mesh.shape["tensor"] else "tensor"
     return jax.lax.with_sharding_constraint(table_VD, NamedSharding(mesh, PartitionSpec(rows)))
 

@@ -27,7 +27,11 @@ def compute_dtype(name: str, device: Any = None) -> Any:
         choices = ", ".join(_PRECISIONS)
         require(pinned in _PRECISIONS, f"CLOZEJAX_PRECISION={pinned} must be one of {choices}.")
         return jnp.dtype(pinned)
-    device = device or jax.local_devices()[0]
+    return native_dtype(device or jax.local_devices()[0])
+
+
+def native_dtype(device: Any) -> Any:
+    """Returns the dtype that suits the device, whatever this machine's environment says."""
     if device.platform == "cpu":
         return jnp.dtype("float32")
     return jnp.dtype("float16" if before_ampere(device) else "bfloat16")

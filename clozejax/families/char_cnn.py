@@ -95,7 +95,7 @@ class CharacterCNN(Layer):
     @nn.compact
     def __call__(self, bytes_BLC: jax.Array) -> jax.Array:
         rows, length, longest = bytes_BLC.shape
-        bytes_SWC = bytes_BLC.reshape(math.gcd(rows, self.execution.shards), -1, longest)
+        bytes_SWC = bytes_BLC.reshape(math.gcd(rows, self.execution.local_shards), -1, longest)
         words = self.part(WordEncoder, "words")
         if self.is_initializing():
             return words(bytes_SWC).reshape(rows, length, -1)

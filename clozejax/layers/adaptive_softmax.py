@@ -84,7 +84,8 @@ class AdaptiveSoftmax(NamedTuple):
         chunks: int,
         shards: int = 1,
     ) -> jax.Array:
-        clusters = self._clusters(states_BTD, labels_BT, counted_BT)
-        return jnp.stack(
-            [part.output.loss(*part.targets, chunks, shards) for part in clusters]
-        ).sum()
+        losses = [
+            output.loss(*targets, chunks, shards, mostly_full=output is self.head)
+            for output, targets, _ in self._clusters(states_BTD, labels_BT, counted_BT)
+        ]
+        return jnp.stack(losses).sum()

@@ -168,6 +168,11 @@ class Execution:
     """Tells it to fetch a table's rows whole before they are used."""
     kernel: Kernel | None = None
 
+    @property
+    def local_shards(self) -> int:
+        """How many devices share the rows at hand, which is one within a `shard_map`."""
+        return 1 if jax.sharding.get_abstract_mesh().manual_axes else self.shards
+
 
 class Features(flax.struct.PyTreeNode):
     """An encoder's output."""

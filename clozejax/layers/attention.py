@@ -10,11 +10,12 @@ import jax
 import jax.numpy as jnp
 
 from clozejax.layers.basic import Layer, gather
-from clozejax.layers.dropout import Seeds, dropout
+from clozejax.layers.dropout import Seeds
 from clozejax.layers.fused import Kernel, Pattern
 from clozejax.layers.local import Local, banded, chunked
 from clozejax.layers.positions import align_distances, rotate
 from clozejax.layers.products import einsum
+from clozejax.layers.softmax import weighted_values
 
 
 class Relative(flax.struct.PyTreeNode):
@@ -75,33 +76,6 @@ class Geometry(flax.struct.PyTreeNode):
         return Geometry(self.visible_BQK & local.within(local.places_BL), waves_BLE, waves_BLE)
 
 
-@jax.jit
-def masked_softmax(scores: jax.Array, visible: jax.Array, slot: float) -> jax.Array:
-    """Hidden keys get exactly 0, also if all are hidden. `slot` scores one more, unlisted key."""
-    scores = jnp.where(visible, scores, -jnp.inf)
-    peak = jnp.maximum(scores.max(-1, keepdims=True), slot)
-    weights = jnp.exp(scores - peak)
-    return weights * (1 / (weights.sum(-1, keepdims=True) + jnp.exp(slot - peak)))
-
-
-@functools.partial(jax.custom_jvp, nondiff_argnums=(2, 3))
-def _softmax(scores: jax.Array, visible: jax.Array, zero_slot: bool, dtype: Any) -> jax.Array:
-    return masked_softmax(scores, visible, 0.0 if zero_slot else -1e30).astype(dtype)
-
-
-@_softmax.defjvp
-def _softmax_jvp(
-    zero_slot: bool, dtype: Any, primals: tuple[jax.Array, ...], tangents: tuple[jax.Array, ...]
-) -> tuple[jax.Array, jax.Array]:
-    # So that the backward pass keeps the weights once, and no float32 copy beside them.
-    @functools.partial(jax.checkpoint, prevent_cse=False)
-    def change(weights: jax.Array, tangent: jax.Array) -> jax.Array:
-        return (weights * (tangent - (weights * tangent).sum(-1, keepdims=True))).astype(dtype)
-
-    weights = _softmax(primals[0], primals[1], zero_slot, dtype)
-    return weights, change(weights, tangents[0])
-
-
 def _fuses(
     kernel: Kernel, query: jax.Array, pattern: Pattern | None, rate: float, seeds_B: Seeds
 ) -> bool:
@@ -122,16 +96,20 @@ def attend(
     pattern: Pattern | None = None,
     kernel: Kernel | None = None,
 ) -> jax.Array:
-    """Dot-product attention. `zero_slot` adds an all-zero key and value that every query sees."""
+    """Dot-product attention. `zero_slot` adds an all-zero key and value that every query sees.
+
+    A query that sees nothing gets zero. With a kernel and a `pattern`, padding may get any finite
+    value instead.
+    """
     if kernel and bias_BHQK is None and _fuses(kernel, query_BQHE, pattern, rate, seeds_B):
-        return kernel(query_BQHE * scale, key_BKHE, value_BKHE, visible_BQK, pattern, zero_slot)
+        return kernel(query_BQHE, key_BKHE, value_BKHE, visible_BQK, scale, pattern, zero_slot)
     scores_BHQK = einsum("bqhe,bkhe->bhqk", query_BQHE * scale, key_BKHE).astype(jnp.float32)
     if bias_BHQK is not None:
         scores_BHQK += bias_BHQK * scale
-    weights_BHQK = _softmax(scores_BHQK, visible_BQK[:, None], zero_slot, value_BKHE.dtype)
-    weights_BHQK = dropout(weights_BHQK, rate, seeds_B)
-    # A single `einsum` would put the values first, and so transpose the weights, which are larger.
-    return einsum("bhqk,bhke->bhqe", weights_BHQK, value_BKHE.swapaxes(1, 2)).swapaxes(1, 2)
+    # With the values' own layout, `einsum` would transpose the weights, which are larger.
+    value_BHKE, mask_B1QK = value_BKHE.swapaxes(1, 2), visible_BQK[:, None]
+    mixed_BHQE = weighted_values(scores_BHQK, value_BHKE, mask_B1QK, seeds_B, rate, zero_slot)
+    return mixed_BHQE.swapaxes(1, 2)
 
 
 def _disentangled_scores(

@@ -25,9 +25,23 @@ def gelu_tanh(x: jax.Array) -> jax.Array:
     return jax.nn.gelu(x)
 
 
+@jax.custom_jvp
+def relu2(x: jax.Array) -> jax.Array:
+    return jax.nn.relu(x) ** 2
+
+
+@relu2.defjvp
+def _relu2_jvp(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+    """Takes the slope from the output, which the next layer keeps anyway."""
+    # The barrier keeps XLA from saving the input as well, to compute the output again.
+    y = jax.lax.optimization_barrier(relu2(*primals))
+    change = jax.checkpoint(lambda y, tangent: 2 * jnp.sqrt(y) * tangent, prevent_cse=False)
+    return y, change(y, *tangents)
+
+
 ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
     "relu": jax.nn.relu,
-    "relu2": lambda x: jax.nn.relu(x) ** 2,
+    "relu2": relu2,
     "gelu": gelu,
     "gelu_tanh": gelu_tanh,
     "silu": jax.nn.silu,

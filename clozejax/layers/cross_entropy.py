@@ -16,6 +16,7 @@ import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero, custom_vjp_primal_tree_values
 
 from clozejax.layers.products import einsum
+from clozejax.layers.softmax import peak_and_sum
 
 _wide_einsum = functools.partial(einsum, preferred_element_type=jnp.float32)
 
@@ -61,8 +62,9 @@ class OutputLayer(NamedTuple):
         counted_BT: jax.Array,
         chunks: int,
         shards: int = 1,
+        mostly_full: bool = True,
     ) -> jax.Array:
-        return cross_entropy(states_BTD, self, labels_BT, counted_BT, chunks, shards)
+        return cross_entropy(states_BTD, self, labels_BT, counted_BT, chunks, shards, mostly_full)
 
 
 def _chunked(x: jax.Array, chunks: int) -> jax.Array:
@@ -88,8 +90,13 @@ def over_chunks(
     labels_BT: jax.Array,
     counted_BT: jax.Array,
     chunks: int,
+    mostly_full: bool = False,
 ) -> tuple[Any, jax.Array]:
-    """Scans `(sums, states, labels, counted) -> (sums, output)`. Outputs passed over are zero."""
+    """Scans `(sums, states, labels, counted) -> (sums, output)`. Outputs passed over are zero.
+
+    A GPU passes over no chunk of a buffer that is `mostly_full`, since a loop of unknown length
+    waits for the host at every turn.
+    """
     chunks = min(chunks, labels_BT.shape[1])
     parts = [_chunked(x, chunks) for x in (states_BTD, labels_BT, counted_BT)]
     first = [part[0] for part in parts]
@@ -99,16 +106,18 @@ def over_chunks(
 
     def step(index: jax.Array, carry: tuple[Any, jax.Array]) -> tuple[Any, jax.Array]:
         sums, output = function(carry[0], *(part[index] for part in parts))
-        return sums, carry[1].at[index].set(output)
+        return sums, jax.lax.dynamic_update_index_in_dim(carry[1], output, index, 0)
 
     shape = jax.eval_shape(function, sums, *first)[1]
     needed = jnp.where(parts[2].any(-1), jnp.arange(chunks) + 1, 0).max()
+    if mostly_full:
+        needed = jax.lax.platform_dependent(cuda=lambda: jnp.int32(chunks), default=lambda: needed)
     zeros = jnp.zeros((chunks, *shape.shape), shape.dtype)
     sums, outputs = jax.lax.fori_loop(0, needed, step, (sums, zeros))
     return sums, _joined(outputs, *labels_BT.shape)
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(4, 5))
+@functools.partial(jax.custom_vjp, nondiff_argnums=(4, 5, 6))
 def cross_entropy(
     states_BTD: jax.Array,
     output: OutputLayer,
@@ -116,6 +125,7 @@ def cross_entropy(
     counted_BT: jax.Array,
     chunks: int,
     shards: int = 1,
+    mostly_full: bool = True,
 ) -> jax.Array:
     """The summed negative log-probability of the labels where `counted_BT` is true.
 
@@ -127,16 +137,17 @@ def cross_entropy(
 
 def _loss_and_gradients(*arguments: Any) -> tuple[jax.Array, Any]:
     """A table or a bias that is not being differentiated gets None, and costs no product."""
-    *arrays, chunks, shards = arguments
+    *arrays, chunks, shards, mostly_full = arguments
     states_BTD, output, labels_BT, counted_BT = custom_vjp_primal_tree_values(arrays)
     learning = OutputLayer(*(x.value if x and x.perturbed else None for x in arrays[1]))  # type: ignore[arg-type]
-    table_VD, shards = output.table_VD.astype(states_BTD.dtype), math.gcd(shards, len(labels_BT))
+    # Without the barrier, XLA moves the cast into the loop and repeats it for every chunk.
+    table_VD = jax.lax.optimization_barrier(output.table_VD.astype(states_BTD.dtype))
+    shards = math.gcd(shards, len(labels_BT))
 
     def one_chunk(sums: Any, states: jax.Array, labels: jax.Array, counted: jax.Array) -> Any:
-        logits_CV = output.logits(states)
-        peak_C = logits_CV.max(-1)
+        logits_CV = output._replace(table_VD=table_VD).logits(states)
+        peak_C, total_C = (x[:, 0] for x in peak_and_sum(logits_CV))
         weights_CV = jnp.exp(logits_CV - peak_C[..., None])
-        total_C = weights_CV.sum(-1)
         loss = jnp.where(counted, jnp.log(total_C) + peak_C - _picked(logits_CV, labels), 0)
         is_label_CV = (labels[..., None] == jnp.arange(len(table_VD))) & counted[..., None]
         error_CV = weights_CV * (counted / total_C)[..., None] - is_label_CV
@@ -155,15 +166,20 @@ def _loss_and_gradients(*arguments: Any) -> tuple[jax.Array, Any]:
         return sums, einsum("cv,vd->cd", narrow_CV, table_VD)
 
     zeros = jax.tree.map(lambda x: jnp.zeros((shards, *x.shape)), (jnp.zeros(()), learning))
-    sums, state_gradients = over_chunks(one_chunk, zeros, states_BTD, labels_BT, counted_BT, chunks)
-    loss, output_gradient = jax.tree.map(lambda x: x.sum(0), sums)
-    return loss, (state_gradients, output_gradient)
+    (loss_S, output_gradients), state_gradients = over_chunks(
+        one_chunk, zeros, states_BTD, labels_BT, counted_BT, chunks, mostly_full
+    )
+    return loss_S.sum(), (state_gradients, output_gradients)
 
 
-def _scale_gradients(chunks: int, shards: int, gradients: Any, scale: jax.Array) -> tuple[Any, ...]:
+def _scale_gradients(
+    chunks: int, shards: int, mostly_full: bool, gradients: Any, scale: jax.Array
+) -> tuple[Any, ...]:
     if isinstance(scale, SymbolicZero):
         return None, None, None, None
-    return *jax.tree.map(lambda x: (x * scale).astype(x.dtype), gradients), None, None
+    of_states, of_output = jax.tree.map(lambda x: (x * scale).astype(x.dtype), gradients)
+    # Summed last, so that XLA can send a tied table's two gradients as one.
+    return of_states, jax.tree.map(lambda x: x.sum(0), of_output), None, None
 
 
 cross_entropy.defvjp(_loss_and_gradients, _scale_gradients, symbolic_zeros=True)

@@ -35,6 +35,11 @@ class Pattern(flax.struct.PyTreeNode):
     segment_ids_BL: jax.Array
     orders: tuple[str, ...] = flax.struct.field(pytree_node=False, default=("all",))
 
+    @property
+    def includes_self(self) -> bool:
+        """Whether every token sees its own position."""
+        return any(_ORDERS[order](0, 0) for order in self.orders)
+
     def allowed(self, numpy: Any = np) -> Any:
         """[L, K], whatever the examples."""
         index_L = numpy.arange(self.segment_ids_BL.shape[1])
@@ -82,17 +87,22 @@ class Kernel:
         key: jax.Array,
         value: jax.Array,
         visible_BQK: jax.Array,
+        scale: float,
         pattern: Pattern | None,
         zero_slot: bool,
     ) -> jax.Array:
-        """Arrays are [B, L, H, E], and the query is scaled already."""
+        """Arrays are [B, L, H, E]."""
         if self.platform == "tpu" and pattern:
             splash = functools.partial(self._splash, orders=pattern.orders, zero_slot=zero_slot)
-            mixed = self.per_device(splash)(query, key, value, pattern.segment_ids_BL)
+            mixed = self.per_device(splash)(query * scale, key, value, pattern.segment_ids_BL)
         else:
-            cudnn = functools.partial(self._cudnn, zero_slot=zero_slot)
+            causal = pattern is not None and pattern.orders == ("up to",) and not zero_slot
+            cudnn = functools.partial(self._cudnn, scale=scale, zero_slot=zero_slot, causal=causal)
             visible_BQK = jnp.broadcast_to(visible_BQK, (*query.shape[:2], key.shape[1]))
             mixed = self.per_device(cudnn)(query, key, value, visible_BQK)
+        if pattern is not None and pattern.includes_self:
+            # Only padding sees nothing, and nothing reads it. Zeroing it would take a pass.
+            return mixed
         # A query that sees nothing gets zero, which neither kernel gives it.
         return jnp.where(visible_BQK.any(-1)[..., None, None], mixed, 0)
 
@@ -102,8 +112,11 @@ class Kernel:
         key: jax.Array,
         value: jax.Array,
         visible_BQK: jax.Array,
+        scale: float,
         zero_slot: bool,
+        causal: bool,
     ) -> jax.Array:
+        """`causal` says that the mask hides all later keys, so that cuDNN skips their blocks."""
         # cuDNN refuses odd lengths, and computes whole blocks anyway. The zero slot is padding.
         _, queries, keys = visible_BQK.shape
         more_queries, more_keys = -queries % BLOCK, zero_slot + -(keys + zero_slot) % BLOCK
@@ -116,9 +129,14 @@ class Kernel:
             jnp.pad(x, [(0, 0), (0, more), (0, 0), (0, 0)])
             for x, more in ((query, more_queries), (key, more_keys), (value, more_keys))
         )
-        how: Any = "xla" if self.interpret else "cudnn"
         return jax.nn.dot_product_attention(
-            query, key, value, mask=visible_BQK[:, None], scale=1.0, implementation=how
+            query,
+            key,
+            value,
+            mask=visible_BQK[:, None],
+            scale=scale,
+            is_causal=causal,
+            implementation="xla" if self.interpret else "cudnn",
         )[:, :queries]
 
     def _splash(

@@ -1,5 +1,6 @@
 """LayerNorm, whose statistics are float32 at any precision."""
 
+import functools
 from typing import Any
 
 import flax.linen as nn
@@ -33,6 +34,31 @@ def layer_norm(x: jax.Array, epsilon: float, scale: jax.Array, bias: jax.Array |
     return y if bias is None else y + bias
 
 
+def _narrow_forward(x: jax.Array, scale: jax.Array, epsilon: float) -> tuple[jax.Array, Any]:
+    wide = x.astype(jnp.float32)
+    # Both means come from one pass. The input's own rounding is far coarser than what that loses.
+    mean, mean_square = wide.mean(-1, keepdims=True), (wide * wide).mean(-1, keepdims=True)
+    factor = jax.lax.rsqrt(jnp.maximum(mean_square - mean * mean, 0) + epsilon)
+    return (wide - mean) * factor * scale, (x, scale, mean, factor)
+
+
+def _narrow_backward(epsilon: float, saved: Any, gradient: jax.Array) -> Any:
+    # The barrier keeps XLA from saving the forward pass's float32 array in place of `x`.
+    x, scale, mean, factor = jax.lax.optimization_barrier(saved)
+    y, change = (x - mean) * factor, gradient * scale
+    change -= change.mean(-1, keepdims=True) + (change * y).mean(-1, keepdims=True) * y
+    return (change * factor).astype(x.dtype), (gradient * y).sum(tuple(range(x.ndim - 1)))
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
+def _narrow_norm(x: jax.Array, scale: jax.Array, epsilon: float) -> jax.Array:
+    """Normalises and scales a 16-bit array, and keeps only that array for the backward pass."""
+    return _narrow_forward(x, scale, epsilon)[0]
+
+
+_narrow_norm.defvjp(_narrow_forward, _narrow_backward)
+
+
 class LayerNorm(nn.Module):
     epsilon: float
     bias: bool
@@ -43,5 +69,7 @@ class LayerNorm(nn.Module):
         size = x.shape[-1:], jnp.float32
         scale = self.param("scale", nn.initializers.ones, *size)
         bias = self.param("bias", nn.initializers.zeros, *size) if self.bias else None
-        x = x.astype(jnp.promote_types(x.dtype, jnp.float32))
+        if x.dtype.itemsize == 2:
+            y = _narrow_norm(x, scale, self.epsilon)
+            return (y if bias is None else y + bias).astype(self.dtype)
         return layer_norm(x, self.epsilon, scale, bias).astype(self.dtype)

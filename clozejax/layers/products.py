@@ -19,16 +19,22 @@ EXACT = jax.lax.Precision.HIGHEST
 
 def einsum(spec: str, *operands: Any, preferred_element_type: Any = None) -> jax.Array:
     """As NumPy's. Of two operands, each axis must be in the other one, in the result, or both."""
-    narrow = [x.dtype for x in operands] == [jnp.bfloat16] * 2
-    if not narrow or jax.default_backend() != "cpu":
-        return jnp.einsum(
-            spec, *operands, precision=EXACT, preferred_element_type=preferred_element_type
-        )
+    # A 16-bit product is exact anyway, and asking for that would rule out a GPU's fusions.
+    precision = EXACT if jnp.result_type(*operands).itemsize > 2 else None
+    plain = functools.partial(
+        jnp.einsum, spec, precision=precision, preferred_element_type=preferred_element_type
+    )
+    if [x.dtype for x in operands] != [jnp.bfloat16] * 2:
+        return plain(*operands)
     inputs, result = spec.split("->")
     first, second = inputs.split(",")
     leading = string.ascii_uppercase[: operands[0].ndim - len(first.strip("."))]
-    axes = (names.replace("...", leading) for names in (first, second, result))
-    return _wide(*axes, *operands).astype(preferred_element_type or jnp.bfloat16)
+    axes = [names.replace("...", leading) for names in (first, second, result)]
+
+    def on_cpu(a: jax.Array, b: jax.Array) -> jax.Array:
+        return _wide(axes[0], axes[1], axes[2], a, b).astype(preferred_element_type or jnp.bfloat16)
+
+    return jax.lax.platform_dependent(*operands, cpu=on_cpu, default=plain)
 
 
 def _laid_out(x: jax.Array, axes: str, *groups: list[str]) -> jax.Array:

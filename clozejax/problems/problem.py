@@ -7,7 +7,8 @@ from typing import Any, ClassVar, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from clozejax.families.family import Encoder
+from clozejax.families import family_of
+from clozejax.families.family import Encoder, Work
 from clozejax.layers.architecture import Batch, Params
 
 Carry = Any
@@ -66,6 +67,15 @@ class Problem(abc.ABC):
     def kept(self, params: Params) -> Params:
         """Those that belong to the model, without any that only serve its training."""
         return params
+
+    def work(self, length: int) -> Work:
+        """Describes what a sequence of this length asks of the encoder."""
+        return Work(length)
+
+    def flops_per_token(self, length: int) -> int:
+        """Counts the forward and backward passes' FLOPs, without recomputation or the optimiser."""
+        architecture = self.encoder.architecture
+        return family_of(architecture).flops_per_token(architecture, self.work(length))
 
     def init_carry(self, rows: int) -> Carry:
         return ()

@@ -99,6 +99,7 @@ class _Window:
     tokens: int = 0
     seconds: float = 0.0
     waited: float = 0.0
+    flops: int = 0
 
 
 def usual_seconds(steps: Sequence[float]) -> float:
@@ -166,7 +167,7 @@ class _Loop:
     def train(self, state: TrainState, batches: Batches, stop: Callable[[], bool]) -> TrainState:
         trainer, schedule, progress = self._trainer, self._schedule, self._progress
         steps = range(progress.step, schedule.steps)
-        running: collections.deque[Metrics] = collections.deque()
+        running: collections.deque[tuple[Metrics, int]] = collections.deque()
         if not progress.step and (self._tuner or schedule.validate_first):
             self._begin(state)
         self._clock = time.perf_counter()
@@ -178,14 +179,14 @@ class _Loop:
                 self._window.waited += time.perf_counter() - asked
                 rate, seed = trainer.schedule(done), np.uint32(trainer.seed)
                 state, metrics = trainer.update(state, batch, progress.knobs, seed, rate)
-                running.append(metrics)
+                running.append((metrics, batch["tokens"].shape[-1]))
 
                 step, stopping = done + 1, stop()
                 validating = self._due(step, schedule.eval_every) or self._ends_interaction(step)
                 saving = stopping or self._due(step, *schedule.save_every)
                 # Metrics are read one step late, so that the devices always have work queued.
                 while len(running) > (0 if validating or saving else 1):
-                    self._finish_step(running.popleft(), state, validating and not running)
+                    self._finish_step(*running.popleft(), state, validating and not running)
                 if (saving or self.ended) and self._healthy(state):
                     self._journal.save(state, progress)
                     self._clock = time.perf_counter()
@@ -218,7 +219,9 @@ class _Loop:
         scale = state.loss_scale
         return not self._progress.bad_steps or (scale.dynamic and float(scale.value) > 1)
 
-    def _finish_step(self, metrics: Metrics, state: TrainState, validating: bool) -> None:
+    def _finish_step(
+        self, metrics: Metrics, length: int, state: TrainState, validating: bool
+    ) -> None:
         values = {name: value.item() for name, value in jax.device_get(metrics).items()}
         progress, window, now = self._progress, self._window, time.perf_counter()
         finite = math.isfinite(values["loss"]) and math.isfinite(values["grad_norm"])
@@ -227,6 +230,7 @@ class _Loop:
         for tally in (progress, window):
             tally.tokens += values["tokens"]
             tally.seconds += now - self._clock
+        window.flops += values["tokens"] * self._trainer.problem.flops_per_token(length)
         self._recent, self._clock = [*self._recent[-49:], now - self._clock], now
         speed, step_seconds = window.tokens / window.seconds, usual_seconds(self._recent)
         self._journal.advance(progress.step, values["loss"], speed, step_seconds)
@@ -245,6 +249,8 @@ class _Loop:
                 "seconds": progress.seconds,
                 "data_wait": window.waited / window.seconds,
             }
+            if peak := self._trainer.peak_flops:
+                line["mfu"] = window.flops / window.seconds / peak
             line |= {f"valid_{name}": value for name, value in valid.items()}
             self._journal.write(line | tuned, step_seconds)
             self._window = _Window()

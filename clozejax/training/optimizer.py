@@ -16,7 +16,8 @@ import numpy as np
 import optax
 from jax.sharding import Mesh
 
-from clozejax.devices.mesh import dealt_out, path_name
+from clozejax.devices.collectives import shard_over_devices
+from clozejax.devices.mesh import path_name, shardings
 from clozejax.layers.architecture import Params
 from clozejax.layers.products import einsum
 from clozejax.training.sparse import TABLE, scale_rows
@@ -106,17 +107,29 @@ def _newton_schulz(x_NSL: jax.Array) -> jax.Array:
     return jax.lax.fori_loop(0, 5, iterate, x_NSL)
 
 
+def _matrix_axes(mesh: Mesh | None, kernels: Any) -> list[tuple[str | None, ...]]:
+    """Returns, for each kernel, the mesh axes that divide its rows and its columns."""
+    if mesh is None:
+        return [(None, None) for _ in jax.tree.leaves(kernels)]
+    specs = (sharding.spec for sharding in jax.tree.leaves(shardings(mesh, kernels)))
+    return [tuple(x if x and mesh.shape[x] > 1 else None for x in spec[-2:]) for spec in specs]
+
+
 def _orthogonalised(dtype: Any, mesh: Mesh | None, kernels: Any, params: Any) -> Any:
-    """Muon's iteration, on all matrices of one shape at once. Their norms are at most 1."""
+    """Runs Muon's iteration on all like matrices at once. Their norms are at most 1."""
     leaves, structure = jax.tree.flatten(kernels)
     groups = collections.defaultdict(list)
-    for index, x in enumerate(leaves):
-        groups[tuple(sorted(x.shape[-2:]))].append(index)
+    for index, (x, axes) in enumerate(zip(leaves, _matrix_axes(mesh, kernels), strict=True)):
+        is_tall = x.shape[-2] > x.shape[-1]
+        groups[tuple(sorted(x.shape[-2:])), axes[::-1] if is_tall else axes].append(index)
 
-    for shape, members in groups.items():
+    for (shape, axes), members in groups.items():
         wide = [leaves[i] if leaves[i].shape[-2:] == shape else leaves[i].mT for i in members]
         flat = [x.reshape(-1, *shape).astype(dtype) for x in wide]
-        done = dealt_out(mesh, _newton_schulz, jnp.concatenate(flat))
+        if mesh is None or mesh.size == 1:
+            done = _newton_schulz(jnp.concatenate(flat))
+        else:
+            done = shard_over_devices(mesh, _newton_schulz, jnp.concatenate(flat), axes)
         # An orthogonal matrix has an RMS of 1/√(longer side). Adam's updates have about 0.2.
         done = done.astype(jnp.float32) * (0.2 * shape[1] ** 0.5)
         parts = jnp.split(done, np.cumsum([len(x) for x in flat[:-1]], dtype=int))

@@ -11,7 +11,9 @@ import jax.numpy as jnp
 import optax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from clozejax.devices.mesh import ROWS, placed, shardings
+from clozejax.devices.collectives import compiler_options, has_whole_replicas, per_replica
+from clozejax.devices.mesh import ROWS, path_name, placed, shardings
+from clozejax.devices.targets import peak_flops
 from clozejax.layers.architecture import Batch, Params
 from clozejax.problems.problem import Carry, Knobs, Problem, Term, Terms, mean_loss
 from clozejax.training.loss_scale import LossScale
@@ -19,6 +21,10 @@ from clozejax.training.optimizer import OptimizerSettings, build_optimizer, buil
 from clozejax.training.sparse import TABLE, narrowed, widened
 
 Metrics = dict[str, jax.Array]
+_Rows = tuple[Carry, Batch, jax.Array]
+"""What a loss takes for each sequence: its carry, its tokens and its random key."""
+
+_BY_REPLICA, _SAME = PartitionSpec("data"), PartitionSpec()
 
 
 class TrainState(flax.struct.PyTreeNode):
@@ -68,6 +74,14 @@ class Trainer:
         optimizer = build_optimizer(settings, problem.encoder.execution.dtype, mesh)
         schedule = build_schedule(settings, steps)
         return cls(problem, optimizer, schedule, mesh, batch_size, accumulate, seed, sparse)
+
+    @property
+    def peak_flops(self) -> float | None:
+        """The FLOP/s of all the mesh's devices together, if their data sheet is known."""
+        peak = peak_flops(
+            self.mesh.devices.flat[0].device_kind, self.problem.encoder.execution.dtype
+        )
+        return peak and peak * self.mesh.size
 
     def _fresh_state(self, key: jax.Array, given: Params | None = None) -> TrainState:
         params = self.problem.init(key)
@@ -122,52 +136,85 @@ class Trainer:
     def _in_parts(self, function: Callable[..., Any], *rows: Any) -> Any:
         """The backward pass computes each part again, and adds up their gradients."""
         of_part = jax.checkpoint(lambda part: function(*part), prevent_cse=False)
-        return _joined(jax.lax.map(of_part, self._parted(rows)))
+
+        def of_replica(rows: Any) -> Any:
+            return _joined(jax.lax.map(of_part, self._parted(rows)))
+
+        if not has_whole_replicas(self.mesh):
+            return of_replica(rows)
+        return per_replica(self.mesh, of_replica, _BY_REPLICA, _BY_REPLICA)(rows)
 
     def _gradients(
-        self, state: TrainState, batch: Batch, keys_B: jax.Array, knobs: Knobs
+        self,
+        params: Params,
+        rows: _Rows,
+        knobs: Knobs,
+        scale: jax.Array,
+        counts: dict[str, jax.Array] | None = None,
     ) -> tuple[Params, Terms, Carry]:
-        """The gradient of the whole batch's scaled mean loss, computed in `accumulate` parts."""
-        learning = self.problem.learning(state.params)
+        """Differentiates the scaled mean loss. For a part of a batch, give the batch's `counts`."""
 
-        def of_part(
-            part: tuple[Carry, Batch, jax.Array], counts: dict[str, jax.Array] | None
-        ) -> Any:
-            def scaled_loss(learning: Params) -> tuple[jax.Array, tuple[Terms, Carry]]:
-                params, carry = state.params | learning, part[0]
-                if self.problem.coupled and self.accumulate > 1:
-                    terms = self.problem.coupled_loss(params, *part[1:], self._in_parts)
-                else:
-                    terms, carry = self.problem.loss(params, *part, knobs=knobs)
-                shares = terms
-                if counts is not None:
-                    shares = {name: Term(term.total, counts[name]) for name, term in terms.items()}
-                return mean_loss(shares) * state.loss_scale.value, (terms, carry)
+        def scaled_loss(learning: Params) -> tuple[jax.Array, tuple[Terms, Carry]]:
+            if self.problem.coupled and self.accumulate > 1:
+                terms = self.problem.coupled_loss(params | learning, *rows[1:], self._in_parts)
+                carry = rows[0]
+            else:
+                terms, carry = self.problem.loss(params | learning, *rows, knobs=knobs)
+            shares = terms
+            if counts is not None:
+                shares = {name: Term(term.total, counts[name]) for name, term in terms.items()}
+            return mean_loss(shares) * scale, (terms, carry)
 
-            return jax.grad(scaled_loss, has_aux=True)(learning)
+        gradients, outputs = jax.grad(scaled_loss, has_aux=True)(self.problem.learning(params))
+        return gradients, *outputs
 
-        whole = (state.carry, batch, keys_B)
-        if self.accumulate == 1 or self.problem.coupled:
-            gradients, (terms, carry) = of_part(whole, None)
-            return gradients, terms, carry
+    def _sum_over_replicas(self, gradients: Params) -> Params:
+        """Sends the matrices' gradients in the compute precision, as the compiler does unasked."""
+        dtype = self.problem.encoder.execution.dtype
 
+        def summed(path: Any, x: jax.Array) -> jax.Array:
+            sent = x.astype(dtype) if path_name(path).endswith("kernel") else x
+            return jax.lax.psum(sent, "data").astype(x.dtype)
+
+        return jax.tree.map_with_path(summed, gradients)
+
+    def _accumulated_gradients(
+        self, params: Params, rows: _Rows, knobs: Knobs, scale: jax.Array
+    ) -> tuple[Params, Terms, Carry]:
+        """Computes the gradient in `accumulate` parts.
+
+        Whole replicas exchange only the parts' sum. A sharded model sends something for each part.
+        """
         # Only the counts of this call are used, so the compiler drops its pass through the model.
-        whole_terms, _ = self.problem.loss(state.params, *whole, knobs)
+        whole_terms, _ = self.problem.loss(params, *rows, knobs)
         counts = {name: term.count for name, term in whole_terms.items()}
+        replicated = has_whole_replicas(self.mesh)
 
-        def add_part(total: Params, part: Any) -> tuple[Params, Any]:
-            gradients, outputs = of_part(part, counts)
-            return jax.tree.map(jnp.add, total, gradients), outputs
+        def of_replica(params: Params, rows: _Rows, shared: Any) -> tuple[Params, Terms, Carry]:
+            def add_part(total: Params, part: _Rows) -> tuple[Params, Any]:
+                gradients, *outputs = self._gradients(params, part, *shared)
+                return jax.tree.map(jnp.add, total, gradients), outputs
 
-        zeros = jax.tree.map(jnp.zeros_like, learning)
-        gradients, (terms, carry) = jax.lax.scan(add_part, zeros, self._parted(whole))
-        return gradients, jax.tree.map(jnp.sum, terms), _joined(carry)
+            zeros = jax.tree.map(jnp.zeros_like, self.problem.learning(params))
+            gradients, (terms, carry) = jax.lax.scan(add_part, zeros, self._parted(rows))
+            terms = jax.tree.map(jnp.sum, terms)
+            if replicated:
+                gradients, terms = self._sum_over_replicas(gradients), jax.lax.psum(terms, "data")
+            return gradients, terms, _joined(carry)
+
+        if not replicated:
+            return of_replica(params, rows, (knobs, scale, counts))
+        specs = (_SAME, _BY_REPLICA, _SAME), (_SAME, _SAME, _BY_REPLICA)
+        return per_replica(self.mesh, of_replica, *specs)(params, rows, (knobs, scale, counts))
 
     def _update(
         self, state: TrainState, batch: Batch, knobs: Knobs, seed: jax.Array, rate: jax.Array
     ) -> tuple[TrainState, Metrics]:
         key = jax.random.fold_in(jax.random.key(seed), state.step)
-        gradients, terms, carry = self._gradients(state, batch, _row_keys(key, 0, batch), knobs)
+        rows = (state.carry, batch, _row_keys(key, 0, batch))
+        at_once = self.accumulate == 1 or self.problem.coupled
+        differentiate = self._gradients if at_once else self._accumulated_gradients
+        gradients, terms, carry = differentiate(state.params, rows, knobs, state.loss_scale.value)
         gradients = jax.tree.map(lambda x: x / state.loss_scale.value, gradients)
         loss, norm = mean_loss(terms), optax.tree.norm(gradients)
         finite = jnp.isfinite(loss) & jnp.isfinite(norm)
@@ -206,6 +253,7 @@ class Trainer:
             in_shardings=(self._shardings, rows, everywhere, everywhere, everywhere),
             out_shardings=(self._shardings, everywhere),
             donate_argnums=0,
+            compiler_options=compiler_options(self.mesh),
         )
 
     @functools.cached_property

@@ -26,6 +26,8 @@ def assert_equals_the_plain_form(kernel, visible, width, **options):
 
     def total(kernel, *inputs):
         mixed = attend(*inputs, visible, scale=0.125, kernel=kernel, **options)
+        # A kernel may leave any finite value at padding. Times zero, any other would be NaN.
+        mixed *= (SEGMENTS > 0)[..., None, None] if "pattern" in options else 1
         return (mixed * weights).sum(), mixed
 
     found, expected = (
@@ -35,9 +37,10 @@ def assert_equals_the_plain_form(kernel, visible, width, **options):
     jax.tree.map(functools.partial(np.testing.assert_allclose, atol=1e-4), found, expected)
 
 
-@pytest.mark.parametrize(("orders", "zero_slot"), CASES, ids=str)
-def test_splash_attention_equals_the_plain_form_gradients_too(orders, zero_slot):
-    pattern, kernel = Pattern(SEGMENTS, orders), Kernel("tpu", interpret=True)
+@pytest.mark.parametrize("platform", ["gpu", "tpu"])
+@pytest.mark.parametrize(("orders", "zero_slot"), [*CASES, (("up to",), False)], ids=str)
+def test_a_kernel_equals_the_plain_form_on_packed_examples(platform, orders, zero_slot):
+    pattern, kernel = Pattern(SEGMENTS, orders), Kernel(platform, interpret=True)
     visible = np.asarray(pattern.visible())
     assert_equals_the_plain_form(kernel, visible, 64, zero_slot=zero_slot, pattern=pattern)
 

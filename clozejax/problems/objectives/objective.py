@@ -59,7 +59,7 @@ class Objective(Problem):
 
     @abc.abstractmethod
     def work(self, length: int) -> Work:
-        """For counting its FLOPs."""
+        """Describes what a sequence of this length asks of the encoder and the word head."""
 
     @abc.abstractmethod
     def states_at(
@@ -104,7 +104,7 @@ class Objective(Problem):
         states_BTD, output = self.read_out(params, states_BTD)
         execution = self.encoder.execution
         total = output.loss(
-            states_BTD, labels_BT, counted_BT, execution.loss_chunks, execution.shards
+            states_BTD, labels_BT, counted_BT, execution.loss_chunks, execution.local_shards
         )
         return {"words": Term(total, counted_BT.sum())}
 

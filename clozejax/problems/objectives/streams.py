@@ -1,6 +1,7 @@
 """Teaching a trained masked model to predict every token in one pass, through three streams."""
 
 import dataclasses
+import math
 
 import jax
 import jax.numpy as jnp
@@ -65,12 +66,12 @@ class Streams(Objective):
         if jax.export.is_symbolic_dim(length) or length <= _LONGEST_AT_ONCE:
             return self._queries(params, batch, None, targets_BT)
 
-        def one_row(given: tuple[Batch, jax.Array]) -> jax.Array:
-            row, targets_1T = jax.tree.map(lambda x: x[None], given)
-            return self._queries(params, row, None, targets_1T)[0]
-
-        # The streams have nine times the attention scores, so this takes a plain pass's memory.
-        return jax.lax.map(one_row, (batch, targets_BT), batch_size=max(rows // 8, 1))
+        # The streams have nine times the attention scores, so eighths take a plain pass's memory.
+        # They are cut by hand, since JAX cannot `vmap` cuDNN's attention with a mask.
+        size = math.gcd(rows, max(rows // 8, 1))
+        parts = jax.tree.map(lambda x: x.reshape(-1, size, *x.shape[1:]), (batch, targets_BT))
+        states = jax.lax.map(lambda part: self._queries(params, part[0], None, part[1]), parts)
+        return states.reshape(rows, *states.shape[2:])
 
     def loss(
         self,
@@ -87,7 +88,7 @@ class Streams(Objective):
         states_BLD, output = self.read_out(params, states_BLD)
         output = jax.lax.stop_gradient(output)
         total = output.loss(
-            states_BLD, batch["tokens"], real_BL, execution.loss_chunks, execution.shards
+            states_BLD, batch["tokens"], real_BL, execution.loss_chunks, execution.local_shards
         )
         if not (train and self.settings.teacher):
             return {"words": Term(total, real_BL.sum())}, carry

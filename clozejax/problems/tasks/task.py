@@ -180,6 +180,11 @@ class Task(Problem):
         """A character CNN stays as pretraining left it, as in the paper."""
         return part == "head" if self.settings.frozen else part != "characters"
 
+    def flops_per_token(self, length: int) -> int:
+        """A frozen encoder has only a forward pass, which is a third of the work."""
+        flops = super().flops_per_token(length)
+        return flops // 3 if self.settings.frozen else flops
+
     def encode(self, params: Params, batch: Batch, seeds_B: Seeds) -> Features:
         frozen = self.settings.frozen
         seeds_B = None if frozen else seeds_B

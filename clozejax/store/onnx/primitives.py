@@ -104,6 +104,7 @@ _RULES |= {f"reduce_{name}": functools.partial(_reduction, x) for name, x in _RE
 _RULES |= {
     "jit": lambda g, e, *xs, jaxpr, **_: translate(g, jaxpr, xs),
     "custom_jvp_call": lambda g, e, *xs, call_jaxpr, **_: translate(g, call_jaxpr, xs),
+    "custom_vjp_call": lambda g, e, *xs, call_jaxpr, **_: translate(g, call_jaxpr, xs),
     "copy": lambda g, e, x: x,
     "stop_gradient": lambda g, e, x: x,
     "reshape": lambda g, e, x, **_: g.reshape(x, _result(e).shape),
