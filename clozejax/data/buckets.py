@@ -63,6 +63,11 @@ class Buckets:
         epoch, index = divmod(step, self.steps_per_epoch)
         return self._epoch(epoch)[index]
 
+    def longest(self) -> Row:
+        """Returns a batch with the shapes of the longest one."""
+        index = int(self._widths.argmax())
+        return stack_rows([self._row(index, int(self._widths[index]))], self._size)
+
     def at(self, step: int, rows: Sequence[int]) -> Row:
         members = self.members(step)
         width = int(self._widths[members].max())

@@ -82,6 +82,11 @@ def is_page(path: Path) -> bool:
     return path.is_file() and bool(_PAGE.match(first_bytes(path)))
 
 
+def is_program(path: Path) -> bool:
+    """Returns whether a file holds a training step, as `plan --program` writes it."""
+    return bool(re.match(rb"HloModule jit_(_sparse)?_update,", first_bytes(path)))
+
+
 def check_outside_runs(path: Path) -> None:
     """Only the run or the sweep itself writes in its `model/` and its `checkpoints/`."""
     for place in (absolute(path), followed(path)):

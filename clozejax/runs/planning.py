@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -15,8 +15,9 @@ from jax.sharding import AbstractMesh
 
 from clozejax.devices.kernels import head_widths, kernel_for
 from clozejax.devices.mesh import axis_sizes, check_batch, path_name, shardings
+from clozejax.devices.targets import GPUS_PER_MACHINE
 from clozejax.families import build_encoder, family_of
-from clozejax.families.family import Encoder, Work
+from clozejax.families.family import Encoder
 from clozejax.layers.architecture import Architecture, Batch, Params
 from clozejax.layers.dropout import row_seeds
 from clozejax.layers.fused import Kernel
@@ -36,7 +37,6 @@ _PARTS = {"characters": "character_cnn", "forward": "forward_tower", "backward":
 _KERNEL = Kernel("gpu", per_device=jax.checkpoint, interpret=True)
 # JAX takes 75% of a GPU's memory, and a third of that is left for the compiler's own buffers.
 _USABLE = 0.5
-_MACHINE = 8
 
 
 @dataclasses.dataclass(frozen=True)
@@ -148,7 +148,7 @@ def _fuses(spec: RunSpec, shape: Architecture, dtype: Any) -> bool:
 def _row_bytes(problem: Objective | _Headless, length: int, **changes: Any) -> float:
     """What the backward pass keeps, and the largest of what exists only for a moment."""
     shape = problem.encoder.architecture
-    execution = dataclasses.replace(problem.encoder.execution, **changes)
+    execution = dataclasses.replace(problem.encoder.execution, shards=1, **changes)
     problem = dataclasses.replace(problem, encoder=build_encoder(shape, execution))
     params = jax.eval_shape(problem.init, jax.random.key(0))
 
@@ -171,24 +171,30 @@ def _abstract_mesh(sizes: dict[str, int]) -> Any:
     return AbstractMesh(tuple(sizes.values()), tuple(sizes))
 
 
-class _Costs:
-    """A device's memory, for one config with any mesh, accumulation and recomputation."""
+def _divisors(number: int) -> list[int]:
+    return [divisor for divisor in range(1, number + 1) if number % divisor == 0]
 
-    def __init__(self, spec: RunSpec, problem: Objective | _Headless, mesh: dict[str, int]) -> None:
-        self.problem, self.batch_size = problem, spec.train.batch_size
-        self.state = trainer_of(spec, problem, _abstract_mesh(mesh), 1).abstract_state
-        encoder = problem.encoder
-        self.fused = _fuses(spec, encoder.architecture, encoder.execution.dtype)
+
+class MemoryModel:
+    """Estimates a device's memory for one config, with any mesh, accumulation and recomputation."""
+
+    def __init__(self, spec: RunSpec, devices: int) -> None:
+        self.mesh = axis_sizes(**vars(spec.mesh), devices=devices)
+        check_batch(_abstract_mesh(self.mesh), spec.train.batch_size, spec.train.accumulate)
+        self.spec, self.problem = problem_of(spec, devices)
+        trainer = trainer_of(self.spec, self.problem, _abstract_mesh(self.mesh), 1)
+        self.state, encoder = trainer.abstract_state, self.problem.encoder
+        self.fused = _fuses(self.spec, encoder.architecture, encoder.execution.dtype)
+        self.row: Callable[[bool], float] = functools.cache(self._row)
+
+    def _row(self, remat: bool) -> float:
         kernel = _KERNEL if self.fused else None
-        self.row: Callable[[bool], float] = functools.cache(
-            lambda remat: (
-                _row_bytes(problem, spec.length, remat=remat, kernel=kernel) / mesh["tensor"]
-            )
-        )
+        whole = _row_bytes(self.problem, self.spec.length, remat=remat, kernel=kernel)
+        return whole / self.mesh["tensor"]
 
     def rows(self, mesh: dict[str, int]) -> int:
-        """Of a step, on one device."""
-        return self.batch_size // (mesh["data"] * mesh["fsdp"])
+        """Returns how many of a step's sequences one device has."""
+        return self.spec.train.batch_size // (mesh["data"] * mesh["fsdp"])
 
     def by_kind(self, mesh: dict[str, int], accumulate: int, remat: bool) -> dict[str, int]:
         state = jax.tree.map(
@@ -204,50 +210,50 @@ class _Costs:
             "activations": _bytes(state.carry) + round(rows * self.row(remat)),
         }
 
+    def total(self, mesh: dict[str, int], accumulate: int, remat: bool) -> int:
+        return sum(self.by_kind(mesh, accumulate, remat).values())
 
-def _divisors(number: int) -> list[int]:
-    return [divisor for divisor in range(1, number + 1) if number % divisor == 0]
+    def settings_by_cost(self) -> Iterator[tuple[dict[str, int], int, bool]]:
+        """Yields each mesh, `accumulate` and `remat` that keeps the batch and `mesh.tensor`."""
+        shards = self.mesh["data"] * self.mesh["fsdp"]
+        within_machine = max(GPUS_PER_MACHINE // self.mesh["tensor"], self.mesh["fsdp"])
+        # Accumulating costs least, then recomputing, then gathering weights from other machines.
+        choices = sorted(
+            itertools.product((False, True), _divisors(self.rows(self.mesh)), _divisors(shards)),
+            key=lambda choice: choice[2] > within_machine,
+        )
+        for remat, accumulate, fsdp in choices:
+            yield self.mesh | {"data": shards // fsdp, "fsdp": fsdp}, accumulate, remat
 
 
-def _fit(costs: _Costs, given: dict[str, int], memory: float) -> Fit | None:
-    """The cheapest settings that fit. They keep the batch size, the devices and `mesh.tensor`."""
-    budget, shards = memory * 2**30 * _USABLE, given["data"] * given["fsdp"]
-    within_machine = max(_MACHINE // given["tensor"], given["fsdp"])
-    # Accumulating costs least, then recomputing, then gathering weights from other machines.
-    choices = sorted(
-        itertools.product((False, True), _divisors(costs.rows(given)), _divisors(shards)),
-        key=lambda choice: choice[2] > within_machine,
-    )
-    for remat, accumulate, fsdp in choices:
-        mesh = given | {"data": shards // fsdp, "fsdp": fsdp}
-        needed = sum(costs.by_kind(mesh, accumulate, remat).values())
+def _fit(model: MemoryModel, memory: float) -> Fit | None:
+    """Returns the cheapest settings that fit by estimate."""
+    budget = memory * 2**30 * _USABLE
+    for mesh, accumulate, remat in model.settings_by_cost():
+        needed = model.total(mesh, accumulate, remat)
         if needed <= budget:
-            most = costs.rows(mesh) // accumulate + int((budget - needed) // costs.row(remat))
+            most = model.rows(mesh) // accumulate + int((budget - needed) // model.row(remat))
             return Fit(most, accumulate, remat, mesh, needed)
     return None
 
 
 def plan(spec: RunSpec, devices: int | None, memory: float | None = None) -> Plan:
     """With a device's `memory` in GiB, also the settings that fit it."""
-    devices = devices or abs(math.prod(vars(spec.mesh).values()))
-    mesh = axis_sizes(**vars(spec.mesh), devices=devices)
-    check_batch(_abstract_mesh(mesh), spec.train.batch_size, spec.train.accumulate)
-    spec, problem = problem_of(spec, devices)
-    costs, shape = _Costs(spec, problem, mesh), problem.encoder.architecture
+    model = MemoryModel(spec, devices or abs(math.prod(vars(spec.mesh).values())))
+    spec, problem = model.spec, model.problem
 
     parts: collections.Counter[str] = collections.Counter()
-    for path, array in jax.tree.leaves_with_path(costs.state.params):
+    for path, array in jax.tree.leaves_with_path(model.state.params):
         parts[_part(path_name(path))] += array.size
-    by_kind = costs.by_kind(mesh, spec.train.accumulate, spec.train.remat)
-    work = problem.work(spec.length) if isinstance(problem, Objective) else Work(spec.length)
+    by_kind = model.by_kind(model.mesh, spec.train.accumulate, spec.train.remat)
     return Plan(
         parameters=parts.total(),
         parameters_by_part=dict(parts),
-        flops_per_token=family_of(shape).flops_per_token(shape, work),
+        flops_per_token=problem.flops_per_token(spec.length),
         bytes_per_device=sum(by_kind.values()),
         bytes_by_kind=by_kind,
-        mesh=mesh,
+        mesh=model.mesh,
         precision=str(problem.encoder.execution.dtype),
-        attention="fused" if costs.fused else "plain",
-        fit=_fit(costs, mesh, memory) if memory else None,
+        attention="fused" if model.fused else "plain",
+        fit=_fit(model, memory) if memory else None,
     )

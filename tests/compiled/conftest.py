@@ -11,3 +11,5 @@ def cuda_compiler():
     if not has_cuda_compiler():
         pytest.skip("needs the cuda12 extra")
     assert jax.config.jax_platforms == "cpu", "Set JAX_PLATFORMS=cpu."
+    # XLA's warnings come only from a program that it really compiles.
+    jax.config.update("jax_enable_compilation_cache", False)

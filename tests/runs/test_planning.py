@@ -10,6 +10,7 @@ from clozejax.main import main
 from clozejax.runs.planning import blank_batch, problem_of
 from clozejax.runs.run import trainer_of
 from clozejax.spec.resolve import resolve
+from clozejax.store.runs import read_metrics
 from tests import samples
 
 WHOLE_COPY = ("--config.mesh.data=1", "--config.mesh.fsdp=1")
@@ -61,7 +62,10 @@ def test_a_task_is_planned_from_its_starting_model(trained, cli):
 
 @pytest.mark.parametrize(
     "preset",
-    ["cloze:base", *(pytest.param(x, marks=pytest.mark.slow) for x in ("bert:base", "xlnet:base"))],
+    [
+        "cloze:base",
+        *(pytest.param(x, marks=pytest.mark.slow) for x in ("bert:base_paper", "xlnet:base")),
+    ],
 )
 def test_16_bits_need_less_memory_than_float32_and_a_kernel_less_again(cli, preset):
     single, plain, fused = (
@@ -69,7 +73,7 @@ def test_16_bits_need_less_memory_than_float32_and_a_kernel_less_again(cli, pres
         for precision in ("float32", "float16", "bfloat16")
     )
     assert single["bytes_per_device"] > 1.2 * plain["bytes_per_device"]
-    # BERT drops attention weights, and XLNet adds to the scores.
+    # The paper's BERT drops attention weights, and XLNet adds to the scores.
     assert (fused["attention"] == "fused") == (preset == "cloze:base")
     saved = plain["bytes_per_device"] - fused["bytes_per_device"]
     assert saved > 2**30 if preset == "cloze:base" else saved == 0
@@ -139,3 +143,21 @@ def test_the_million_word_output_layer_takes_a_step_within_8_gib():
     memory = step.memory_analysis()
     assert memory.argument_size_in_bytes + memory.temp_size_in_bytes < 8 * 2**30
     assert 10 < step(trainer.init(), *inputs)[1]["loss"] < 100
+
+
+def test_compiling_for_a_gpu_without_the_extra_gives_the_command_to_install(refusal, monkeypatch):
+    monkeypatch.setattr("clozejax.devices.targets.has_cuda_compiler", lambda: False)
+    monkeypatch.setattr("jax.config.update", lambda *_: None)
+    assert 'pip install ".[cuda12]"' in refusal("plan", "--config=cloze:tiny", "--device=h100")
+    assert "needs --device" in refusal("plan", "--config=cloze:tiny", "--program=step.txt")
+
+
+def test_mfu_is_logged_where_the_peak_is_known(corpus, tmp_path, cli, trained, monkeypatch):
+    assert not any("mfu" in line for line in samples.logged(trained("cloze")))
+    monkeypatch.setattr("clozejax.training.step.peak_flops", lambda kind, dtype: 1e12)
+    arguments = samples.train_arguments("cloze", corpus, tmp_path, train__steps=3)
+    cli(*arguments)
+    (plan,) = cli("plan", f"--config={tmp_path / 'config.json'}", "--json")
+    for line in read_metrics(tmp_path):
+        flops = line["tokens_per_second"] * plan["flops_per_token"]
+        assert line["mfu"] == pytest.approx(flops / 1e12, rel=0.01)
