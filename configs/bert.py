@@ -1,11 +1,15 @@
-"""BERT. `base` and `large` are as Devlin et al. (2019) trained them; the others suit a CPU."""
+"""BERT. `base_paper` and `large_paper` are as Devlin et al. (2019) trained them.
+
+`base` and `large` leave out the dropout on attention weights, which rules out a fused attention
+kernel. The others suit a CPU.
+"""
 
 from typing import Any
 
 from clozejax.config import default_config, pick_variant
 
 
-def published(width: int, layers: int) -> Any:
+def published(width: int, layers: int, attention_dropout: float) -> Any:
     config = default_config()
     config.tokenizer.update(kind="wordpiece", vocab_size=30_522, lowercase=True)
     config.data.max_length = 512
@@ -20,10 +24,12 @@ def published(width: int, layers: int) -> Any:
         positions="learned",
         init="normal",
         dropout=0.1,
-        attention_dropout=0.1,
+        attention_dropout=attention_dropout,
     )
     config.objective.update(name="masked", next_sentence=True)
-    config.train.update(steps=1_000_000, batch_size=256, remat=layers > 12, keep_every=100_000)
+    config.train.update(
+        steps=1_000_000, batch_size=256, remat=layers > 12, unroll=layers <= 12, keep_every=100_000
+    )
     config.train.update(eval_every=5000, checkpoint_every=1000, log_every=100)
     config.optimizer.update(
         name="adamw",
@@ -77,5 +83,7 @@ def tiny_tuned() -> Any:
 
 def get_config(variant: str = "tiny") -> Any:
     variants = {"tiny": tiny(), "tiny_tuned": tiny_tuned()}
-    variants |= {"base": published(768, 12), "large": published(1024, 24)}
+    for size, (width, layers) in {"base": (768, 12), "large": (1024, 24)}.items():
+        variants[size] = published(width, layers, attention_dropout=0.0)
+        variants[f"{size}_paper"] = published(width, layers, attention_dropout=0.1)
     return pick_variant(variants, variant)

@@ -40,8 +40,7 @@ def get_config(variant: str = "tiny") -> Any:
         beta2=0.98,
         weight_decay=0.01,
     )
-    if variant == "tiny":
-        config.train.unroll = True
-    else:
+    config.train.unroll = variant != "large"
+    if variant != "tiny":
         config.train.update(loss_chunks=16, remat=variant == "large", keep_every=steps // 5)
     return config

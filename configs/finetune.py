@@ -11,6 +11,9 @@ def get_config(task: str = "classify") -> Any:
     config = default_config()
     config.train.update(batch_size=32, patience=8, log_every=50)
     config.train.checkpoint_every = 1000
+    if task in ("classify", "regress", "embed"):
+        # It would rule out a fused attention kernel, and these tasks lose nothing without it.
+        config.model.attention_dropout = 0.0
     config.task.name = task
     config.data.hold_out = 0.1
     config.optimizer.update(

@@ -28,7 +28,7 @@ def published(width: int, layers: int) -> Any:
     # The batch and the rate are the revised paper's.
     config.train.update(steps=500_000, batch_size=8192, accumulate=16, remat=layers > 12)
     config.train.update(eval_every=5000, eval_batches=1, checkpoint_every=1000, log_every=100)
-    config.train.keep_every = 100_000
+    config.train.update(unroll=layers <= 12, keep_every=100_000)
     config.optimizer.update(
         name="adamw",
         learning_rate=4e-4,

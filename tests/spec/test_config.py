@@ -16,7 +16,7 @@ PRESETS = ["demo", "cloze_paper:bpe_tiny", "cloze_paper:bpe_large"]
 PRESETS += [f"cloze_paper:cnn_{size}" for size in ("tiny", "base", "large")]
 PRESETS += [f"cloze:{size}" for size in ("tiny", "small", "base", "large")]
 PRESETS += [f"{name}:{size}" for name in ("bert", "xlnet") for size in ("tiny", "base", "large")]
-PRESETS += ["bert:tiny_tuned"]
+PRESETS += ["bert:tiny_tuned", "bert:base_paper", "bert:large_paper"]
 
 
 @pytest.mark.parametrize("preset", PRESETS)
