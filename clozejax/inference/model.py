@@ -24,7 +24,7 @@ from clozejax.data.memory import InMemory, in_memory
 from clozejax.data.nbest import read_nbest
 from clozejax.data.shares import Share
 from clozejax.data.streams import check_length, texts_of
-from clozejax.data.texts import Text, TextReading, read_prose
+from clozejax.data.texts import Text, TextReading, read_prose, syntax_of
 from clozejax.devices.execution import inference_kernel
 from clozejax.devices.precision import compute_dtype
 from clozejax.devices.replicas import replica_mesh, replicate
@@ -46,6 +46,7 @@ from clozejax.problems.task_settings import TaskSettings
 from clozejax.store.saved import SavedModel, weights_checksum, write_model
 from clozejax.text.layout import Row, stack_rows
 from clozejax.text.pipeline import Pipeline
+from clozejax.text.prose import Syntax
 
 if TYPE_CHECKING:
     from clozejax.inference.predicting import Predictor
@@ -336,9 +337,10 @@ class Model:
         encoding: str = "utf-8",
     ) -> list[Finding]:
         """The words of one text, or of the file at a `Path`, that are probably mistakes."""
+        syntax = Syntax.PASTED
         if isinstance(text, os.PathLike):
-            text = read_prose(as_path(text), encoding)
-        words = proofread(self._scorer(passes=passes), _texts([text])[0], threshold)
+            syntax, text = syntax_of(as_path(text)), read_prose(as_path(text), encoding)
+        words = proofread(self._scorer(passes=passes), _texts([text])[0], threshold, syntax)
         return [finding for _, finding in words if finding]
 
     def rescore(

@@ -1,7 +1,6 @@
 """Inference on several devices, and with a fused attention kernel."""
 
 import dataclasses
-import logging
 import os
 import subprocess
 import sys
@@ -132,13 +131,14 @@ def test_a_model_in_16_bits_uses_the_kernel_once_it_has_passed_its_trial(with_ke
     assert model.module.execution.kernel is None
 
 
-def test_a_faulty_kernel_gives_way_to_plain_attention(with_kernel, tokenizer, caplog, monkeypatch):
-    monkeypatch.setattr(logging.getLogger("clozejax"), "propagate", True)
+def test_a_faulty_kernel_gives_way_to_plain_attention(with_kernel, tokenizer, monkeypatch):
+    said = []
+    monkeypatch.setattr(execution.log, "filters", [lambda record: said.append(record.getMessage())])
     saved = saved_model(tokenizer)
     plain = Model(saved, "bfloat16").embed(TEXTS[1])
     execution.inference_kernel.cache_clear()
     with_kernel(lambda mixed: 2 * mixed)
     for _ in range(2):
         np.testing.assert_array_equal(Model(saved, "bfloat16").embed(TEXTS[1]), plain)
-    (line,) = caplog.messages
+    (line,) = said
     assert line.startswith("Using plain attention, since cudnn attention failed its trial")

@@ -69,9 +69,8 @@ def test_a_run_writes_its_report_also_when_it_diverges(corpus, cli, refusal, tmp
 
 def test_a_report_overwrites_nothing_else(trained, refusal, tmp_path):
     assert "not a workdir" in refusal("report", tmp_path)
-    assert "nothing in it shows" in refusal(
-        "report", trained("cloze"), "--out", trained("cloze") / "run.json"
-    )
+    for name, message in {"config.json": "nothing in it shows", "run.json": "an input"}.items():
+        assert message in refusal("report", trained("cloze"), "--out", trained("cloze") / name)
 
 
 @pytest.mark.parametrize("preset", ["cloze", "bert"])
