@@ -46,7 +46,10 @@ MODELS = {
         TwoTowerArchitecture("two_tower", 30522, 256, 2, 4, 768, dropout=0.1, **CLOZE),
         128,
     ),
-    "bert:base": (BertArchitecture("bert", 30522, 768, 12, 12, 3072, **BERT), 512),
+    "bert:base": (
+        BertArchitecture("bert", 30522, 768, 12, 12, 3072, **BERT | {"attention_dropout": 0.0}),
+        512,
+    ),
     "cloze:base": (TwoTowerArchitecture("two_tower", 32768, 768, 6, 12, 2304, **CLOZE), 512),
 }
 
@@ -105,6 +108,7 @@ def peer(
     sizes = (shape.vocab_size, shape.width, shape.layers, shape.heads, shape.ffn_width)
     names = ("vocab_size", "hidden_size", "num_hidden_layers", "num_attention_heads")
     config = transformers.BertConfig(**dict(zip((*names, "intermediate_size"), sizes, strict=True)))
+    config.attention_probs_dropout_prob = shape.attention_dropout
     device = "cuda" if torch.cuda.is_available() else "cpu"
     ordered = sorted(texts, key=len)
     ends = np.cumsum([len(text) + 2 for text in ordered])

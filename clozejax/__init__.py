@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from clozejax.inference.model import Model
 
 __all__ = ["InputError", "Model", "config", "load", "train"]
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 
 def __getattr__(name: str) -> Any:

@@ -1,0 +1,206 @@
+"""Measures this machine's GPUs in under ten minutes, and writes one file to send us.
+
+    python benchmarks/gpu.py [--out gpu-report.json]
+
+It runs `doctor`, times a few hundred steps of `cloze:base` and `bert:base` on all the GPUs, and
+sets their time and memory beside `plan`'s. With the `reference` extra it also times BERT in
+compiled PyTorch, on one GPU. It downloads nothing, and the file holds only figures, versions and
+any errors. A CPU rehearses it with a few steps of one sequence.
+"""
+
+import argparse
+import concurrent.futures
+import json
+import os
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from runs import COMMAND, print_table
+
+from clozejax.devices.targets import GPUS, GPUS_PER_MACHINE
+from clozejax.spec.keys import RunSpec
+from clozejax.spec.resolve import resolve
+
+PRESETS = ("cloze:base", "bert:base")
+STEPS_PER_TURN = {"cpu": 1, "gpu": 20, "tpu": 20}
+MOST_STEPS, MOST_SECONDS = 300, 45
+# Each part has a process of its own, which frees the GPU's memory and is stopped at its limit.
+# PyTorch comes last, and has all the time that is left.
+DOCTOR_SECONDS, PART_SECONDS, ALL_SECONDS = 110, 160, 590
+
+
+def keys_for(preset: str, devices: int, platform: str) -> dict[str, Any]:
+    """Gives each device the sequences that it would have in a machine of eight."""
+    rows = resolve(preset, {}, needs_data=False).train.batch_size // GPUS_PER_MACHINE
+    return {"train.batch_size": devices * (1 if platform == "cpu" else rows)}
+
+
+def spec_here(preset: str, devices: int) -> RunSpec:
+    import jax
+
+    return resolve(preset, keys_for(preset, devices, jax.default_backend()), needs_data=False)
+
+
+def timed(turn: Callable[[], Any], steps_per_turn: int) -> dict[str, float]:
+    """Times turns of several steps. The first turn compiles, and is counted apart."""
+    seconds: list[float] = []
+    while (len(seconds) - 1) * steps_per_turn < MOST_STEPS and sum(seconds[1:]) < MOST_SECONDS:
+        start = time.perf_counter()
+        turn()
+        seconds.append(time.perf_counter() - start)
+    return {
+        "first_turn_seconds": seconds[0],
+        "steps": (len(seconds) - 1) * steps_per_turn,
+        "seconds_per_step": statistics.median(seconds[1:]) / steps_per_turn,
+    }
+
+
+def measure_ours(preset: str) -> dict[str, Any]:
+    """Runs the preset's own step on full sequences of random tokens."""
+    import dataclasses
+
+    import jax
+    import numpy as np
+
+    from clozejax.devices.mesh import build_mesh, put_batch
+    from clozejax.families import build_encoder
+    from clozejax.runs.planning import blank_batch, problem_of
+    from clozejax.runs.run import execution_of, trainer_of
+    from clozejax.text.layout import stack_rows
+
+    count, steps = jax.device_count(), STEPS_PER_TURN[jax.default_backend()]
+    spec, problem = problem_of(spec_here(preset, count), count)
+    architecture, layout, rows = problem.encoder.architecture, problem.layout, spec.train.batch_size
+    execution = execution_of(spec, architecture)
+    problem = dataclasses.replace(problem, encoder=build_encoder(architecture, execution))
+    trainer = trainer_of(spec, problem, build_mesh(**vars(spec.mesh)), MOST_STEPS)
+    texts = np.random.default_rng(0).integers(5, architecture.vocab_size, (rows, spec.length - 2))
+    filled = stack_rows([layout.pack([layout.lay_out([text])], spec.length) for text in texts])
+    batch = dict(blank_batch(layout, rows, spec.length)) | filled
+    state, losses = trainer.init(), []
+
+    def turn() -> None:
+        nonlocal state
+        for _ in range(steps):
+            inputs = put_batch(trainer.mesh, batch), problem.knobs, np.uint32(0), np.float32(1e-4)
+            state, metrics = trainer.update(state, *inputs)
+        losses.append(float(metrics["loss"]))
+
+    result: dict[str, Any] = timed(turn, steps)
+    speed = rows * spec.length / result["seconds_per_step"]
+    peak = trainer.peak_flops
+    return result | {
+        "tokens_per_second_per_device": speed / count,
+        "mfu": peak and speed * problem.flops_per_token(spec.length) / peak,
+        "bytes_per_device": (jax.devices()[0].memory_stats() or {}).get("peak_bytes_in_use"),
+        "attention": execution.kernel.name if execution.kernel else "plain",
+        "losses": losses,
+    }
+
+
+def measure_peer() -> dict[str, Any]:
+    """Runs `transformers`' BERT under `torch.compile`, with `bert:base`'s shape and dropout."""
+    import jax
+    import numpy as np
+    import step
+    import torch
+
+    from clozejax.runs.planning import problem_of
+
+    on_gpu = torch.cuda.is_available()
+    if on_gpu != (jax.default_backend() == "gpu"):
+        sys.exit("JAX and PyTorch do not see the same kind of device.")
+    spec, problem = problem_of(spec_here("bert:base", 1), 1)
+    rows, steps = spec.train.batch_size, STEPS_PER_TURN[jax.default_backend()]
+    architecture, precision = problem.encoder.architecture, str(problem.encoder.execution.dtype)
+    texts = np.random.default_rng(0).integers(5, architecture.vocab_size, (rows, spec.length - 2))
+    settings = argparse.Namespace(rows=rows, steps=steps, sentences=None, precision=[precision])
+    forms = step.peer(architecture, spec.length, list(texts), settings)
+    compiled = next(work for name, work in forms.items() if name.startswith("compiled"))
+    result: dict[str, Any] = timed(compiled, steps)
+    return result | {
+        "tokens_per_second_per_device": rows * spec.length / result["seconds_per_step"],
+        "bytes_per_device": torch.cuda.max_memory_allocated() if on_gpu else None,
+        "torch": torch.__version__,
+    }
+
+
+def result_of(command: list[str], seconds: int, **environment: str) -> dict[str, Any]:
+    """Returns the JSON that a command prints last, with the end of its errors if it failed."""
+    try:
+        done = subprocess.run(
+            command, capture_output=True, text=True, timeout=seconds, env=os.environ | environment
+        )
+    except subprocess.TimeoutExpired:
+        return {"error": f"It was stopped after {seconds} s."}
+    printed = [line for line in done.stdout.splitlines() if line.startswith("{")]
+    result = json.loads(printed[-1]) if printed else {}
+    return result | {"error": done.stderr[-2000:]} if done.returncode else result
+
+
+def planned(preset: str, doctor: dict[str, Any], gpu: str | None) -> dict[str, Any]:
+    keys = keys_for(preset, doctor["devices"], doctor["platform"])
+    if not gpu:
+        keys["train.precision"] = doctor["precision"]
+    command = [*COMMAND, "plan", "--json", f"--config={preset}", f"--devices={doctor['devices']}"]
+    command += [f"--config.{name}={value}" for name, value in keys.items()]
+    if gpu:
+        command.append(f"--device={gpu}")
+    return result_of(command, PART_SECONDS, JAX_PLATFORMS="cpu")
+
+
+def summary_row(name: str, result: dict[str, Any]) -> list[str]:
+    def cell(field: str, unit: float) -> str:
+        return f"{result[field] / unit:,.1f}" if result.get(field) else ""
+
+    figures = [("seconds_per_step", 1e-3), ("bytes_per_device", 2**30), ("mfu", 0.01)]
+    error = result.get("error", "").strip().rpartition("\n")[2]
+    return [name, *(cell(*figure) for figure in figures), error]
+
+
+def write_report(out: Path, plan_for: str | None) -> None:
+    deadline = time.monotonic() + ALL_SECONDS
+    doctor = result_of([*COMMAND, "doctor", "--json"], DOCTOR_SECONDS)
+    report: dict[str, Any] = {"doctor": doctor}
+    rows = [summary_row("doctor", doctor)] if "error" in doctor else []
+    if "devices" in doctor:
+        gpu = plan_for or next((x for x in GPUS if x in doctor["device_kind"].lower()), None)
+        part = [sys.executable, __file__, "--part"]
+        # The plans take only the CPU, so they are made while the GPUs work.
+        with concurrent.futures.ThreadPoolExecutor(1) as pool:
+            plans = {preset: pool.submit(planned, preset, doctor, gpu) for preset in PRESETS}
+            for preset in PRESETS:
+                measured, plan = result_of([*part, preset], PART_SECONDS), plans[preset].result()
+                report[preset] = {"measured": measured, "plan": plan}
+                rows.append(summary_row(f"`{preset}`, measured", measured))
+                rows.append(summary_row(f"`{preset}`, by `plan`", plan.get("compiled", plan)))
+        left = int(deadline - time.monotonic())
+        peer = result_of([*part, "peer"], left, XLA_PYTHON_CLIENT_PREALLOCATE="false")
+        report["pytorch"] = peer
+        rows.append(summary_row("BERT in compiled PyTorch", peer))
+    out.write_text(json.dumps(report, indent=1), encoding="utf-8")
+    print_table(["", "ms a step", "GiB a device", "MFU, %", "error"], rows)
+    print(f"Please send us {out}.")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--out", type=Path, default=Path("gpu-report.json"))
+    parser.add_argument("--plan-for", choices=GPUS, help="in place of this machine's GPU")
+    parser.add_argument("--part", choices=(*PRESETS, "peer"), help="print only this measurement")
+    arguments = parser.parse_args()
+    if arguments.part == "peer":
+        print(json.dumps(measure_peer()))
+    elif arguments.part:
+        print(json.dumps(measure_ours(arguments.part)))
+    else:
+        write_report(arguments.out, arguments.plan_for)
+
+
+if __name__ == "__main__":
+    main()
