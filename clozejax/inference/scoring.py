@@ -61,6 +61,8 @@ class Score:
     ids: np.ndarray = dataclasses.field(repr=False, compare=False)
     unknown_characters: int = dataclasses.field(repr=False)
     """How many characters its unknown tokens stand for."""
+    is_spelt_out: bool = dataclasses.field(repr=False)
+    """Whether most of it is read in bytes, or in the single letters of a foreign script."""
     preferred: Sequence[Preference] = dataclasses.field(default=(), repr=False)
     split_punctuation: bool = dataclasses.field(default=False, repr=False)
 
@@ -78,17 +80,13 @@ class Score:
         """Unlike `mean`, it does not favour a text for being cut into many small tokens."""
         return self.charged_pll / self.characters if self.tokens else None
 
-    @functools.cached_property
-    def _is_in_bytes(self) -> bool:
-        return is_spelt_in_bytes(self.text, self.tokens, self.offsets)
-
     @property
     def charged_pll(self) -> float:
-        """What the averages divide. A text in bytes pays for its spelling, as unknown words do.
+        """What the averages divide. A text that is spelt out pays for that, as unknown words do.
 
-        A model copies bytes from their neighbours with ease, whether or not it knows the script.
+        A model copies bytes and letters from their neighbours, even in a script that it lacks.
         """
-        if self._is_in_bytes:
+        if self.is_spelt_out:
             return self.pll + spelling_logprob(collapse_spaces(self.text))
         return self.pll
 
@@ -99,7 +97,7 @@ class Score:
         One byte or letter of a word is easy to guess from the rest. So in a text that is spelt
         out, each word counts as one token, as it would if it were unknown.
         """
-        if self._is_in_bytes or is_spelt_in_letters(self.text, self.offsets):
+        if self.is_spelt_out:
             spans, _ = words_with_pieces(self.text, self.tokens, self.offsets, False)
             return len(spans)
         return len(self.tokens)
@@ -112,7 +110,7 @@ class Score:
     @property
     def unreadable(self) -> float:
         """The share of the text that the model cannot read, from 0 to 1."""
-        if not self.tokens or self._is_in_bytes:
+        if not self.tokens or self.is_spelt_out:
             return 1.0
         return min(self.unknown_characters / sum(map(len, self.text.split())), 1.0)
 
@@ -291,9 +289,12 @@ class Scorer:
         token_logprobs[unknown] += list(map(spelling_logprob, unknown_words))
         pieces, logprobs = np.split(values[:, 1:], 2, axis=1)
         preferred = zip(pieces.astype(int), logprobs, unknown, strict=True) if pieces.size else ()
+        tokens = list(map(spell, ids.tolist()))
+        in_letters = is_spelt_in_letters(self.tokenizer, text, offsets[~unknown])
         return Score(
             text=text,
-            tokens=list(map(spell, ids.tolist())),
+            tokens=tokens,
+            is_spelt_out=in_letters or is_spelt_in_bytes(text, tokens, offsets),
             token_logprobs=token_logprobs.tolist(),
             unknown=int(unknown.sum()),
             conditioning="within-word" if self.method.within_word else self.objective.conditioning,

@@ -15,7 +15,7 @@ from typing import Any
 
 from tokenizers import Regex, pre_tokenizers
 
-from clozejax.text.words import Sentence
+from clozejax.text.words import Sentence, script_of
 
 _HAN_APART = pre_tokenizers.Split(Regex(r"\p{Han}"), "isolated")
 _AT_PUNCTUATION = pre_tokenizers.Sequence([pre_tokenizers.BertPreTokenizer(), _HAN_APART])
@@ -40,12 +40,6 @@ _WORD_CHARACTER = re.compile(r"\w")
 def as_in_treebanks(text: str) -> Sentence:
     """As the Penn Treebank has it: `do n't`."""
     return Sentence(text, [span for _, span in _AS_IN_TREEBANKS.pre_tokenize_str(text)])
-
-
-@functools.cache
-def _script(character: str) -> str:
-    """The start of its Unicode name, such as `KATAKANA`, `LATIN` or `DIGIT`."""
-    return re.split("[ -]", unicodedata.name(character, ""))[0]
 
 
 @functools.cache
@@ -108,7 +102,7 @@ class Parting:
                 cuts -= set(range(*match.span()))
                 cuts.add(match.start())
         for at, character in enumerate(text if self.apart else ""):
-            if _script(character) in self.apart:
+            if script_of(character) in self.apart:
                 cuts |= {at, at + 1}
         for marker in sorted(filter(text.__contains__, markers), key=len):
             for match in re.finditer(re.escape(marker), text):
@@ -235,9 +229,9 @@ def _apart(sentences: Sequence[Sequence[str]], words: collections.Counter[str]) 
     """The scripts whose neighbouring characters are nearly always separate words."""
     votes: collections.Counter[str] = collections.Counter()
     for a, b in (pair for sentence in sentences for pair in itertools.pairwise(sentence)):
-        if len(a) == len(b) == 1 and _kind(a) in "a0" and _script(a) == _script(b):
-            votes[_script(a)] += 1
+        if len(a) == len(b) == 1 and _kind(a) in "a0" and script_of(a) == script_of(b):
+            votes[script_of(a)] += 1
     for word, count in words.items():
-        for a, b in itertools.pairwise(map(_script, word)):
+        for a, b in itertools.pairwise(map(script_of, word)):
             votes[a] -= 20 * count * (a == b)
     return tuple(sorted(script for script in +votes if script))

@@ -4,6 +4,8 @@ A tokenizer meets a character that it lacks in one of three ways. It gives the u
 the character, or spells it in bytes. Left alone, each of these makes a text look likely.
 """
 
+import collections
+import functools
 import math
 import re
 import unicodedata
@@ -12,7 +14,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from clozejax.text.tokenizer import Encoded, Tokenizer
-from clozejax.text.words import words_with_pieces
+from clozejax.text.words import script_of, words_with_pieces
 
 NATS_PER_BYTE = math.log(256)
 
@@ -20,6 +22,9 @@ NATS_PER_BYTE = math.log(256)
 _NO_LOSS = ("Mn", "Mc", "Me", "Sk", "Cf")
 # How a token is spelt that holds no whole character: in byte-level BPE, or with byte fallback.
 _BYTES = re.compile(r" ?\ufffd+|<0x[89A-F][0-9A-F]>")
+# A vocabulary knows a script if it has many tokens in it, a large share, or many subwords. English
+# BERT has 244 Chinese characters among 30,522 tokens, and a few subwords each in Greek and Russian.
+_MANY_TOKENS, _LARGE_SHARE, _MANY_SUBWORDS = 1000, 0.05, 50
 
 
 def _unknown_id(tokenizer: Tokenizer) -> int:
@@ -85,14 +90,28 @@ def is_spelt_in_bytes(text: str, tokens: Sequence[str], offsets: np.ndarray) -> 
     return 2 * len(set(owners[in_bytes].tolist())) > len(spans)
 
 
-def is_spelt_in_letters(text: str, offsets: np.ndarray) -> bool:
-    """Says whether most of a text's letters are tokens of their own, and outside ASCII.
+@functools.lru_cache(8)
+def _known_scripts(tokenizer: Tokenizer) -> set[str]:
+    """Finds the scripts that a vocabulary was made for, and does not just hold the letters of."""
+    tokens, longer = collections.Counter[str](), collections.Counter[str]()
+    spellings = (tokenizer.spell(index) for index in range(tokenizer.vocab_size))
+    for token in {spelling.removeprefix("##").strip() for spelling in spellings}:
+        # Many scripts write their vowels as marks, which are no letters.
+        if token[:1].isalpha() and all(unicodedata.category(x)[0] in "LM" for x in token):
+            tokens[script_of(token[0])] += 1
+            longer[script_of(token[0])] += len(token) > 1
+    enough = min(_MANY_TOKENS, _LARGE_SHARE * tokenizer.vocab_size)
+    return {x for x in tokens if tokens[x] >= enough or longer[x] >= _MANY_SUBWORDS}
 
-    That is how an English BERT reads Greek. In Chinese or Korean it is how any model reads.
+
+def is_spelt_in_letters(tokenizer: Tokenizer, text: str, offsets: np.ndarray) -> bool:
+    """Says whether most of a text's letters are tokens of their own, in a foreign script.
+
+    That is how an English BERT reads Greek or Korean. A Chinese BERT's characters do not count.
     """
     if text.isascii():
         return False
     tokens = (text[start:end].strip() for start, end in set(map(tuple, offsets.tolist())))
-    letters = [token for token in tokens if len(token) == 1 and token.isalpha()]
-    foreign = sum(unicodedata.east_asian_width(letter) in ("N", "A") for letter in letters)
+    letters = [x for x in tokens if len(x) == 1 and x.isalpha() and not x.isascii()]
+    foreign = sum(script_of(letter) not in _known_scripts(tokenizer) for letter in letters)
     return 2 * foreign > sum(map(str.isalpha, text))

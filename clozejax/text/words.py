@@ -1,8 +1,10 @@
 """Aligning a text's pieces with its words."""
 
 import dataclasses
+import functools
 import itertools
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -108,3 +110,9 @@ def words_with_pieces(
         if token.isspace() and text[start:end].isspace() and not (token == " " and end in starts):
             owners[at] = -1
     return spans, owners
+
+
+@functools.cache
+def script_of(character: str) -> str:
+    """Gives the start of a character's Unicode name, such as `KATAKANA`, `LATIN` or `DIGIT`."""
+    return re.split("[ -]", unicodedata.name(character, ""))[0]

@@ -1,5 +1,6 @@
 """Text that a model cannot read never beats text that it can."""
 
+import itertools
 import math
 
 import jax
@@ -123,14 +124,21 @@ def test_a_text_in_bytes_keeps_its_probabilities_but_is_averaged_as_unknown_word
     assert model.rescore(lists).best[0]["index"] == 1
 
 
-def test_a_text_in_single_letters_has_a_mean_per_word_unless_its_script_is_read_that_way():
-    model = Model(saved_model(unigram(byte_fallback=False, more=[*"կատու猫狗고양이แมว", "▁кот"])))
-    spelt, *others = model.score(["կատու տակ.", "猫狗猫", "고양이 이", "кот кот կա", "girl"])
-    (thai,) = model.score("แมว" * 5)
-    assert thai.mean == thai.pll / 15
-    assert spelt.mean == spelt.pll / 2
-    for score in others:
-        assert (score.unknown, score.mean) == (0, score.pll / len(score.tokens))
+def test_single_letters_are_unreadable_unless_the_vocabulary_was_made_for_their_script():
+    english = ["".join(letters) for letters in itertools.product("abcdegh", repeat=3)]
+    russian = ["".join(letters) for letters in itertools.product("кота", repeat=3)]
+    chinese = map(chr, range(0x4E00, 0x4E00 + 40))
+    more = [*english, *russian, *chinese, *"կատու고양이ネコแมวкы"]
+    model = Model(saved_model(unigram(byte_fallback=False, more=more)))
+    foreign = ["կատու տակ.", "고양이 이", "ネコネコ", "แมวแมว"]
+    readable, *scores = model.score(["The cat.", *foreign])
+    for score in scores:
+        assert (score.unknown, score.unreadable) == (0, 1)
+        assert score.mean < readable.mean and score.per_character < readable.per_character
+    lists = [{"hypotheses": [{"text": x, "score": 0} for x in (y[0], READABLE)]} for y in foreign]
+    assert [line["index"] for line in model.rescore(lists).best] == [1] * 4
+    for score in model.score(["一丁七", "кык", "girl"]):
+        assert (score.unreadable, score.mean) == (0, score.pll / len(score.tokens))
 
 
 def test_rivals_keep_their_scores_unless_a_less_readable_one_would_win():
