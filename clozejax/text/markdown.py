@@ -20,10 +20,12 @@ from clozejax.errors import require
 # The parser drops whatever is nested deeper. A list takes two levels.
 _DEEPEST = 100
 _LINE = re.compile(r"([^\r\n]*)(?:\r\n?|\n|\Z)")
-# YAML or TOML. It is no part of CommonMark, which would read it as a rule and a heading.
+# YAML or TOML. It is no part of CommonMark, which would read it as a rule and a heading. Each line
+# of YAML has a key, or is indented, a comment or an item.
 _FRONT_MATTER = re.compile(
     r"""(?sx) ---[ \t]*\r?[\r\n] (?:\#[^\r\n]*\r?[\r\n])*+ ["']?\w[^\r\n:]*:
-        .*? [\r\n](?:---|\.\.\.)[ \t]*(?=[\r\n]|\Z)
+        [^\r\n]*+ (?: [\r\n]++ (?: [ \t\#\]}] | -[ \t] | ["']?[\w@$][^\r\n:]*: ) [^\r\n]*+ )*+
+        [\r\n]++ (?:---|\.\.\.)[ \t]*(?=[\r\n]|\Z)
     | \+\+\+[ \t]*[\r\n] .*? (?<=[\r\n])\+\+\+[ \t]*(?=[\r\n]|\Z)"""
 )
 _TAG = re.compile(r"<(/?)([a-zA-Z][a-zA-Z0-9-]*)")

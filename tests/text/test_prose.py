@@ -188,3 +188,8 @@ def test_every_character_is_the_one_at_its_place_and_places_rise(prose, syntax):
             assert character in written or character == " "
             assert start >= last
             last = start
+
+
+def test_prose_between_two_rules_is_no_front_matter():
+    text = "---\nNote: it is here.\n\nMore prose follows.\n\n---\n\nThe last part."
+    assert len(list(sentences_in(text, Syntax.MARKDOWN))) == 3
