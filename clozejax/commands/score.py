@@ -9,6 +9,7 @@ from clozejax.commands import arguments as shared
 from clozejax.commands import scoring_arguments as scoring
 from clozejax.commands.processes import add_share, share_of
 from clozejax.data.texts import TextReading
+from clozejax.errors import require
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,6 +31,10 @@ def run(arguments: argparse.Namespace) -> None:
     names = [field.name for field in dataclasses.fields(TextReading)]
     reading = TextReading(**{name: getattr(arguments, name) for name in names})
     share = share_of(arguments)
+    require(
+        share.count == 1 or arguments.html in (None, "-"),
+        "Each process has only part of the page. Give --html no file, and join what they print.",
+    )
     groups = reading.stream(arguments.file).checked().groups(share)
     with scoring.page_or_stdout(arguments.html, arguments.file) as out:
         from clozejax.report.proof import scored_line, surprise_opening

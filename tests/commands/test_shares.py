@@ -136,6 +136,7 @@ def test_python_takes_the_share_that_the_command_does(folder, texts, cli, tmp_pa
 def test_what_cannot_be_split_is_refused(folder, texts, refusal):
     for wrong in (flags(3), flags(-1), flags(0)[:2], flags(0)[2:]):
         assert "from 0 to N - 1" in refusal("score", folder(), texts, *wrong)
+    assert "part of the page" in refusal("score", folder(), texts, "--html=a.html", *flags(0))
     assert "cannot split a pipe" in refusal("score", folder(), "-", *flags(0))
     assert "one JSON object" in refusal("predict", folder(), texts, "--format", "squad", *flags(0))
     with pytest.raises(clozejax.InputError, match="from 0 to N - 1"):
