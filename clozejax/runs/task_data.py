@@ -14,7 +14,7 @@ from clozejax.data.files import STDIN
 from clozejax.data.labelled.checks import check_apart
 from clozejax.data.labelled.items import Columns, Item, Label, Reading
 from clozejax.data.labelled.spellings import label_key
-from clozejax.data.labelled.splits import dev_files, files_of_split
+from clozejax.data.labelled.splits import check_one_split, dev_files, files_of_split
 from clozejax.data.notes import Notes
 from clozejax.data.split_names import split_named
 from clozejax.disk.paths import as_path
@@ -125,6 +125,8 @@ def read_given(
     train = [item for items in parts.values() for item in items]
     columns = dataclasses.replace(kind.columns_of(train) or named, labels=train[0].names)
     kind.format.check(train, reading)
+    if not legacy:
+        check_one_split(train)
     if len({split_named(name.rpartition("/")[2]) for name in parts} - {""}) > 1:
         notes.warn(
             f"data.train lists files of several splits, and all are trained on: {list(parts)}."

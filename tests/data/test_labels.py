@@ -308,6 +308,7 @@ def test_grades_are_used_under_plural_names_and_in_lists(read, records):
         ("note", ["relevant", "Not relevant", "irrelevant", "relevant"]),
         ("esci_label", ["E", "I", "S", "E"]),
         ("bewertung", [2, 0, 1, 2]),
+        ("type", ["paraphrase", "not_paraphrase", "paraphrase", "paraphrase"]),
     ],
 )
 def test_a_column_that_may_grade_the_pairs_is_refused_by_name(read, name, values):
@@ -351,3 +352,17 @@ def test_a_topic_without_its_query_is_refused_and_renumbers_nothing(read, ids):
             read(task, files)
     found = read("embed", files, query_ids="position")
     assert found.column("anchor") == found.column("positive") == ["owl", "fox", "cow"]
+
+
+@pytest.mark.parametrize(
+    ("second", "name", "values"),
+    [
+        ("positive", "is_match", (0, 1)),
+        ("passage", "class", ("keep", "drop")),
+        ("passage", "agreed", (25, 75)),
+    ],
+)
+def test_a_column_of_two_repeated_values_may_grade_the_pairs(read, second, name, values):
+    records = [{"query": f"q{n}", second: f"d{n}", name: values[n % 2]} for n in range(8)]
+    with pytest.raises(InputError, match=f"the column '{name}' may grade the pairs"):
+        read("embed", records)

@@ -188,3 +188,20 @@ def test_a_folder_with_nothing_to_train_on_is_measured_whole(tmp_path):
     for path in paths:
         path.write_text(lines({"text": "a", "label": 0}))
     assert files_of_split(str(tmp_path), TASKS["classify"].format, Reading(True)) == paths
+
+
+def test_splits_are_found_in_joined_names(tmp_path):
+    files = {f"imdb{name}.csv": table(name) for name in ("train", "dev", "test")}
+    assert_splits(Read(tmp_path, "classify", files), {"train"}, {"dev"})
+
+
+@pytest.mark.parametrize("other", ["reviews_tst.csv", "val_test.csv", "tests.csv"])
+def test_a_file_of_no_known_split_beside_the_training_split_is_refused(tmp_path, other):
+    with pytest.raises(InputError, match=f"{other} is named for none"):
+        Read(tmp_path, "classify", {"en_train.csv": table("train"), other: table("test")})
+
+
+def test_a_table_whose_column_names_several_splits_is_refused(tmp_path):
+    rows = "text,label,Split\na cat,x,training\na dog,y,training\nan owl,x,Test\n"
+    with pytest.raises(InputError, match="'Split' divides the rows into splits"):
+        Read(tmp_path, "classify", {"a.csv": rows})

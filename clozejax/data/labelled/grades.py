@@ -22,8 +22,9 @@ _NUMBER = re.compile(r"[-+]?[0-9]*[.,]?[0-9]+(e-?[0-9]+)?")
 _VERDICT = re.compile(
     r"true|false|yes|no|[yntf]|good|bad|pos|neg|positive|negative|contradiction|entailment|neutral"
     r"|(ir|in|un|dis|mis|no ?|non ?|not )?(relevant|related|correct|similar|match|duplicate)"
+    r"|same|different|(no ?|non ?|not )?paraphrase"
 )
-_HIGHEST_GRADE = 10
+_HIGHEST_GRADE, _HIGHEST_PERCENT = 10, 100
 
 
 def one_pair_each(records: Sequence[Record], columns: Columns) -> Iterator[Record]:
@@ -45,6 +46,11 @@ def one_pair_each(records: Sequence[Record], columns: Columns) -> Iterator[Recor
             yield dataclasses.replace(record, fields=fields)
 
 
+def _is_named_as_grades(name: str) -> bool:
+    words = plain(name).replace("_", " ")
+    return bool(_JUDGING_NAME.search(words) or _GRADE_NAME.search(words))
+
+
 def _looks_like_grades(name: str, cells: list[Any]) -> bool:
     """Tells whether a column's name or values may say that some pairs do not belong together."""
     lists = (cell if isinstance(cell, list) else [cell] for cell in map(spelt, cells))
@@ -54,23 +60,28 @@ def _looks_like_grades(name: str, cells: list[Any]) -> bool:
         return False
     if _JUDGING_NAME.search(plain(name)) or all(map(_VERDICT.fullmatch, distinct)):
         return True
+    are_repeated = len(values) >= 4 * len(distinct)
     if not all(map(_NUMBER.fullmatch, distinct)):
-        return False
+        return are_repeated and len(distinct) == 2
     numbers = [float(value.replace(",", ".")) for value in distinct]
     are_row_numbers = len(distinct) == len(values) > 2 and all(map(float.is_integer, numbers))
-    is_small = max(map(abs, numbers)) <= _HIGHEST_GRADE and not are_row_numbers
-    return is_small or bool(_GRADE_NAME.search(plain(name).replace("_", " ")))
+    highest = _HIGHEST_PERCENT if are_repeated else _HIGHEST_GRADE
+    return (max(map(abs, numbers)) <= highest and not are_row_numbers) or _is_named_as_grades(name)
 
 
 def check_ungraded(records: Sequence[Record], columns: Columns, reading: Reading) -> None:
     """Refuses to take all pairs as positive while a column that is not read may grade them."""
-    says_positive = plain(columns.pair) in ("positive", "pos") or "," in columns.pair
-    if reading.legacy or reading.named.label or says_positive or not records:
+    if reading.legacy or reading.named.label or "," in columns.pair or not records:
         return
+    says_positive = plain(columns.pair) in ("positive", "pos")
     for name in all_fields(records).fields:
+        cells = [record.fields.get(name) for record in records]
         if name in (columns.text, columns.pair):
             continue
-        if _looks_like_grades(name, [record.fields.get(name) for record in records]):
+        # Beside a positive, a list holds a teacher's scores, and only a name casts doubt on it.
+        if says_positive and (isinstance(spelt(cells[0]), list) or not _is_named_as_grades(name)):
+            continue
+        if _looks_like_grades(name, cells):
             raise InputError(
                 f"{records[0].where}: the column {name!r} may grade the pairs. If it does, write "
                 "it as numbers and name it with --label-column, or with --config.data.label_column "

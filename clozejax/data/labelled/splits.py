@@ -4,13 +4,15 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from clozejax.data.files import Source, find_files, kind_of, listed_in
+from clozejax.data.grids import plain
 from clozejax.data.labelled.documents import path_below, top_folder
-from clozejax.data.labelled.items import Format, Reading
-from clozejax.data.split_names import split_named
+from clozejax.data.labelled.items import Format, Item, Reading
+from clozejax.data.split_names import hints_at_held_out, joined_splits, split_named
 from clozejax.errors import InputError
 
 # For each use, the splits that may serve it, the best first.
 _SERVING = {"train": ["train"], "dev": ["dev", "test"], "test": ["test", "dev"]}
+_SPLIT_COLUMNS = ("split", "set", "subset", "partition", "fold", "usage", "data_type")
 
 
 def _by_split(paths: list[Path], form: Format, reading: Reading) -> dict[str, list[Path]]:
@@ -19,8 +21,10 @@ def _by_split(paths: list[Path], form: Format, reading: Reading) -> dict[str, li
         return {}
     top = top_folder(paths)
     groups: dict[str, list[Path]] = {}
+    names = {path: path_below(path, top)[:levels] for path in paths}
+    joined = joined_splits({name for parts in names.values() for name in parts})
     for path in paths:
-        splits = map(split_named, path_below(path, top)[:levels])
+        splits = (joined.get(name) or split_named(name) for name in names[path])
         groups.setdefault(next(filter(None, splits), ""), []).append(path)
     if top.rpartition("/")[2] == "train" and "train" not in groups:
         return {}  # A name such as driving-test.conll says nothing there.
@@ -28,6 +32,10 @@ def _by_split(paths: list[Path], form: Format, reading: Reading) -> dict[str, li
     is_mixed = "train" in groups or reading.split == "train"
     if reading.split == "dev" and {"dev", "test"} <= groups.keys():
         is_mixed = True
+    if groups.keys() == {"train", ""} and reading.split == "train":
+        kinds = set(map(kind_of, groups["train"]))
+        alike = (name for path in groups[""] if kind_of(path) in kinds for name in names[path])
+        return groups if any(map(hints_at_held_out, alike)) else {}
     return groups if is_mixed and len(groups) > 1 and groups.keys() & {"dev", "test"} else {}
 
 
@@ -42,7 +50,7 @@ def _chosen(source: Source, groups: dict[str, list[Path]], reading: Reading) -> 
     kinds = set(map(kind_of, chosen))
     unclear = [path for path in groups.get("", []) if kind_of(path) in kinds]
     if reading.split == "train" and (unclear or not chosen):
-        held = groups.get("test") or groups["dev"]
+        held = groups.get("test") or groups.get("dev") or chosen
         cause = f"{unclear[0].name} is named for none" if unclear else "none is named train"
         raise InputError(
             f"{source} holds several splits, such as {held[0]}, and {cause}. List the files to "
@@ -78,3 +86,16 @@ def dev_files(source: Source, form: Format, reading: Reading) -> list[Path]:
         return []
     groups = (_by_split(find_files(part), form, reading) for part in listed_in(source))
     return list(dict.fromkeys(path for group in groups for path in group.get("dev", [])))
+
+
+def check_one_split(items: Sequence[Item]) -> None:
+    """Refuses training examples that a column of their own divides into several splits."""
+    for name in items[0].record.fields if items else ():
+        if plain(name) not in _SPLIT_COLUMNS:
+            continue
+        splits = {split_named(str(item.record.fields.get(name))) for item in items}
+        if "train" in splits and splits & {"dev", "test"}:
+            raise InputError(
+                f"{items[0].record.where}: the column {name!r} divides the rows into splits. Save "
+                "each split as a file of its own or, to train on them all, remove the column."
+            )
