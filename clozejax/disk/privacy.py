@@ -12,7 +12,7 @@ from pathlib import Path
 from clozejax.disk.paths import followed, is_remote
 
 _NOT_THE_OWNER = stat.S_IRWXG | stat.S_IRWXO
-_ALL_READ, _ALL_ENTER = stat.S_IRGRP | stat.S_IROTH, stat.S_IXGRP | stat.S_IXOTH
+_ALL_ENTER = stat.S_IXGRP | stat.S_IXOTH
 
 
 def must_be_private(target: Path, sources: Iterable[object]) -> bool:
@@ -20,15 +20,25 @@ def must_be_private(target: Path, sources: Iterable[object]) -> bool:
 
     That is so for all but local files: standard input, records in memory, a bucket or a data set.
     """
+    above_target = set() if is_remote(target) else set(followed(target).parents)
+    # A team's folder lets only its group reach the target.
+    gates = (folder.stat() for folder in above_target if folder.is_dir())
+    groups = {gate.st_gid for gate in gates if gate.st_mode & _ALL_ENTER == stat.S_IXGRP}
+
+    def lets_all(path: Path, for_group: int, for_others: int) -> bool:
+        about = path.stat()
+        is_for_others = about.st_mode & for_others or about.st_gid in groups
+        return bool(about.st_mode & for_group and is_for_others)
+
     # A closed folder that holds the target too, such as a home, guards both alike.
-    passed = set() if is_remote(target) else set(followed(target).parents)
+    passed = set(above_target)
     for source in sources:
         if not isinstance(source, Path) or not source.is_file():
             return True
-        if source.stat().st_mode & _ALL_READ != _ALL_READ:
+        if not lets_all(source, stat.S_IRGRP, stat.S_IROTH):
             return True
         for folder in set(followed(source).parents) - passed:
-            if folder.stat().st_mode & _ALL_ENTER != _ALL_ENTER:
+            if not lets_all(folder, stat.S_IXGRP, stat.S_IXOTH):
                 return True
             passed.add(folder)
     return False

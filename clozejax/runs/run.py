@@ -214,7 +214,7 @@ def train(
     with claim(path), contextlib.ExitStack() as stack:
         start = _start(spec, path, loaded, reader_version)
         spec, material, model, earlier = start.spec, start.material, start.model, start.earlier
-        stack.enter_context(workdir.as_private_as(material.files))
+        stack.enter_context(workdir.as_private_as(start.files))
         execution = execution_of(spec, model.description.architecture, _precision(spec, earlier))
         job = start.job(execution)
         schedule = _schedule(spec, job, earlier)

@@ -3,6 +3,7 @@
 import dataclasses
 import logging
 import re
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
@@ -40,6 +41,17 @@ class Start(NamedTuple):
     start_checksum: str
     """Of the weights of `init_from`, when the run began."""
 
+    @property
+    def files(self) -> list[object]:
+        """Gives the data's files, and one that stands for each other local input of the run."""
+        spec, others = self.spec, list[Path]()
+        for source in (spec.init_from, spec.tokenizer.path, spec.tokenizer.add_words):
+            if source and isinstance(source, str) and "://" not in source:
+                path = Path(re.sub(r"@\d+$", "", source))
+                inside = ("model/tokenizer.json", "tokenizer.json", "config.json")
+                others += filter(Path.is_file, [path, *(path / name for name in inside)])
+        return [*self.material.files, *others]
+
     def job(self, execution: Execution | None = None) -> Job:
         encoder = build_encoder(self.model.description.architecture, execution)
         return self.material.job(self.spec, self.model, encoder)
@@ -73,6 +85,31 @@ def _reopened(spec: RunSpec, needed: bool) -> SavedModel | None:
         return None
 
 
+def _is_same_design(start: SavedModel, stored: SavedModel, has_new_words: bool) -> bool:
+    """Says whether a run's model has the architecture and the tokenizer of its start."""
+    before = stored.description.architecture
+    now = dataclasses.replace(start.description.architecture, vocab_size=before.vocab_size)
+    same_tokenizer = start.tokenizer.definition == stored.tokenizer.definition
+    return now == before and (has_new_words or same_tokenizer)
+
+
+def _material(
+    spec: RunSpec, workdir: Workdir, earlier: RunRecord | None, reader_version: int
+) -> Material:
+    """Reads the data. New data may fail only because a stored run's keys were applied to it."""
+    try:
+        if spec.pretrains:
+            return Text(spec, earlier, reader_version)
+        return Examples(spec, reader_version)
+    except InputError as error:
+        if not earlier or workdir.spec().data.train == spec.data.train:
+            raise
+        raise InputError(
+            f"{workdir.path} holds a run on {workdir.spec().data.train}, and a restart keeps its "
+            f"keys. For other data, choose a new --workdir. With those keys: {error}"
+        ) from None
+
+
 def starting_point(
     spec: RunSpec,
     workdir: Workdir,
@@ -83,9 +120,7 @@ def starting_point(
     earlier, words = workdir.earlier_run(), wanted_words(spec)
     if earlier:
         reader_version = earlier.reader_version
-    material = (
-        Text(spec, earlier, reader_version) if spec.pretrains else Examples(spec, reader_version)
-    )
+    material = _material(spec, workdir, earlier, reader_version)
     if words:
         material.fingerprints = material.fingerprints | {"tokenizer.add_words": fingerprint(words)}
     start = None
@@ -101,10 +136,15 @@ def starting_point(
         if spec.init_from:
             start = loaded or _reopened(spec, needed=starts_over)
         if start:
-            workdir.check_start(spec.init_from, weights_checksum(start), earlier)
-        if start and starts_over:
-            adapted = with_vocabulary(_adapted(spec, material, start), model.tokenizer)
-            model = dataclasses.replace(model, params=adapted.params)
+            adapted = _adapted(spec, material, start)
+            if earlier.start_checksum and (
+                earlier.start_checksum != weights_checksum(start)
+                or not _is_same_design(adapted, model, has_new_words=bool(words))
+            ):
+                raise workdir.other_start(spec.init_from)
+            if starts_over:
+                params = with_vocabulary(adapted, model.tokenizer).params
+                model = dataclasses.replace(model, params=params)
     elif spec.init_from:
         start = loaded or open_model(spec.init_from)
         spec = adopt(spec, start.description.architecture, start.description.objective)

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import math
 import uuid
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -12,7 +13,13 @@ import jax
 from clozejax.devices import hosts
 from clozejax.disk.atomic import write_atomically, write_json
 from clozejax.disk.links import check_no_links
-from clozejax.disk.ownership import check_outside_runs, check_replaceable, is_page, is_run
+from clozejax.disk.ownership import (
+    check_outside_runs,
+    check_replaceable,
+    is_page,
+    is_run,
+    own_record,
+)
 from clozejax.disk.paths import is_remote
 from clozejax.disk.privacy import make_private, must_be_private, private_umask
 from clozejax.errors import InputError
@@ -26,6 +33,8 @@ from clozejax.text.tokenizer import Tokenizer
 
 _OWN_ENTRIES = (RUN_FILE, "config.json", "tokenizer.json", "metrics.jsonl", "model", "checkpoints")
 _WRITTEN = (*_OWN_ENTRIES, "report.html", "tensorboard", "compiled", "sweep.json", ".lock")
+# Runs of an earlier version were open to all. A later one is open only if its owner opened it.
+_PRIVATE_SINCE = 4
 
 
 def _check_hosts(spec: RunSpec, record: RunRecord) -> None:
@@ -56,8 +65,9 @@ class Workdir:
         """Gives the context in which to write the run, whose record quotes its validation texts."""
         if is_remote(self.path) or not must_be_private(self.path / RUN_FILE, files):
             return contextlib.nullcontext()
-        for name in _WRITTEN if is_run(self.path) else ():
-            make_private(self.path / name)
+        if own_record(self.path / RUN_FILE).get("format_version", math.inf) < _PRIVATE_SINCE:
+            for name in _WRITTEN:
+                make_private(self.path / name)
         return private_umask()
 
     def earlier_run(self) -> RunRecord | None:
@@ -100,12 +110,11 @@ class Workdir:
             if data.get(name) != earlier.data.get(name):
                 raise self._refuse(f"different data as {name} (then {before[name]!r})")
 
-    def check_start(self, init_from: str, checksum: str, earlier: RunRecord) -> None:
-        if earlier.start_checksum not in ("", checksum):
-            raise InputError(
-                f"{self.path} holds a run that began from other weights than {init_from} has now. "
-                "Choose a new --workdir to train from these."
-            )
+    def other_start(self, init_from: str) -> InputError:
+        return InputError(
+            f"{self.path} holds a run that began from another model than {init_from} is now. "
+            "Choose a new --workdir to train from this one."
+        )
 
     def begin(
         self, spec: RunSpec, record: RunRecord, tokenizer: Tokenizer, earlier: RunRecord | None

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from clozejax.disk.privacy import must_be_private
+from clozejax.disk.privacy import make_private, must_be_private
 from clozejax.main import main
 from clozejax.runs.run import write_report
 from tests import samples
@@ -39,7 +39,7 @@ def test_a_closed_folder_counts_unless_it_holds_the_target_too(root):
     assert must_be_private(root / "out", [Path("text.txt"), source])
     assert must_be_private(root / "out", [Path("link.txt")])
     assert not must_be_private(root / "home/out", [source])
-    source.chmod(0o640)
+    source.chmod(0o600)
     assert must_be_private(root / "home/out", [source])
     assert must_be_private(root / "out", [Path("-")])
 
@@ -82,9 +82,31 @@ def test_the_cache_and_the_run_of_a_corpus_are_as_private_as_it_is():
     assert open_to_others("cache/tokens", "cache/tokenizers", "cache/packings", "open") == {True}
     Path("text.txt").chmod(0o600)
     train("text.txt", "closed")
-    train("text.txt", "open")
     assert open_to_others("cache/tokens", "cache/tokenizers", "cache/packings") == {False}
-    assert open_to_others("closed", "open") == {False}
+    assert open_to_others("closed") == {False}
+
+
+def test_a_run_of_version_3_is_closed_when_it_restarts_on_private_text():
+    Path("text.txt").chmod(0o600)
+    assert open_to_others("finished") == {True}
+    assert main(["--config=finished/config.json", "--workdir=finished"]) == 0
+    assert open_to_others("finished") == {False}
+
+
+def test_a_run_is_as_private_as_the_model_that_it_starts_from():
+    make_private(Path("finished"))
+    train("labelled.jsonl", "run")
+    assert open_to_others("run") == {False}
+
+
+def test_a_teams_folder_keeps_its_umask(root):
+    (root / "team").mkdir(0o750)
+    source = Path(shutil.copy("text.txt", "team"))
+    source.chmod(0o660)
+    assert not must_be_private(root / "team/run/run.json", [source])
+    assert must_be_private(root / "out", [source])
+    source.chmod(0o600)
+    assert must_be_private(root / "team/run/run.json", [source])
 
 
 def test_a_task_and_its_sweep_are_as_private_as_their_examples():

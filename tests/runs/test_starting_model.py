@@ -33,7 +33,7 @@ def test_changed_weights_are_refused_and_missing_ones_are_not_missed(
     params = jax.tree.map(lambda x: x * 1.01, start.params)
     write_model(tmp_path / "start", dataclasses.replace(start, params=params))
     for steps in (2, 3):
-        assert "began from other weights" in refusal(*command("adapt", steps))
+        assert "began from another model" in refusal(*command("adapt", steps))
     shutil.rmtree(tmp_path / "start")
     cli(*command("adapt", 3))
     assert samples.logged(tmp_path / "run")[-1]["step"] == 3
@@ -47,3 +47,20 @@ def test_a_conversion_without_its_original_is_refused_before_it_trains(
     cli(*command("convert", 2))
     assert "no such model" in refusal(*command("convert", 3))
     assert RunRecord.read(tmp_path / "run").steps == 2
+
+
+def test_a_changed_architecture_is_refused(command, cli, refusal, tmp_path):
+    cli(*command("adapt", 2))
+    start = open_model(tmp_path / "start")
+    architecture = dataclasses.replace(start.description.architecture, activation="relu")
+    description = dataclasses.replace(start.description, architecture=architecture)
+    write_model(tmp_path / "start", dataclasses.replace(start, description=description))
+    assert "began from another model" in refusal(*command("adapt", 2))
+
+
+def test_data_that_a_stored_runs_keys_cannot_read_is_refused_as_other_data(
+    command, cli, refusal, tmp_path
+):
+    cli(*command("adapt", 2))
+    message = refusal(*command("adapt", 2), f"--config.data.train={tmp_path / 'none.txt'}")
+    assert "For other data, choose a new --workdir" in message
