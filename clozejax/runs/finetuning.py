@@ -160,4 +160,5 @@ class Examples(Material):
         instances = task.instances(model.tokenizer, data.train)
         batches = _batches(task, instances, _TRAINING_WIDTHS, size, spec.seed)
         validate = _Validator(task, model, data.valid, size)
-        return Job(task, batches, validate, None, task.epochs(batches.steps_per_epoch), metric)
+        epochs, weighted = task.epochs(batches.steps_per_epoch), bool(task.class_weights)
+        return Job(task, batches, validate, None, epochs, metric, has_class_weights=weighted)

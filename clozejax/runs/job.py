@@ -27,6 +27,8 @@ class Job:
     """If set, the model that is kept is the one with the most of this, and not the last."""
     compare: Callable[[SavedModel, SavedModel], None] | None = None
     """Tells how the finished model does beside the one that the run started from."""
+    has_class_weights: bool = False
+    """If so, training lowers another loss than the one that validation reports."""
 
 
 class Material(abc.ABC):

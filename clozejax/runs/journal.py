@@ -107,10 +107,12 @@ class RunJournal(Tracker):
         """Tells whether a model beats the best so far.
 
         An untrained head gives every input one answer, which scores well if one class is common.
-        So a lower loss is enough to beat it.
+        So a lower loss is enough to beat it. Class weights give up some of both figures on
+        purpose, so with them any trained model beats it.
         """
         best = self.best
-        if self._new_head and best and not best["step"] and metrics["loss"] < best["loss"]:
+        untrained = best if self._new_head and best and not best["step"] else None
+        if untrained and (self._job.has_class_weights or metrics["loss"] < untrained["loss"]):
             return True
         return gains(str(self._job.metric), metrics, best)
 

@@ -179,7 +179,7 @@ def test_sentence_transformers_has_the_same_loss_and_reads_the_export(tmp_path):
     records = [dict(zip(("anchor", "positive", "negative"), x, strict=True)) for x in triplets]
     prompts = ["the cat ", "all day ", "all day "]
     keys = {"task.query_prompt": prompts[0], "task.document_prompt": prompts[1]}
-    keys |= {"train.steps": 2, "train.batch_size": 4, "optimizer.learning_rate": 1e-2}
+    keys |= {"train.steps": 20, "train.batch_size": 4, "optimizer.learning_rate": 3e-3}
     model = clozejax.train(
         "finetune:embed", tmp_path / "bare", records, records, tmp_path / "run", keys
     )
