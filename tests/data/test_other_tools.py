@@ -425,6 +425,8 @@ ADA = {"words": ["Ada", "left"], "tags": ["N", "V"]}
             {},
             "every text.*is a number",
         ),
+        ("classify", {"a.csv": "text,label\n,x\n ,y\n"}, {}, "every text.*is empty"),
+        ("regress", {"a.csv": "text,label\n,1.5\n,2\n"}, {}, "every text.*is empty"),
         ("tag", {"a.jsonl": lines({"words": ["a"], "tags": [0]})}, {}, "numbers.*data.labels"),
         ("classify", {"a.csv": "text,label\na,0\nb,1\nbody,Label\n"}, {}, "4: may be a header"),
         ("classify", {"a.csv": "text,label\na,x\nb,#N/A\n"}, {}, "'#N/A' may mean no label"),

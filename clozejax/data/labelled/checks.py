@@ -40,6 +40,11 @@ def check_texts(items: Sequence[Item], reading: Reading) -> None:
             f"{first.where}: every text in the column {columns.text!r} is a number. Check "
             f"data.text_column. {_columns(first)}"
         )
+    if not (reading.legacy or any(text.strip() for item in items for text in item.texts)):
+        raise InputError(
+            f"{first.where}: every text in the column {columns.text!r} is empty. Check "
+            f"data.text_column. {_columns(first)}"
+        )
     if empty := sum(not item.texts[0].strip() for item in items):
         notes.warn(f"{empty:,} example(s) have an empty text.")
     sample = [item.record.fields for item in items[:100]]
