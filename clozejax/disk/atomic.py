@@ -9,6 +9,7 @@ import fcntl
 import os
 import shutil
 import tempfile
+import time
 import uuid
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
@@ -24,6 +25,7 @@ from clozejax.errors import InputError, RunError
 # Inside a folder that is being replaced: who made it, the new files, and the plan to move them in.
 _SWAP, _SIGNATURE, _NEW, _PLAN = ".clozejax-swap", "signature", "new", "plan.json"
 _SIGNED = b"clozejax is replacing the files of the folder above.\n"
+_STILL_SECONDS = 0.25
 
 
 def _flush(file: Path) -> None:
@@ -276,3 +278,19 @@ def failures_of(folder: Path) -> Iterator[None]:
         yield
     except Exception as error:
         raise RunError(f"Could not write {folder}: {' '.join(str(error).split()):.300}") from None
+
+
+@contextlib.contextmanager
+def written_by_threads(staging: Path) -> Iterator[None]:
+    """For a library that raises at its first failed write, and gives no way to await the others.
+
+    They would put files back into `staging` as it is removed, so this waits until it is still.
+    """
+    try:
+        yield
+    except BaseException:
+        before = None
+        while (now := list(os.walk(staging))) != before:
+            before = now
+            time.sleep(_STILL_SECONDS)
+        raise

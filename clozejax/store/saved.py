@@ -11,7 +11,13 @@ import jax
 import numpy as np
 from flax.traverse_util import flatten_dict
 
-from clozejax.disk.atomic import current, failures_of, replacing_folder, write_json
+from clozejax.disk.atomic import (
+    current,
+    failures_of,
+    replacing_folder,
+    write_json,
+    written_by_threads,
+)
 from clozejax.disk.checksums import checksum, file_checksum
 from clozejax.disk.ownership import check_outside_runs, is_workdir, own_record, unchanged
 from clozejax.disk.paths import files_in, local_copy, size_of
@@ -229,7 +235,7 @@ def _written(folder: Path) -> list[str]:
 def _write(folder: Path, model: SavedModel, best: dict[str, Any] | None) -> None:
     arrays = finite_arrays(model.params, folder)
     with replacing_folder(folder, MODEL_FILE, _written) as staging:
-        with failures_of(folder), _checkpointer() as checkpointer:
+        with failures_of(folder), written_by_threads(staging), _checkpointer() as checkpointer:
             checkpointer.save((staging / "weights").absolute(), jax.device_get(model.params))
         model.tokenizer.save(staging / "tokenizer.json")
         checksums = {

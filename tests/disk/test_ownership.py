@@ -4,6 +4,8 @@ import os
 import resource
 import shutil
 import subprocess
+import threading
+import time
 
 import numpy as np
 import pytest
@@ -113,6 +115,27 @@ def test_a_write_that_the_system_refuses_is_one_line_and_leaves_nothing(root, re
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert said.startswith("failed: Could not write new")
     assert said.count("\n") == 1
+    assert not (root / "new").exists()
+
+
+def test_writes_that_outlast_a_failed_one_leave_nothing(root, refusal, monkeypatch):
+    threads = []
+
+    def go_on(folder):
+        for index in range(20):
+            (folder / "d").mkdir(parents=True, exist_ok=True)
+            (folder / "d" / str(index)).touch()
+            time.sleep(0.005)
+
+    def save(_, folder, *arguments):
+        threads.append(threading.Thread(target=go_on, args=[folder]))
+        threads[0].start()
+        raise ValueError("No space left on device")
+
+    monkeypatch.setattr("orbax.checkpoint.Checkpointer.save", save)
+    said = refusal("export", "finished", "new", code=1)
+    threads[0].join()
+    assert said == "failed: Could not write new: No space left on device\n"
     assert not (root / "new").exists()
 
 
