@@ -61,6 +61,8 @@ def keep_freed_memory() -> None:
 def quieten_orbax() -> None:
     """Orbax raises a failed write, but its threads also print a traceback for each array."""
     logging.getLogger("absl").addFilter(lambda x: not (x.exc_info and "orbax" in x.pathname))
+    # asyncio names each task whose failure nobody asked for, with the file that defines it.
+    logging.getLogger("asyncio").addFilter(lambda x: "orbax" not in x.getMessage())
     report = sys.unraisablehook
 
     def unless_abandoned(event: Any) -> None:

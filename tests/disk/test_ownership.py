@@ -1,5 +1,7 @@
 """What the commands refuse to write over, and what they refuse to read."""
 
+import asyncio
+import gc
 import os
 import resource
 import shutil
@@ -11,6 +13,7 @@ import numpy as np
 import pytest
 
 import clozejax
+from clozejax.commands.runtime import quieten_orbax
 from clozejax.disk.atomic import replacing_folder
 from clozejax.disk.paths import files_in
 from clozejax.store.locate import open_model
@@ -137,6 +140,20 @@ def test_writes_that_outlast_a_failed_one_leave_nothing(root, refusal, monkeypat
     threads[0].join()
     assert said == "failed: Could not write new: No space left on device\n"
     assert not (root / "new").exists()
+
+
+@pytest.mark.parametrize(("file", "is_printed"), [("orbax/write.py", False), ("mine.py", True)])
+def test_only_the_failed_tasks_of_orbax_are_kept_quiet(caplog, file, is_printed):
+    quieten_orbax()
+    names = {}
+    exec(compile("async def write(): raise OSError('disk full')", file, "exec"), names)
+
+    async def abandon():
+        await asyncio.wait([asyncio.create_task(names["write"]())])
+
+    asyncio.run(abandon())
+    gc.collect()
+    assert ("disk full" in caplog.text) == is_printed
 
 
 def test_two_commands_do_not_write_one_folder_at_once(root, refusal):
