@@ -109,7 +109,11 @@ def test_modes_follow_the_umask(root, cli, kind, mask):
 
 
 @FORMATS
-def test_a_write_that_the_system_refuses_is_one_line_and_leaves_nothing(root, refusal, kind):
+def test_a_write_that_the_system_refuses_is_one_line_and_leaves_nothing(
+    root, refusal, monkeypatch, kind
+):
+    # Or a first import would leave its bytecode cut short at the limit.
+    monkeypatch.setattr("sys.dont_write_bytecode", True)
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (4096, limits[1]))
     try:

@@ -100,6 +100,6 @@ try:
 except RunError as error:
     sys.exit(str(error))
 """
-    command = [sys.executable, "-W", "ignore", "-c", program]
+    command = [sys.executable, "-B", "-W", "ignore", "-c", program]
     (line,) = subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stderr.splitlines()
     assert line.startswith("Could not write a checkpoint")

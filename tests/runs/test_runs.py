@@ -193,7 +193,7 @@ def test_a_full_disk_is_a_clear_error_and_the_run_goes_on_later(
 @pytest.mark.ci
 def test_a_write_that_the_system_refuses_is_a_clear_error(trained, corpus, tmp_path):
     workdir = cut_back(trained("cloze"), tmp_path / "run", 80)
-    command = ["sh", "-c", 'ulimit -f 100 && exec "$@"', "sh", *COMMAND]
+    command = ["sh", "-c", 'ulimit -f 100 && PYTHONDONTWRITEBYTECODE=1 exec "$@"', "sh", *COMMAND]
     arguments = train_arguments("cloze", corpus, workdir)
     done = subprocess.run([*command, *arguments], cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 1
