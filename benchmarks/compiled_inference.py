@@ -17,12 +17,12 @@ from clozejax.devices.program import profile
 from clozejax.devices.replicas import ROWS, WHOLE, Program, replica_mesh, sharded_call
 from clozejax.devices.targets import GPUS, virtual_devices
 from clozejax.families import architecture_of, build_encoder, family_of
-from clozejax.inference import embedding, scoring
-from clozejax.inference.batching import Request, Runner
 from clozejax.layers.architecture import Execution
 from clozejax.layers.fused import Kernel
-from clozejax.problems.objectives import Objective, ObjectiveSettings, build_objective
-from clozejax.text.layout import Layout, Specials
+from clozejax.model import embedding, scoring
+from clozejax.model.runner import Request, Runner
+from clozejax.objectives import Objective, ObjectiveSettings, build_objective
+from clozejax.text.template import Specials, Template
 
 DEVICES, ROWS_PER_DEVICE, VOCABULARY = 8, 32, 30522
 BERT_BASE = {"width": 768, "layers": 12, "heads": 12, "ffn_width": 3072, "max_positions": 512}
@@ -32,17 +32,17 @@ def objective_of(name: str, kernel: Kernel | None) -> Objective:
     shape = architecture_of(
         "bert", vocab_size=VOCABULARY, positions="learned", pre_norm=False, **BERT_BASE
     ).for_objective(name, False)
-    layout = Layout(family_of(shape).template, Specials(0, 1, 2, 3, 4, (0, 1, 2, 3, 4)))
+    template = Template(family_of(shape).template, Specials(0, 1, 2, 3, 4, (0, 1, 2, 3, 4)))
     encoder = build_encoder(shape, Execution(jnp.dtype("bfloat16"), kernel=kernel))
-    return build_objective(encoder, layout, ObjectiveSettings(name))
+    return build_objective(encoder, template, ObjectiveSettings(name))
 
 
 def compiled(
     mesh: Mesh, objective: Objective, program: Program, length: int
 ) -> jax.stages.Compiled:
-    layout = objective.layout
-    request = Request(0, layout.lay_out([np.full(layout.room(length), 5)]))
-    runner = Runner(layout, length, ROWS_PER_DEVICE, {}, mesh)
+    template = objective.template
+    request = Request(0, template.lay_out([np.full(template.room(length), 5)]))
+    runner = Runner(template, length, ROWS_PER_DEVICE, {}, mesh)
     ((_, batch),) = runner._batches([request] * ROWS_PER_DEVICE * mesh.size)
 
     def abstract(tree: object, spec: jax.sharding.PartitionSpec) -> object:

@@ -11,7 +11,7 @@ from one_pass import held_out, prose
 from runs import SMALL_BERT, print_table
 
 import clozejax
-from clozejax.commands.runtime import keep_freed_memory
+from clozejax.cli.runtime import keep_freed_memory
 
 CHANGES: dict[str, dict[str, Any]] = {
     "the preset": {},

@@ -17,7 +17,7 @@ from pathlib import Path
 
 from runs import COMMAND, print_table
 
-from clozejax.data.corpus import Corpus
+from clozejax.corpus.corpus import Corpus
 
 
 def write_copies(source: str, folder: Path, copies: int) -> None:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from clozejax.commands.runtime import keep_freed_memory
+from clozejax.cli.runtime import keep_freed_memory
 from clozejax.runs import run
 from clozejax.spec.resolve import resolve
 from clozejax.store.runs import read_metrics

@@ -12,9 +12,9 @@ from clozejax.devices.kernels import kernel_for
 from clozejax.devices.mesh import AXES, axis_sizes
 from clozejax.devices.targets import virtual_devices
 from clozejax.families import build_encoder
-from clozejax.runs.planning import blank_batch, problem_of
 from clozejax.runs.run import trainer_of
 from clozejax.spec.resolve import resolve
+from clozejax.tools.plan import blank_batch, problem_of
 
 
 def main() -> None:
@@ -28,10 +28,10 @@ def main() -> None:
     execution = on_mesh(dataclasses.replace(problem.encoder.execution, kernel=kernel), mesh)
     encoder = build_encoder(problem.encoder.architecture, execution)
     trainer = trainer_of(spec, dataclasses.replace(problem, encoder=encoder), mesh, 1)
-    batch = blank_batch(problem.layout, spec.train.batch_size, spec.length)
+    batch = blank_batch(problem.template, spec.train.batch_size, spec.length)
     if spec.objective.reverse:
         batch["reversed"] = np.zeros(spec.train.batch_size, bool)
-    inputs = jax.eval_shape(lambda: (batch, problem.knobs, np.uint32(0), np.float32(0)))
+    inputs = jax.eval_shape(lambda: (batch, problem.hparams, np.uint32(0), np.float32(0)))
 
     compiled = trainer.update.lower(trainer.abstract_state, *inputs).compile()
     memory = compiled.memory_analysis()

@@ -28,16 +28,16 @@ import torch
 import transformers
 from timing import Work, ratio, summary, take_turns
 
-from clozejax.commands.runtime import keep_freed_memory
-from clozejax.data.files import find_files
-from clozejax.data.labelled.items import Reading
+from clozejax.cli.runtime import keep_freed_memory
 from clozejax.devices.mesh import build_mesh, put_batch
-from clozejax.inference.predicting import batches_of, gather_answers
+from clozejax.io.files import find_files
+from clozejax.model.predicting import batches_of, gather_answers
 from clozejax.runs import run
 from clozejax.runs.setup import match_pretrained, starting_point
 from clozejax.runs.workdir import Workdir
 from clozejax.spec.resolve import resolve
 from clozejax.store.runs import read_metrics
+from clozejax.tasks.reader import Reading
 from clozejax.training.optimizer import build_schedule
 
 BERT = "google/bert_uncased_L-2_H-128_A-2"
@@ -98,7 +98,7 @@ def peer_step(model: Any, optimizer: Any, batch: dict[str, np.ndarray], clip: fl
 def in_turns(preset: str, keys: dict[str, Any], workdir: Path, arguments: Any) -> dict[str, Any]:
     start = starting_point(resolve(preset, {k: str(x) for k, x in keys.items()}), Workdir(workdir))
     spec, model = start.spec, start.model
-    job = start.job(run.execution_of(spec, model.description.architecture))
+    job = start.job(run.execution_of(spec, model.config.architecture))
     trainer = run.trainer_of(spec, job.problem, build_mesh(**vars(spec.mesh)), 1000)
     state = trainer.init(match_pretrained(trainer.abstract_state.params, model.params))
     batches = [job.batches.at(at, range(spec.train.batch_size)) for at in range(arguments.steps)]
@@ -106,7 +106,7 @@ def in_turns(preset: str, keys: dict[str, Any], workdir: Path, arguments: Any) -
     def our_steps() -> float:
         nonlocal state
         for batch in batches:
-            rest = job.problem.knobs, np.uint32(0), np.float32(1e-5)
+            rest = job.problem.hparams, np.uint32(0), np.float32(1e-5)
             state, metrics = trainer.update(state, put_batch(trainer.mesh, batch), *rest)
         metrics["loss"].block_until_ready()
         return len(batches)

@@ -69,25 +69,29 @@ def measure_ours(preset: str) -> dict[str, Any]:
 
     from clozejax.devices.mesh import build_mesh, put_batch
     from clozejax.families import build_encoder
-    from clozejax.runs.planning import blank_batch, problem_of
     from clozejax.runs.run import execution_of, trainer_of
-    from clozejax.text.layout import stack_rows
+    from clozejax.text.template import stack_rows
+    from clozejax.tools.plan import blank_batch, problem_of
 
     count, steps = jax.device_count(), STEPS_PER_TURN[jax.default_backend()]
     spec, problem = problem_of(spec_here(preset, count), count)
-    architecture, layout, rows = problem.encoder.architecture, problem.layout, spec.train.batch_size
+    architecture, template, rows = (
+        problem.encoder.architecture,
+        problem.template,
+        spec.train.batch_size,
+    )
     execution = execution_of(spec, architecture)
     problem = dataclasses.replace(problem, encoder=build_encoder(architecture, execution))
     trainer = trainer_of(spec, problem, build_mesh(**vars(spec.mesh)), MOST_STEPS)
     texts = np.random.default_rng(0).integers(5, architecture.vocab_size, (rows, spec.length - 2))
-    filled = stack_rows([layout.pack([layout.lay_out([text])], spec.length) for text in texts])
-    batch = dict(blank_batch(layout, rows, spec.length)) | filled
+    filled = stack_rows([template.pack([template.lay_out([text])], spec.length) for text in texts])
+    batch = dict(blank_batch(template, rows, spec.length)) | filled
     state, losses = trainer.init(), []
 
     def turn() -> None:
         nonlocal state
         for _ in range(steps):
-            inputs = put_batch(trainer.mesh, batch), problem.knobs, np.uint32(0), np.float32(1e-4)
+            inputs = put_batch(trainer.mesh, batch), problem.hparams, np.uint32(0), np.float32(1e-4)
             state, metrics = trainer.update(state, *inputs)
         losses.append(float(metrics["loss"]))
 
@@ -110,7 +114,7 @@ def measure_peer() -> dict[str, Any]:
     import step
     import torch
 
-    from clozejax.runs.planning import problem_of
+    from clozejax.tools.plan import problem_of
 
     on_gpu = torch.cuda.is_available()
     if on_gpu != (jax.default_backend() == "gpu"):

@@ -29,7 +29,7 @@ from runs import COMMAND, SMALL_BERT, sentences
 from timing import Work, ratio, summary, take_turns
 
 import clozejax
-from clozejax.commands.runtime import keep_freed_memory
+from clozejax.cli.runtime import keep_freed_memory
 
 _FEWEST_ROWS, _MOST_ROWS = 8, 32
 # The method, the model, its class in transformers, and how many sentences.

@@ -22,11 +22,11 @@ from matplotlib.figure import Figure
 from runs import print_table, train
 
 import clozejax
-from clozejax.commands.runtime import keep_freed_memory
-from clozejax.data.nbest import read_nbest
+from clozejax.cli.runtime import keep_freed_memory
 from clozejax.families import family_of
 from clozejax.families.family import Work
-from clozejax.inference.rescoring import Rescored
+from clozejax.model.nbest import read_nbest
+from clozejax.model.rescoring import Rescored
 from clozejax.report.charts import colour
 from clozejax.text.sentences import sentence_ends
 

@@ -29,8 +29,8 @@ from runs import print_table
 from clozejax.devices import targets
 from clozejax.devices.program import profile
 from clozejax.families import FAMILIES
-from clozejax.runs.compiling import Program, compile_step, plan_for_gpu
 from clozejax.spec.resolve import resolve
+from clozejax.tools.gpu_plan import Program, compile_step, plan_for_gpu
 
 ROOT = Path(__file__).parent.parent
 

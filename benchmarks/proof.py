@@ -14,9 +14,9 @@ from pathlib import Path
 import numpy as np
 
 import clozejax
-from clozejax.commands.runtime import keep_freed_memory
-from clozejax.inference.model import Model
-from clozejax.inference.proofreading import THRESHOLD
+from clozejax.cli.runtime import keep_freed_memory
+from clozejax.model.model import Model
+from clozejax.model.proofreading import THRESHOLD
 
 Sentence = list[tuple[str, bool]]
 

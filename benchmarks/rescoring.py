@@ -10,9 +10,9 @@ import json
 import time
 
 import clozejax
-from clozejax.commands.runtime import keep_freed_memory
-from clozejax.data.nbest import read_nbest
-from clozejax.inference.rescoring import Rescored
+from clozejax.cli.runtime import keep_freed_memory
+from clozejax.model.nbest import read_nbest
+from clozejax.model.rescoring import Rescored
 
 
 def main() -> None:

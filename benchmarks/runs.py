@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from clozejax.data.corpus import Corpus
+from clozejax.corpus.corpus import Corpus
 from clozejax.store.runs import read_metrics
 from clozejax.text.sentences import sentence_ends
 

@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any
 
 import clozejax
-from clozejax.commands import runtime
+from clozejax.cli import runtime
 
 MINILM, TINY = "sentence-transformers/all-MiniLM-L6-v2", "google/bert_uncased_L-2_H-128_A-2"
 HELD_OUT = 1000
@@ -128,7 +128,7 @@ def command(*arguments: Any) -> tuple[list[Any], dict[str, float]]:
 
 
 def cranfield_documents(data: Path) -> list[Any]:
-    from clozejax.data.labelled.entries import EntryReading
+    from clozejax.retrieval.entries import EntryReading
 
     return list(EntryReading().stream(str(data / "ranking/cranfield"), "documents"))
 

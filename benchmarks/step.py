@@ -22,8 +22,8 @@ import jax.numpy as jnp
 import numpy as np
 from timing import Work, products, ratio, summary, take_turns
 
-from clozejax.commands.runtime import keep_freed_memory
-from clozejax.data.pack_index import pack_spans
+from clozejax.cli.runtime import keep_freed_memory
+from clozejax.corpus.pack_index import pack_spans
 from clozejax.devices.execution import proven_kernel
 from clozejax.devices.mesh import put_batch
 from clozejax.devices.precision import compute_dtype
@@ -31,8 +31,8 @@ from clozejax.families import build_encoder, family_of
 from clozejax.families.bert import BertArchitecture
 from clozejax.families.two_tower_words import TwoTowerArchitecture
 from clozejax.layers.architecture import Architecture, Execution
-from clozejax.problems.objectives import ObjectiveSettings, build_objective
-from clozejax.text.layout import WORD_START, Layout, Specials, stack_rows
+from clozejax.objectives import ObjectiveSettings, build_objective
+from clozejax.text.template import WORD_START, Specials, Template, stack_rows
 from clozejax.training.optimizer import OptimizerSettings, build_optimizer
 from clozejax.training.step import Trainer
 
@@ -62,8 +62,8 @@ def ours(
     execution = Execution(
         dtype, unroll=not arguments.scan, loss_chunks=arguments.chunks, kernel=kernel
     )
-    layout = Layout(family_of(shape).template, Specials(0, 2, 3, 4, 1, (0, 1, 2, 3, 4)))
-    problem = build_objective(build_encoder(shape, execution), layout, ObjectiveSettings(name))
+    template = Template(family_of(shape).template, Specials(0, 2, 3, 4, 1, (0, 1, 2, 3, 4)))
+    problem = build_objective(build_encoder(shape, execution), template, ObjectiveSettings(name))
     optimizer = OptimizerSettings("adamw" if name == "masked" else "muon", weight_decay=0.01)
     mesh = jax.sharding.Mesh(np.reshape(jax.devices()[:1], (1, 1, 1)), ("data", "fsdp", "tensor"))
     trainer = Trainer(problem, build_optimizer(optimizer, dtype), np.float32, mesh, arguments.rows)
@@ -75,9 +75,9 @@ def ours(
 
     def inputs() -> tuple[Any, ...]:
         chosen = (rows[index] for index in random.integers(len(rows), size=arguments.rows))
-        laid_out = ([layout.lay_out([tokens[a:b]]) for a, b in row] for row in chosen)
-        batch = put_batch(mesh, stack_rows([layout.pack(row, length) for row in laid_out]))
-        return batch, problem.knobs, np.uint32(0), np.float32(1e-4)
+        laid_out = ([template.lay_out([tokens[a:b]]) for a, b in row] for row in chosen)
+        batch = put_batch(mesh, stack_rows([template.pack(row, length) for row in laid_out]))
+        return batch, problem.hparams, np.uint32(0), np.float32(1e-4)
 
     def steps() -> float:
         nonlocal state

@@ -18,13 +18,13 @@ import jax
 from runs import SMALL_BERT, best, train
 
 import clozejax
-from clozejax.data.files import find_files
-from clozejax.data.labelled.items import Item, Reading
-from clozejax.problems.tasks import TASKS
-from clozejax.problems.tasks.entities import entity_f1
-from clozejax.problems.tasks.evalb import bracket_f1
-from clozejax.problems.tasks.qa import answer_scores
-from clozejax.problems.tasks.ranking_metrics import ranking_metrics
+from clozejax.io.files import find_files
+from clozejax.retrieval.metrics import ranking_metrics
+from clozejax.tasks import TASKS
+from clozejax.tasks.parse.evalb import bracket_f1
+from clozejax.tasks.qa.task import answer_scores
+from clozejax.tasks.reader import Item, Reading
+from clozejax.tasks.tag.entities import entity_f1
 from clozejax.text.trees import Span
 
 # The rate that is chosen for trained weights would be far too low for random ones.

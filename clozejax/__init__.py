@@ -9,7 +9,7 @@ from clozejax.errors import InputError
 
 if TYPE_CHECKING:
     from clozejax import config
-    from clozejax.inference.model import Model
+    from clozejax.model.model import Model
 
 __all__ = ["InputError", "Model", "config", "load", "train"]
 __version__ = "0.3.0"
@@ -20,7 +20,7 @@ def __getattr__(name: str) -> Any:
     if name == "config":
         return importlib.import_module("clozejax.config")
     if name == "Model":
-        return importlib.import_module("clozejax.inference.model").Model
+        return importlib.import_module("clozejax.model.model").Model
     raise AttributeError(f"module 'clozejax' has no attribute {name!r}")
 
 
@@ -28,7 +28,7 @@ def load(
     model: str | os.PathLike[str], *, precision: str = "float32", batch_size: int = 32
 ) -> "Model":
     """Loads any MODEL: a workdir, `WORKDIR@STEP`, a model's folder, or `hf:NAME[@REVISION]`."""
-    from clozejax.inference.model import Model
+    from clozejax.model.model import Model
     from clozejax.store.locate import open_model
     from clozejax.store.runs import history_of
 

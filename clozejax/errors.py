@@ -1,8 +1,9 @@
 """The ways a command can end early. `main` prints each as one message, with its exit code."""
 
+import contextlib
 import difflib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 EXIT_FAILED, EXIT_BAD_INPUT, EXIT_STOPPED = 1, 2, 75
 
@@ -25,10 +26,16 @@ _PASSING_TYPES = {
     *("ConnectionError", "Timeout", "ChunkedEncodingError", "ContentDecodingError"),  # requests
     *("TransportError", "TimeoutError", "RetryError", "ChecksumError"),  # Google's, and gcsfs
 }
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+_in_a_shell = False
 
 
 class InputError(ValueError):
     """The user's input or config is at fault (exit 2)."""
+
+    def __init__(self, message: object) -> None:
+        super().__init__(printable(str(message)))
 
 
 class RunError(RuntimeError):
@@ -41,6 +48,42 @@ class Diverged(RunError):
 
 class Stopped(KeyboardInterrupt):
     """A signal stopped the run, and its progress is saved (exit 75)."""
+
+
+@contextlib.contextmanager
+def in_a_shell() -> Iterator[None]:
+    """Makes messages name flags, and not Python's arguments, while a command runs."""
+    global _in_a_shell
+    before, _in_a_shell = _in_a_shell, True
+    try:
+        yield
+    finally:
+        _in_a_shell = before
+
+
+def flag(name: str, value: object = None) -> str:
+    """Spells an option as the user would type it: `--top 3` in a shell, and `top=3` in Python."""
+    if not _in_a_shell:
+        return f"`{name}`" if value is None else f"{name}={value!r}"
+    name = name.replace("_", "-")
+    if value is None or value is True:
+        return f"--{name}"
+    return f"--no-{name}" if value is False else f"--{name} {value}"
+
+
+def config_key(name: str) -> str:
+    """Spells a config key as the user would type it: in a shell, after `--config.`."""
+    return f"--config.{name}" if _in_a_shell else name
+
+
+def flag_or_key(name: str) -> str:
+    """Spells an option for reading data, which is a `data` key of the config in training."""
+    return f"{flag(name)}, or with {config_key(f'data.{name}')} for training"
+
+
+def printable(text: str) -> str:
+    """Writes out control characters, such as `\\x1b`, so that a terminal does not obey them."""
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def require(condition: object, message: str) -> None:
@@ -73,7 +116,7 @@ def is_from_the_cloud(error: BaseException) -> bool:
     return type(error).__module__.partition(".")[0] in _CLOUD_LIBRARIES
 
 
-def is_passing(error: BaseException) -> bool:
+def is_transient(error: BaseException) -> bool:
     """A fault of the network, or of a service, which a restart may not meet again."""
     if isinstance(error, InputError | RunError):
         return False
@@ -91,7 +134,7 @@ def is_passing(error: BaseException) -> bool:
         or bool(_PASSING.search(_words(error)))
         or _reports(_LOST_HOST, error)
         # Orbax and Google's clients wrap the errors that they meet.
-        or (error.__cause__ is not None and is_passing(error.__cause__))
+        or (error.__cause__ is not None and is_transient(error.__cause__))
     )
 
 
@@ -102,7 +145,7 @@ def explain(error: BaseException) -> tuple[int, str] | None:
         return EXIT_BAD_INPUT, f"error: {error}"
     if isinstance(error, KeyboardInterrupt):
         return EXIT_STOPPED, str(error) or "Stopped."
-    if is_passing(error) and not is_out_of_memory(error):
+    if is_transient(error) and not is_out_of_memory(error):
         lost = "another host" if _reports(_LOST_HOST, error) else "a connection"
         return EXIT_STOPPED, f"Lost {lost}. Run the same command to resume. {brief}"
     if isinstance(error, RunError | OSError) or is_from_the_cloud(error):

@@ -10,8 +10,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from clozejax import __version__
-from clozejax.commands import runtime
-from clozejax.errors import InputError, explain, suggestion
+from clozejax.cli import runtime
+from clozejax.errors import InputError, explain, in_a_shell, suggestion
 
 _BERT = "hf:distilbert/distilbert-base-uncased"
 _MINILM = "hf:sentence-transformers/all-MiniLM-L6-v2"
@@ -95,7 +95,7 @@ def _parse(argv: list[str]) -> tuple[Any, argparse.Namespace]:
     if name not in COMMANDS:
         raise InputError(f"There is no command {name}.{suggestion(name, COMMANDS)}")
 
-    command = importlib.import_module(f"clozejax.commands.{name}")
+    command = importlib.import_module(f"clozejax.cli.{name}")
     parser = argparse.ArgumentParser(f"clozejax {name}", description=command.__doc__)
     command.add_arguments(parser)
     _end_with_example(parser, f"{parser.prog} {COMMANDS[name][1]}")
@@ -127,8 +127,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     log.handlers, log.propagate = [_CurrentStderr()], False
     log.setLevel(logging.INFO)
     try:
-        command, arguments = _parse(list(sys.argv[1:] if argv is None else argv))
-        command.run(arguments)
+        with in_a_shell():
+            command, arguments = _parse(list(sys.argv[1:] if argv is None else argv))
+            command.run(arguments)
         sys.stdout.flush()
     except BrokenPipeError:
         # The reader has all it wants, as with `| head`.

@@ -3,8 +3,8 @@
 from typing import Any
 
 from clozejax.config import default_config, pick_variant
-from clozejax.problems.tasks import TASKS
-from clozejax.problems.tasks.task import HEAD_RATE
+from clozejax.tasks import TASKS
+from clozejax.tasks.task import HEAD_RATE
 
 
 def get_config(task: str = "classify") -> Any:

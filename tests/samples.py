@@ -11,9 +11,9 @@ import pytest
 
 from clozejax.families import architecture_of, build_encoder, family_of
 from clozejax.layers.architecture import Execution
-from clozejax.problems.objectives import ObjectiveSettings, build_objective
-from clozejax.text.layout import Layout, Specials, stack_rows
+from clozejax.objectives import ObjectiveSettings, build_objective
 from clozejax.text.spelling import Lexicon
+from clozejax.text.template import Specials, Template, stack_rows
 
 ROOT = Path(__file__).parent.parent
 REAL_DATA = ROOT.parent / "shared" / "data"
@@ -94,8 +94,8 @@ def objective(shape, name=None, execution=None, **settings):
     name = name or family_of(shape).objectives[0]
     encoder = build_encoder(shape, execution or Execution())
     lexicon = Lexicon([f"w{index}" for index in range(VOCAB)], 0, (2, 3), 1)
-    layout = Layout(family_of(shape).template, SPECIALS, lexicon if shape.spelt else None)
-    return build_objective(encoder, layout, ObjectiveSettings(name, **settings))
+    template = Template(family_of(shape).template, SPECIALS, lexicon if shape.spelt else None)
+    return build_objective(encoder, template, ObjectiveSettings(name, **settings))
 
 
 def random_params(problem, seed=0):
@@ -113,10 +113,10 @@ def random_ids(count, seed=0):
     return np.random.default_rng(seed).integers(5, VOCAB, count)
 
 
-def packed(layout, rows, length):
+def packed(template, rows, length):
     """A batch from a list of rows, each a list of token lists."""
-    laid_out = [[layout.lay_out([ids]) for ids in row] for row in rows]
-    return stack_rows([layout.pack(row, length) for row in laid_out])
+    laid_out = [[template.lay_out([ids]) for ids in row] for row in rows]
+    return stack_rows([template.pack(row, length) for row in laid_out])
 
 
 def row_keys(count, seed=0):

@@ -1,6 +1,6 @@
 import clozejax
 from clozejax.families import FAMILIES
-from clozejax.problems.tasks import TASKS
+from clozejax.tasks import TASKS
 from tests import toy_family, toy_task
 
 

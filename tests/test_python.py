@@ -19,8 +19,8 @@ from clozejax.runs.bars import progress_bar
 from clozejax.runs.journal import RunJournal
 from clozejax.store.runs import checkpoint_steps
 from tests import samples
-from tests.problems.tasks import sets
 from tests.runs.test_finetuning import same_weights
+from tests.tasks import sets
 
 RECORDS = sets.records("classify")
 KEYS = {"data.max_length": 24, "train.batch_size": 20, "train.steps": 4, "train.log_every": 1}

@@ -6,9 +6,9 @@ import flax.linen as nn
 
 from clozejax.families.family import Encoder, Family, WordHead, block_weights
 from clozejax.layers.architecture import ClassTokenArchitecture, Features
-from clozejax.layers.attention import Geometry
+from clozejax.layers.attention import AttentionInputs
 from clozejax.layers.basic import Pooler
-from clozejax.layers.fused import Pattern
+from clozejax.layers.fused import MaskSpec
 from clozejax.layers.positions import absolute_sinusoids
 from clozejax.layers.stack import Stack
 
@@ -24,9 +24,9 @@ class Toy(Encoder):
         shape = self.architecture
         x = shape.gain * self.table("embedding", shape.vocab_size)[batch["tokens"]]
         x += self.table("shift_embedding", 1) + absolute_sinusoids(batch["positions"], shape.width)
-        geometry = Geometry.of(Pattern(batch["segment_ids"]), None)
+        geometry = AttentionInputs.of(MaskSpec(batch["segment_ids"]), None)
         x, layers, _ = self.part(Stack, "stack")(x, geometry, seeds_B, all_layers)
-        return Features(x, self.part(Pooler, "pooler")(x, batch["anchors"]), layers)
+        return Features(x, self.part(Pooler, "pooler")(x, batch["pool_positions"]), layers)
 
 
 FAMILY = Family(

@@ -5,10 +5,10 @@ import math
 import jax.numpy as jnp
 import numpy as np
 
-from clozejax.data.labelled import tables
-from clozejax.problems.problem import Term
-from clozejax.problems.tasks.pooled import PooledTask
-from clozejax.problems.tasks.task import in_use
+from clozejax.problem import Term
+from clozejax.tasks.classify import reader as tables
+from clozejax.tasks.pooled import PooledTask
+from clozejax.tasks.task import in_use
 
 
 class Count(PooledTask):
@@ -18,7 +18,7 @@ class Count(PooledTask):
     def targets(self, items):
         return np.array([item.gold or 0 for item in items], np.float32)
 
-    def term(self, scores, batch):
+    def loss_term(self, scores, batch):
         losses = jnp.exp(scores[:, 0]) - batch["target"] * scores[:, 0]
         return Term(jnp.where(in_use(batch), losses, 0).sum(), in_use(batch).sum())
 

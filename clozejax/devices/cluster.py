@@ -16,8 +16,8 @@ from typing import Any, NoReturn
 
 import jax
 
-from clozejax.data.cache import cache_root
 from clozejax.devices import hosts
+from clozejax.disk.cache import cache_root
 from clozejax.errors import EXIT_FAILED, InputError, explain
 
 log = logging.getLogger(__name__)

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax.sharding import Mesh
 
 from clozejax.devices import hosts, kernels
-from clozejax.devices.mesh import axis_sizes, build_mesh, by_rows, per_device, whole_rows
+from clozejax.devices.mesh import axis_sizes, build_mesh, per_device, shard_batch_axis, whole_rows
 from clozejax.devices.precision import compute_dtype
 from clozejax.layers.architecture import Architecture, Execution
 from clozejax.layers.fused import Kernel
@@ -62,7 +62,7 @@ def on_mesh(execution: Execution, mesh: Mesh) -> Execution:
     return dataclasses.replace(
         execution,
         shards=mesh.shape["data"] * mesh.shape["fsdp"],
-        by_rows=functools.partial(by_rows, mesh),
+        shard_batch_axis=functools.partial(shard_batch_axis, mesh),
         whole_rows=functools.partial(whole_rows, mesh),
         kernel=kernel and dataclasses.replace(kernel, per_device=shared),
     )

@@ -10,7 +10,7 @@ import numpy as np
 from clozejax.devices.precision import before_ampere
 from clozejax.layers.architecture import Architecture
 from clozejax.layers.attention import attend
-from clozejax.layers.fused import BLOCK, Kernel, Pattern
+from clozejax.layers.fused import BLOCK, Kernel, MaskSpec
 
 _LONGEST_TRIAL = 1024
 # Of an array's largest value. Rounding to bfloat16 gives about a fifth of that.
@@ -43,7 +43,7 @@ def trial(kernel: Kernel, dtype: Any, width: int, length: int, zero_slot: bool =
     segment_ids_BL: Any = np.where(index_BL < 3, index_BL + 1, 0).astype(np.int32)
     for orders, slot in ((("up to",), zero_slot), (("before", "after"), False)):
         try:
-            errors = _errors(kernel, dtype, width, Pattern(segment_ids_BL, orders), slot)
+            errors = _errors(kernel, dtype, width, MaskSpec(segment_ids_BL, orders), slot)
         except Exception as error:  # A missing module, a refusal or a compiler's fault.
             return " ".join(f"{type(error).__name__}: {error}".split())[:200]
         for part, distance in zip(_PARTS, errors, strict=True):
@@ -52,13 +52,13 @@ def trial(kernel: Kernel, dtype: Any, width: int, length: int, zero_slot: bool =
     return ""
 
 
-def _errors(kernel: Kernel, dtype: Any, width: int, pattern: Pattern, slot: bool) -> list[float]:
+def _errors(kernel: Kernel, dtype: Any, width: int, pattern: MaskSpec, slot: bool) -> list[float]:
     """For each of `_PARTS`, against the plain form in float32 on the same rounded inputs."""
     random, (rows, length) = np.random.default_rng(0), pattern.segment_ids_BL.shape
     query, cotangent = random.normal(size=(2, rows, length, 2, width)).astype(dtype)
     key, value = random.normal(size=(2, rows, length * len(pattern.orders), 2, width)).astype(dtype)
 
-    def with_gradients(kernel: Kernel | None, pattern: Pattern, *arrays: jax.Array) -> Any:
+    def with_gradients(kernel: Kernel | None, pattern: MaskSpec, *arrays: jax.Array) -> Any:
         options: Any = {"zero_slot": slot, "pattern": pattern, "kernel": kernel}
         mixed, backward = jax.vjp(
             lambda q, k, v: attend(q, k, v, pattern.visible(), scale=width**-0.5, **options),
@@ -69,7 +69,7 @@ def _errors(kernel: Kernel, dtype: Any, width: int, pattern: Pattern, slot: bool
         return mixed * real, *backward(arrays[3] * real)
 
     @jax.jit
-    def compare(pattern: Pattern, *arrays: jax.Array) -> list[jax.Array]:
+    def compare(pattern: MaskSpec, *arrays: jax.Array) -> list[jax.Array]:
         found = with_gradients(kernel, pattern, *arrays)
         expected = with_gradients(None, pattern, *(x.astype(jnp.float32) for x in arrays))
         # A compiler's maximum need not pass a NaN on.

@@ -119,7 +119,7 @@ def per_device(mesh: Mesh, kernel: Any) -> Any:
     return run
 
 
-def by_rows(mesh: Mesh, array: jax.Array) -> jax.Array:
+def shard_batch_axis(mesh: Mesh, array: jax.Array) -> jax.Array:
     """Left alone, the compiler may shard activations as fsdp shards the weights that they meet."""
     if is_per_replica() or len(array) % _row_shards(mesh):
         return array
@@ -135,7 +135,7 @@ def whole_rows(mesh: Mesh, table_VD: jax.Array) -> jax.Array:
     return jax.lax.with_sharding_constraint(table_VD, NamedSharding(mesh, PartitionSpec(rows)))
 
 
-def placed(array: Any, sharding: NamedSharding) -> jax.Array:
+def to_global_array(array: Any, sharding: NamedSharding) -> jax.Array:
     """From an array that every host has whole. `device_put` would gather it from them all."""
     return jax.make_array_from_callback(array.shape, sharding, lambda index: array[index])
 

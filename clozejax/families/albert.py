@@ -1,9 +1,9 @@
 """ALBERT (Lan et al., 2020): BERT with narrow embeddings, and one block for all its layers."""
 
 from clozejax.families.bert_names import BERT, BERT_SETTINGS, EMBEDDINGS, TEMPLATE
-from clozejax.families.published import CLASSIFIER, POOLER, Published, block, task_heads
+from clozejax.families.published import CLASSIFIER, POOLER, HFMapping, block, task_heads
 
-ALBERT = Published(
+ALBERT = HFMapping(
     stem="Albert",
     prefix="albert",
     template=TEMPLATE,

@@ -12,7 +12,7 @@ from clozejax.families.albert import ALBERT
 from clozejax.families.electra import ELECTRA
 from clozejax.families.family import Encoder, Family, WordHead, Work, block_weights, plain_products
 from clozejax.layers.architecture import Batch, ClassTokenArchitecture, Features, Params
-from clozejax.layers.attention import Geometry
+from clozejax.layers.attention import AttentionInputs
 from clozejax.layers.basic import ACTIVATIONS, Pooler
 from clozejax.layers.dropout import Seeds, branch, dropout
 from clozejax.layers.positions import sinusoids
@@ -63,19 +63,21 @@ class Bert(Encoder):
             x_BLD = self.dense(shape.width, "embedding_projection")(x_BLD)
 
         geometry = self.geometry(batch)
-        stack, anchors = self.part(Stack, "stack"), batch["anchors"][..., :1]
+        stack, pool_positions = self.part(Stack, "stack"), batch["pool_positions"][..., :1]
         if only_BT is None:
             x_BLD, layers, _ = stack(x_BLD, geometry, branch(seeds_B, 1), all_layers)
-            return Features(x_BLD, self.part(Pooler, "pooler")(x_BLD, anchors), layers)
+            return Features(x_BLD, self.part(Pooler, "pooler")(x_BLD, pool_positions), layers)
 
         rows, count = only_BT.shape
-        wanted_BT = jnp.hstack([only_BT, anchors.reshape(rows, -1)])
+        wanted_BT = jnp.hstack([only_BT, pool_positions.reshape(rows, -1)])
         x_BTD = stack(x_BLD, geometry, branch(seeds_B, 1), only_BT=wanted_BT).output_BQD
-        places = jnp.tile(jnp.arange(count, wanted_BT.shape[1]), (rows, 1)).reshape(anchors.shape)
+        places = jnp.tile(jnp.arange(count, wanted_BT.shape[1]), (rows, 1)).reshape(
+            pool_positions.shape
+        )
         return Features(x_BTD[:, :count], self.part(Pooler, "pooler")(x_BTD, places))
 
     @nn.nowrap
-    def geometry(self, batch: Batch) -> Geometry:
+    def geometry(self, batch: Batch) -> AttentionInputs:
         shape, waves_BLE = self.architecture, None
         if shape.positions == "rotary":
             waves_BLE = sinusoids(batch["positions"], shape.width // shape.heads)

@@ -7,7 +7,7 @@ from clozejax.families.published import (
     CLASSIFIER,
     POOLER,
     POST_NORM,
-    Published,
+    HFMapping,
     block,
     size_aliases,
     task_heads,
@@ -46,7 +46,7 @@ _BERT_WORDS = {
 }
 OWN_POOLER = {"classifier.dense": POOLER, "classifier.out_proj": CLASSIFIER}
 
-BERT = Published(
+BERT = HFMapping(
     stem="Bert",
     prefix="bert",
     template=TEMPLATE,
@@ -106,7 +106,7 @@ ROFORMER = dataclasses.replace(
     sinusoids="encoder.embed_positions.weight",
 )
 
-DISTILBERT = Published(
+DISTILBERT = HFMapping(
     stem="DistilBert",
     prefix="distilbert",
     template=TEMPLATE,

@@ -113,7 +113,7 @@ class Deberta(Encoder):
         x_BLD, layers, _ = self.part(Stack, "stack")(
             x_BLD, geometry, branch(seeds_B, 1), all_layers, after_first=after_first
         )
-        return Features(x_BLD, self.part(Pooler, "pooler")(x_BLD, batch["anchors"]), layers)
+        return Features(x_BLD, self.part(Pooler, "pooler")(x_BLD, batch["pool_positions"]), layers)
 
     @nn.nowrap
     def _distances(self, places_BL: jax.Array) -> Disentangled:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import flax.linen as nn
 import jax
 
-from clozejax.families.published import Published
+from clozejax.families.published import HFMapping
 from clozejax.layers.architecture import (
     Architecture,
     Batch,
@@ -93,7 +93,7 @@ class Family:
     encoder: type[Encoder]
     word_head: type[Layer]
     template: str
-    """Where its special tokens go, as `text.layout` reads that."""
+    """Where its special tokens go, as `text.template` reads that."""
     objectives: tuple[str, ...]
     """Those that train it. The first is its own."""
     positions: tuple[str, ...]
@@ -101,7 +101,7 @@ class Family:
     """The multiplications in a token's matrix products, forward, over visible keys only."""
     keys: tuple[str, ...] = ()
     """Config keys that are refused for the families that do not list them."""
-    published: Mapping[str, Published] = dataclasses.field(default_factory=dict)
+    published: Mapping[str, HFMapping] = dataclasses.field(default_factory=dict)
     """By Hugging Face's `model_type`. An export takes the first whose positions are the model's."""
     for_new_head: Callable[[Params], Params] = lambda params: params
     """Takes what a task can use out of a head that is about to be replaced."""

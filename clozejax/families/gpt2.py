@@ -9,13 +9,13 @@ import flax.linen as nn
 import jax
 
 from clozejax.families.family import Encoder, Family, WordHead, Work, block_weights
-from clozejax.families.published import BLOCK, Published, size_aliases
+from clozejax.families.published import BLOCK, HFMapping, size_aliases
 from clozejax.layers.architecture import Batch, ClassTokenArchitecture, Features
-from clozejax.layers.attention import Geometry
+from clozejax.layers.attention import AttentionInputs
 from clozejax.layers.basic import gather
 from clozejax.layers.cross_entropy import OutputLayer
 from clozejax.layers.dropout import Seeds, branch, dropout
-from clozejax.layers.fused import Pattern
+from clozejax.layers.fused import MaskSpec
 from clozejax.layers.stack import Stack
 
 
@@ -34,11 +34,11 @@ class GPT2(Encoder):
         x_BLD = self.embedded(batch, True).astype(self.execution.dtype)
         x_BLD, layers, _ = self.part(Stack, "stack")(
             dropout(x_BLD, self.architecture.dropout, branch(seeds_B, 0)),
-            Geometry.of(Pattern(batch["segment_ids"], ("up to",)), None),
+            AttentionInputs.of(MaskSpec(batch["segment_ids"], ("up to",)), None),
             branch(seeds_B, 1),
             all_layers,
         )
-        return Features(x_BLD, gather(x_BLD, batch["anchors"][..., 0]), layers)
+        return Features(x_BLD, gather(x_BLD, batch["pool_positions"][..., 0]), layers)
 
 
 class GPT2Words(WordHead):
@@ -52,7 +52,7 @@ def _products(shape: GPT2Architecture, work: Work) -> float:
     return shape.layers * block + work.targets * shape.vocab_size * shape.width
 
 
-_GPT2 = Published(
+_GPT2 = HFMapping(
     stem="GPT2",
     prefix="transformer",
     template="cls0* A0 | cls0* A0 sep0 B0",

@@ -88,7 +88,7 @@ class ModernBert(Encoder):
             x_BLD, geometry, branch(seeds_B, 1), all_layers
         )
 
-        places = batch["anchors"][..., 0]
+        places = batch["pool_positions"][..., 0]
         by_mean = shape.pooling == "mean"
         pooled = _means(x_BLD, batch["segment_ids"], places) if by_mean else gather(x_BLD, places)
         if not shape.pooler:

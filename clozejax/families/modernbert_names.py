@@ -3,7 +3,7 @@
 from typing import Any
 
 from clozejax.errors import require
-from clozejax.families.published import BLOCK, CLASSIFIER, POOLER, Published, task_heads
+from clozejax.families.published import BLOCK, CLASSIFIER, POOLER, HFMapping, task_heads
 
 _BIASES = ("attention_bias", "mlp_bias", "norm_bias", "classifier_bias")
 _PREPARATION = {"head.dense": POOLER, "head.norm": "pooler/norm norm"}
@@ -61,7 +61,7 @@ def _write(shape: Any) -> dict[str, Any]:
     }
 
 
-MODERNBERT = Published(
+MODERNBERT = HFMapping(
     stem="ModernBert",
     prefix="model",
     template="cls0* A0 sep0 | cls0* A0 sep0 B0 sep0",

@@ -13,7 +13,7 @@ from clozejax.families.bert_names import BERT_SETTINGS, EMBEDDINGS, OWN_POOLER, 
 from clozejax.families.family import Encoder, Family, plain_products
 from clozejax.families.published import CLASSIFIER, POOLER, block, task_heads
 from clozejax.layers.architecture import Batch
-from clozejax.layers.attention import Geometry
+from clozejax.layers.attention import AttentionInputs
 from clozejax.layers.positions import by_distance
 from clozejax.layers.streams import geometry_of, places_of
 
@@ -41,7 +41,7 @@ def _buckets() -> np.ndarray:
 
 class MPNet(bert.Bert):
     @nn.nowrap
-    def geometry(self, batch: Batch) -> Geometry:
+    def geometry(self, batch: Batch) -> AttentionInputs:
         shape = self.architecture
         # The bias is not scaled, and the scores that it joins are yet to be.
         table_RH = self.table("distance_embedding", _BUCKETS, shape.heads)

@@ -25,7 +25,7 @@ ACTIVATIONS = {
 
 
 @dataclasses.dataclass(frozen=True)
-class Published:
+class HFMapping:
     stem: str
     """What its class names begin with."""
     prefix: str

@@ -14,10 +14,10 @@ from clozejax.families.char_cnn import CharacterCNN, word_products
 from clozejax.families.family import Encoder, Family, Work, block_weights
 from clozejax.families.two_tower_words import TwoTowerArchitecture, TwoTowerWords
 from clozejax.layers.architecture import Batch, Features
-from clozejax.layers.attention import Attention, Geometry
+from clozejax.layers.attention import Attention, AttentionInputs
 from clozejax.layers.basic import FeedForward, Layer, gather
 from clozejax.layers.dropout import Seeds, branch, dropout
-from clozejax.layers.fused import Pattern
+from clozejax.layers.fused import MaskSpec
 from clozejax.layers.positions import absolute_sinusoids, sinusoids
 from clozejax.layers.stack import Stack, Stacked
 
@@ -59,7 +59,7 @@ class Combination(Layer):
         if shape.positions == "rotary":
             waves_BLE = sinusoids(batch["positions"], shape.width // heads)
         orders = ("before", "after") if cloze else ("all", "all")
-        geometry = Geometry.of(Pattern(batch["segment_ids"], orders), waves_BLE)
+        geometry = AttentionInputs.of(MaskSpec(batch["segment_ids"], orders), waves_BLE)
         keys_BKD = jnp.concatenate([forward_BLD, backward_BLD], axis=1)
         attention = self.part(Attention, "attention", heads=heads, scaled=shape.scale_combination)
         x_BLD = attention(query, keys_BKD, geometry, branch(seeds_B, 0))
@@ -94,7 +94,7 @@ class TwoTower(Encoder):
         x_BLD = dropout(x_BLD.astype(self.execution.dtype), shape.dropout, branch(seeds_B, 0))
 
         def tower(name: str, order: str, site: int) -> Stacked:
-            geometry = Geometry.of(Pattern(batch["segment_ids"], (order,)), waves_BLE)
+            geometry = AttentionInputs.of(MaskSpec(batch["segment_ids"], (order,)), waves_BLE)
             return self.part(Stack, name)(x_BLD, geometry, branch(seeds_B, site), all_layers)
 
         forward_BLD, forward_NBLD, raw_forward_BLD = tower("forward", "up to", 1)
@@ -111,7 +111,7 @@ class TwoTower(Encoder):
         else:
             tokens_BLD = (forward_BLD + backward_BLD) * 2**-0.5
 
-        markers = gather(tokens_BLD, batch["anchors"])
+        markers = gather(tokens_BLD, batch["pool_positions"])
         pooled = markers.reshape(*markers.shape[:-2], -1)
         if shape.combination and shape.query != "residual":
             pooled *= _PAPER_POOLING_SCALE

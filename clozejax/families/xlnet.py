@@ -13,10 +13,10 @@ import jax.numpy as jnp
 from clozejax.families.family import Encoder, Family, WordHead, Work, block_weights
 from clozejax.families.xlnet_names import XLNET
 from clozejax.layers.architecture import Batch, ClassTokenArchitecture, Features
-from clozejax.layers.attention import Geometry, Relative
+from clozejax.layers.attention import AttentionInputs, Relative
 from clozejax.layers.basic import Pooler, gather
 from clozejax.layers.dropout import Seeds, branch, dropout
-from clozejax.layers.fused import Pattern
+from clozejax.layers.fused import MaskSpec
 from clozejax.layers.positions import distances, sinusoids
 from clozejax.layers.stack import Stack
 
@@ -56,7 +56,7 @@ class XLNet(Encoder):
         query_start_1D = self.table("query_embedding", 1)
 
         itself_LL = jnp.eye(length, dtype=bool)
-        allowed_BLL = Pattern(batch["segment_ids"]).visible()
+        allowed_BLL = MaskSpec(batch["segment_ids"]).visible()
         if precedes_BLL is not None:
             allowed_BLL &= precedes_BLL
         visible_BQK = allowed_BLL | itself_LL
@@ -84,7 +84,7 @@ class XLNet(Encoder):
         )
         x_BQD, layers_NBQD, _ = self.part(Stack, "stack")(
             dropout(x_BQD.astype(self.execution.dtype), shape.dropout, branch(seeds_B, 0)),
-            Geometry(visible_BQK, relative=relative),
+            AttentionInputs(visible_BQK, relative=relative),
             branch(seeds_B, 1),
             all_layers,
             None if memory is None else jax.lax.stop_gradient(memory.states_BNMD),
@@ -93,7 +93,7 @@ class XLNet(Encoder):
         tokens_BLD = x_BQD[:, :length]
         return Features(
             tokens=tokens_BLD,
-            pooled=self.part(Pooler, "pooler")(tokens_BLD, batch["anchors"]),
+            pooled=self.part(Pooler, "pooler")(tokens_BLD, batch["pool_positions"]),
             layers=layers_NBQD[:, :, :length] if all_layers else None,
             queries=None if targets_BT is None else x_BQD[:, length:],
         )

@@ -6,12 +6,12 @@ from clozejax.families.published import (
     POOLER,
     POST_NORM,
     TOKEN_HEADS,
-    Published,
+    HFMapping,
     size_aliases,
     task_heads,
 )
 
-XLNET = Published(
+XLNET = HFMapping(
     stem="XLNet",
     prefix="transformer",
     template="A0 sep0 cls2* | A0 sep0 B1 sep1 cls2*",

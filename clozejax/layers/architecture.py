@@ -17,7 +17,7 @@ from clozejax.layers.fused import Kernel
 
 Batch = Mapping[str, Any]
 """`tokens`, `segment_ids` (0 pads), `positions`, `type_ids` and `real` (false for special tokens),
-each [B, L]; and `anchors` [B, ..., A], the positions of the markers that each example pools.
+each [B, L]; and `pool_positions` [B, ..., A], the positions of the markers that each example pools.
 A character CNN also reads `bytes` [B, L, 50], as `text.spelling` makes them.
 A batch in `streams` also has `visible` [B, L, L], and `shift` [L, D] to add to the embeddings."""
 
@@ -162,7 +162,7 @@ class Execution:
     loss_chunks: int = 1
     shards: int = 1
     """How many devices share a batch's rows. Work that mixes rows stays within each one's."""
-    by_rows: Callable[[jax.Array], jax.Array] = lambda x: x
+    shard_batch_axis: Callable[[jax.Array], jax.Array] = lambda x: x
     """Tells the compiler that those devices share an array's first axis."""
     whole_rows: Callable[[jax.Array], jax.Array] = lambda x: x
     """Tells it to fetch a table's rows whole before they are used."""
@@ -180,7 +180,7 @@ class Features(flax.struct.PyTreeNode):
     tokens: jax.Array
     """[B, L, D]: the last layer."""
     pooled: jax.Array
-    """[B, ..., P]: a vector for each example in `anchors`."""
+    """[B, ..., P]: a vector for each example in `pool_positions`."""
     layers: jax.Array | None = None
     """[N, B, L, D], on request: the embeddings, then every layer. The last is `tokens`."""
     queries: jax.Array | None = None

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 
 from clozejax.layers.basic import Layer, gather
 from clozejax.layers.dropout import Seeds
-from clozejax.layers.fused import Kernel, Pattern
+from clozejax.layers.fused import Kernel, MaskSpec
 from clozejax.layers.local import Local, banded, chunked
 from clozejax.layers.positions import align_distances, rotate
 from clozejax.layers.products import einsum
@@ -38,14 +38,14 @@ class Disentangled(flax.struct.PyTreeNode):
     """The vectors do not go through the projections of the content."""
 
 
-class Geometry(flax.struct.PyTreeNode):
+class AttentionInputs(flax.struct.PyTreeNode):
     """Who sees whom, and where they stand. All layers of a stack share it."""
 
     visible_BQK: jax.Array
     query_waves_BQE: jax.Array | None = None
     key_waves_BKE: jax.Array | None = None
     relative: Relative | None = None
-    pattern: Pattern | None = None
+    pattern: MaskSpec | None = None
     """What `visible_BQK` was made of, if splash attention could use that."""
     bias_BHQK: jax.Array | None = None
     """Added to the scores before they are scaled."""
@@ -53,31 +53,33 @@ class Geometry(flax.struct.PyTreeNode):
     local: Local | None = None
 
     @classmethod
-    def of(cls, pattern: Pattern, waves_BLE: jax.Array | None) -> "Geometry":
+    def of(cls, pattern: MaskSpec, waves_BLE: jax.Array | None) -> "AttentionInputs":
         key_waves = None if waves_BLE is None else jnp.tile(waves_BLE, (1, len(pattern.orders), 1))
         return cls(pattern.visible(), waves_BLE, key_waves, pattern=pattern)
 
-    def at(self, queries_BT: jax.Array) -> "Geometry":
+    def at(self, queries_BT: jax.Array) -> "AttentionInputs":
         """For some of the queries only. It holds no more than a mask and rotary turns."""
         waves = self.query_waves_BQE
         waves_BTE = None if waves is None else gather(waves, queries_BT)
-        return Geometry(gather(self.visible_BQK, queries_BT), waves_BTE, self.key_waves_BKE)
+        return AttentionInputs(gather(self.visible_BQK, queries_BT), waves_BTE, self.key_waves_BKE)
 
-    def of_block(self, index: jax.Array) -> "Geometry":
+    def of_block(self, index: jax.Array) -> "AttentionInputs":
         """Where blocks differ, that of one. In a short row, a local block only has another mask."""
         if self.local is None or self.key_waves_BKE is None:
             return self
         local = self.local.replace(is_global=index % self.local.every == 0)
         waves_BLE = jnp.where(local.is_global, self.key_waves_BKE, local.waves_BLE)
         if local.is_long:
-            return Geometry(
+            return AttentionInputs(
                 self.visible_BQK, waves_BLE, waves_BLE, pattern=self.pattern, local=local
             )
-        return Geometry(self.visible_BQK & local.within(local.places_BL), waves_BLE, waves_BLE)
+        return AttentionInputs(
+            self.visible_BQK & local.within(local.places_BL), waves_BLE, waves_BLE
+        )
 
 
 def _fuses(
-    kernel: Kernel, query: jax.Array, pattern: Pattern | None, rate: float, seeds_B: Seeds
+    kernel: Kernel, query: jax.Array, pattern: MaskSpec | None, rate: float, seeds_B: Seeds
 ) -> bool:
     return not (rate and seeds_B is not None) and kernel.takes(query, pattern)
 
@@ -93,7 +95,7 @@ def attend(
     zero_slot: bool = False,
     rate: float = 0.0,
     seeds_B: Seeds = None,
-    pattern: Pattern | None = None,
+    pattern: MaskSpec | None = None,
     kernel: Kernel | None = None,
 ) -> jax.Array:
     """Dot-product attention. `zero_slot` adds an all-zero key and value that every query sees.
@@ -141,7 +143,7 @@ class Attention(Layer):
 
     @nn.compact
     def __call__(
-        self, queries_BQD: jax.Array, keys_BKD: jax.Array, geometry: Geometry, seeds_B: Seeds
+        self, queries_BQD: jax.Array, keys_BKD: jax.Array, geometry: AttentionInputs, seeds_B: Seeds
     ) -> jax.Array:
         shape = self.architecture
         head_width = shape.width // self.heads
@@ -180,7 +182,7 @@ class Attention(Layer):
 
     @nn.nowrap
     def _in_parts(
-        self, mix: Any, geometry: Geometry, seeds_B: Seeds, *inputs_BLHE: jax.Array
+        self, mix: Any, geometry: AttentionInputs, seeds_B: Seeds, *inputs_BLHE: jax.Array
     ) -> jax.Array:
         """Over a long row, in a stack that has local blocks."""
         local, pattern, kernel = geometry.local, geometry.pattern, self.execution.kernel

@@ -50,10 +50,12 @@ ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
 }
 
 
-def _flat_product(by_rows: Any, x: jax.Array, kernel: jax.Array, *_: Any, **__: Any) -> jax.Array:
+def _flat_product(
+    shard_batch_axis: Any, x: jax.Array, kernel: jax.Array, *_: Any, **__: Any
+) -> jax.Array:
     """`x @ kernel` on two axes. With more, XLA's CPU back end copies `x` to get the gradient."""
-    flat = einsum("rd,de->re", by_rows(x.reshape(-1, x.shape[-1])), kernel)
-    return by_rows(flat).reshape(*x.shape[:-1], -1)
+    flat = einsum("rd,de->re", shard_batch_axis(x.reshape(-1, x.shape[-1])), kernel)
+    return shard_batch_axis(flat).reshape(*x.shape[:-1], -1)
 
 
 class Layer(nn.Module):
@@ -76,7 +78,7 @@ class Layer(nn.Module):
             if normal
             else nn.initializers.xavier_uniform(),
             dtype=self.execution.dtype,
-            dot_general=functools.partial(_flat_product, self.execution.by_rows),
+            dot_general=functools.partial(_flat_product, self.execution.shard_batch_axis),
             name=name,
             **options,
         )
@@ -118,9 +120,9 @@ class Pooler(Layer):
     architecture: ClassTokenArchitecture
 
     @nn.compact
-    def __call__(self, x_BLD: jax.Array, anchors: jax.Array) -> jax.Array:
+    def __call__(self, x_BLD: jax.Array, pool_positions: jax.Array) -> jax.Array:
         shape = self.architecture
-        pooled = gather(x_BLD, anchors[..., 0])
+        pooled = gather(x_BLD, pool_positions[..., 0])
         if not shape.pooler:
             return pooled
         return ACTIVATIONS[shape.pooler_activation](self.dense(shape.width, "dense")(pooled))

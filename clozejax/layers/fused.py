@@ -1,6 +1,6 @@
 """Attention kernels that never store the scores: cuDNN on a GPU, and splash attention on a TPU.
 
-cuDNN takes any mask. Splash attention takes none as an array, so a `Pattern` says what the mask is
+cuDNN takes any mask. Splash attention takes none as an array, so a `MaskSpec` says what the mask is
 made of.
 """
 
@@ -26,7 +26,7 @@ _ORDERS: dict[str, Callable[[Any, Any], Any]] = {
 }
 
 
-class Pattern(flax.struct.PyTreeNode):
+class MaskSpec(flax.struct.PyTreeNode):
     """A query sees the keys of its own example that stand in an order to it, such as `before`.
 
     The keys are one or more rows' worth laid end to end, and each of those has its own order.
@@ -76,7 +76,7 @@ class Kernel:
         """Those that a head may have."""
         return (64, 128) if self.platform == "tpu" else range(8, 129, 8)
 
-    def takes(self, query_BQHE: jax.Array, pattern: Pattern | None) -> bool:
+    def takes(self, query_BQHE: jax.Array, pattern: MaskSpec | None) -> bool:
         _, length, _, width = query_BQHE.shape
         fits = self.platform != "tpu" or (pattern is not None and length % BLOCK == 0)
         return fits and length > 0 and width in self.widths
@@ -88,7 +88,7 @@ class Kernel:
         value: jax.Array,
         visible_BQK: jax.Array,
         scale: float,
-        pattern: Pattern | None,
+        pattern: MaskSpec | None,
         zero_slot: bool,
     ) -> jax.Array:
         """Arrays are [B, L, H, E]."""
@@ -155,7 +155,7 @@ class Kernel:
         names = ("q", "kv", "q_dkv", "kv_dkv", "q_dq", "kv_dq")
         kernel = splash.make_splash_mha_single_device(
             splash.MultiHeadMask(
-                [splash.NumpyMask(Pattern(segment_ids_BL, orders).allowed())] * heads
+                [splash.NumpyMask(MaskSpec(segment_ids_BL, orders).allowed())] * heads
             ),
             block_sizes=splash.BlockSizes(**{f"block_{name}": block for name in names}),  # type: ignore[arg-type]
             interpret=self.interpret,

@@ -7,7 +7,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from clozejax.layers.attention import Attention, Geometry
+from clozejax.layers.attention import Attention, AttentionInputs
 from clozejax.layers.basic import FeedForward, Layer, gather
 from clozejax.layers.dropout import Picked, Seeds, branch, dropout
 
@@ -25,7 +25,7 @@ class Block(Layer):
         x_BQD: jax.Array,
         index: jax.Array,
         memory_BMD: jax.Array | None,
-        geometry: Geometry,
+        geometry: AttentionInputs,
         seeds_B: Seeds,
         only_BT: jax.Array | None = None,
     ) -> tuple[jax.Array, jax.Array | None]:
@@ -80,7 +80,7 @@ class Stack(Layer):
     def __call__(
         self,
         x_BQD: jax.Array,
-        geometry: Geometry,
+        geometry: AttentionInputs,
         seeds_B: Seeds,
         all_layers: bool = False,
         memory_BNMD: jax.Array | None = None,
@@ -91,7 +91,7 @@ class Stack(Layer):
 
         Or else `after_first` may change the first block's output.
         """
-        depth, x_BQD = self.architecture.layers, self.execution.by_rows(x_BQD)
+        depth, x_BQD = self.architecture.layers, self.execution.shard_batch_axis(x_BQD)
         shared, execution = self.architecture.one_block, self.execution
         name = "block" if shared else "blocks"
         block = nn.remat(Block, prevent_cse=execution.unroll) if execution.remat else Block

@@ -9,8 +9,8 @@ import jax
 import jax.numpy as jnp
 
 from clozejax.layers.architecture import Batch
-from clozejax.layers.attention import Geometry
-from clozejax.layers.fused import Pattern
+from clozejax.layers.attention import AttentionInputs
+from clozejax.layers.fused import MaskSpec
 
 STREAMS = 3
 _BY_POSITION = ("segment_ids", "positions", "type_ids", "real")
@@ -18,7 +18,7 @@ _BY_POSITION = ("segment_ids", "positions", "type_ids", "real")
 
 def _visible(segment_ids_BL: jax.Array, real_BL: jax.Array) -> jax.Array:
     """[B, 3L, 3L]: forward, backward and query. No path leads from a token to its own query."""
-    together_BLL = Pattern(segment_ids_BL).visible()
+    together_BLL = MaskSpec(segment_ids_BL).visible()
     at_L = jnp.arange(real_BL.shape[1])
     before_LL, itself_LL = at_L[:, None] > at_L, at_L[:, None] == at_L
 
@@ -42,7 +42,7 @@ def in_streams(batch: Batch, mask: int, vectors_3D: jax.Array) -> Batch:
     tokens_BL = batch["tokens"]
     return {name: jnp.tile(batch[name], STREAMS) for name in _BY_POSITION} | {
         "tokens": jnp.hstack([tokens_BL, tokens_BL, jnp.full_like(tokens_BL, mask)]),
-        "anchors": batch["anchors"],
+        "pool_positions": batch["pool_positions"],
         "visible": _visible(batch["segment_ids"], batch["real"]),
         "shift": jnp.tile(vectors_3D, tokens_BL.shape[1]).reshape(-1, vectors_3D.shape[1]),
     }
@@ -53,8 +53,8 @@ def places_of(batch: Batch) -> jax.Array:
     return batch["positions"] if "visible" in batch else jnp.arange(batch["tokens"].shape[1])[None]
 
 
-def geometry_of(batch: Batch, waves_BLE: jax.Array | None) -> Geometry:
+def geometry_of(batch: Batch, waves_BLE: jax.Array | None) -> AttentionInputs:
     """Each example sees all of itself, unless the batch is in streams."""
     if "visible" in batch:
-        return Geometry(batch["visible"], waves_BLE, waves_BLE)
-    return Geometry.of(Pattern(batch["segment_ids"]), waves_BLE)
+        return AttentionInputs(batch["visible"], waves_BLE, waves_BLE)
+    return AttentionInputs.of(MaskSpec(batch["segment_ids"]), waves_BLE)

@@ -5,9 +5,9 @@ import math
 import re
 from collections.abc import Iterable, Iterator
 
-from clozejax.inference.proofreading import Finding
-from clozejax.inference.scoring import Score
-from clozejax.inference.weighing import Weighed
+from clozejax.model.proofreading import Finding
+from clozejax.model.scoring import Score
+from clozejax.model.weighing import Weighed
 from clozejax.report.page import Markup, element, opening
 
 _BLANK_LINES = re.compile(r"(?:\r?\n[ \t]*+)+\r?\n")

@@ -90,10 +90,10 @@ def _summary(runs: Sequence[_Run]) -> Markup:
 
     def rows(run: _Run) -> Iterator[list[object]]:
         last = run.lines[-1] if run.lines else {"step": 0}
-        task, measured = run.record.description.task, run.measured
+        task, measured = run.record.config.task, run.measured
         yield [
             run.label,
-            task.name if task else run.record.description.objective,
+            task.name if task else run.record.config.objective,
             f"{last['step']:,} of {run.record.steps:,}",
             *(_figure(round(last.get(name) or 0)) for name in ("tokens", "seconds")),
             *(_figure(measured.get(name)) for name in names),

@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from clozejax.data.formulas import guarded
+from clozejax.io.formulas import guarded
 
 
 def _text(value: Any) -> str:

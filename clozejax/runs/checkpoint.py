@@ -15,7 +15,7 @@ import orbax.checkpoint as ocp
 from clozejax.devices import hosts
 from clozejax.devices.mesh import path_name
 from clozejax.disk.paths import absolute
-from clozejax.errors import Diverged, RunError, is_from_the_cloud, is_out_of_memory, is_passing
+from clozejax.errors import Diverged, RunError, is_from_the_cloud, is_out_of_memory, is_transient
 from clozejax.layers.architecture import Params
 from clozejax.store.runs import checkpoint_steps, sum_of_bits
 from clozejax.store.saved import on_this_host
@@ -75,7 +75,7 @@ class Checkpoints:
             try:
                 read = self._read(step, abstract)
             except Exception as error:  # Orbax and TensorStore raise many kinds.
-                if is_passing(error):
+                if is_transient(error):
                     raise
                 if is_from_the_cloud(error) or _OUT_OF_REACH.search(str(error)):
                     raise RunError(f"Could not read {self._folder}: {_brief(error)}") from None
@@ -163,7 +163,7 @@ class Checkpoints:
             yield
         except Exception as error:
             self._manager = None
-            if is_passing(error):
+            if is_transient(error):
                 raise
             raise RunError(
                 f"Could not write a checkpoint to {self._folder}. Is the disk full? Earlier "

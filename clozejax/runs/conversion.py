@@ -7,14 +7,14 @@ import logging
 import jax
 import numpy as np
 
-from clozejax.data.rows import Batches
+from clozejax.corpus.batches import Batches
 from clozejax.errors import require
 from clozejax.families import build_encoder
 from clozejax.layers.architecture import Batch, Params
 from clozejax.layers.basic import gather
 from clozejax.layers.streams import STREAMS
-from clozejax.problems.objectives import Objective, ObjectiveSettings, build_objective
-from clozejax.store.saved import Description, SavedModel
+from clozejax.objectives import Objective, ObjectiveSettings, build_objective
+from clozejax.store.saved import ModelConfig, SavedModel
 
 log = logging.getLogger(__name__)
 
@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 _MOST_ROWS, _TARGETS_IN_A_ROW = 128, 16
 
 
-def check_convertible(start: Description) -> None:
+def check_convertible(start: ModelConfig) -> None:
     require(
         start.objective is not None,
         "This model has no trained head that predicts words, so there is nothing to convert. "
@@ -50,11 +50,11 @@ def held_out_losses(
     original: SavedModel, converted: SavedModel, valid: Batches, rows: int = 0
 ) -> dict[str, float]:
     """Nats per token, on the same `tokens` of so many rows: `exact`, `strided` and `converted`."""
-    encoder = build_encoder(converted.description.architecture)
+    encoder = build_encoder(converted.config.architecture)
     masked, streams = (
         functools.partial(
             _summed_loss,
-            build_objective(encoder, converted.layout, ObjectiveSettings(name)),
+            build_objective(encoder, converted.template, ObjectiveSettings(name)),
             jax.device_put(model.params, jax.local_devices()[0]),
         )
         for name, model in (("masked", original), ("streams", converted))

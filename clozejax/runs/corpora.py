@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from clozejax.data import python_docs
-from clozejax.data.cache import Cache, fingerprint
-from clozejax.data.corpus import Corpus
-from clozejax.data.split import Split, hold_out
-from clozejax.data.token_store import STORE_VERSION, TokenStore, write_store
+from clozejax.corpus import python_docs
+from clozejax.corpus.corpus import Corpus
+from clozejax.corpus.split import Split, hold_out
+from clozejax.corpus.token_store import STORE_VERSION, TokenStore, write_store
+from clozejax.disk.cache import Cache, fingerprint
 from clozejax.disk.paths import as_path, size_of
 from clozejax.errors import InputError
 from clozejax.spec.keys import RunSpec

@@ -12,23 +12,23 @@ from typing import Any
 import jax
 from jax.sharding import NamedSharding, PartitionSpec
 
-from clozejax.data.buckets import Buckets
-from clozejax.data.labelled.items import Item
+from clozejax.corpus.bucketed_batches import BucketedBatches
 from clozejax.devices.mesh import local_rows, put_batch
 from clozejax.errors import InputError
 from clozejax.families import family_of
 from clozejax.families.family import Encoder
-from clozejax.inference.predicting import batches_of, gather_answers, measure_parts, widths_of
 from clozejax.layers.architecture import Batch, Params
-from clozejax.problems.task_settings import TaskSettings
-from clozejax.problems.tasks import TASKS
-from clozejax.problems.tasks.task import Instance, Task
-from clozejax.runs.job import Job, Material
-from clozejax.runs.task_data import read_task_data
+from clozejax.model.predicting import batches_of, gather_answers, measure_parts, widths_of
+from clozejax.runs.job import Job, TrainingData
 from clozejax.spec.keys import RunSpec
 from clozejax.spec.resolve import head_of
 from clozejax.store.saved import SavedModel
-from clozejax.text.pipeline import Pipeline
+from clozejax.tasks import TASKS
+from clozejax.tasks.data import read_task_data
+from clozejax.tasks.reader import Item
+from clozejax.tasks.settings import TaskSettings
+from clozejax.tasks.task import Instance, Task
+from clozejax.text.pooling_config import PoolingConfig
 from clozejax.training.loop import Validation
 from clozejax.training.step import Trainer
 
@@ -40,7 +40,7 @@ _TRAINING_WIDTHS, _VALIDATION_WIDTHS = 5, 2
 
 def _batches(
     task: Task, instances: Sequence[Instance], most: int, size: int, seed: int | None
-) -> Buckets:
+) -> BucketedBatches:
     if not instances:
         raise InputError(f"data.{'valid' if seed is None else 'train'} has no example with words.")
     return batches_of(task, instances, widths_of(task, instances, most), size, seed)
@@ -49,8 +49,8 @@ def _batches(
 @functools.lru_cache(1)
 def _judge(task: Task, mesh: Any) -> Any:
     def judge(params: Params, batch: Batch) -> Any:
-        scores = task.scores(params, batch)
-        return task.term(scores, batch), task.answers(scores, batch)
+        scores = task.logits(params, batch)
+        return task.loss_term(scores, batch), task.answers(scores, batch)
 
     return jax.jit(judge, out_shardings=NamedSharding(mesh, PartitionSpec()))
 
@@ -69,7 +69,7 @@ class _Validator:
         self, task: Task, model: SavedModel, parts: dict[str, list[Item]], size: int
     ) -> None:
         self._task = dataclasses.replace(task, class_weights=(), dropout=0.0)
-        self._description, self._parts = model.description, parts
+        self._description, self._parts = model.config, parts
         self._items = [item for items in parts.values() for item in items]
         self._instances = task.instances(model.tokenizer, self._items)
         self._batches = _batches(task, self._instances, _VALIDATION_WIDTHS, size, None)
@@ -101,7 +101,7 @@ class _Validator:
         return Validation(metrics, (description, task.review(items, verdicts)))
 
 
-class Examples(Material):
+class Examples(TrainingData):
     def __init__(self, spec: RunSpec, reader_version: int) -> None:
         self._kind, self.reader_version = TASKS[spec.task.name], reader_version
         if legacy := reader_version == 1:
@@ -119,19 +119,19 @@ class Examples(Material):
             head=head_of(spec)[0],
             frozen=spec.task.frozen,
         )
-        settings, params, old = kind.fit(settings, labelled), start.params, start.description.task
+        settings, params, old = kind.fit(settings, labelled), start.params, start.config.task
         if old and kind.head_fits(old, settings):
             settings = dataclasses.replace(settings, labels=old.labels, tags=old.tags)
         else:
-            params = family_of(start.description.architecture).for_new_head(params)
+            params = family_of(start.config.architecture).for_new_head(params)
             params = {name: part for name, part in params.items() if name != "head"}
-        description = dataclasses.replace(start.description, task=settings, objective=None)
+        description = dataclasses.replace(start.config, task=settings, objective=None)
         prompts = {"query": spec.task.query_prompt, "document": spec.task.document_prompt}
-        asked = Pipeline(spec.length, prompts=prompts)
-        if pipeline := kind.pipeline_of(description.pipeline, asked, labelled[0]):
+        asked = PoolingConfig(spec.length, prompts=prompts)
+        if pooling := kind.pooling_of(description.pooling, asked, labelled[0]):
             description = dataclasses.replace(
                 description,
-                sentence_pooling=dataclasses.asdict(pipeline),
+                sentence_pooling=dataclasses.asdict(pooling),
                 max_length=max(description.max_length, spec.length),
             )
         return SavedModel(description, start.tokenizer, params)
@@ -140,15 +140,15 @@ class Examples(Material):
         return (text for item in self._data.train for text in item.texts)
 
     def rates(self, model: SavedModel) -> tuple[float, float]:
-        assert model.description.task is not None
-        task = model.description.task
+        assert model.config.task is not None
+        task = model.config.task
         return self._kind.pace_of(task), self._kind.head_rate_of(task)
 
     def job(self, spec: RunSpec, model: SavedModel, encoder: Encoder) -> Job:
-        assert model.description.task is not None
+        assert model.config.task is not None
         data, size = self._data, spec.train.batch_size
-        settings, pipeline = model.description.task, model.description.pipeline
-        task = self._kind(encoder, model.layout, settings, spec["task.dropout"], pipeline=pipeline)
+        settings, pooling = model.config.task, model.config.pooling
+        task = self._kind(encoder, model.template, settings, spec["task.dropout"], pooling=pooling)
         task = task.weighted(spec.task.class_weights, data.train)
         held = [item for items in data.valid.values() for item in items]
         metrics = task.metrics_of(held)

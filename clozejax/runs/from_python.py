@@ -8,10 +8,10 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from clozejax.data.files import source_of
 from clozejax.disk.paths import as_path
 from clozejax.errors import Stopped, require
-from clozejax.inference.model import Model
+from clozejax.io.files import source_of
+from clozejax.model.model import Model
 from clozejax.spec.resolve import resolve
 from clozejax.store.logs import root_logger_left_alone
 from clozejax.store.runs import weights_checksum

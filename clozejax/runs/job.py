@@ -4,10 +4,10 @@ import abc
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 
-from clozejax.data.rows import Batches
+from clozejax.corpus.batches import Batches
 from clozejax.families.family import Encoder
 from clozejax.layers.architecture import Params
-from clozejax.problems.problem import Problem
+from clozejax.problem import Problem
 from clozejax.spec.keys import RunSpec
 from clozejax.store.saved import SavedModel
 from clozejax.training.loop import Validation
@@ -31,7 +31,7 @@ class Job:
     """If so, training lowers another loss than the one that validation reports."""
 
 
-class Material(abc.ABC):
+class TrainingData(abc.ABC):
     """A corpus or a task's examples: all in which setting up one run differs from another."""
 
     fingerprints: dict[str, str]

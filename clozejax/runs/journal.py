@@ -96,7 +96,7 @@ class RunJournal(Tracker):
             return
         self.best = {"step": step} | validation.metrics
         description, self._review = validation.found
-        self._model = dataclasses.replace(self._model, description=description)
+        self._model = dataclasses.replace(self._model, config=description)
         if step:
             self.keep(params)
         else:

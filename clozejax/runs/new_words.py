@@ -9,10 +9,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from clozejax.data.files import find_files
-from clozejax.data.records import read_records
 from clozejax.devices.mesh import path_name
 from clozejax.errors import InputError, require
+from clozejax.io.files import find_files
+from clozejax.io.records import read_records
 from clozejax.spec.keys import RunSpec
 from clozejax.store.saved import SavedModel
 from clozejax.text.tokenizer import Tokenizer
@@ -78,7 +78,7 @@ def with_vocabulary(model: SavedModel, tokenizer: Tokenizer) -> SavedModel:
     words = tokenizer.added_words(model.tokenizer.vocab_size)
     if not words:
         return model
-    before = model.description.architecture
+    before = model.config.architecture
     # A published table may have rows to spare.
     shape = dataclasses.replace(before, vocab_size=max(before.vocab_size, tokenizer.vocab_size))
     require(
@@ -97,5 +97,5 @@ def with_vocabulary(model: SavedModel, tokenizer: Tokenizer) -> SavedModel:
         table[list(words)] = [old[own].mean(0) for own in pieces]
         return table
 
-    description = dataclasses.replace(model.description, architecture=shape)
+    description = dataclasses.replace(model.config, architecture=shape)
     return SavedModel(description, tokenizer, jax.tree.map_with_path(grown, model.params))

@@ -9,25 +9,25 @@ from collections.abc import Iterator
 
 import jax
 
-from clozejax.data.lanes import Lanes
-from clozejax.data.packs import Packs
-from clozejax.data.rows import Batches
+from clozejax.corpus.batches import Batches
+from clozejax.corpus.packed_batches import PackedBatches
+from clozejax.corpus.recurrent_batches import RecurrentBatches
 from clozejax.devices import hosts
 from clozejax.devices.mesh import local_rows, put_batch
 from clozejax.families import family_of
 from clozejax.families.family import Encoder
 from clozejax.layers.architecture import Params
-from clozejax.problems.objectives import OBJECTIVES, Objective, ObjectiveSettings, build_objective
+from clozejax.objectives import OBJECTIVES, Objective, ObjectiveSettings, build_objective
 from clozejax.runs.conversion import check_convertible, report_conversion
 from clozejax.runs.corpora import Corpora, part_bytes
-from clozejax.runs.job import Job, Material
+from clozejax.runs.job import Job, TrainingData
 from clozejax.runs.new_words import with_vocabulary
 from clozejax.spec.keys import RunSpec
 from clozejax.spec.resolve import new_architecture
 from clozejax.store.runs import RunRecord
-from clozejax.store.saved import Description, SavedModel
-from clozejax.text.layout import Layout
+from clozejax.store.saved import ModelConfig, SavedModel
 from clozejax.text.open_vocabulary import SpellingTokenizer
+from clozejax.text.template import Template
 from clozejax.text.tokenizer import Tokenizer
 from clozejax.training.loop import Validation
 from clozejax.training.step import Trainer
@@ -37,10 +37,10 @@ from clozejax.training.tuning.masking import MaskingTuner
 log = logging.getLogger(__name__)
 
 
-def objective_of(spec: RunSpec, encoder: Encoder, layout: Layout) -> Objective:
+def objective_of(spec: RunSpec, encoder: Encoder, template: Template) -> Objective:
     most_share = 0.0 if spec.tuner.name == "none" else max(GRID)
     settings = ObjectiveSettings(**vars(spec.objective), most_share=most_share)
-    return build_objective(encoder, layout, settings)
+    return build_objective(encoder, template, settings)
 
 
 def _validate(batches: Batches, most: int, trainer: Trainer, params: Params) -> Validation:
@@ -56,7 +56,7 @@ def _validate(batches: Batches, most: int, trainer: Trainer, params: Params) -> 
     return Validation({"loss": sum(means.values())} | (means if len(means) > 1 else {}))
 
 
-class Text(Material):
+class Text(TrainingData):
     def __init__(self, spec: RunSpec, earlier: RunRecord | None, reader_version: int) -> None:
         self.reader_version = reader_version
         self.corpora = Corpora(spec, part_bytes(earlier), legacy=reader_version == 1)
@@ -68,34 +68,34 @@ class Text(Material):
         definition, roles = hosts.from_leader(lambda: stored(self.corpora.plain_tokenizer()))
         tokenizer = (SpellingTokenizer if spec.model.characters else Tokenizer)(definition, roles)
         shape = new_architecture(spec, tokenizer.vocab_size)
-        description = Description(shape, family_of(shape).template, tokenizer.roles, spec.length)
+        description = ModelConfig(shape, family_of(shape).template, tokenizer.roles, spec.length)
         return self.adapted(spec, SavedModel(description, tokenizer, {}))
 
     def adapted(self, spec: RunSpec, start: SavedModel) -> SavedModel:
         if spec.objective.name == "streams":
-            check_convertible(start.description)
-        length = max(start.description.max_length, spec.length)
+            check_convertible(start.config)
+        length = max(start.config.max_length, spec.length)
         description = dataclasses.replace(
-            start.description, max_length=length, objective=spec.objective.name, task=None
+            start.config, max_length=length, objective=spec.objective.name, task=None
         )
-        return dataclasses.replace(start, description=description)
+        return dataclasses.replace(start, config=description)
 
     def texts(self) -> Iterator[str]:
         return self.corpora.sample()
 
     def rates(self, model: SavedModel) -> tuple[float, None]:
-        return OBJECTIVES[str(model.description.objective)].pace, None
+        return OBJECTIVES[str(model.config.objective)].lr_multiplier, None
 
     def job(self, spec: RunSpec, model: SavedModel, encoder: Encoder) -> Job:
-        corpora, tokenizer, layout = self.corpora, model.tokenizer, model.layout
+        corpora, tokenizer, template = self.corpora, model.tokenizer, model.template
         if jax.process_count() > 1:
             hosts.gather(corpora.tokenise(tokenizer, jax.process_index(), jax.process_count()))
-        objective = objective_of(spec, encoder, layout)
+        objective = objective_of(spec, encoder, template)
         train, valid = corpora.splits(tokenizer)
         log.info("%s tokens to train on, %s to validate.", f"{len(train):,}", f"{len(valid):,}")
-        source = Lanes if objective.rows.advance else Packs
+        source = RecurrentBatches if objective.rows.advance else PackedBatches
         plan = dataclasses.replace(objective.rows, blocks=spec.data.examples == "block")
-        shape = (layout, plan, spec.length, spec.train.batch_size)
+        shape = (template, plan, spec.length, spec.train.batch_size)
         held_out, most = source(valid, *shape, None), spec.train.eval_batches
 
         def compare(original: SavedModel, converted: SavedModel) -> None:

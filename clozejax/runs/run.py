@@ -10,7 +10,6 @@ from typing import Any
 
 import jax
 
-from clozejax.data.records import READER_VERSION
 from clozejax.devices import hosts
 from clozejax.devices.execution import execution_for
 from clozejax.devices.mesh import build_mesh, check_batch
@@ -21,20 +20,21 @@ from clozejax.disk.checksums import checksum
 from clozejax.disk.ownership import check_replaceable, is_page
 from clozejax.disk.paths import is_remote
 from clozejax.errors import Diverged, require
+from clozejax.io.records import READER_VERSION
 from clozejax.layers.architecture import Architecture, Execution
-from clozejax.problems.problem import Problem
+from clozejax.problem import Problem
 from clozejax.runs.checkpoint import Checkpoints
 from clozejax.runs.corpora import part_bytes
 from clozejax.runs.job import Job
 from clozejax.runs.journal import RunJournal, validations
 from clozejax.runs.pretraining import Text
 from clozejax.runs.setup import Start, match_pretrained, starting_point
-from clozejax.runs.workdir import Workdir, claim
+from clozejax.runs.workdir import Workdir, lock_workdir
 from clozejax.spec.keys import RunSpec
 from clozejax.store.locate import open_model
 from clozejax.store.runs import RunRecord, lost_best
 from clozejax.store.saved import SavedModel, has_model, read_model
-from clozejax.training.loop import Progress, Schedule, fit
+from clozejax.training.loop import LoopConfig, Progress, fit
 from clozejax.training.optimizer import OptimizerSettings
 from clozejax.training.step import Trainer, TrainState
 
@@ -107,7 +107,7 @@ def trainer_of(spec: RunSpec, problem: Problem, mesh: Any, steps: int) -> Traine
     return Trainer.of(problem, optimizer_settings(spec), steps, mesh, *batch, spec.seed)
 
 
-def _schedule(spec: RunSpec, job: Job, earlier: RunRecord | None) -> Schedule:
+def _schedule(spec: RunSpec, job: Job, earlier: RunRecord | None) -> LoopConfig:
     train, epoch = spec.train, job.batches.steps_per_epoch
     steps = train.steps or math.ceil((train.epochs or job.epochs) * epoch)
     if earlier and not (train.steps or train.epochs):
@@ -118,7 +118,7 @@ def _schedule(spec: RunSpec, job: Job, earlier: RunRecord | None) -> Schedule:
         not job.tuner or job.tuner.every < steps,
         f"tuner.every={spec.tuner.every} leaves no decision in {steps} steps.",
     )
-    return Schedule(
+    return LoopConfig(
         steps,
         train.log_every,
         math.ceil(epoch) if train.eval_every is None else train.eval_every,
@@ -138,10 +138,10 @@ def _first_state(
         fields.pop("weights", None)
         log.info("Resuming from the checkpoint at step %d.", fields["step"])
         return state.replace(loss_scale=state.loss_scale.resumed()), Progress(**fields)
-    count = sum(array.size for array in jax.tree.leaves(problem.learning(abstract.params)))
+    count = sum(array.size for array in jax.tree.leaves(problem.trainable(abstract.params)))
     log.info("Training %s parameters for %s steps.", f"{count:,}", f"{steps:,}")
     given = model.params and match_pretrained(abstract.params, problem.starting_from(model.params))
-    return trainer.init(given or None), Progress(problem.knobs)
+    return trainer.init(given or None), Progress(problem.hparams)
 
 
 def write_report(path: Path) -> None:
@@ -211,11 +211,11 @@ def train(
     mesh, workdir = build_mesh(**vars(spec.mesh)), Workdir(path)
     check_batch(mesh, spec.train.batch_size, spec.train.accumulate)
     workdir.check_ours()
-    with claim(path), contextlib.ExitStack() as stack:
+    with lock_workdir(path), contextlib.ExitStack() as stack:
         start = _start(spec, path, loaded, reader_version)
         spec, material, model, earlier = start.spec, start.material, start.model, start.earlier
         stack.enter_context(workdir.as_private_as(start.files))
-        execution = execution_of(spec, model.description.architecture, _precision(spec, earlier))
+        execution = execution_of(spec, model.config.architecture, _precision(spec, earlier))
         job = start.job(execution)
         schedule = _schedule(spec, job, earlier)
         ended = bool(earlier and earlier.finished and earlier.steps == schedule.steps)
@@ -231,7 +231,7 @@ def train(
         trainer = trainer_of(spec, job.problem, mesh, schedule.steps)
         new_head = "head" in trainer.abstract_state.params and "head" not in model.params
         record = RunRecord(
-            model.description,
+            model.config,
             material.fingerprints,
             schedule.steps,
             part_bytes=part_bytes(earlier),

@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from clozejax.data.cache import fingerprint
-from clozejax.data.records import READER_VERSION
 from clozejax.devices.mesh import path_name
+from clozejax.disk.cache import fingerprint
 from clozejax.errors import InputError
 from clozejax.families import build_encoder
+from clozejax.io.records import READER_VERSION
 from clozejax.layers.architecture import Execution, Params
 from clozejax.runs.finetuning import Examples
-from clozejax.runs.job import Job, Material
+from clozejax.runs.job import Job, TrainingData
 from clozejax.runs.new_words import wanted_words, with_new_words, with_vocabulary
 from clozejax.runs.pretraining import Text
 from clozejax.runs.workdir import Workdir
@@ -34,7 +34,7 @@ _RELATIVE_STEP = 0.02
 class Start(NamedTuple):
     spec: RunSpec
     """With what `init_from` decides."""
-    material: Material
+    material: TrainingData
     model: SavedModel
     """It has weights only if the run is about to start from them."""
     earlier: RunRecord | None
@@ -53,7 +53,7 @@ class Start(NamedTuple):
         return [*self.material.files, *others]
 
     def job(self, execution: Execution | None = None) -> Job:
-        encoder = build_encoder(self.model.description.architecture, execution)
+        encoder = build_encoder(self.model.config.architecture, execution)
         return self.material.job(self.spec, self.model, encoder)
 
 
@@ -66,13 +66,13 @@ def suited_rate(start: SavedModel) -> float:
     leaves = jax.tree.leaves_with_path(start.params)
     kernels = [x for path, x in leaves if re.fullmatch(r"\w+/blocks?/.*kernel", path_name(path))]
     size = np.sqrt(sum(np.square(x).sum() for x in kernels) / sum(x.size for x in kernels))
-    return float(_RELATIVE_STEP * size / start.description.architecture.width**0.5)
+    return float(_RELATIVE_STEP * size / start.config.architecture.width**0.5)
 
 
-def _adapted(spec: RunSpec, material: Material, start: SavedModel) -> SavedModel:
-    shape = fitted(spec, start.description.architecture)
-    description = dataclasses.replace(start.description, architecture=shape)
-    return material.adapted(spec, dataclasses.replace(start, description=description))
+def _adapted(spec: RunSpec, material: TrainingData, start: SavedModel) -> SavedModel:
+    shape = fitted(spec, start.config.architecture)
+    description = dataclasses.replace(start.config, architecture=shape)
+    return material.adapted(spec, dataclasses.replace(start, config=description))
 
 
 def _reopened(spec: RunSpec, needed: bool) -> SavedModel | None:
@@ -87,15 +87,15 @@ def _reopened(spec: RunSpec, needed: bool) -> SavedModel | None:
 
 def _is_same_design(start: SavedModel, stored: SavedModel, has_new_words: bool) -> bool:
     """Says whether a run's model has the architecture and the tokenizer of its start."""
-    before = stored.description.architecture
-    now = dataclasses.replace(start.description.architecture, vocab_size=before.vocab_size)
+    before = stored.config.architecture
+    now = dataclasses.replace(start.config.architecture, vocab_size=before.vocab_size)
     same_tokenizer = start.tokenizer.definition == stored.tokenizer.definition
     return now == before and (has_new_words or same_tokenizer)
 
 
 def _material(
     spec: RunSpec, workdir: Workdir, earlier: RunRecord | None, reader_version: int
-) -> Material:
+) -> TrainingData:
     """Reads the data. New data may fail only because a stored run's keys were applied to it."""
     try:
         if spec.pretrains:
@@ -126,9 +126,9 @@ def starting_point(
     start = None
     if earlier:
         # Another release might train another tokenizer, so a restart takes the one it began with.
-        model = SavedModel(earlier.description, earlier.tokenizer(workdir.path), {})
+        model = SavedModel(earlier.config, earlier.tokenizer(workdir.path), {})
         if spec.init_from:
-            spec = adopt(spec, model.description.architecture, model.description.objective)
+            spec = adopt(spec, model.config.architecture, model.config.objective)
             before = workdir.spec()
             spec = with_rates(spec, before["optimizer.learning_rate"], before.optimizer.head_rate)
         workdir.check_restart(spec, material.fingerprints, earlier)
@@ -147,10 +147,10 @@ def starting_point(
                 model = dataclasses.replace(model, params=params)
     elif spec.init_from:
         start = loaded or open_model(spec.init_from)
-        spec = adopt(spec, start.description.architecture, start.description.objective)
+        spec = adopt(spec, start.config.architecture, start.config.objective)
         model = _adapted(spec, material, start)
-        pace, head_rate = material.rates(model)
-        spec = with_rates(spec, pace * suited_rate(model), head_rate)
+        lr_multiplier, head_rate = material.rates(model)
+        spec = with_rates(spec, lr_multiplier * suited_rate(model), head_rate)
     else:
         assert isinstance(material, Text)
         model = material.new_model(spec)

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from clozejax.data.records import READER_VERSION
 from clozejax.disk.atomic import write_json
 from clozejax.disk.links import check_no_links
 from clozejax.disk.ownership import (
@@ -19,9 +18,10 @@ from clozejax.disk.ownership import (
 )
 from clozejax.disk.privacy import derived_from
 from clozejax.errors import Diverged, InputError, RunError, require
+from clozejax.io.records import READER_VERSION
 from clozejax.runs.run import train
 from clozejax.runs.setup import starting_point
-from clozejax.runs.workdir import Workdir, claim
+from clozejax.runs.workdir import Workdir, lock_workdir
 from clozejax.spec.keys import RunSpec
 from clozejax.spec.reading import PresetRate
 from clozejax.store.locate import open_model
@@ -107,7 +107,7 @@ def sweep(
     require(not spec.pretrains, "sweep is for fine-tuning. Use a config such as finetune:classify.")
     runs = _runs_in(path)
     _check_ours(path, runs)
-    with claim(path):
+    with lock_workdir(path):
         stored = own_record(path / "sweep.json")
         before = (
             without_version(stored, SWEEP_VERSION, path / "sweep.json")["rates"] if stored else []

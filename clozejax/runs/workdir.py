@@ -154,7 +154,7 @@ def _check_shared(path: Path) -> None:
 
 
 @contextlib.contextmanager
-def claim(path: Path) -> Iterator[None]:
+def lock_workdir(path: Path) -> Iterator[None]:
     """The leader locks the folder, and every host must find it."""
     with locked(path) if hosts.is_leader() else contextlib.nullcontext():
         if jax.process_count() > 1:

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping
 from clozejax.errors import require
 from clozejax.families import FAMILIES, family_of
 from clozejax.layers.architecture import Architecture
-from clozejax.problems.tasks import TASKS
 from clozejax.spec.keys import RunSpec
+from clozejax.tasks import TASKS
 
 
 def _check_owned(spec: RunSpec, owned: Mapping[str, Iterable[str]], own: str, fault: str) -> None:

@@ -7,7 +7,7 @@ import typing
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
-from clozejax.data.files import Source
+from clozejax.io.files import Source
 
 
 class Key(NamedTuple):
@@ -46,19 +46,19 @@ def _families() -> list[str]:
 
 
 def _objectives() -> list[str]:
-    from clozejax.problems.objectives import OBJECTIVES
+    from clozejax.objectives import OBJECTIVES
 
     return ["auto", *OBJECTIVES]
 
 
 def _tasks() -> list[str]:
-    from clozejax.problems.tasks import TASKS
+    from clozejax.tasks import TASKS
 
     return ["none", *TASKS]
 
 
 def _heads() -> list[str]:
-    from clozejax.problems.tasks import TASKS
+    from clozejax.tasks import TASKS
 
     return ["auto", *(name for task in TASKS.values() for name in list(task.heads)[1:])]
 

@@ -5,16 +5,16 @@ import logging
 from collections.abc import Mapping
 from typing import Any
 
-from clozejax.data.files import Source
 from clozejax.errors import InputError, require
 from clozejax.families import FAMILIES, architecture_of
+from clozejax.io.files import Source
 from clozejax.layers.architecture import Architecture
-from clozejax.problems.tasks import TASKS
-from clozejax.problems.tasks.heads import Head
 from clozejax.spec import checks
 from clozejax.spec.keys import KEYS, RunSpec
 from clozejax.spec.reading import ConfigValues, PresetRate, flatten, read_config
 from clozejax.spec.restart import with_stored_values
+from clozejax.tasks import TASKS
+from clozejax.tasks.heads import Head
 
 log = logging.getLogger(__name__)
 

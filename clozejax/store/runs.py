@@ -13,9 +13,9 @@ from clozejax.disk.checksums import file_checksum
 from clozejax.disk.ownership import is_run, json_object, own_record
 from clozejax.disk.paths import as_path, is_remote
 from clozejax.errors import InputError
-from clozejax.problems.objectives.streams import TEACHER
+from clozejax.objectives.streams import TEACHER
 from clozejax.store.saved import (
-    Description,
+    ModelConfig,
     SavedModel,
     has_model,
     read_json,
@@ -35,7 +35,7 @@ RUN_FILE = "run.json"
 class RunRecord:
     """`run.json`. Its version is also that of the checkpoints beside it."""
 
-    description: Description
+    config: ModelConfig
     data: dict[str, str]
     """A fingerprint of the contents behind each data key."""
     steps: int
@@ -59,21 +59,22 @@ class RunRecord:
     """Of the weights of `init_from`."""
 
     def to_json(self) -> dict[str, Any]:
-        fields = dataclasses.asdict(self) | {"description": self.description.to_json()}
-        return {"format_version": RUN_VERSION} | fields
+        fields = dataclasses.asdict(self)
+        del fields["config"]
+        return {"format_version": RUN_VERSION, "description": self.config.to_json()} | fields
 
     @classmethod
     def read(cls, workdir: Path) -> "RunRecord":
         path = workdir / RUN_FILE
         fields = without_version(read_json(path), RUN_VERSION, path)
         try:
-            fields["description"] = Description.from_json(fields["description"], path)
+            fields["config"] = ModelConfig.from_json(fields.pop("description"), path)
             return cls(**fields)
         except (KeyError, TypeError) as error:
             raise InputError(f"{path} does not describe a run: {error}") from None
 
     def tokenizer(self, workdir: Path) -> Tokenizer:
-        tokenizer, path = self.description.read_tokenizer(workdir), workdir / "tokenizer.json"
+        tokenizer, path = self.config.read_tokenizer(workdir), workdir / "tokenizer.json"
         if self.tokenizer_checksum not in ("", file_checksum(path)):
             raise InputError(f"{path} is damaged, or belongs to another run.")
         return tokenizer
@@ -154,4 +155,4 @@ def read_run(workdir: Path, step: int | None = None, weights: bool = True) -> Sa
     if stored is not None and stored != int(sum_of_bits(params)):
         raise InputError(f"{folder}: the weights are damaged. Name an earlier step: WORKDIR@STEP.")
     params.pop(TEACHER, None)
-    return SavedModel(record.description, record.tokenizer(workdir), params)
+    return SavedModel(record.config, record.tokenizer(workdir), params)

@@ -24,11 +24,11 @@ from clozejax.disk.paths import files_in, local_copy, size_of
 from clozejax.errors import InputError
 from clozejax.families import FAMILIES, architecture_of
 from clozejax.layers.architecture import Architecture, Params
-from clozejax.problems.task_settings import TaskSettings
 from clozejax.store.logs import root_logger_left_alone
-from clozejax.text.layout import Layout
+from clozejax.tasks.settings import TaskSettings
 from clozejax.text.open_vocabulary import SpellingTokenizer
-from clozejax.text.pipeline import Pipeline
+from clozejax.text.pooling_config import PoolingConfig
+from clozejax.text.template import Template
 from clozejax.text.tokenizer import Tokenizer
 
 MODEL_VERSION = 4
@@ -46,7 +46,7 @@ _NAMED_LAYOUTS = {name: family.template for name, family in FAMILIES.items()} | 
 
 
 @dataclasses.dataclass(frozen=True)
-class Description:
+class ModelConfig:
     """All that a model is, besides its weights and its vocabulary."""
 
     architecture: Architecture
@@ -57,7 +57,7 @@ class Description:
     objective: str | None = None
     """The objective whose word head the model has, if it has one."""
     sentence_pooling: dict[str, Any] | None = None
-    """The fields of a sentence-transformers folder's `Pipeline`."""
+    """The fields of a sentence-transformers folder's `PoolingConfig`."""
     model_type: str | None = None
     """The Hugging Face family that it was imported from."""
     task: TaskSettings | None = None
@@ -74,8 +74,8 @@ class Description:
         return self.model_max_length or self.max_length
 
     @property
-    def pipeline(self) -> Pipeline | None:
-        return Pipeline(**self.sentence_pooling) if self.sentence_pooling else None
+    def pooling(self) -> PoolingConfig | None:
+        return PoolingConfig(**self.sentence_pooling) if self.sentence_pooling else None
 
     def read_tokenizer(self, folder: Path) -> Tokenizer:
         kind = SpellingTokenizer if self.architecture.spelt else Tokenizer
@@ -85,7 +85,7 @@ class Description:
         return {"format_version": MODEL_VERSION} | dataclasses.asdict(self)
 
     @classmethod
-    def from_json(cls, values: dict[str, Any], path: Path) -> "Description":
+    def from_json(cls, values: dict[str, Any], path: Path) -> "ModelConfig":
         fields = without_version(values, MODEL_VERSION, path)
         try:
             fields["task"] = fields.get("task") and TaskSettings.from_json(fields["task"])
@@ -98,23 +98,21 @@ class Description:
 
 @dataclasses.dataclass(frozen=True)
 class SavedModel:
-    description: Description
+    config: ModelConfig
     tokenizer: Tokenizer
     params: Params
 
     @property
-    def layout(self) -> Layout:
-        layout = self.tokenizer.layout(self.description.layout)
-        return dataclasses.replace(layout, truncation_side=self.description.truncation_side)
+    def template(self) -> Template:
+        template = self.tokenizer.template(self.config.layout)
+        return dataclasses.replace(template, truncation_side=self.config.truncation_side)
 
     @property
     def for_others(self) -> "SavedModel":
         """As other programs' formats have it: a task without a head leaves only its pooling."""
         if "head" in self.params:
             return self
-        return dataclasses.replace(
-            self, description=dataclasses.replace(self.description, task=None)
-        )
+        return dataclasses.replace(self, config=dataclasses.replace(self.config, task=None))
 
 
 def read_json(path: Path, kind: type = dict) -> Any:
@@ -203,7 +201,7 @@ def read_model(folder: Path, weights: bool = True) -> SavedModel:
     folder = current(folder)
     values = read_json(folder / MODEL_FILE)
     described = {key: value for key, value in values.items() if key not in _OF_THE_FOLDER}
-    description = Description.from_json(described, folder / MODEL_FILE)
+    description = ModelConfig.from_json(described, folder / MODEL_FILE)
     tokenizer = description.read_tokenizer(folder)
     params = read_weights(folder / "weights") if weights else {}
     found = {"tokenizer.json": file_checksum(folder / "tokenizer.json")}
@@ -243,7 +241,7 @@ def _write(folder: Path, model: SavedModel, best: dict[str, Any] | None) -> None
             "weights": weights_checksum(arrays),
         }
         stored = {"checksums": checksums} | ({"best": best} if best else {})
-        write_json(staging / MODEL_FILE, model.description.to_json() | stored)
+        write_json(staging / MODEL_FILE, model.config.to_json() | stored)
 
 
 def keep_model(workdir: Path, model: SavedModel, best: dict[str, Any] | None = None) -> None:

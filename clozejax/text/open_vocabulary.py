@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from clozejax.errors import InputError
-from clozejax.text.layout import Layout
 from clozejax.text.spelling import Lexicon, spell_words
+from clozejax.text.template import Template
 from clozejax.text.tokenizer import Encoded, Tokenizer
 
 
@@ -21,8 +21,8 @@ class SpellingTokenizer(Tokenizer):
         words = [self._backend.id_to_token(index) or "" for index in range(self.vocab_size)]
         self._lexicon = Lexicon(words, specials.pad, (specials.cls, specials.sep), specials.unk)
 
-    def layout(self, template: str) -> Layout:
-        return Layout(template, self.specials, self._lexicon)
+    def template(self, pattern: str) -> Template:
+        return Template(pattern, self.specials, self._lexicon)
 
     def _with_unknown(self, texts: Sequence[str]) -> list[tuple[Encoded, list[bytes]]]:
         normalizer, found = self._backend.normalizer, []

@@ -12,7 +12,7 @@ import tokenizers
 from tokenizers import pre_tokenizers
 
 from clozejax.errors import InputError
-from clozejax.text.layout import Layout, Specials
+from clozejax.text.template import Specials, Template
 
 # Each role goes to the first of its names that the vocabulary has.
 _ROLES = {
@@ -120,8 +120,8 @@ class Tokenizer:
         found = (token.content for token in added if not (token.special or token.single_word))
         return tuple(token for token in found if token.strip() and not token.isalnum())
 
-    def layout(self, template: str) -> Layout:
-        return Layout(template, self.specials)
+    def template(self, pattern: str) -> Template:
+        return Template(pattern, self.specials)
 
     @classmethod
     def from_file(cls, path: Path, roles: Mapping[str, str] | None = None) -> "Tokenizer":

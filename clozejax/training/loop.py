@@ -14,12 +14,12 @@ import grain
 import jax
 import numpy as np
 
-from clozejax.data.rows import Batches
+from clozejax.corpus.batches import Batches
 from clozejax.devices import hosts
 from clozejax.devices.mesh import local_rows, put_batch
 from clozejax.errors import Diverged, Stopped
 from clozejax.layers.architecture import Params
-from clozejax.text.layout import Row
+from clozejax.text.template import Row
 from clozejax.training.step import Metrics, Trainer, TrainState
 from clozejax.training.tuning.masking import MaskingTuner
 
@@ -37,7 +37,7 @@ class Validation(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Schedule:
+class LoopConfig:
     """An interval of 0 means the last step only."""
 
     steps: int
@@ -120,7 +120,7 @@ def fit(
     trainer: Trainer,
     batches: Batches,
     validate: Callable[[Trainer, Params], Validation],
-    schedule: Schedule,
+    schedule: LoopConfig,
     journal: Journal,
     state: TrainState,
     progress: Progress,
@@ -140,7 +140,7 @@ def fit(
 class _Loop:
     _trainer: Trainer
     _validator: Callable[[Trainer, Params], Validation]
-    _schedule: Schedule
+    _schedule: LoopConfig
     _journal: Journal
     _progress: Progress
     _tuner: MaskingTuner | None
@@ -210,8 +210,8 @@ class _Loop:
             return {}
         # Hosts might round differently, and must all play the same arm.
         decided = hosts.from_leader(lambda: tuner.decide(progress.controller, loss))
-        progress.controller, knobs, logged = decided
-        progress.knobs = progress.knobs | knobs
+        progress.controller, hparams, logged = decided
+        progress.knobs = progress.knobs | hparams
         return logged
 
     def _healthy(self, state: TrainState) -> bool:

@@ -12,10 +12,10 @@ import optax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from clozejax.devices.collectives import compiler_options, has_whole_replicas, per_replica
-from clozejax.devices.mesh import ROWS, path_name, placed, shardings
+from clozejax.devices.mesh import ROWS, path_name, shardings, to_global_array
 from clozejax.devices.targets import peak_flops
 from clozejax.layers.architecture import Batch, Params
-from clozejax.problems.problem import Carry, Knobs, Problem, Term, Terms, mean_loss
+from clozejax.problem import Carry, Hparams, Problem, Term, Terms, mean_loss
 from clozejax.training.loss_scale import LossScale
 from clozejax.training.optimizer import OptimizerSettings, build_optimizer, build_schedule
 from clozejax.training.sparse import TABLE, narrowed, widened
@@ -68,7 +68,7 @@ class Trainer:
         seed: int = 0,
     ) -> "Trainer":
         """`settings.sparse` means nothing to a problem that trains no word table."""
-        sparse = settings.sparse and problem.learns(TABLE)
+        sparse = settings.sparse and problem.is_trainable(TABLE)
         sparse &= not problem.encoder.architecture.spelt
         settings = dataclasses.replace(settings, sparse=sparse)
         optimizer = build_optimizer(settings, problem.encoder.execution.dtype, mesh)
@@ -90,7 +90,7 @@ class Trainer:
         return TrainState(
             step=jnp.zeros((), jnp.int32),
             params=params,
-            optimizer=self.optimizer.init(self.problem.learning(params)),
+            optimizer=self.optimizer.init(self.problem.trainable(params)),
             carry=self.problem.init_carry(self.batch_size),
             loss_scale=LossScale.create(self.problem.encoder.execution.dtype),
         )
@@ -116,7 +116,7 @@ class Trainer:
         """A state that is sharded from birth. Where `given` has None, parameters are new."""
         if given is not None:
             given = jax.tree.map(
-                lambda sharding, x: None if x is None else placed(x, sharding),
+                lambda sharding, x: None if x is None else to_global_array(x, sharding),
                 self._shardings.params,
                 given,
             )
@@ -148,7 +148,7 @@ class Trainer:
         self,
         params: Params,
         rows: _Rows,
-        knobs: Knobs,
+        hparams: Hparams,
         scale: jax.Array,
         counts: dict[str, jax.Array] | None = None,
     ) -> tuple[Params, Terms, Carry]:
@@ -159,13 +159,13 @@ class Trainer:
                 terms = self.problem.coupled_loss(params | learning, *rows[1:], self._in_parts)
                 carry = rows[0]
             else:
-                terms, carry = self.problem.loss(params | learning, *rows, knobs=knobs)
+                terms, carry = self.problem.loss(params | learning, *rows, hparams=hparams)
             shares = terms
             if counts is not None:
                 shares = {name: Term(term.total, counts[name]) for name, term in terms.items()}
             return mean_loss(shares) * scale, (terms, carry)
 
-        gradients, outputs = jax.grad(scaled_loss, has_aux=True)(self.problem.learning(params))
+        gradients, outputs = jax.grad(scaled_loss, has_aux=True)(self.problem.trainable(params))
         return gradients, *outputs
 
     def _sum_over_replicas(self, gradients: Params) -> Params:
@@ -179,14 +179,14 @@ class Trainer:
         return jax.tree.map_with_path(summed, gradients)
 
     def _accumulated_gradients(
-        self, params: Params, rows: _Rows, knobs: Knobs, scale: jax.Array
+        self, params: Params, rows: _Rows, hparams: Hparams, scale: jax.Array
     ) -> tuple[Params, Terms, Carry]:
         """Computes the gradient in `accumulate` parts.
 
         Whole replicas exchange only the parts' sum. A sharded model sends something for each part.
         """
         # Only the counts of this call are used, so the compiler drops its pass through the model.
-        whole_terms, _ = self.problem.loss(params, *rows, knobs)
+        whole_terms, _ = self.problem.loss(params, *rows, hparams)
         counts = {name: term.count for name, term in whole_terms.items()}
         replicated = has_whole_replicas(self.mesh)
 
@@ -195,7 +195,7 @@ class Trainer:
                 gradients, *outputs = self._gradients(params, part, *shared)
                 return jax.tree.map(jnp.add, total, gradients), outputs
 
-            zeros = jax.tree.map(jnp.zeros_like, self.problem.learning(params))
+            zeros = jax.tree.map(jnp.zeros_like, self.problem.trainable(params))
             gradients, (terms, carry) = jax.lax.scan(add_part, zeros, self._parted(rows))
             terms = jax.tree.map(jnp.sum, terms)
             if replicated:
@@ -203,23 +203,23 @@ class Trainer:
             return gradients, terms, _joined(carry)
 
         if not replicated:
-            return of_replica(params, rows, (knobs, scale, counts))
+            return of_replica(params, rows, (hparams, scale, counts))
         specs = (_SAME, _BY_REPLICA, _SAME), (_SAME, _SAME, _BY_REPLICA)
-        return per_replica(self.mesh, of_replica, *specs)(params, rows, (knobs, scale, counts))
+        return per_replica(self.mesh, of_replica, *specs)(params, rows, (hparams, scale, counts))
 
     def _update(
-        self, state: TrainState, batch: Batch, knobs: Knobs, seed: jax.Array, rate: jax.Array
+        self, state: TrainState, batch: Batch, hparams: Hparams, seed: jax.Array, rate: jax.Array
     ) -> tuple[TrainState, Metrics]:
         key = jax.random.fold_in(jax.random.key(seed), state.step)
         rows = (state.carry, batch, _row_keys(key, 0, batch))
         at_once = self.accumulate == 1 or self.problem.coupled
         differentiate = self._gradients if at_once else self._accumulated_gradients
-        gradients, terms, carry = differentiate(state.params, rows, knobs, state.loss_scale.value)
+        gradients, terms, carry = differentiate(state.params, rows, hparams, state.loss_scale.value)
         gradients = jax.tree.map(lambda x: x / state.loss_scale.value, gradients)
         loss, norm = mean_loss(terms), optax.tree.norm(gradients)
         finite = jnp.isfinite(loss) & jnp.isfinite(norm)
 
-        learning = self.problem.learning(state.params)
+        learning = self.problem.trainable(state.params)
         direction, optimizer = self.optimizer.update(gradients, state.optimizer, learning)
         moved = jax.tree.map(lambda x, change: x - rate * change, learning, direction)
         moved, optimizer, carry = jax.tree.map(
@@ -242,7 +242,7 @@ class Trainer:
 
     @functools.cached_property
     def update(self) -> Any:
-        """`(state, batch, knobs, seed, rate) -> (state, metrics)`. It consumes the old state.
+        """`(state, batch, hparams, seed, rate) -> (state, metrics)`. It consumes the old state.
 
         The seed and the rate are arguments so that runs which differ in those share one program.
         """
@@ -265,7 +265,9 @@ class Trainer:
 
         def terms(params: Params, carry: Carry, batch: Batch, first: int) -> tuple[Terms, Carry]:
             keys_B = _row_keys(jax.random.key(0), first, batch)
-            return self.problem.loss(params, carry, batch, keys_B, self.problem.knobs, train=False)
+            return self.problem.loss(
+                params, carry, batch, keys_B, self.problem.hparams, train=False
+            )
 
         rows = NamedSharding(self.mesh, ROWS)
         everywhere = NamedSharding(self.mesh, PartitionSpec())

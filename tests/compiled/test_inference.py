@@ -10,10 +10,10 @@ from jax.sharding import NamedSharding
 from clozejax.devices import execution, kernels, replicas
 from clozejax.devices.program import profile
 from clozejax.devices.targets import GPUS, virtual_devices
-from clozejax.inference import batching
-from clozejax.inference.model import Model
-from tests.inference.random_models import saved_model
-from tests.problems.tasks import sets
+from clozejax.model import runner as batching
+from clozejax.model.model import Model
+from tests.model.random_models import saved_model
+from tests.tasks import sets
 
 pytestmark = pytest.mark.cuda
 
@@ -47,8 +47,8 @@ def program_of(monkeypatch):
         with monkeypatch.context() as patch, pytest.raises(Compiled) as caught:
             patch.setattr(kernels, "kernel_for", lambda dtype: kernel_for(dtype, device))
             patch.setattr(kernels, "trial", lambda *_: "")
-            patch.setattr("clozejax.inference.model.replica_mesh", lambda: mesh)
-            patch.setattr("clozejax.inference.model.replicate", lambda _, params: params)
+            patch.setattr("clozejax.model.model.replica_mesh", lambda: mesh)
+            patch.setattr("clozejax.model.model.replicate", lambda _, params: params)
             patch.setattr(batching, "run_on_replicas", compile_instead)
             use(Model(saved, precision))
         execution.inference_kernel.cache_clear()

@@ -6,8 +6,8 @@ import jax
 import pytest
 
 from clozejax.store.saved import write_model
-from tests.inference.random_models import saved_model
-from tests.problems.tasks import sets
+from tests.model.random_models import saved_model
+from tests.tasks import sets
 
 pytestmark = pytest.mark.cuda
 

@@ -10,8 +10,8 @@ from jax.sharding import NamedSharding, PartitionSpec
 
 from clozejax.devices.mesh import build_mesh
 from clozejax.devices.targets import GPUS, JAX_MEMORY_SHARE, virtual_devices
-from clozejax.runs.compiling import compile_step
 from clozejax.spec.resolve import resolve
+from clozejax.tools.gpu_plan import compile_step
 from tests import samples
 
 pytestmark = pytest.mark.cuda

@@ -6,8 +6,8 @@ import types
 import jax
 import pytest
 
-from clozejax.data.cache import cache_root
 from clozejax.devices import cluster
+from clozejax.disk.cache import cache_root
 from clozejax.disk.paths import as_path
 
 FOUR = {"CUDA_VISIBLE_DEVICES": "0,1,2,3", "SLURM_NODEID": "1"}

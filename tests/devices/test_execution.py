@@ -157,7 +157,7 @@ def test_the_step_lowers_with_its_kernel(platform, family, calls, monkeypatch):
     execution = Execution(jnp.bfloat16, kernel=Kernel("tpu" if platform == "tpu" else "gpu"))
     problem = samples.objective(samples.architecture(family, width=128), execution=execution)
     trainer = Trainer.of(problem, OptimizerSettings("muon"), 1, build_mesh(-1, 1, 1), 2)
-    batch = samples.packed(problem.layout, [[samples.random_ids(50)]] * 2, 128)
-    inputs = (trainer.abstract_state, batch, problem.knobs, np.uint32(0), np.float32(0))
+    batch = samples.packed(problem.template, [[samples.random_ids(50)]] * 2, 128)
+    inputs = (trainer.abstract_state, batch, problem.hparams, np.uint32(0), np.float32(0))
     program = trainer.update.trace(*inputs).lower(lowering_platforms=(platform,)).as_text()
     assert len(re.findall(r"custom_call @\"?(__cudnn\$fmha|tpu_custom_call)", program)) == calls

@@ -11,9 +11,9 @@ import pytest
 
 import clozejax
 from clozejax.store.runs import checkpoint_steps, read_metrics
-from tests.problems.tasks import sets
 from tests.runs.test_runs import assert_same_run
 from tests.samples import COMMAND, ROOT, logged, prose, train_arguments
+from tests.tasks import sets
 
 pytestmark = pytest.mark.ci
 

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from clozejax.data.buckets import Buckets
+from clozejax.corpus.bucketed_batches import BucketedBatches
 from clozejax.devices.mesh import arranged, build_mesh, shardings
 from clozejax.training.loss_scale import LossScale
 from clozejax.training.optimizer import OptimizerSettings, build_optimizer
@@ -27,7 +27,7 @@ def test_gpus_of_several_machines_keep_the_inner_axes_within_one():
 
 
 def test_a_host_may_hold_rows_with_gaps_between_them():
-    batches = Buckets([4] * 5, lambda index, _: {"tokens": np.array(index + 1)}, 8, None)
+    batches = BucketedBatches([4] * 5, lambda index, _: {"tokens": np.array(index + 1)}, 8, None)
     assert batches.at(0, (0, 1, 4, 5))["tokens"].tolist() == [1, 2, 5, 0]
 
 
@@ -49,14 +49,14 @@ def test_each_device_does_its_share_of_muons_iteration_in_the_compute_precision(
     mesh, random = build_mesh(2, 2, 2), np.random.default_rng(0)
     shapes = {"expand": (7, 16, 48), "contract": (7, 48, 16)}
     gradients = {x: {"kernel": random.normal(size=shapes[x]).astype("float32")} for x in shapes}
-    layout = shardings(mesh, gradients)
+    template = shardings(mesh, gradients)
 
     def lowered(*where):
         muon = build_optimizer(OptimizerSettings("muon"), *where)
         update = jax.jit(
             lambda x: muon.update(x, muon.init(x), x)[0],
-            in_shardings=(layout,),
-            out_shardings=layout,
+            in_shardings=(template,),
+            out_shardings=template,
         )
         return update.lower(gradients)
 

@@ -29,7 +29,7 @@ def model_in(folder):
     except InputError:
         return None
     arrays = finite_arrays(model.params, folder)
-    return model.description, model.tokenizer.definition, weights_checksum(arrays)
+    return model.config, model.tokenizer.definition, weights_checksum(arrays)
 
 
 def model_of_run(workdir, seen={}):  # noqa: B006 (most writes of a run leave it as it was)

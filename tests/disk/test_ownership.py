@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import clozejax
-from clozejax.commands.runtime import quieten_orbax
+from clozejax.cli.runtime import quieten_orbax
 from clozejax.disk.atomic import replacing_folder
 from clozejax.disk.paths import files_in
 from clozejax.store.locate import open_model

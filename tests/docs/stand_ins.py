@@ -6,13 +6,13 @@ import json
 
 import clozejax
 from clozejax.families import build_encoder, family_of
-from clozejax.problems.objectives import ObjectiveSettings, build_objective
-from clozejax.problems.task_settings import TaskSettings
-from clozejax.problems.tasks import TASKS
-from clozejax.store.saved import Description, SavedModel
+from clozejax.objectives import ObjectiveSettings, build_objective
+from clozejax.store.saved import ModelConfig, SavedModel
+from clozejax.tasks import TASKS
+from clozejax.tasks.settings import TaskSettings
 from clozejax.text.vocabulary import train_tokenizer
 from tests import samples
-from tests.problems.tasks import sets
+from tests.tasks import sets
 
 # The task of each one's head. Without one, it predicts masked words.
 HUB = {
@@ -31,10 +31,10 @@ def write_models(folder):
     readme = (samples.ROOT / "README.md").read_text(encoding="utf-8")
     tokenizer = train_tokenizer([samples.prose(200), readme], "wordpiece", 400, True)
     shape = samples.architecture("bert", vocab_size=tokenizer.vocab_size, layers=1, pooler=True)
-    template = family_of(shape).template
-    parts = build_encoder(shape), tokenizer.layout(template)
+    pattern = family_of(shape).template
+    parts = build_encoder(shape), tokenizer.template(pattern)
     for name, task in HUB.items():
-        description = Description(shape, template, tokenizer.roles, 64, task=task)
+        description = ModelConfig(shape, pattern, tokenizer.roles, 64, task=task)
         if task:
             problem = TASKS[task.name](*parts, task)
         else:

@@ -17,6 +17,6 @@ def test_help_ends_with_an_example_that_parses(name, capsys):
     (line,) = example.replace("\\\n", "").splitlines()
     program, *words = itertools.takewhile(">".__ne__, shlex.split(line))
     command, arguments = _parse(words)
-    assert (program, command.__name__) == ("clozejax", f"clozejax.commands.{name or 'train'}")
+    assert (program, command.__name__) == ("clozejax", f"clozejax.cli.{name or 'train'}")
     if "config" in arguments:
         resolve(arguments.config, arguments.overrides, needs_data=False, needs_model=False)

@@ -25,7 +25,7 @@ def prose(page):
     return re.sub(r"(?ms)^```.*?^```$", "", text)
 
 
-def anchors(page):
+def pool_positions(page):
     """As GitHub makes them."""
     titles = re.findall(r"(?m)^#+ (.+)", prose(page))
     return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
@@ -43,7 +43,7 @@ def test_links_lead_to_a_file_and_a_heading(page):
     assert not [
         link
         for link, path, anchor in links(page)
-        if not path.exists() or (anchor and anchor not in anchors(path))
+        if not path.exists() or (anchor and anchor not in pool_positions(path))
     ]
 
 
@@ -68,7 +68,7 @@ def test_the_page_of_errors_quotes_real_messages():
 @pytest.mark.parametrize("name", COMMANDS)
 def test_the_page_of_commands_has_every_flag(name):
     parser = argparse.ArgumentParser(add_help=False)
-    importlib.import_module(f"clozejax.commands.{name}").add_arguments(parser)
+    importlib.import_module(f"clozejax.cli.{name}").add_arguments(parser)
     text, flag = (DOCS / "commands.md").read_text(encoding="utf-8"), r"--[a-z][\w-]*"
     assert re.search(rf"(?m)^{name} ", text)
     assert set(re.findall(flag, parser.format_usage())) <= set(re.findall(flag, text))

@@ -45,7 +45,7 @@ def test_the_gate_starts_open_and_the_markers_have_vectors_of_their_own():
     problem = samples.objective(samples.architecture(characters=4))
     params = jax.jit(problem.init)(jax.random.key(0))["characters"]
     np.testing.assert_array_equal(params["words"]["highway"]["bias"], [0] * 72 + [1] * 72)
-    row = problem.layout.pad(problem.layout.lay_out([[7], [8]]), 5)
+    row = problem.template.pad(problem.template.lay_out([[7], [8]]), 5)
     found = CharacterCNN(problem.encoder.architecture).apply({"params": params}, row["bytes"][None])
     np.testing.assert_array_equal(found[0, ::2], params["words"]["marker_embedding"][[0, 1, 0], :])
 

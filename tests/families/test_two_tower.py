@@ -30,14 +30,14 @@ def model(options):
 @pytest.mark.parametrize("options", OPTIONS)
 def test_each_example_equals_the_slow_version_alone_padded_or_packed(options):
     cloze, params, states = model(options)
-    batch = samples.packed(cloze.layout, [TEXTS, *([text] for text in TEXTS)], LENGTH)
+    batch = samples.packed(cloze.template, [TEXTS, *([text] for text in TEXTS)], LENGTH)
     together = states(batch)
     for index, text in enumerate(TEXTS):
         expected = reference.states(cloze.encoder.architecture, params, [2, *text, 2])
         in_pack = together[0][batch["segment_ids"][0] == index + 1]
         np.testing.assert_allclose(in_pack, expected, atol=1e-5)
         np.testing.assert_allclose(together[index + 1, : len(expected)], expected, atol=1e-5)
-    alone = states(samples.packed(cloze.layout, [TEXTS[-1:]], len(expected)))
+    alone = states(samples.packed(cloze.template, [TEXTS[-1:]], len(expected)))
     np.testing.assert_allclose(alone[0], expected, atol=1e-5)
     assert np.isfinite(together).all()
 
@@ -46,7 +46,7 @@ def test_each_example_equals_the_slow_version_alone_padded_or_packed(options):
 @pytest.mark.parametrize("texts", [TEXTS, TEXTS[:1]], ids=["packed", "unpacked"])
 def test_a_prediction_depends_on_every_token_of_its_example_but_its_own(options, texts):
     cloze, _, states = model(options)
-    batch = samples.packed(cloze.layout, [texts] * LENGTH, LENGTH)
+    batch = samples.packed(cloze.template, [texts] * LENGTH, LENGTH)
     before, segments = states(batch), batch["segment_ids"][0]
     # Row j has its token j changed.
     batch["tokens"] = (batch["tokens"] + np.eye(LENGTH, dtype=np.int32)) % samples.VOCAB
@@ -57,8 +57,8 @@ def test_a_prediction_depends_on_every_token_of_its_example_but_its_own(options,
 
 def test_fine_tuning_drops_the_combination_mask_and_pools_the_markers():
     cloze, params, _ = model("paper large")
-    examples = [cloze.layout.lay_out([TEXTS[1], TEXTS[1]]), cloze.layout.lay_out(TEXTS[::2])]
-    batch = jax.tree.map(lambda x: x[None], cloze.layout.pack(examples, LENGTH, slots=2))
+    examples = [cloze.template.lay_out([TEXTS[1], TEXTS[1]]), cloze.template.lay_out(TEXTS[::2])]
+    batch = jax.tree.map(lambda x: x[None], cloze.template.pack(examples, LENGTH, slots=2))
     features = jax.jit(cloze.encoder.apply)({"params": params}, batch)
     tokens = [2, *TEXTS[0], 3, *TEXTS[2], 2]
     expected = reference.states(cloze.encoder.architecture, params, tokens, masked=False)
@@ -68,7 +68,7 @@ def test_fine_tuning_drops_the_combination_mask_and_pools_the_markers():
 
 def test_the_loss_is_the_cross_entropy_of_the_real_tokens():
     cloze, params, _ = model("recipe")
-    batch = samples.packed(cloze.layout, [TEXTS], LENGTH)
+    batch = samples.packed(cloze.template, [TEXTS], LENGTH)
     terms, _ = jax.jit(cloze.loss)(params, (), batch, samples.row_keys(1), {})
     expected = 0
     for text in TEXTS:
@@ -84,7 +84,7 @@ def test_remat_unrolling_and_chunks_leave_the_gradients_as_they_are():
 
     def gradients(execution):
         cloze = samples.objective(shape, execution=execution)
-        batch = samples.packed(cloze.layout, [TEXTS], LENGTH)
+        batch = samples.packed(cloze.template, [TEXTS], LENGTH)
 
         def loss(params):
             return cloze.loss(params, (), batch, samples.row_keys(1), {})[0]["words"].total

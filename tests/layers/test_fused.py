@@ -11,7 +11,7 @@ import pytest
 
 from clozejax.layers.architecture import Execution
 from clozejax.layers.attention import attend
-from clozejax.layers.fused import Kernel, Pattern
+from clozejax.layers.fused import Kernel, MaskSpec
 from tests import samples
 
 SEGMENTS = np.array([[1] * 100 + [2] * 3 + [3] * 152 + [0], [1] * 130 + [0] * 126], np.int32)
@@ -40,7 +40,7 @@ def assert_equals_the_plain_form(kernel, visible, width, **options):
 @pytest.mark.parametrize("platform", ["gpu", "tpu"])
 @pytest.mark.parametrize(("orders", "zero_slot"), [*CASES, (("up to",), False)], ids=str)
 def test_a_kernel_equals_the_plain_form_on_packed_examples(platform, orders, zero_slot):
-    pattern, kernel = Pattern(SEGMENTS, orders), Kernel(platform, interpret=True)
+    pattern, kernel = MaskSpec(SEGMENTS, orders), Kernel(platform, interpret=True)
     visible = np.asarray(pattern.visible())
     assert_equals_the_plain_form(kernel, visible, 64, zero_slot=zero_slot, pattern=pattern)
 
@@ -86,7 +86,7 @@ def test_a_model_on_a_mesh_has_the_same_loss_and_gradients_with_either_kernel(mo
         texts = [[samples.random_ids(size, size) for size in row] for row in ([60, 3, 50], [9])]
         inputs = (
             (),
-            put_batch(mesh, samples.packed(cloze.layout, texts, 128)),
+            put_batch(mesh, samples.packed(cloze.template, texts, 128)),
             samples.row_keys(2),
         )
 

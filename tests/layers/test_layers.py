@@ -52,9 +52,9 @@ def test_an_example_has_the_same_features_alone_or_packed(encoder):
     problem = samples.objective(samples.architecture(encoder, pooler=True))
     texts = [samples.random_ids(4, 1), samples.random_ids(6, 2)]
     apply, variables = jax.jit(problem.encoder.apply), {"params": samples.random_params(problem)}
-    row = problem.layout.pack([problem.layout.lay_out([text]) for text in texts], 16, slots=2)
+    row = problem.template.pack([problem.template.lay_out([text]) for text in texts], 16, slots=2)
     together = apply(variables, jax.tree.map(lambda x: x[None], row))
-    alone = apply(variables, samples.packed(problem.layout, [texts[1:]], 8))
+    alone = apply(variables, samples.packed(problem.template, [texts[1:]], 8))
     np.testing.assert_allclose(together.tokens[0, 6:14], alone.tokens[0], atol=1e-5)
     np.testing.assert_allclose(together.pooled[0, 1], alone.pooled[0, 0], atol=1e-5)
 

@@ -15,10 +15,10 @@ ROWS = [[samples.random_ids(size, size) for size in sizes] for sizes in ([200, 1
 
 def loss_and_gradients(shape, execution=None, train=False):
     problem = samples.objective(shape, execution=execution)
-    batch = samples.packed(problem.layout, ROWS, LENGTH)
+    batch = samples.packed(problem.template, ROWS, LENGTH)
 
     def loss(params):
-        terms, _ = problem.loss(params, (), batch, samples.row_keys(2), problem.knobs, train)
+        terms, _ = problem.loss(params, (), batch, samples.row_keys(2), problem.hparams, train)
         return terms["words"].total / terms["words"].count
 
     return jax.jit(jax.value_and_grad(loss))(samples.random_params(problem))
@@ -53,10 +53,12 @@ def test_a_training_steps_memory_grows_linearly_up_to_8192_tokens():
     problem = samples.objective(shape)
 
     def loss(params, batch):
-        return problem.loss(params, (), batch, samples.row_keys(1), problem.knobs)[0]["words"].total
+        return problem.loss(params, (), batch, samples.row_keys(1), problem.hparams)[0][
+            "words"
+        ].total
 
     def scratch(length):
-        inputs = samples.random_params(problem), samples.packed(problem.layout, ROWS[:1], length)
+        inputs = samples.random_params(problem), samples.packed(problem.template, ROWS[:1], length)
         return jax.jit(jax.grad(loss)).lower(*inputs).compile().memory_analysis().temp_size_in_bytes
 
     assert scratch(8192) < 4.4 * scratch(2048)

@@ -7,8 +7,8 @@ import pytest
 
 import clozejax
 from clozejax.store.saved import has_model
-from tests.problems.tasks import sets
 from tests.runs.test_finetuning import same_weights
+from tests.tasks import sets
 
 RIGHT = sets.records("classify")
 # Each animal has the label of another, so that whatever is learnt from these does harm.

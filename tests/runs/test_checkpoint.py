@@ -90,7 +90,7 @@ def test_a_clouds_error_marks_no_checkpoint_as_damaged(tmp_path, monkeypatch, er
 def test_a_write_that_fails_leaves_one_line(tmp_path):
     program = f"""
 import pathlib, resource, sys
-from clozejax.commands.runtime import quieten_orbax
+from clozejax.cli.runtime import quieten_orbax
 from tests.runs.test_checkpoint import RunError, save, state_of
 quieten_orbax()
 state = state_of()

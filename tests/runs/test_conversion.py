@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import clozejax
-from clozejax.inference.batching import Runner
 from clozejax.main import main
+from clozejax.model.runner import Runner
 from clozejax.runs.conversion import held_out_losses
 from clozejax.store.locate import open_model
 from clozejax.store.runs import RunRecord
@@ -77,14 +77,14 @@ def test_the_tables_stay_as_they_were_and_the_teacher_stays_in_the_run(conversio
 def test_no_window_of_a_long_text_shows_a_token_to_its_own_prediction(conversion):
     model = clozejax.load(conversion[0])
     saved, objective = model._saved, model._objective
-    runner = Runner(saved.layout, 32, 4, model.params)
+    runner = Runner(saved.template, 32, 4, model.params)
     (text,) = saved.tokenizer.encode([" ".join(samples.prose(4).split())])
     everywhere = np.tile(np.arange(32), (4, 1))
     run = jax.jit(lambda batch: objective.states_at(model.params, batch, batch["real"], everywhere))
 
     def queries(ids):
         views = list(runner.views([dataclasses.replace(text, ids=ids)]))
-        rows = [saved.layout.pack([view.example], 32) for view in views]
+        rows = [saved.template.pack([view.example], 32) for view in views]
         found = [run(samples.stack_rows([row], 4))[0] for row in rows]
         return np.vstack([np.asarray(x)[view.owned] for x, view in zip(found, views, strict=True)])
 
@@ -92,7 +92,7 @@ def test_no_window_of_a_long_text_shows_a_token_to_its_own_prediction(conversion
     assert len(before) > 64
     for at in range(1, len(before) - 1):
         ids = text.ids.copy()
-        ids[at] = saved.layout.specials.mask
+        ids[at] = saved.template.specials.mask
         moved = (queries(ids) != before).any(-1)
         assert moved[at - 1 : at + 2].tolist() == [True, False, True]
 
@@ -131,6 +131,6 @@ def test_only_a_masked_model_with_its_word_head_is_converted(trained, corpus, re
     adding = *arguments(trained("bert"), corpus, tmp_path / "a"), "--config.tokenizer.add_words=5"
     assert "does not train the table" in refusal(*adding)
     bare = open_model(trained("bert"))
-    description = dataclasses.replace(bare.description, objective=None)
-    write_model(tmp_path / "bare", dataclasses.replace(bare, description=description))
+    description = dataclasses.replace(bare.config, objective=None)
+    write_model(tmp_path / "bare", dataclasses.replace(bare, config=description))
     assert "nothing to convert" in refusal(*arguments(tmp_path / "bare", corpus, tmp_path / "a"))

@@ -10,8 +10,8 @@ import pytest
 import clozejax
 from clozejax.main import main
 from clozejax.store.runs import checkpoint_steps
-from tests.problems.tasks import sets
 from tests.samples import COMMAND, REAL_DATA, logged, needs_real_data
+from tests.tasks import sets
 
 
 @pytest.fixture

@@ -11,10 +11,10 @@ from clozejax.main import main
 from clozejax.runs.journal import RunJournal
 from clozejax.store.runs import read_metrics
 from clozejax.store.saved import read_best
-from tests.problems.tasks import sets
 from tests.runs.test_finetuning import same_weights
 from tests.runs.test_runs import cut_back
 from tests.samples import logged, train_arguments
+from tests.tasks import sets
 
 RECORDS = sets.records("classify")
 

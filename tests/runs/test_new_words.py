@@ -12,17 +12,17 @@ from clozejax.errors import InputError
 from clozejax.families import family_of
 from clozejax.runs.new_words import wanted_words, with_new_words
 from clozejax.spec.resolve import resolve
-from clozejax.store.saved import Description, SavedModel
+from clozejax.store.saved import ModelConfig, SavedModel
 from tests import samples
-from tests.problems.tasks import sets
 from tests.runs.test_runs import assert_same_run, cut_back
+from tests.tasks import sets
 
 WORDS = ["catdog", "2,4-D", "hillé"]
 
 
 def saved(tokenizer, encoder, spare=0, **changes):
     shape = samples.architecture(encoder, vocab_size=tokenizer.vocab_size + spare, **changes)
-    description = Description(shape, family_of(shape).template, tokenizer.roles, 32)
+    description = ModelConfig(shape, family_of(shape).template, tokenizer.roles, 32)
     return SavedModel(description, tokenizer, samples.random_params(samples.objective(shape)))
 
 
@@ -33,7 +33,7 @@ def saved(tokenizer, encoder, spare=0, **changes):
 def test_a_new_word_starts_as_the_mean_of_its_pieces(tokenizer, encoder, changes, tables):
     start, first = saved(tokenizer, encoder, **changes), tokenizer.vocab_size
     model = with_new_words(start, ["barks", *WORDS, "catdog"], [])
-    shape = model.description.architecture
+    shape = model.config.architecture
     assert shape.vocab_size == model.tokenizer.vocab_size == first + 3
     wanted = flatten_dict(jax.eval_shape(samples.objective(shape).init, jax.random.key(0)))
     before, after = flatten_dict(start.params), flatten_dict(model.params)
@@ -50,9 +50,9 @@ def test_a_new_word_starts_as_the_mean_of_its_pieces(tokenizer, encoder, changes
 def test_a_model_without_a_table_of_words_is_refused(tokenizer):
     shape = samples.architecture(vocab_size=tokenizer.vocab_size, cutoffs="12,18")
     start = saved(tokenizer, "two_tower")
-    description = dataclasses.replace(start.description, architecture=shape)
+    description = dataclasses.replace(start.config, architecture=shape)
     with pytest.raises(InputError, match="needs a table of words"):
-        with_new_words(dataclasses.replace(start, description=description), WORDS, [])
+        with_new_words(dataclasses.replace(start, config=description), WORDS, [])
 
 
 def read(path, content):

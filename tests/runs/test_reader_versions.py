@@ -9,11 +9,11 @@ import json
 import pytest
 
 from clozejax.main import main
-from clozejax.problems.tasks import TASKS
-from clozejax.runs.task_data import read_task_data
 from clozejax.spec.keys import DataSpec
-from tests.data.test_other_tools import labelled, lines
-from tests.problems.tasks import sets
+from clozejax.tasks import TASKS
+from clozejax.tasks.data import read_task_data
+from tests.tasks import sets
+from tests.tasks.test_other_tools import labelled, lines
 
 COLLECTION = {"d.tsv": "a\towl\n", "queries.tsv": "2\tq\n3\tr\n", "j": "1 0 a 1\n2 0 a 1\n"}
 RANKED = "query_id,query,text,label\n1,q,d,1\n2,q,e,0\n2,q,f,1\n"

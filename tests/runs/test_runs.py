@@ -10,7 +10,7 @@ import orbax.checkpoint as ocp
 import pytest
 
 import clozejax
-from clozejax.runs.workdir import claim
+from clozejax.runs.workdir import lock_workdir
 from clozejax.store.runs import checkpoint_steps
 from tests.samples import COMMAND, ROOT, logged, prose, train_arguments
 
@@ -121,7 +121,7 @@ def test_any_other_change_is_refused_by_name_and_overwrites_nothing(
         ({"mesh__fsdp": 2}, "mesh.fsdp=2"),
     ]:
         assert message in refusal(*train_arguments("cloze", corpus, workdir, **change))
-    with claim(workdir):
+    with lock_workdir(workdir):
         assert "Another run" in refusal(*train_arguments("cloze", corpus, workdir))
     assert before == {path: path.read_bytes() for path in workdir.rglob("*") if path.is_file()}
     assert "would change the model/" in refusal(

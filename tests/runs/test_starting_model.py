@@ -52,9 +52,9 @@ def test_a_conversion_without_its_original_is_refused_before_it_trains(
 def test_a_changed_architecture_is_refused(command, cli, refusal, tmp_path):
     cli(*command("adapt", 2))
     start = open_model(tmp_path / "start")
-    architecture = dataclasses.replace(start.description.architecture, activation="relu")
-    description = dataclasses.replace(start.description, architecture=architecture)
-    write_model(tmp_path / "start", dataclasses.replace(start, description=description))
+    architecture = dataclasses.replace(start.config.architecture, activation="relu")
+    description = dataclasses.replace(start.config, architecture=architecture)
+    write_model(tmp_path / "start", dataclasses.replace(start, config=description))
     assert "began from another model" in refusal(*command("adapt", 2))
 
 

@@ -10,7 +10,6 @@ import safetensors.numpy
 import clozejax
 from clozejax.store.huggingface.hub import download
 from tests import samples
-from tests.problems.tasks import sets
 from tests.store import peers
 from tests.store.test_parity import (
     PAIRS,
@@ -23,6 +22,7 @@ from tests.store.test_parity import (
     peer_inputs,
 )
 from tests.store.test_task_heads import CHECKS, assert_same_classes, published
+from tests.tasks import sets
 
 pytestmark = pytest.mark.ci
 
@@ -150,7 +150,7 @@ def test_gpt2_has_the_same_scores_and_gradients_in_and_out(tied, tmp_path):
     assert clozejax.load(tmp_path / "export").score(texts) == model.score(texts)
 
     ids = [tokenizer(text)["input_ids"] for text in texts]
-    batch, problem = samples.packed(model._saved.layout, [ids], 32), model._objective
+    batch, problem = samples.packed(model._saved.template, [ids], 32), model._objective
 
     def loss(params):
         return problem.loss(params, (), batch, samples.row_keys(1), {}, False)[0]["words"].total / 9

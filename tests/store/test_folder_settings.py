@@ -14,14 +14,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import clozejax
-from clozejax.data.labelled.items import Columns
 from clozejax.families import build_encoder
 from clozejax.families.bert_names import TEMPLATE
-from clozejax.problems.task_settings import TaskSettings
-from clozejax.problems.tasks import TASKS
 from clozejax.store.huggingface.export import write_huggingface
 from clozejax.store.locate import open_model
-from clozejax.store.saved import Description, SavedModel
+from clozejax.store.saved import ModelConfig, SavedModel
+from clozejax.tasks import TASKS
+from clozejax.tasks.settings import Columns, TaskSettings
 from clozejax.text.vocabulary import train_tokenizer
 from tests import samples
 from tests.store.test_folders import (
@@ -45,8 +44,8 @@ def publish(folder, task=None):
     shape = samples.architecture("bert", vocab_size=tokenizer.vocab_size + 3, pooler=True, layers=1)
     problem = samples.objective(shape)
     if task:
-        problem = TASKS[task.name](build_encoder(shape), tokenizer.layout(TEMPLATE), task)
-    description = Description(shape, TEMPLATE, tokenizer.roles, 128, "masked", task=task)
+        problem = TASKS[task.name](build_encoder(shape), tokenizer.template(TEMPLATE), task)
+    description = ModelConfig(shape, TEMPLATE, tokenizer.roles, 128, "masked", task=task)
     write_huggingface(folder, SavedModel(description, tokenizer, samples.random_params(problem)))
     config = json.loads((folder / "config.json").read_text())
     plain = {key: value for key, value in config.items() if not key.startswith("clozejax")}
@@ -295,8 +294,8 @@ def test_a_sentence_model_is_not_exported_without_its_pooling(folder, tmp_path):
 
 def test_an_export_is_read_in_the_windows_of_its_model(tmp_path):
     saved = open_model(publish(tmp_path / "model"))
-    short = dataclasses.replace(saved.description, max_length=12)
-    model = clozejax.Model(dataclasses.replace(saved, description=short))
+    short = dataclasses.replace(saved.config, max_length=12)
+    model = clozejax.Model(dataclasses.replace(saved, config=short))
     model.save(tmp_path / "export", format="huggingface")
     assert clozejax.load(tmp_path / "export").score(TEXT)[0].pll == model.score(TEXT)[0].pll
 
@@ -320,7 +319,7 @@ def test_a_value_of_any_type_loads_or_is_refused(sentence_model, file, data, val
     key = data.draw(st.sampled_from([*json.loads(before), *FURTHER_KEYS[file]]))
     edit(path, **{key: value})
     try:
-        outcome = open_model(sentence_model).description.model_type
+        outcome = open_model(sentence_model).config.model_type
     except clozejax.InputError as error:
         outcome = "bert" if str(sentence_model) in str(error) else error
     finally:

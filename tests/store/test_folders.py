@@ -16,7 +16,7 @@ from tokenizers import processors
 
 import clozejax
 from clozejax.store.huggingface.export import write_huggingface
-from clozejax.store.saved import Description, SavedModel, write_model
+from clozejax.store.saved import ModelConfig, SavedModel, write_model
 from clozejax.text.vocabulary import train_tokenizer
 from tests import samples
 
@@ -30,7 +30,7 @@ def original(tmp_path_factory):
     tokenizer = train_tokenizer([samples.prose(50)], "wordpiece", 200, True)
     shape = samples.architecture("bert", vocab_size=tokenizer.vocab_size, pooler=True)
     params = samples.random_params(samples.objective(shape, next_sentence=True))
-    description = Description(shape, "bert", tokenizer.roles, 128, "masked")
+    description = ModelConfig(shape, "bert", tokenizer.roles, 128, "masked")
     write_model(root / "ours", SavedModel(description, tokenizer, params))
     model = clozejax.load(root / "ours")
     model.save(root / "theirs", format="huggingface")
@@ -218,7 +218,7 @@ def test_a_folder_that_cannot_be_used_gets_a_message_that_says_why(folder, chang
 def test_an_architecture_that_transformers_lacks_is_not_exported(original, tmp_path):
     saved = original[0]._saved
     shape = samples.architecture("bert", vocab_size=saved.tokenizer.vocab_size, pre_norm=True)
-    description = Description(shape, "bert", saved.tokenizer.roles, 128)
+    description = ModelConfig(shape, "bert", saved.tokenizer.roles, 128)
     write_model(
         tmp_path,
         SavedModel(description, saved.tokenizer, samples.random_params(samples.objective(shape))),
@@ -240,8 +240,8 @@ clozejax.load(sys.argv[1]).save(sys.argv[1], format="huggingface")
 def test_an_export_over_an_earlier_one_does_not_inherit_its_pooling(original, folder):
     recipe = {"pool": "cls", "normalize": True, "max_length": 9, "lowercase": False}
     saved = original[0]._saved
-    pooled = dataclasses.replace(saved.description, sentence_pooling=recipe | {"unsupported": ""})
-    write_huggingface(folder, dataclasses.replace(saved, description=pooled))
+    pooled = dataclasses.replace(saved.config, sentence_pooling=recipe | {"unsupported": ""})
+    write_huggingface(folder, dataclasses.replace(saved, config=pooled))
     assert not np.allclose(clozejax.load(folder).embed(TEXTS), original[0].embed(TEXTS), atol=1e-3)
     original[0].save(folder, format="huggingface")
     np.testing.assert_array_equal(clozejax.load(folder).embed(TEXTS), original[0].embed(TEXTS))

@@ -5,9 +5,9 @@ import re
 import pytest
 
 import clozejax
-from clozejax.problems.tasks import TASKS
-from tests.problems.tasks import sets
+from clozejax.tasks import TASKS
 from tests.store.test_released import unpacked
+from tests.tasks import sets
 
 # Each is one word to a tagger, and is in every example.
 PLANTED = ["quuxmire", "ann.zyxwold@vexmail.example", "ftp://h.example/?k=Jq7Xv", "Plugzorp."]

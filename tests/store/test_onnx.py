@@ -13,17 +13,16 @@ import pytest
 import tokenizers
 
 import clozejax
-from clozejax.data.labelled.items import Columns
 from clozejax.errors import InputError, RunError
 from clozejax.families import FAMILIES, build_encoder, family_of
 from clozejax.layers.architecture import Execution
-from clozejax.problems.objectives import ObjectiveSettings, build_objective
-from clozejax.problems.task_settings import TaskSettings
-from clozejax.problems.tasks import TASKS
+from clozejax.objectives import ObjectiveSettings, build_objective
 from clozejax.store.onnx import export, primitives
-from clozejax.store.saved import Description, SavedModel
-from clozejax.text.layout import stack_rows
-from clozejax.text.pipeline import Pipeline
+from clozejax.store.saved import ModelConfig, SavedModel
+from clozejax.tasks import TASKS
+from clozejax.tasks.settings import Columns, TaskSettings
+from clozejax.text.pooling_config import PoolingConfig
+from clozejax.text.template import stack_rows
 from tests import samples
 
 TEXTS = [
@@ -41,19 +40,19 @@ ci, slow = pytest.mark.ci, pytest.mark.slow
 
 def model_of(tokenizer, encoder, objective=None, task=None, pipeline=None, **changes):
     shape = samples.architecture(encoder, vocab_size=tokenizer.vocab_size, **changes)
-    layout = tokenizer.layout(family_of(shape).template)
+    template = tokenizer.template(family_of(shape).template)
     if task:
         pooled = TASKS[task.name].heads[task.head].pooled
         shape = shape.for_task(pooled, task.frozen)
-        problem = TASKS[task.name](build_encoder(shape, Execution()), layout, task)
+        problem = TASKS[task.name](build_encoder(shape, Execution()), template, task)
     else:
         objective = objective or family_of(shape).objectives[0]
         shape = shape.for_objective(objective, False)
         settings = ObjectiveSettings(objective)
-        problem = build_objective(build_encoder(shape, Execution()), layout, settings)
+        problem = build_objective(build_encoder(shape, Execution()), template, settings)
     pooling = pipeline and dataclasses.asdict(pipeline)
-    description = Description(
-        shape, layout.template, tokenizer.roles, 64, objective, pooling, None, task
+    description = ModelConfig(
+        shape, template.pattern, tokenizer.roles, 64, objective, pooling, None, task
     )
     return clozejax.Model(SavedModel(description, tokenizer, samples.random_params(problem)))
 
@@ -159,7 +158,7 @@ PROMPTED = {"prompts": {"a": "The dog: "}, "default_prompt_name": "a", "include_
     ids=str,
 )
 def test_a_sentence_model_pools_and_cuts_as_embed_does(settings, tokenizer, tmp_path):
-    pipeline = Pipeline(16, normalize=True, **settings)
+    pipeline = PoolingConfig(16, normalize=True, **settings)
     model = model_of(tokenizer, "bert", pipeline=pipeline, layers=1)
     model.save(tmp_path, format="onnx")
     found, _ = run(tmp_path, [pipeline.prompt + text for text in TEXTS], "left")
@@ -169,7 +168,7 @@ def test_a_sentence_model_pools_and_cuts_as_embed_does(settings, tokenizer, tmp_
 @ci
 def test_each_prompt_is_left_out_of_the_pooling_by_its_own_length(tokenizer, tmp_path, monkeypatch):
     prompts = {"query": "The dog: ", "document": "The owl by the river: ", "plain": ""}
-    pipeline = Pipeline(40, prompts=prompts, default_prompt_name="query", include_prompt=False)
+    pipeline = PoolingConfig(40, prompts=prompts, default_prompt_name="query", include_prompt=False)
     model = exported(model_of(tokenizer, "bert", pipeline=pipeline, layers=1), tmp_path)
     lengths = json.loads((tmp_path / "export.json").read_text())["prompt_lengths"]
     for name, prompt in prompts.items():
@@ -245,7 +244,7 @@ def scores_of(model, records):
         predictor.tokenizer, task.format.items_in(records, predictor.reading(False))
     )
     batch = stack_rows([task.row(instance.parts, 64) for instance in instances])
-    return jax.device_get(jax.jit(task.scores)(model.params, batch)), batch
+    return jax.device_get(jax.jit(task.logits)(model.params, batch)), batch
 
 
 @ci
@@ -351,9 +350,9 @@ def test_what_has_no_onnx_form_is_refused(small, tmp_path, monkeypatch):
     kernels = {"task": task_of("rank", 2, head="kernels", frozen=True)}
     characters = {"architecture": samples.architecture(characters=2)}
     for changes, words in ((kernels, "no kernels head"), (characters, "character CNN")):
-        description = dataclasses.replace(saved.description, **changes)
+        description = dataclasses.replace(saved.config, **changes)
         with pytest.raises(InputError, match=words):
-            clozejax.Model(dataclasses.replace(saved, description=description)).save(
+            clozejax.Model(dataclasses.replace(saved, config=description)).save(
                 tmp_path, format="onnx"
             )
     monkeypatch.setitem(sys.modules, "onnxruntime", None)

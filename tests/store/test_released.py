@@ -12,9 +12,9 @@ import clozejax
 from clozejax.disk.ownership import checksums_of, is_page, is_run, is_sweep
 from clozejax.disk.paths import files_in
 from clozejax.main import main
-from tests.problems.tasks.test_fitting import rounded
 from tests.runs.test_runs import cut_back
 from tests.samples import ROOT, logged
+from tests.tasks.test_fitting import rounded
 
 RUNS = {"cloze": "score", "bert": "score", "xlnet": "score", "tag": "predict"}
 
@@ -114,7 +114,7 @@ def test_what_version_2_stored_is_still_ours(second, cli, refusal):
         for target in (old, f"new-{kind}"):
             cli("export", "finished", target, "--format", kind)
         assert before & {*files_in(second / old)} <= {*files_in(second / target)}
-        assert clozejax.load(old)._saved.description == clozejax.load(target)._saved.description
+        assert clozejax.load(old)._saved.config == clozejax.load(target)._saved.config
 
 
 @pytest.mark.parametrize(

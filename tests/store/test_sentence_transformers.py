@@ -65,8 +65,8 @@ def test_a_cross_encoder_keeps_its_activation_both_ways(theirs, tmp_path, activa
 
     # As a sentence model is once it has been fine-tuned to rank.
     recipe = {"pool": "mean", "normalize": True, "max_length": 20, "unsupported": ""}
-    description = dataclasses.replace(model._saved.description, sentence_pooling=recipe)
-    write_huggingface(tmp_path / "both", dataclasses.replace(model._saved, description=description))
+    description = dataclasses.replace(model._saved.config, sentence_pooling=recipe)
+    write_huggingface(tmp_path / "both", dataclasses.replace(model._saved, config=description))
     both, folder = clozejax.load(tmp_path / "both"), str(tmp_path / "both")
     assert both.predict(records) == model.predict(records)
     np.testing.assert_allclose(theirs.CrossEncoder(folder).predict(PAIRS), expected, atol=1e-4)

@@ -5,12 +5,12 @@ import pytest
 import safetensors.numpy
 
 import clozejax
-from clozejax.data.files import find_files
-from clozejax.data.labelled.items import Reading
-from clozejax.problems.tasks import TASKS
-from tests.problems.tasks import sets
+from clozejax.io.files import find_files
+from clozejax.tasks import TASKS
+from clozejax.tasks.reader import Reading
 from tests.samples import REAL_DATA, needs_real_data
 from tests.store import peers
+from tests.tasks import sets
 
 pytestmark = pytest.mark.ci
 
@@ -114,9 +114,9 @@ def test_xlnets_own_answer_head_has_the_same_loss(tmp_path):
     hidden = ~batch["is_word"]
     hidden[:, -1] = False
     inputs["p_mask"] = torch.tensor(hidden).float()
-    scores = task.scores(model.params, batch)
+    scores = task.logits(model.params, batch)
     gold = {"start_positions": torch.tensor([7]), "end_positions": torch.tensor([8])}
-    loss = float(task.term(scores._replace(unanswerable_B=None), batch).total)
+    loss = float(task.loss_term(scores._replace(unanswerable_B=None), batch).total)
     assert loss == pytest.approx(peer(**inputs, **gold).loss.item(), abs=1e-4)
     assert float(scores.unanswerable_B[0]) == pytest.approx(
         peer(**inputs).cls_logits.item(), abs=1e-4

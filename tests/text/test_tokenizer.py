@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from clozejax.errors import InputError
 from clozejax.families import FAMILIES
 from clozejax.text.blanks import candidate_ids, encode_blanks
-from clozejax.text.layout import Layout
+from clozejax.text.template import Template
 from clozejax.text.tokenizer import Tokenizer
 from clozejax.text.vocabulary import train_tokenizer
 from clozejax.text.windows import windows
@@ -181,7 +181,7 @@ def test_windows_own_each_position_once_with_context_on_both_sides(length, room)
 
 @given(st.integers(0, 30), st.integers(0, 30), st.integers(5, 40))
 def test_a_pair_is_cut_from_its_longer_text_until_it_fits(first, second, length):
-    cut = Layout(FAMILIES["bert"].template, samples.SPECIALS).truncate(
+    cut = Template(FAMILIES["bert"].template, samples.SPECIALS).truncate(
         [np.arange(first), np.arange(second)], length
     )
     assert sum(map(len, cut)) == min(first + second, length - 3)

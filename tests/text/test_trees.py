@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from clozejax.errors import InputError
-from clozejax.text.parting import as_in_treebanks
 from clozejax.text.trees import Tree, from_chains, read_tree
+from clozejax.text.word_splitter import as_in_treebanks
 
 LEAVES = st.sampled_from(["(N cat)", "(-LRB- -LRB-)", "(X a-RRB-b)", "(. #)"])
 PHRASES = st.recursive(

@@ -90,6 +90,6 @@ def test_the_reward_is_the_relative_fall_of_the_loss():
     first = tuner.decide(None, 4.0)
     second = tuner.decide(first.state, 3.0)
     assert not first.logged
-    assert list(first.knobs) == ["mask_share", "keep_share", "random_share"]
+    assert list(first.hparams) == ["mask_share", "keep_share", "random_share"]
     assert second.logged.items() >= {"reward": 0.25, "loss_before": 4.0}.items()
-    assert tuner.knobs(second.logged["arm"]) == first.knobs
+    assert tuner.hparams(second.logged["arm"]) == first.hparams

@@ -50,10 +50,10 @@ def two_steps(problem, sizes, accumulate, optimizer="sgd"):
         accumulate,
     )
     texts = [[samples.random_ids(2 + row % 13, row)] for row in range(ROWS)]
-    batch = samples.packed(problem.layout, texts, 16) | {"history": np.full(ROWS, 4)}
+    batch = samples.packed(problem.template, texts, 16) | {"history": np.full(ROWS, 4)}
     state, losses = trainer.init(params), []
     for _ in range(2):
-        inputs = put_batch(mesh, batch), problem.knobs, np.uint32(0), np.float32(0.1)
+        inputs = put_batch(mesh, batch), problem.hparams, np.uint32(0), np.float32(0.1)
         state, metrics = trainer.update(state, *inputs)
         losses.append(float(metrics["loss"]))
     return losses, jax.tree.map(np.subtract, jax.device_get(state.params), params)

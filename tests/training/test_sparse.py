@@ -3,9 +3,9 @@ import numpy as np
 import optax
 
 from clozejax.devices.mesh import build_mesh
-from clozejax.problems.task_settings import TaskSettings
-from clozejax.problems.tasks import TASKS
-from clozejax.text.layout import stack_rows
+from clozejax.tasks import TASKS
+from clozejax.tasks.settings import TaskSettings
+from clozejax.text.template import stack_rows
 from clozejax.training.optimizer import OptimizerSettings, build_optimizer
 from clozejax.training.step import Trainer
 from tests import samples
@@ -13,7 +13,7 @@ from tests import samples
 
 def test_sparse_updates_equal_a_dense_adam_without_momentum_on_the_table():
     start = samples.objective(samples.architecture("bert", layers=1))
-    task = TASKS["regress"](start.encoder, start.layout, TaskSettings("regress", 8))
+    task = TASKS["regress"](start.encoder, start.template, TaskSettings("regress", 8))
     # Few words in a batch, so that most rows wait several steps between their updates.
     rows = [task.row(([samples.random_ids(3, n)], np.float32(n % 3)), 8) for n in range(24)]
     dense = optax.partition(

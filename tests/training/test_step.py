@@ -21,15 +21,15 @@ def trainer_of(problem, **options):
 
 def uneven_batch(problem):
     rows = [[samples.random_ids(size, size)] for size in (14, 2, 11, 5)]
-    return samples.packed(problem.layout, rows, 16) | {"history": np.full(4, 4)}
+    return samples.packed(problem.template, rows, 16) | {"history": np.full(4, 4)}
 
 
 def train(trainer, steps, state=None):
     state = state or trainer.init(samples.random_params(trainer.problem))
     batch, losses = uneven_batch(trainer.problem), []
     for _ in range(steps):
-        knobs, seed, rate = trainer.problem.knobs, np.uint32(0), trainer.schedule(0)
-        state, metrics = trainer.update(state, batch, knobs, seed, rate)
+        hparams, seed, rate = trainer.problem.hparams, np.uint32(0), trainer.schedule(0)
+        state, metrics = trainer.update(state, batch, hparams, seed, rate)
         losses.append(float(metrics["loss"]))
     return state, losses
 
@@ -81,13 +81,13 @@ def test_a_part_that_does_not_learn_costs_no_gradient_and_no_state(accumulate, m
 
     def traced():
         trainer = trainer_of(problem, accumulate=accumulate)
-        arguments = (uneven_batch(problem), problem.knobs, np.uint32(0), np.float32(0))
+        arguments = (uneven_batch(problem), problem.hparams, np.uint32(0), np.float32(0))
         program = trainer.update.lower(trainer.abstract_state, *arguments).as_text()
         table = rf"(?:dot_general|select|add).*(?:->|:) tensor<(?:1x)?{samples.VOCAB}x16xf32>"
         return trainer, re.findall(table, program)
 
     assert traced()[1]
-    monkeypatch.setattr(type(problem), "learns", lambda self, part: part != "embedding")
+    monkeypatch.setattr(type(problem), "is_trainable", lambda self, part: part != "embedding")
     trainer, work_on_the_table = traced()
     assert not work_on_the_table
     shapes = [x.shape for x in jax.tree.leaves(trainer.abstract_state.optimizer)]

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from clozejax.errors import InputError, require
 from clozejax.families import FAMILIES, architecture_of
-from clozejax.families.published import ACTIVATIONS, Published
+from clozejax.families.published import ACTIVATIONS, HFMapping
 from clozejax.store.huggingface.json_fields import check_types
 
 # In the config.json of our own exports.
@@ -32,7 +32,7 @@ _UNSUPPORTED = ("quantization_config", "pruned_heads", "per_layer_config", "tran
 _OPTIONAL_SIZES = ("token_types", "convolution")
 
 
-def published() -> dict[str, Published]:
+def published() -> dict[str, HFMapping]:
     return {name: own for family in FAMILIES.values() for name, own in family.published.items()}
 
 
@@ -76,7 +76,7 @@ def check_required(config: dict[str, Any], required: dict[str, Any], where: str)
             raise InputError(f"{where} has {key}={config[key]!r}; only {value!r} is supported.")
 
 
-def _check_settings(family: Published, config: dict[str, Any], path: Path) -> None:
+def _check_settings(family: HFMapping, config: dict[str, Any], path: Path) -> None:
     check_types(config, family.other_keys, path)
     for name, (key, default) in family.settings.items():
         check_types(config, {key: int | None if default is None else type(default)}, path)
@@ -87,7 +87,7 @@ def _check_settings(family: Published, config: dict[str, Any], path: Path) -> No
             require(least <= value < most, f"{path} has {key}={value}, which is out of range.")
 
 
-def read_architecture(family: Published, config: dict[str, Any], folder: Path) -> Any:
+def read_architecture(family: HFMapping, config: dict[str, Any], folder: Path) -> Any:
     path = folder / "config.json"
     config = config | {key: config[name] for name, key in family.aliases.items() if name in config}
     _check_settings(family, config, path)

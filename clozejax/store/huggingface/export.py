@@ -12,7 +12,7 @@ from clozejax.disk.atomic import failures_of, replacing_folder, write_json
 from clozejax.disk.ownership import check_outside_runs, checksums_of, json_object, unchanged
 from clozejax.errors import InputError
 from clozejax.families import family_of
-from clozejax.families.published import ACTIVATIONS, Published
+from clozejax.families.published import ACTIVATIONS, HFMapping
 from clozejax.layers.positions import sinusoids
 from clozejax.store.huggingface.config_file import (
     EXPORT_VERSION,
@@ -32,8 +32,8 @@ from clozejax.store.huggingface.task_heads import head_class, head_config, unsta
 from clozejax.store.huggingface.tensor_files import STREAMS, write_tensors
 from clozejax.store.huggingface.tokenizer_export import write_tokenizer
 from clozejax.store.huggingface.weights import Arrays, encoder_links, head_names, links, to_tensors
-from clozejax.store.saved import Description, SavedModel, finite_arrays
-from clozejax.text.pipeline import Pipeline
+from clozejax.store.saved import ModelConfig, SavedModel, finite_arrays
+from clozejax.text.pooling_config import PoolingConfig
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +48,7 @@ _READ_WITH_IT = (
 )
 
 
-def _model_type(description: Description) -> str:
+def _model_type(description: ModelConfig) -> str:
     """The family that computes the same numbers, or a refusal if there is none."""
     shape = description.architecture
     tables = family_of(shape).published
@@ -67,7 +67,7 @@ def _model_type(description: Description) -> str:
     return model_type
 
 
-def _head(family: Published, description: Description, arrays: Arrays) -> str:
+def _head(family: HFMapping, description: ModelConfig, arrays: Arrays) -> str:
     """The end of the class name."""
     if description.task:
         return head_class(family, description.task, arrays)
@@ -78,14 +78,12 @@ def _head(family: Published, description: Description, arrays: Arrays) -> str:
 
 def _config(model: SavedModel, model_type: str, head: str) -> dict[str, Any]:
     family = published()[model_type]
-    shape: Any = model.description.architecture
+    shape: Any = model.config.architecture
     specials = model.tokenizer.specials
     theirs = {own: name for name, own in reversed(ACTIVATIONS.items())}
     ours = {k: theirs.get(x, x) if k.endswith("activation") else x for k, x in vars(shape).items()}
     ours |= {
-        "max_positions": max(
-            shape.max_positions, (model.description.task or model.description).max_length
-        )
+        "max_positions": max(shape.max_positions, (model.config.task or model.config).max_length)
         + shape.position_offset,
     }
     config: dict[str, Any] = {"model_type": model_type, "architectures": [family.stem + head]}
@@ -93,12 +91,12 @@ def _config(model: SavedModel, model_type: str, head: str) -> dict[str, Any]:
     # RoBERTa counts its positions from the padding token's id.
     pad = shape.position_offset - 1 if shape.position_offset else specials.pad
     ids = dict(zip(family.id_keys, [pad, *[specials.cls, specials.sep] * 2], strict=False))
-    if task := model.description.task:
-        config |= head_config(task, model.description.to_json()["task"])
+    if task := model.config.task:
+        config |= head_config(task, model.config.to_json()["task"])
     if head == family.summary_head:
         config |= {"summary_type": "first", "summary_use_proj": True}
         config["summary_activation"] = ours["pooler_activation"]
-    return config | ids | {VERSION_KEY: EXPORT_VERSION, LENGTH_KEY: model.description.max_length}
+    return config | ids | {VERSION_KEY: EXPORT_VERSION, LENGTH_KEY: model.config.max_length}
 
 
 def _written(folder: Path) -> list[str]:
@@ -111,9 +109,9 @@ def _written(folder: Path) -> list[str]:
     return unchanged(folder, [*usual, *optional], listed)
 
 
-def _pipeline(model: SavedModel) -> Pipeline | None:
+def _pipeline(model: SavedModel) -> PoolingConfig | None:
     """Gives the pipeline to write, and refuses a sentence model that would embed otherwise."""
-    description, pipeline = model.description, model.description.pipeline
+    description, pipeline = model.config, model.config.pooling
     if pipeline is None:
         return None
     lost = pipeline.unsupported or ", ".join(prompts_with_control_tokens(pipeline, model.tokenizer))
@@ -131,7 +129,7 @@ def _pipeline(model: SavedModel) -> Pipeline | None:
 
 def write_huggingface(folder: Path, model: SavedModel) -> None:
     check_outside_runs(folder)
-    description = model.description
+    description = model.config
     shape: Any = description.architecture
     model_type = _model_type(description)
     family = published()[model_type]

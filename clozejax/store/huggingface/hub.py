@@ -9,7 +9,7 @@ from pathlib import Path
 from clozejax.errors import InputError
 from clozejax.store.huggingface.config_file import model_type_of
 from clozejax.store.huggingface.modules_file import MODULES_FILE, encoder_folder, encoder_path
-from clozejax.store.huggingface.pooling_files import PROMPTS_FILE, Pipeline
+from clozejax.store.huggingface.pooling_files import PROMPTS_FILE, PoolingConfig
 from clozejax.store.huggingface.reading import read_huggingface
 from clozejax.store.saved import SavedModel, read_json
 
@@ -100,7 +100,7 @@ def read_hub(reference: str) -> SavedModel:
     tokenizer = ["tokenizer_config.json"] if has_tokenizer else [*_TOKENIZER, *_VOCABULARY]
     check_cached(_within(place, [*_WEIGHTS, *tokenizer]))
     model = read_huggingface(snapshot, f"hf:{reference}")
-    description = model.description
+    description = model.config
     sentence_config = _within(place, [_SENTENCE_CONFIG])
     if description.task:
         # They may hold a cross-encoder's activation and its length.
@@ -110,6 +110,6 @@ def read_hub(reference: str) -> SavedModel:
     missing = lacks([*_PIPELINE, *sentence_config])
     if missing and not (is_plain and missing == MODULES_FILE):
         unknown = f"files that the hub's cache lacks ({missing}; load it once online)"
-        pipeline = Pipeline(description.max_length, unsupported=unknown)
+        pipeline = PoolingConfig(description.max_length, unsupported=unknown)
         description = dataclasses.replace(description, sentence_pooling=vars(pipeline))
-    return dataclasses.replace(model, description=description)
+    return dataclasses.replace(model, config=description)

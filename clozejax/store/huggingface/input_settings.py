@@ -15,7 +15,7 @@ from clozejax.store.huggingface.tokenizer_files import (
     has_cased_markers,
     in_lower_case,
 )
-from clozejax.text.pipeline import Pipeline
+from clozejax.text.pooling_config import PoolingConfig
 from clozejax.text.tokenizer import Tokenizer
 
 _PIPELINE_LENGTHS = ("max_length", "query_length", "document_length")
@@ -27,7 +27,7 @@ class InputSettings(NamedTuple):
     """The longest sequence that the encoder reads at once."""
     cut_length: int
     """The length that a head's input is cut to."""
-    pipeline: Pipeline | None
+    pooling: PoolingConfig | None
 
 
 def _check_cross_encoder(
@@ -42,12 +42,12 @@ def _check_cross_encoder(
         )
 
 
-def _checked(pipeline: Pipeline, tokenizer: Tokenizer, shape: Architecture) -> Pipeline:
+def _checked(pooling: PoolingConfig, tokenizer: Tokenizer, shape: Architecture) -> PoolingConfig:
     """Adds to `unsupported` the ways in which sentence-transformers would get other tokens."""
-    unsupported = [pipeline.unsupported, *prompts_with_control_tokens(pipeline, tokenizer)]
+    unsupported = [pooling.unsupported, *prompts_with_control_tokens(pooling, tokenizer)]
     if shape.causal:
         unsupported.append("a left-to-right model without its first token")
-    return dataclasses.replace(pipeline, unsupported=", ".join(filter(None, unsupported)))
+    return dataclasses.replace(pooling, unsupported=", ".join(filter(None, unsupported)))
 
 
 def read_input_settings(
@@ -62,7 +62,7 @@ def read_input_settings(
 
     def fitting(length: int, texts: int = 1) -> int:
         length = min(length, shape.limit or length)
-        room = tokenizer.layout(found.template).room(length, texts)
+        room = tokenizer.template(found.template).room(length, texts)
         require(room >= texts, f"{root} cuts its inputs to {length} tokens, which leaves no text.")
         return length
 
@@ -86,10 +86,10 @@ def read_input_settings(
     # sentence-transformers holds the tokenizer's length to the config's, which XLNet lacks.
     has_positions = "max_position_embeddings" in config
     usual = min(cut_length, shape.max_positions) if has_positions else cut_length
-    pipeline = read_pooling(root, modules, general, encoder, usual)
-    lengths: Any = {x: fitting(own) for x in _PIPELINE_LENGTHS if (own := getattr(pipeline, x))}
-    pipeline = dataclasses.replace(pipeline, **lengths)
+    pooling = read_pooling(root, modules, general, encoder, usual)
+    lengths: Any = {x: fitting(own) for x in _PIPELINE_LENGTHS if (own := getattr(pooling, x))}
+    pooling = dataclasses.replace(pooling, **lengths)
     if not is_early:
-        pipeline = _checked(pipeline, tokenizer, shape)
+        pooling = _checked(pooling, tokenizer, shape)
         max_length = max(max_length, cut_length, *lengths.values())
-    return InputSettings(tokenizer, max_length, cut_length, pipeline)
+    return InputSettings(tokenizer, max_length, cut_length, pooling)

@@ -10,7 +10,7 @@ from clozejax.store.huggingface.json_fields import typed_json
 from clozejax.store.huggingface.modules_file import Module
 from clozejax.store.huggingface.sentence_config import SentenceConfig
 from clozejax.store.saved import optional_json
-from clozejax.text.pipeline import Pipeline
+from clozejax.text.pooling_config import PoolingConfig
 from clozejax.text.tokenizer import Tokenizer
 
 PROMPTS_FILE = "config_sentence_transformers.json"
@@ -37,7 +37,7 @@ def read_general_settings(folder: Path) -> dict[str, Any]:
     return settings | {"prompts": prompts}
 
 
-def prompts_with_control_tokens(pipeline: Pipeline, tokenizer: Tokenizer) -> list[str]:
+def prompts_with_control_tokens(pipeline: PoolingConfig, tokenizer: Tokenizer) -> list[str]:
     """Describes the prompts in which sentence-transformers finds a token, and we find text."""
     return [
         f"{token} in the prompt {name!r}"
@@ -67,7 +67,7 @@ def read_pooling(
     general: dict[str, Any],
     encoder: SentenceConfig,
     max_length: int,
-) -> Pipeline:
+) -> PoolingConfig:
     """Gives the pipeline that the modules make. `max_length` holds where `encoder` has none."""
     place = next((module.path for module in modules if module.kind == "Pooling"), None)
     pooling = {} if place is None else typed_json(folder / place / "config.json", _POOLING_TYPES)
@@ -82,7 +82,7 @@ def read_pooling(
         unsupported.append(f"the mode {'+'.join(modes)}")
     if general.get("model_type") not in (None, "SentenceTransformer"):
         unsupported.append(f"the class {general['model_type']}")
-    return Pipeline(
+    return PoolingConfig(
         max_length=encoder.max_length or max_length,
         pool=modes[0],
         normalize=any(module.kind == "Normalize" for module in modules),
@@ -119,7 +119,7 @@ def own_pooling_files(folder: Path) -> list[str]:
     return list(POOLING_FILES) if listed.is_file() and listed.read_bytes() in ours else []
 
 
-def write_pooling(folder: Path, pipeline: Pipeline, width: int) -> None:
+def write_pooling(folder: Path, pipeline: PoolingConfig, width: int) -> None:
     write_json(folder / "modules.json", _modules(pipeline.normalize))
     pooling = {f"pooling_mode_{theirs}": ours == pipeline.pool for theirs, ours in _MODES.items()}
     pooling |= {} if pipeline.include_prompt else {"include_prompt": False}

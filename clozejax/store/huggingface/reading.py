@@ -11,7 +11,7 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 
 from clozejax.errors import InputError, require
 from clozejax.families import FAMILIES, build_encoder
-from clozejax.families.published import ACTIVATIONS, Names, Published
+from clozejax.families.published import ACTIVATIONS, HFMapping, Names
 from clozejax.layers.architecture import ClassTokenArchitecture
 from clozejax.store.huggingface.config_file import (
     is_own_export,
@@ -33,8 +33,8 @@ from clozejax.store.huggingface.weights import (
     links,
     to_paths,
 )
-from clozejax.store.saved import Description, SavedModel, read_json
-from clozejax.text.layout import Layout, Specials, stack_rows
+from clozejax.store.saved import ModelConfig, SavedModel, read_json
+from clozejax.text.template import Specials, Template, stack_rows
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +47,7 @@ def _renamed(tensors: Arrays, beginnings: Names) -> Arrays:
     return {own(name): tensor for name, tensor in tensors.items()}
 
 
-def _is_tied(tensors: Arrays, family: Published, shape: ClassTokenArchitecture) -> bool:
+def _is_tied(tensors: Arrays, family: HFMapping, shape: ClassTokenArchitecture) -> bool:
     """As in transformers, an output layer that is stored with numbers of its own is not tied."""
     embedding = tensors.get(f"{family.prefix}.{next(iter(family.encoder))}")
     output = tensors.get(f"{family.decoder}.weight")
@@ -56,7 +56,7 @@ def _is_tied(tensors: Arrays, family: Published, shape: ClassTokenArchitecture) 
     return shape.tied_output and np.array_equal(embedding, output)
 
 
-def _untie(tensors: Arrays, family: Published, shape: ClassTokenArchitecture) -> None:
+def _untie(tensors: Arrays, family: HFMapping, shape: ClassTokenArchitecture) -> None:
     """A file may hold either or both copies of a tied weight. This leaves the one in the table."""
     names = next(iter(family.heads.values()))
     bias = next((name for name, path in names.items() if path == "head/bias"), "")
@@ -73,7 +73,7 @@ def _has(tensors: Arrays, table: list[Link]) -> bool:
 
 
 def _task_head(
-    family: Published, config: dict[str, Any], tensors: Arrays, shape: ClassTokenArchitecture
+    family: HFMapping, config: dict[str, Any], tensors: Arrays, shape: ClassTokenArchitecture
 ) -> str | None:
     """The head that the folder's class names, if its weights are there and we compute it alike."""
     head = head_of(family, config)
@@ -84,15 +84,15 @@ def _task_head(
     return head if head and _has(tensors, list(links(family.task_heads[head], shape))) else None
 
 
-def _encoder_shapes(shape: ClassTokenArchitecture, layout: Layout) -> dict[str, Any]:
+def _encoder_shapes(shape: ClassTokenArchitecture, template: Template) -> dict[str, Any]:
     """By path, and with the pooler's, which a folder may or may not have."""
     encoder = build_encoder(dataclasses.replace(shape, pooler=True))
-    batch = stack_rows([layout.pad(layout.lay_out([[0]]), 4)])
+    batch = stack_rows([template.pad(template.lay_out([[0]]), 4)])
     return flatten_dict(jax.eval_shape(encoder.init, jax.random.key(0), batch)["params"], sep="/")
 
 
 def _check_shapes(model: SavedModel, wanted: dict[str, Any], where: str) -> None:
-    shape = model.description.architecture
+    shape = model.config.architecture
     if model.tokenizer.vocab_size > shape.vocab_size:
         raise InputError(
             f"{where}: its tokenizer has {model.tokenizer.vocab_size} pieces with the special "
@@ -118,7 +118,7 @@ def _check_padding_id(shape: ClassTokenArchitecture, specials: Specials, where: 
         )
 
 
-def _check_own_code(unused: set[str], family: Published, prefix: str, where: str) -> None:
+def _check_own_code(unused: set[str], family: HFMapping, prefix: str, where: str) -> None:
     """Refuses a folder with code of its own if that code evidently builds another encoder."""
     parts = tuple(f"{prefix}{name.partition('.')[0]}." for name in family.encoder)
     if extra := sorted(name for name in unused if name.startswith(parts)):
@@ -152,7 +152,7 @@ def read_huggingface(root: Path, where: str) -> SavedModel:
     if prefix:
         shape = dataclasses.replace(shape, tied_output=_is_tied(tensors, family, shape))
         _untie(tensors, family, shape)
-    wanted = _encoder_shapes(shape, inputs.tokenizer.layout(found.template))
+    wanted = _encoder_shapes(shape, inputs.tokenizer.template(found.template))
     table = encoder_links(family, shape, prefix, wanted)
     if missing := [name for link in table for name in link.names if name not in tensors]:
         raise InputError(f"{where} lacks {len(missing)} of its weights, such as {missing[0]}.")
@@ -175,13 +175,13 @@ def read_huggingface(root: Path, where: str) -> SavedModel:
         objective = FAMILIES[shape.encoder].objectives[0]
         if streams is not None:
             objective, arrays["head/streams"] = "streams", streams
-    description = Description(
+    description = ModelConfig(
         architecture=dataclasses.replace(shape, pooler="pooler/dense/kernel" in arrays),
         layout=found.template,
         special_tokens=inputs.tokenizer.roles,
         max_length=inputs.max_length,
         objective=objective,
-        sentence_pooling=dataclasses.asdict(inputs.pipeline) if inputs.pipeline else None,
+        sentence_pooling=dataclasses.asdict(inputs.pooling) if inputs.pooling else None,
         model_type=model_type,
         task=read_task(head, config, general, arrays, inputs.cut_length) if head else None,
         truncation_side=found.truncation_side,

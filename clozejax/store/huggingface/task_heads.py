@@ -4,10 +4,10 @@ import dataclasses
 from typing import Any
 
 from clozejax.errors import InputError
-from clozejax.families.published import Published
-from clozejax.problems.task_settings import TaskSettings
+from clozejax.families.published import HFMapping
 from clozejax.store.huggingface.config_file import check_required, is_early_export
 from clozejax.store.huggingface.weights import Arrays
+from clozejax.tasks.settings import TaskSettings
 
 _CLASSES = {
     ("classify", "linear"): "ForSequenceClassification",
@@ -26,7 +26,7 @@ _QUESTION_ROW = 384
 _BEAM = {"start_n_top": 5, "end_n_top": 5}
 
 
-def head_class(family: Published, task: TaskSettings, arrays: Arrays) -> str:
+def head_class(family: HFMapping, task: TaskSettings, arrays: Arrays) -> str:
     """The end of the class name."""
     head = _CLASSES.get((task.name, task.head), "")
     if task.name == "qa" and "ForQuestionAnsweringSimple" in family.task_heads:
@@ -70,7 +70,7 @@ def unstandardised(task: TaskSettings, arrays: Arrays) -> Arrays:
     return arrays | scaled
 
 
-def head_of(family: Published, config: dict[str, Any]) -> str | None:
+def head_of(family: HFMapping, config: dict[str, Any]) -> str | None:
     """The task head that a folder's class has, if any."""
     classes = config.get("architectures") or []
     return next((head for head in family.task_heads for c in classes if c.endswith(head)), None)

@@ -8,7 +8,7 @@ import tokenizers
 from tokenizers import normalizers, pre_tokenizers, processors
 
 from clozejax.disk.atomic import write_json
-from clozejax.families.published import Published
+from clozejax.families.published import HFMapping
 from clozejax.store.huggingface.added_tokens import TEXT_KEY, control_tokens
 from clozejax.store.huggingface.tokenizer_classes import (
     BERT_NORMALIZER,
@@ -20,13 +20,14 @@ from clozejax.store.saved import SavedModel
 
 def with_special_tokens(model: SavedModel) -> tokenizers.Tokenizer:
     """The model's tokenizer, made to add the special tokens that our layout does."""
-    roles, layout = model.tokenizer.roles, model.layout
+    roles, template = model.tokenizer.roles, model.template
     backend = tokenizers.Tokenizer.from_str(model.tokenizer.definition)
     spelt = roles | {"A": "$A", "B": "$B"}
     single, pair = (
-        [f"{spelt[name]}:{type_id}" for name, type_id, _ in layout.slots(texts)] for texts in (1, 2)
+        [f"{spelt[name]}:{type_id}" for name, type_id, _ in template.slots(texts)]
+        for texts in (1, 2)
     )
-    ids = [(roles[role], getattr(layout.specials, role)) for role in ("cls", "sep")]
+    ids = [(roles[role], getattr(template.specials, role)) for role in ("cls", "sep")]
     steps: list[Any] = [processors.TemplateProcessing(single=single, pair=pair, special_tokens=ids)]
     if isinstance(backend.pre_tokenizer, pre_tokenizers.ByteLevel):
         spaced = backend.pre_tokenizer.add_prefix_space
@@ -35,7 +36,7 @@ def with_special_tokens(model: SavedModel) -> tokenizers.Tokenizer:
     return backend
 
 
-def write_tokenizer(folder: Path, model: SavedModel, family: Published) -> None:
+def write_tokenizer(folder: Path, model: SavedModel, family: HFMapping) -> None:
     roles, backend = model.tokenizer.roles, with_special_tokens(model)
     settings: dict[str, Any] = {f"{role}_token": name for role, name in roles.items()}
     if family.boundary:
@@ -58,9 +59,9 @@ def write_tokenizer(folder: Path, model: SavedModel, family: Published) -> None:
     if as_text := sorted(set(added) - control_tokens(roles.values())):
         settings[TEXT_KEY] = as_text
         # That would also split the mask token, which a user of a word head writes in the text.
-        settings["split_special_tokens"] = not model.description.objective
-    has_types = vars(model.description.architecture)["token_types"] > 1
-    is_usual = model.description.layout == family.template
+        settings["split_special_tokens"] = not model.config.objective
+    has_types = vars(model.config.architecture)["token_types"] > 1
+    is_usual = model.config.layout == family.template
     tokenizer_class = class_that_builds(definition, family.stem) if is_usual else GENERIC
     if tokenizer_class != GENERIC:
         # A class adds its default for any of these that is not named.
@@ -70,8 +71,8 @@ def write_tokenizer(folder: Path, model: SavedModel, family: Published) -> None:
         )
     settings |= {
         "tokenizer_class": tokenizer_class,
-        "model_max_length": model.description.tokenizer_length,
-        "truncation_side": model.description.truncation_side,
+        "model_max_length": model.config.tokenizer_length,
+        "truncation_side": model.config.truncation_side,
         "model_input_names": ["input_ids", *["token_type_ids"] * has_types, "attention_mask"],
         "padding_side": "left" if family.pads_left else "right",
     }

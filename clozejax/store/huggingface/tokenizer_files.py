@@ -8,7 +8,7 @@ import tokenizers
 from tokenizers import decoders, models, normalizers, pre_tokenizers
 
 from clozejax.errors import InputError, require
-from clozejax.families.published import Published
+from clozejax.families.published import HFMapping
 from clozejax.layers.architecture import ClassTokenArchitecture
 from clozejax.store.huggingface.added_tokens import (
     ROLES,
@@ -144,7 +144,7 @@ def _template(
     backend: tokenizers.Tokenizer,
     settings: dict[str, Any],
     stem: str,
-    family: Published,
+    family: HFMapping,
     folder: Path,
 ) -> tuple[str, dict[str, str]]:
     """Gives the template, and the names of `cls` and `sep` if the post-processor has them."""
@@ -178,7 +178,7 @@ def has_cased_markers(tokenizer: Tokenizer) -> bool:
 
 
 def read_tokenizer(
-    folder: Path, config: dict[str, Any], family: Published, shape: ClassTokenArchitecture
+    folder: Path, config: dict[str, Any], family: HFMapping, shape: ClassTokenArchitecture
 ) -> FolderTokenizer:
     settings = _settings(folder, config)
     stem = stem_of(settings["tokenizer_class"]) if "tokenizer_class" in settings else family.stem

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from clozejax.families.published import BLOCK, CLASSIFIER, Names, Published
+from clozejax.families.published import BLOCK, CLASSIFIER, HFMapping, Names
 from clozejax.layers.architecture import ClassTokenArchitecture
 
 Arrays = dict[str, np.ndarray]
@@ -50,13 +50,13 @@ def links(names: Names, shape: ClassTokenArchitecture, prefix: str = "") -> Iter
 
 
 def encoder_links(
-    family: Published, shape: ClassTokenArchitecture, prefix: str, paths: Container[str]
+    family: HFMapping, shape: ClassTokenArchitecture, prefix: str, paths: Container[str]
 ) -> list[Link]:
     """Those of the family's that a model with these `paths` has."""
     return [link for link in links(family.encoder, shape, prefix) if link.paths[0] in paths]
 
 
-def head_names(family: Published, head: str, shape: ClassTokenArchitecture) -> Names:
+def head_names(family: HFMapping, head: str, shape: ClassTokenArchitecture) -> Names:
     names = (family.heads | family.task_heads)[head]
     if head not in family.heads or shape.tied_output:
         return names

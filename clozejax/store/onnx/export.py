@@ -20,13 +20,13 @@ from clozejax.disk.ownership import (
 )
 from clozejax.errors import RunError
 from clozejax.layers.architecture import Params
-from clozejax.problems.tasks.span_heads import HIDDEN
 from clozejax.store.huggingface.tokenizer_export import with_special_tokens
 from clozejax.store.onnx.readme import left_out, readme
 from clozejax.store.onnx.signature import Arrays, Signature, batch_of, signature_of
 from clozejax.store.onnx.tracing import traced
 from clozejax.store.saved import SavedModel, finite_arrays
-from clozejax.text.layout import stack_rows
+from clozejax.tasks.qa.heads import HIDDEN
+from clozejax.text.template import stack_rows
 
 log = logging.getLogger(__name__)
 
@@ -51,8 +51,8 @@ _OF_THE_TASK = ("labels", "tags", "multi_label", "sigmoid", "null_threshold")
 def _tokenizer(model: SavedModel, signature: Signature) -> tokenizers.Tokenizer:
     backend = with_special_tokens(model)
     backend.pre_tokenizer = model.tokenizer.pre_tokenizer
-    backend.enable_truncation(signature.max_length, direction=model.layout.truncation_side)
-    if signature.pipeline and signature.pipeline.lowercase:
+    backend.enable_truncation(signature.max_length, direction=model.template.truncation_side)
+    if signature.pooling and signature.pooling.lowercase:
         steps = [tokenizers.normalizers.Lowercase(), backend.normalizer]
         backend.normalizer = tokenizers.normalizers.Sequence([x for x in steps if x is not None])
     return backend
@@ -64,13 +64,13 @@ def _both_ways(folder: Path, model: SavedModel, signature: Signature) -> tuple[A
     tokenizer = tokenizers.Tokenizer.from_file(str(folder / _TOKENIZER))
     rows = tokenizer.encode_batch([texts if len(texts) > 1 else texts[0] for texts in given])
 
-    layout, lower = model.layout, signature.pipeline and signature.pipeline.lowercase
+    template, lower = model.template, signature.pooling and signature.pooling.lowercase
     pieces = (model.tokenizer.ids([x.lower() if lower else x for x in texts]) for texts in given)
-    examples = [layout.lay_out(layout.truncate(ids, signature.max_length)) for ids in pieces]
+    examples = [template.lay_out(template.truncate(ids, signature.max_length)) for ids in pieces]
     if [example.tokens.tolist() for example in examples] != [row.ids for row in rows]:
         raise RunError(f"The exported {_TOKENIZER} gives other tokens than the model's own.")
     length = max(map(len, examples))
-    batch = stack_rows([layout.pad(example, length) for example in examples])
+    batch = stack_rows([template.pad(example, length) for example in examples])
     batch["word_starts"] = batch["positions"] % 3 != 2
     batch["prompt_mask"] = (batch["positions"] < 2) & (batch["segment_ids"] > 0)
     with jax.default_matmul_precision("highest"):
@@ -120,7 +120,7 @@ def _write_graph(folder: Path, model: SavedModel, signature: Signature, int8: bo
     """Gives its inputs and outputs."""
 
     def function(params: Params, inputs: Arrays) -> Arrays:
-        return signature.outputs(params, batch_of(inputs, model.layout, signature.texts))
+        return signature.outputs(params, batch_of(inputs, model.template, signature.texts))
 
     graph = traced(function, model.params, signature.inputs(model), signature.shortest, int8)
     size = sum(len(x.raw_data) for x in graph.graph.initializer)
@@ -140,7 +140,7 @@ def write_onnx(folder: Path, model: SavedModel, int8: bool = False) -> None:
     check_outside_runs(folder)
     signature, task, weights = (
         signature_of(model),
-        model.description.task,
+        model.config.task,
         "int8" if int8 else "float32",
     )
     finite_arrays(model.params, folder)
@@ -149,13 +149,13 @@ def write_onnx(folder: Path, model: SavedModel, int8: bool = False) -> None:
         record |= _write_graph(staging, model, signature, int8)
         write_atomically(staging / _TOKENIZER, _tokenizer(model, signature).to_str())
         record["max_length"] = signature.max_length
-        record["truncation_side"] = model.layout.truncation_side
+        record["truncation_side"] = model.template.truncation_side
         if task:
             record |= {name: getattr(task, name) for name in _OF_THE_TASK} | {"task": task.name}
-        if signature.pipeline:
-            record["prompts"] = signature.pipeline.prompts
+        if signature.pooling:
+            record["prompts"] = signature.pooling.prompts
             for role in ("query", "document"):
-                record[f"{role}_length"] = signature.pipeline.length_for(role, signature.max_length)
+                record[f"{role}_length"] = signature.pooling.length_for(role, signature.max_length)
         if signature.prompt_lengths:
             record["prompt_lengths"] = signature.prompt_lengths
         record["differences"] = _check(staging, model, signature, weights)

@@ -114,11 +114,11 @@ def left_out(signature: Signature) -> str:
 
 
 def _code(signature: Signature, record: dict[str, Any]) -> str:
-    form, prompt = _FORMS[signature.kind], signature.pipeline.prompt if signature.pipeline else ""
+    form, prompt = _FORMS[signature.kind], signature.pooling.prompt if signature.pooling else ""
     texts = ascii(_PAIRS if signature.texts > 1 else [prompt + text for text in _TEXTS])
     given = {name: f"[row.{own} for row in rows]" for name, own in _FIELDS.items()}
-    if signature.pipeline:
-        unpooled = signature.prompt_lengths.get(signature.pipeline.default_prompt_name or "", 0)
+    if signature.pooling:
+        unpooled = signature.prompt_lengths.get(signature.pooling.default_prompt_name or "", 0)
         given["prompt_mask"] = f"[[int(at < {unpooled}) for at in range(len(row))] for row in rows]"
     feed = ",\n        ".join(f'"{name}": {given.get(name, "starts")}' for name in record["inputs"])
     lines = [
@@ -151,9 +151,7 @@ def readme(signature: Signature, record: dict[str, Any]) -> str:
         f"{signature.max_length} tokens. The weights are {record['weights']}. `export.json` has "
         "any labels and prompts, and how far each output was from clozejax's own on a few texts.",
     ]
-    if signature.pipeline and (
-        signature.pipeline.query_length or signature.pipeline.document_length
-    ):
+    if signature.pooling and (signature.pooling.query_length or signature.pooling.document_length):
         notes.append(
             f"A query is cut to {record['query_length']} tokens, and a document to "
             f"{record['document_length']}. Before you encode either, call "

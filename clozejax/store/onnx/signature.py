@@ -14,15 +14,15 @@ from clozejax.errors import InputError, require
 from clozejax.families import build_encoder
 from clozejax.layers.architecture import Batch, Execution, Params
 from clozejax.layers.basic import gather
-from clozejax.problems.objectives import ObjectiveSettings, build_objective
-from clozejax.problems.tasks import TASKS
-from clozejax.problems.tasks.chart import Chart, ChartHead
-from clozejax.problems.tasks.heads import LstmCrfHead, PooledHead, WordsHead
-from clozejax.problems.tasks.span_heads import EndGivenStart, IndependentEnds, Pointers
-from clozejax.problems.tasks.task import Task
+from clozejax.objectives import ObjectiveSettings, build_objective
 from clozejax.store.saved import SavedModel
-from clozejax.text.layout import Layout
-from clozejax.text.pipeline import Pipeline
+from clozejax.tasks import TASKS
+from clozejax.tasks.heads import LstmCrfHead, PooledHead, WordsHead
+from clozejax.tasks.parse.head import Chart, ChartHead
+from clozejax.tasks.qa.heads import EndGivenStart, IndependentEnds, Pointers
+from clozejax.tasks.task import Task
+from clozejax.text.pooling_config import PoolingConfig
+from clozejax.text.template import Template
 
 Arrays = dict[str, jax.Array]
 
@@ -38,24 +38,24 @@ class Signature:
     by_word: bool = False
     """Whether it must be told where words start."""
     shortest: int = 1
-    pipeline: Pipeline | None = None
+    pooling: PoolingConfig | None = None
     prompt_lengths: dict[str, int] = dataclasses.field(default_factory=dict)
     """The tokens that each prompt keeps out of the pooling, if `prompt_mask` must mark them."""
 
     def inputs(self, model: SavedModel) -> list[str]:
-        has_types = getattr(model.description.architecture, "token_types", 0) > 1
+        has_types = getattr(model.config.architecture, "token_types", 0) > 1
         optional = ["token_type_ids"] * has_types + ["word_starts"] * self.by_word
         if self.prompt_lengths:
             optional.append("prompt_mask")
         return ["input_ids", "attention_mask", *optional]
 
 
-def batch_of(inputs: Arrays, layout: Layout, texts: int) -> Batch:
-    """What `layout.pad` gives, from what a tokenizer does."""
+def batch_of(inputs: Arrays, template: Template, texts: int) -> Batch:
+    """What `template.pad` gives, from what a tokenizer does."""
     present_BL = inputs["attention_mask"] != 0
-    tokens_BL, specials = inputs["input_ids"], layout.specials
+    tokens_BL, specials = inputs["input_ids"], template.specials
     marker_BL = present_BL & ((tokens_BL == specials.cls) | (tokens_BL == specials.sep))
-    counts_BL, slots = jnp.cumsum(present_BL, 1), layout.slots(texts)
+    counts_BL, slots = jnp.cumsum(present_BL, 1), template.slots(texts)
 
     def anchor(slot: int) -> jax.Array:
         if slot in (0, len(slots) - 1):
@@ -72,7 +72,7 @@ def batch_of(inputs: Arrays, layout: Layout, texts: int) -> Batch:
         "real": present_BL & ~marker_BL,
         "word_starts": inputs.get("word_starts", 0) != 0,
         "prompt_mask": present_BL & (inputs.get("prompt_mask", 0) != 0),
-        "anchors": jnp.stack([anchor(at) for at, slot in enumerate(slots) if slot[2]], 1),
+        "pool_positions": jnp.stack([anchor(at) for at, slot in enumerate(slots) if slot[2]], 1),
     }
 
 
@@ -98,19 +98,19 @@ def _words(batch: Batch) -> tuple[jax.Array, Batch]:
 
 def _pooled(task: Task, params: Params, batch: Batch) -> Arrays:
     # A choice's own `encode` wants all the options in one row. Here each has its own.
-    features, settings = Task.encode(task, params, batch, None), task.settings
+    features, settings = Task.features(task, params, batch, None), task.settings
     scores_BC: Any = task.head.apply({"params": params["head"]}, features, batch, None)
     return {"logits": scores_BC * settings.spread + settings.centre}
 
 
 def _tokens(task: Task, params: Params, batch: Batch) -> Arrays:
-    logits_BLC, _ = task.scores(params, {**batch, "word_at": _everywhere(batch)})
+    logits_BLC, _ = task.logits(params, {**batch, "word_at": _everywhere(batch)})
     return {"logits": _unpadded(logits_BLC, batch)}
 
 
 def _chain(task: Task, params: Params, batch: Batch) -> Arrays:
     begun_BL, batch = _words(batch)
-    emissions_BWC, transitions = task.scores(params, batch)
+    emissions_BWC, transitions = task.logits(params, batch)
     logits_BLC = gather(emissions_BWC, jnp.maximum(begun_BL - 1, 0))
     return {"logits": _unpadded(logits_BLC, batch), "transitions": transitions}
 
@@ -119,7 +119,7 @@ def _chart(task: Task, params: Params, batch: Batch) -> Arrays:
     begun_BL, batch = _words(batch)
     goes_on_BL = jnp.pad((batch["real"] & ~batch["word_starts"])[:, 1:], [(0, 0), (0, 1)])
     last_pieces_BW = _where_reached(jnp.where(goes_on_BL, 0, begun_BL), batch)
-    chart: Chart = task.scores(params, {**batch, "word_at": last_pieces_BW})
+    chart: Chart = task.logits(params, {**batch, "word_at": last_pieces_BW})
     posts_BPD, tags_BWT = (
         jnp.pad(x, [(0, 0), (0, 1), (0, 0)]) for x in (chart.posts_BPD, chart.tags_BWT)
     )
@@ -134,10 +134,10 @@ def _chart(task: Task, params: Params, batch: Batch) -> Arrays:
 
 def _pointers(task: Task, params: Params, batch: Batch) -> Arrays:
     markers_BL = jnp.cumsum((batch["segment_ids"] > 0) & ~batch["real"], 1)
-    before_context = [name for name, _, _ in task.layout.slots(2)].index("B") - 1
+    before_context = [name for name, _, _ in task.template.slots(2)].index("B") - 1
     context_BL = batch["real"] & (markers_BL >= before_context)
-    found: Pointers = task.scores(
-        params, {**batch, "is_word": context_BL, "span": batch["anchors"]}
+    found: Pointers = task.logits(
+        params, {**batch, "is_word": context_BL, "span": batch["pool_positions"]}
     )
     if found.beam_BK is None:
         return {"logits": jnp.stack([found.start_BL, found.end_BL], -1)}
@@ -163,11 +163,11 @@ _HEADS: dict[type, _Head] = {
 
 
 def _sentence_embedding(
-    x_BLD: jax.Array, batch: Batch, pipeline: Pipeline | None, skipped: int | jax.Array
+    x_BLD: jax.Array, batch: Batch, pooling: PoolingConfig | None, skipped: int | jax.Array
 ) -> jax.Array:
     """As `embed` gives it. The first `skipped` positions are a prompt that is not pooled."""
-    pooled_BL, pool = batch["real"], pipeline.pool if pipeline else "mean"
-    if pipeline:
+    pooled_BL, pool = batch["real"], pooling.pool if pooling else "mean"
+    if pooling:
         first_B1 = jnp.minimum(skipped, batch["positions"].max(1, keepdims=True))
         chosen_BL = (jnp.equal if pool == "cls" else jnp.greater_equal)(
             batch["positions"], first_B1
@@ -178,36 +178,36 @@ def _sentence_embedding(
     else:
         shares_BL = pooled_BL / jnp.maximum(pooled_BL.sum(1, keepdims=True), 1)
         x_BD = (shares_BL[:, None] @ x_BLD)[:, 0]
-    if pipeline and pipeline.normalize:
+    if pooling and pooling.normalize:
         x_BD /= jnp.maximum(jnp.sqrt((x_BD**2).sum(1, keepdims=True)), 1e-12)
-    return x_BD[:, : pipeline.truncate_dim] if pipeline else x_BD
+    return x_BD[:, : pooling.truncate_dim] if pooling else x_BD
 
 
-def _unpooled(model: SavedModel, pipeline: Pipeline, prompt: str) -> int:
+def _unpooled(model: SavedModel, pooling: PoolingConfig, prompt: str) -> int:
     """Counts the tokens at a row's start that this prompt keeps out of the pooling."""
-    if not prompt or pipeline.include_prompt:
+    if not prompt or pooling.include_prompt:
         return 0
-    ids = model.tokenizer.ids([prompt.lower() if pipeline.lowercase else prompt])
-    return model.layout.length(ids) - 1
+    ids = model.tokenizer.ids([prompt.lower() if pooling.lowercase else prompt])
+    return model.template.length(ids) - 1
 
 
 def _of_encoder(model: SavedModel, encoder: Any) -> Signature:
-    description, layout, pipeline = model.description, model.layout, model.description.pipeline
+    description, template, pooling = model.config, model.template, model.config.pooling
     objective, skipped = None, 0
     if description.objective:
-        objective = build_objective(encoder, layout, ObjectiveSettings(description.objective))
+        objective = build_objective(encoder, template, ObjectiveSettings(description.objective))
     prompt_lengths = {}
-    if pipeline and not pipeline.unsupported:
-        skipped = _unpooled(model, pipeline, pipeline.prompt)
-        lengths = {name: _unpooled(model, pipeline, x) for name, x in pipeline.prompts.items()}
+    if pooling and not pooling.unsupported:
+        skipped = _unpooled(model, pooling, pooling.prompt)
+        lengths = {name: _unpooled(model, pooling, x) for name, x in pooling.prompts.items()}
         prompt_lengths = lengths if set(lengths.values()) - {skipped} else {}
 
     def outputs(params: Params, batch: Batch) -> Arrays:
         x_BLD = encoder.apply({"params": params}, batch).tokens
         found = {"last_hidden_state": _unpadded(x_BLD, batch)}
-        if not (pipeline and pipeline.unsupported):
+        if not (pooling and pooling.unsupported):
             first = batch["prompt_mask"].sum(1, keepdims=True) if prompt_lengths else skipped
-            found["sentence_embedding"] = _sentence_embedding(x_BLD, batch, pipeline, first)
+            found["sentence_embedding"] = _sentence_embedding(x_BLD, batch, pooling, first)
         if objective and objective.one_pass:
             nothing_BL = jnp.zeros_like(batch["real"])
             states_BLD = objective.states_at(params, batch, nothing_BL, _everywhere(batch))
@@ -217,14 +217,14 @@ def _of_encoder(model: SavedModel, encoder: Any) -> Signature:
             found["token_logprobs"] = jnp.where(batch["real"], own_BL, 0)
         return found
 
-    kind = "states" if pipeline and pipeline.unsupported else "vectors"
-    kind = "scores" if objective and objective.one_pass and not pipeline else kind
-    limit = min((pipeline or description).max_length, description.max_length)
-    return Signature(kind, outputs, limit, pipeline=pipeline, prompt_lengths=prompt_lengths)
+    kind = "states" if pooling and pooling.unsupported else "vectors"
+    kind = "scores" if objective and objective.one_pass and not pooling else kind
+    limit = min((pooling or description).max_length, description.max_length)
+    return Signature(kind, outputs, limit, pooling=pooling, prompt_lengths=prompt_lengths)
 
 
 def signature_of(model: SavedModel) -> Signature:
-    shape, settings = model.description.architecture, model.description.task
+    shape, settings = model.config.architecture, model.config.task
     require(
         not shape.spelt,
         "A character CNN reads each word's bytes, which a tokenizer.json cannot give, so it has no "
@@ -233,7 +233,7 @@ def signature_of(model: SavedModel) -> Signature:
     encoder = build_encoder(shape, Execution())
     if settings is None:
         return _of_encoder(model, encoder)
-    task = TASKS[settings.name](encoder, model.layout, settings)
+    task = TASKS[settings.name](encoder, model.template, settings)
     if not (head := _HEADS.get(type(task.head))):
         raise InputError(
             f"The ONNX export has no {settings.head} head for {settings.name}. Export this model "
@@ -245,5 +245,5 @@ def signature_of(model: SavedModel) -> Signature:
     return Signature(
         "probability" if settings.sigmoid else kind,
         lambda params, batch: head.outputs(task, params, batch),
-        *(settings.max_length, task.texts, head.by_word, head.shortest),
+        *(settings.max_length, task.num_texts, head.by_word, head.shortest),
     )

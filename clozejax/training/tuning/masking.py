@@ -12,7 +12,7 @@ KNOBS = {"mask_share": ("mask_share",), "all": ("mask_share", "keep_share", "ran
 class Decision(NamedTuple):
     state: dict[str, Any]
     """JSON, for the checkpoint: the last `loss`, the arms `played`, and their `rewards`."""
-    knobs: dict[str, float]
+    hparams: dict[str, float]
     logged: dict[str, float]
     """About the interaction that has just ended."""
 
@@ -31,7 +31,7 @@ class MaskingTuner:
         bandit = Bandit(grid_arms(len(names)), seed, settings.trend, at_random)
         return cls(bandit, names, settings.every)
 
-    def knobs(self, arm: int) -> dict[str, float]:
+    def hparams(self, arm: int) -> dict[str, float]:
         return dict(zip(self.names, self.bandit.arms[arm].tolist(), strict=True))
 
     def decide(self, state: Mapping[str, Any] | None, loss: float) -> Decision:
@@ -44,4 +44,4 @@ class MaskingTuner:
             logged |= {"loss_before": before, "reward": rewards[-1]}
         arm = self.bandit.choose(played, rewards)
         state = {"loss": loss, "played": [*played, arm], "rewards": rewards}
-        return Decision(state, self.knobs(arm), logged)
+        return Decision(state, self.hparams(arm), logged)

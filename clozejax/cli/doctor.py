@@ -1,0 +1,40 @@
+"""Checks that this machine or cluster is ready, and shows what a run would use."""
+
+import argparse
+import dataclasses
+
+from clozejax.cli import arguments as shared
+from clozejax.cli.processes import add_cluster, distributed_context
+from clozejax.disk.paths import as_path
+from clozejax.errors import RunError, require
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true")
+    parser.add_argument(
+        "--workdir",
+        type=as_path,
+        help="where to try a checkpoint, also gs:// (default: a temporary folder)",
+    )
+    add_cluster(parser)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    several = arguments.distributed or arguments.coordinator
+    require(arguments.workdir or not several, "Several processes need a --workdir that all see.")
+    with distributed_context(arguments, None):
+        from clozejax.devices.hosts import is_leader
+        from clozejax.tools.doctor import examine
+
+        found = examine(arguments.workdir)
+        if is_leader() and arguments.json:
+            shared.print_json(dataclasses.asdict(found))
+        elif is_leader():
+            versions = ", ".join(f"{name} {version}" for name, version in found.versions.items())
+            print(f"{'Versions':<12}{versions}")
+            print(f"{'Devices':<12}{found.devices} × {found.device_kind} ({found.platform})")
+            print(f"{'Precision':<12}{found.precision}\n{'Attention':<12}{found.attention}\n")
+            for check in found.checks:
+                print(f"{'ok' if check.ok else 'FAILED':<8}{check.name:<20}{check.detail}")
+    if failed := [check.name for check in found.checks if not check.ok]:
+        raise RunError(f"This machine is not ready: {', '.join(failed)}.")

@@ -1,0 +1,49 @@
+"""Prints a JSON line for each n-best list, with its best hypothesis."""
+
+import argparse
+import logging
+
+from clozejax.cli import arguments as shared
+from clozejax.cli.scoring_arguments import add_passes
+from clozejax.disk.json_text import json_text
+from clozejax.io.files import find_files
+
+log = logging.getLogger(__name__)
+
+_OPTIONS = "tune references tune_references weight length_bonus normalise costs passes encoding"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    shared.add_model(parser)
+    parser.add_argument("nbest", metavar="NBEST", help="an ESPnet folder, or JSON Lines")
+    parser.add_argument("--tune", metavar="DEV", help="lists with references, to tune weights on")
+    parser.add_argument("--references", metavar="FILE", help="`id text` lines, or a .trn file")
+    parser.add_argument("--tune-references", metavar="FILE", help="the same for DEV")
+    parser.add_argument("--weight", type=float, help="of the model (default: 0.2)")
+    parser.add_argument("--length-bonus", type=float, help="added for each word (default: 0)")
+    parser.add_argument(
+        "--normalise",
+        "--normalize",
+        choices=["auto", "sentence", "lower", "none"],
+        default="auto",
+        help="what the model sees; auto is `sentence` for hypotheses that are all in upper case",
+    )
+    parser.add_argument(
+        "--costs",
+        action=argparse.BooleanOptionalAction,
+        help="whether the first pass's scores are costs, of which the lowest is best",
+    )
+    add_passes(parser)
+    parser.add_argument("--summary", action="store_true", help="print only weights and error rates")
+    parser.add_argument("--encoding", default="utf-8")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    find_files(arguments.nbest)
+    options = {name: getattr(arguments, name) for name in _OPTIONS.split()}
+    rescored = shared.load_model(arguments).rescore(arguments.nbest, **options)
+    if arguments.summary:
+        return shared.print_json(rescored.summary)
+    for line in rescored.best:
+        shared.print_json(line)
+    log.info("%s", json_text(rescored.summary))

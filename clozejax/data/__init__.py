@@ -1,1 +1,0 @@
-"""From files to rows: readers, the token store and batches."""

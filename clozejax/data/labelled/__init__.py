@@ -1,1 +1,0 @@
-"""The tasks' file formats. Each module turns files into records, and a record into an item."""

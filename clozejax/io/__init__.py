@@ -1,0 +1,1 @@
+"""Reading the user's data: sources, their formats, and their records."""

@@ -1,0 +1,61 @@
+"""The values that a table's cells spell."""
+
+import ast
+import contextlib
+import json
+import re
+import warnings
+from typing import Any
+
+from clozejax.io.memory import as_json
+
+_TOKEN = re.compile(
+    r"""(?P<value>'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")|(?P<dtype>,\s*dtype=[^)]*)"""
+    r"""|(?P<call>[\w.]+\()|(?P<word>[-+\w.]+)|\S""",
+    re.DOTALL,
+)
+# As NumPy, PyTorch, Python and R print a list. R's `c` takes the items themselves.
+_CALL = re.compile(r"(?:(?:np\.)?array|tensor|list|frozenset|set|(c))\((.*)\)", re.DOTALL)
+_WHOLE = re.compile(r"\s*(-?[0-9]{1,15})(\.0*)?\s*")
+
+
+def _as_python(text: str) -> str:
+    """NumPy prints `array([1], dtype=int32)` and `['a' 'b']`, which Python would read as 'ab'."""
+    tokens: list[str] = []
+    for match in _TOKEN.finditer(text):
+        token = "(" if match["call"] else match[0]
+        if tokens and tokens[-1] not in "[({,:" and token not in "])},:" and not match["dtype"]:
+            tokens.append(",")
+        tokens += [] if match["dtype"] else [token]
+    return "".join(tokens)
+
+
+def spelt(cell: Any) -> Any:
+    """The list or the object that JSON, Python, NumPy or R wrote in a cell; else the cell."""
+    text = cell.strip() if isinstance(cell, str) else ""
+    if text in ("set()", "character(0)"):
+        return []
+    if call := _CALL.fullmatch(text):
+        text = f"[{call[2]}]" if call[1] and "," in text else f"({call[2]})"
+    if text[:1] + text[-1:] not in ("[]", "{}", "()"):
+        return cell
+    with contextlib.suppress(ValueError, RecursionError):
+        return json.loads(text)
+    faults = (ValueError, SyntaxError, TypeError, RecursionError, MemoryError)
+    with contextlib.suppress(*faults), warnings.catch_warnings(action="ignore"):
+        value = as_json(ast.literal_eval(_as_python(text)))
+        return value if isinstance(value, list | dict) else cell
+    return cell
+
+
+def is_blank(cell: Any) -> bool:
+    """Python's `json` writes a missing number as NaN, which alone differs from itself."""
+    return cell is None or cell != cell or (isinstance(cell, str) and not cell.strip())
+
+
+def whole(cell: Any) -> int | None:
+    """The integer that it is or spells, also as `1.0`."""
+    if isinstance(cell, int):
+        return int(cell)
+    match = _WHOLE.fullmatch(str(cell)) if isinstance(cell, str | float) else None
+    return int(match[1]) if match else None

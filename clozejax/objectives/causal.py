@@ -1,0 +1,42 @@
+"""A left-to-right model's objective: each token from those before it."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from clozejax.families.family import Work
+from clozejax.layers.architecture import Batch, Params
+from clozejax.layers.dropout import row_seeds
+from clozejax.objectives.objective import Objective
+from clozejax.problem import Carry, Hparams, Terms
+
+
+class Causal(Objective):
+    """Every example opens with a marker, so the position before a token is in its own example."""
+
+    one_pass = True
+    conditioning = "left"
+
+    def work(self, length: int) -> Work:
+        return Work(length, targets=1)
+
+    def loss(
+        self,
+        params: Params,
+        carry: Carry,
+        batch: Batch,
+        keys_B: jax.Array,
+        hparams: Hparams,
+        train: bool = True,
+    ) -> tuple[Terms, Carry]:
+        seeds_B = row_seeds(keys_B) if train else None
+        features: Any = self.encoder.apply({"params": params}, batch, seeds_B)
+        states_BLD = jnp.roll(features.tokens, 1, axis=1)
+        return self.word_term(params, states_BLD, batch["tokens"], batch["real"]), carry
+
+    def states_at(
+        self, params: Params, batch: Batch, hidden_BL: jax.Array, targets_BT: jax.Array
+    ) -> jax.Array:
+        """This model cannot hide a token from the later ones, so `hidden_BL` has no effect."""
+        return self.encoder.features_at(params, batch, None, jnp.maximum(targets_BT - 1, 0)).tokens

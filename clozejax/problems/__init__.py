@@ -1,1 +1,0 @@
-"""What an encoder is trained to do: objectives and tasks."""

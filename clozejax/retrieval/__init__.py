@@ -1,0 +1,1 @@
+"""Search and ranking: collections, BM25, nearest neighbours and their metrics."""

@@ -1,0 +1,149 @@
+"""Where the special tokens go, and how laid-out examples fill a row."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence, Sized
+
+import numpy as np
+
+from clozejax.text.spelling import Lexicon
+
+Row = dict[str, np.ndarray]
+"""Arrays without a batch axis: those of `models.architecture.Batch`, and any a problem adds."""
+
+# Bits of the byte that goes with each token of text.
+WORD_START = 1
+SENTENCE_START = 2
+
+
+@dataclasses.dataclass(frozen=True)
+class Specials:
+    """The ids of the special tokens. `cls` is also the two-tower model's boundary marker."""
+
+    pad: int
+    cls: int
+    sep: int
+    mask: int
+    unk: int | None
+    reserved: tuple[int, ...]
+    """Every id that never stands for text, in rising order."""
+
+
+@dataclasses.dataclass(frozen=True)
+class TokenSequence:
+    """One text or a pair, with its special tokens in place."""
+
+    tokens: np.ndarray
+    type_ids: np.ndarray
+    real: np.ndarray
+    word_starts: np.ndarray
+    pool_positions: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.tokens)
+
+
+@functools.cache
+def _slots(pattern: str) -> list[list[tuple[str, int, bool]]]:
+    return [
+        [(slot.rstrip("*")[:-1], int(slot.rstrip("*")[-1]), "*" in slot) for slot in form.split()]
+        for form in pattern.split("|")
+    ]
+
+
+@dataclasses.dataclass(frozen=True)
+class Template:
+    pattern: str
+    """For one text and for a pair, such as `cls0* A0 sep0 | cls0* A0 sep0 B1 sep1`. A and B are
+    the texts, a digit is the type id, and * is pooled."""
+    specials: Specials
+    lexicon: Lexicon | None = dataclasses.field(default=None, compare=False)
+    """For a character CNN, whose rows also hold each word's bytes."""
+    truncation_side: str = "right"
+    """The end at which a text that is too long loses tokens: `right` or `left`."""
+
+    def slots(self, texts: int) -> list[tuple[str, int, bool]]:
+        """For one text or two: each special token or text, its type id, and if it is pooled."""
+        return _slots(self.pattern)[texts - 1]
+
+    def room(self, length: int, texts: int = 1) -> int:
+        """How many tokens of text fit in an example of `length` that holds one text or two."""
+        return length - len(self.slots(texts)) + texts
+
+    def length(self, texts: Sequence[Sized]) -> int:
+        """Of the example that one text or two would make."""
+        return sum(map(len, texts)) - self.room(0, len(texts))
+
+    def cut(self, ids: np.ndarray, size: int) -> np.ndarray:
+        """Keeps at most `size` tokens of one text, and drops the rest from `truncation_side`."""
+        return ids[max(len(ids) - size, 0) :] if self.truncation_side == "left" else ids[:size]
+
+    def truncate(self, texts: Sequence[np.ndarray], length: int) -> list[np.ndarray]:
+        """Cuts one text or two until they fit, from the longer one first."""
+        room = self.room(length, len(texts))
+        if len(texts) == 1:
+            return [self.cut(texts[0], room)]
+        first, second = map(len, texts)
+        kept = min(first, max(room - second, (room + (first > second)) // 2))
+        return [self.cut(texts[0], kept), self.cut(texts[1], room - kept)]
+
+    def lay_out(
+        self,
+        texts: Sequence[Sequence[int] | np.ndarray],
+        word_starts: Sequence[np.ndarray] | None = None,
+    ) -> TokenSequence:
+        """Adds the special tokens to the ids of one text or two."""
+        length = self.length(texts)
+        tokens, type_ids = np.zeros(length, np.int32), np.zeros(length, np.int32)
+        real, starts = np.zeros(length, bool), np.ones(length, bool)
+        pool_positions, at = [], 0
+        for name, type_id, pooled in self.slots(len(texts)):
+            if name in ("A", "B"):
+                which = "AB".index(name)
+                end = at + len(texts[which])
+                tokens[at:end], real[at:end] = texts[which], True
+                if word_starts is not None:
+                    starts[at + 1 : end] = word_starts[which][1:]
+            else:
+                end = at + 1
+                tokens[at] = getattr(self.specials, name)
+            if pooled:
+                pool_positions.append(at)
+            type_ids[at:end], at = type_id, end
+        return TokenSequence(tokens, type_ids, real, starts, np.array(pool_positions, np.int32))
+
+    def pack(self, examples: Sequence[TokenSequence], length: int, slots: int = 1) -> Row:
+        """Lays examples end to end. `pool_positions` is [slots, A], for the first ones."""
+        row = {
+            "tokens": np.full(length, self.specials.pad, np.int32),
+            "segment_ids": np.zeros(length, np.int32),
+            "positions": np.zeros(length, np.int32),
+            "type_ids": np.zeros(length, np.int32),
+            "real": np.zeros(length, bool),
+            "word_starts": np.ones(length, bool),
+            "pool_positions": np.zeros((slots, len(examples[0].pool_positions)), np.int32),
+        }
+        at = 0
+        for index, example in enumerate(examples):
+            span = slice(at, at + len(example))
+            for name in ("tokens", "type_ids", "real", "word_starts"):
+                row[name][span] = getattr(example, name)
+            row["segment_ids"][span] = index + 1
+            row["positions"][span] = np.arange(len(example))
+            if index < slots:
+                row["pool_positions"][index] = example.pool_positions + at
+            at = span.stop
+        return row | self.lexicon.spell(row["tokens"]) if self.lexicon else row
+
+    def pad(self, example: TokenSequence, length: int) -> Row:
+        """A row of one example. `pool_positions` is [A]."""
+        return self.pack([example], length) | {"pool_positions": example.pool_positions}
+
+
+def stack_rows(rows: Sequence[Row], size: int | None = None) -> Row:
+    """Makes a batch, filled up to `size` with all-zero rows, which count for nothing."""
+    batch = {}
+    for name, first in rows[0].items():
+        batch[name] = np.zeros((size or len(rows), *first.shape), first.dtype)
+        batch[name][: len(rows)] = [row[name] for row in rows]
+    return batch

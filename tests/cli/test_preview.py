@@ -1,0 +1,72 @@
+import logging
+
+import pandas as pd
+import pytest
+
+from clozejax.io.files import source_of
+from clozejax.main import main
+from clozejax.spec.keys import DataSpec
+from clozejax.tasks import TASKS
+from clozejax.tasks.data import read_task_data
+from clozejax.tools import preview
+
+SHEET = "id,Review,Sentiment\n1,Très bon.,up\n2,No.,down\n3,Not read yet.,\n4,Yes and yes.,up\n"
+
+
+@pytest.fixture
+def command(tmp_path):
+    def arguments(config, name, content):
+        (tmp_path / name).write_text(content, encoding="utf-8")
+        return ["preview", "--config", config, f"--config.data.train={tmp_path / name}"]
+
+    return arguments
+
+
+def test_a_half_labelled_sheet_is_shown_without_a_model(command, cli, capsys):
+    arguments = command("finetune:classify", "a.csv", SHEET)
+    (found,) = cli(*arguments, "--json")
+    assert (found["examples"], found["skipped"], found["labels"]) == (3, 1, {"down": 1, "up": 2})
+    assert found["columns"] == {"text": "Review", "label": "Sentiment"}
+    assert found["records"][0] == {"text": "Très bon.", "label": "up"}
+    assert found["lengths"]["words"] == {"min": 1, "median": 2, "p95": 3, "max": 3}
+    assert "1 that have no label" in found["notes"][0]
+    assert main(arguments) == 0
+    assert "Skipped   1 that have no label\nColumns   text: 'Review'" in capsys.readouterr().out
+
+
+def test_tags_are_shown_and_counted_as_bio(command, cli):
+    (found,) = cli(*command("finetune:tag", "a.conll", "Li I-PER\nWei I-PER\nran O\n"), "--json")
+    assert found["labels"] == {"B-PER": 1, "I-PER": 1, "O": 1}
+    assert found["records"] == [{"words": ["Li", "Wei", "ran"], "tags": ["B-PER", "I-PER", "O"]}]
+
+
+def test_a_missing_column_is_refused_with_those_that_are_there(command, refusal):
+    message = refusal(*command("finetune:regress", "a.csv", SHEET), "--config.data.label_column=y")
+    assert "has no field 'y', only ['id', 'Review', 'Sentiment']" in message
+
+
+def test_only_the_start_of_a_large_corpus_is_read(command, cli, monkeypatch):
+    arguments = command("cloze:tiny", "wiki_00", '{"text": "A.\\n\\nB."}\n{"text": null}\n' * 50)
+    (found,) = cli(*arguments, "--json")
+    assert (found["examples"], found["skipped"], found["complete"]) == (100, 50, True)
+    assert [record["text"] for record in found["records"]] == ["A.", "B.", "A.", "B.", "A."]
+    monkeypatch.setattr(preview, "_CORPUS_CHARACTERS", 400)
+    (found,) = cli(*arguments, "--json")
+    assert (found["examples"], found["complete"]) == (10, False)
+
+
+def test_training_reads_memory_as_it_reads_a_file_and_says_what_it_read(
+    tmp_path, caplog, monkeypatch
+):
+    (tmp_path / "a.csv").write_text(SHEET, encoding="utf-8")
+    monkeypatch.setattr(logging.getLogger("clozejax"), "propagate", True)
+    caplog.set_level(logging.INFO, "clozejax")
+    from_file, from_memory = (
+        read_task_data(TASKS["classify"], DataSpec(source_of(given, "train")))
+        for given in (tmp_path / "a.csv", pd.read_csv(tmp_path / "a.csv"))
+    )
+    for data in (from_file, from_memory):
+        assert [item.gold for item in data.labelled] == ["up", "down", "up"]
+    assert [x.texts for x in from_file.train] == [x.texts for x in from_memory.train]
+    assert from_file.columns == from_memory.columns
+    assert "3 examples from the columns 'Review', 'Sentiment'. Labels: up 2, down 1" in caplog.text

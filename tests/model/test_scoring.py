@@ -1,0 +1,110 @@
+import jax
+import numpy as np
+import pytest
+
+import clozejax
+from clozejax.model import runner as batching
+from tests import samples
+
+SHORT = "The cats purrs at night."
+LONG = " ".join(samples.prose(8, seed=3).split())
+
+
+@pytest.fixture(scope="module")
+def load(trained):
+    return lambda preset="bert", **options: clozejax.load(trained(preset), **options)
+
+
+@pytest.mark.parametrize(
+    ("preset", "within_word"), [("bert", False), ("bert", True), ("xlnet", False)]
+)
+def test_strided_scoring_is_exact_once_the_passes_reach_the_length(load, preset, within_word):
+    model = load(preset)
+    (exact,) = model.score(SHORT, within_word=within_word)
+    (strided,) = model.score(SHORT, within_word=within_word, passes=len(exact.tokens))
+    assert strided.token_logprobs == pytest.approx(exact.token_logprobs, abs=1e-5)
+
+
+def test_a_strided_pass_hides_every_kth_token(load):
+    model = load()
+    batch = model.tokenize([SHORT] * 3)
+    places = np.flatnonzero(batch["real"][0])
+    hidden = np.zeros_like(batch["real"])
+    hidden[np.arange(len(places)) % 3, places] = True
+    masked = batch | {
+        "tokens": np.where(hidden, model._saved.template.specials.mask, batch["tokens"])
+    }
+
+    @jax.jit
+    def distributions(params):
+        states = model.module.apply({"params": params}, masked).tokens
+        states, output = model._objective.read_out(params, states)
+        return output.log_distribution(states)
+
+    found = np.asarray(distributions(model.params))
+    expected = [found[n % 3, at, batch["tokens"][0, at]] for n, at in enumerate(places)]
+    assert model.score(SHORT, passes=3)[0].token_logprobs == pytest.approx(expected, abs=1e-4)
+
+
+def test_k_passes_read_a_text_k_times_and_score_it_alike_in_any_row(load, monkeypatch):
+    model, texts = load(), [LONG, *("The " * n for n in range(1, 31))]
+    together = model.score(texts, passes=3)
+    for score in together[::5]:
+        (alone,) = model.score(score.text, passes=3)
+        assert alone.token_logprobs == pytest.approx(score.token_logprobs, abs=1e-4)
+        assert max(score.token_logprobs) < 0
+    read, stack = [], batching.stack_rows
+    monkeypatch.setattr(
+        batching, "stack_rows", lambda rows, size: read.extend(rows) or stack(rows, size)
+    )
+    tokens = len(model.score(SHORT, passes=3)[0].tokens)
+    assert [sum(row[name].sum() for row in read) for name in ("real", "marked")] == [
+        3 * tokens,
+        tokens,
+    ]
+
+
+def test_a_one_pass_model_needs_no_more_passes_and_no_model_takes_none(load):
+    model = load("cloze")
+    assert model.score(SHORT, passes=3) == model.score(SHORT)
+    for passes in (0, 1.5, True):
+        with pytest.raises(clozejax.InputError, match="whole number above 0"):
+            model.score(SHORT, passes=passes)
+
+
+@pytest.mark.parametrize("preset", ["cloze", "bert"])
+@pytest.mark.parametrize("context", ["The dog barks.", "The dog barks. ", LONG])
+def test_a_context_is_read_but_not_scored(load, preset, context):
+    model = load(preset)
+    records = [{"text": SHORT, "before": context}, {"text": SHORT, "before": None}]
+    given, bare = model.score(records, context_column="before")
+    (whole,) = model.score(f"{context.strip()} {SHORT}")
+    assert given.tokens == bare.tokens == whole.tokens[-len(bare.tokens) :]
+    assert given.token_logprobs == pytest.approx(
+        whole.token_logprobs[-len(bare.tokens) :], abs=1e-4
+    )
+    assert given.mean == given.pll / len(given.tokens) != bare.mean
+    assert [SHORT[word.start : word.end] for word in given.words] == SHORT.split()
+
+
+def test_a_candidate_of_several_pieces_has_the_product_of_their_probabilities(load):
+    model = load()
+    (score,) = model.score(SHORT, within_word=True)
+    assert score.tokens[1:3] == ["cat", "##s"]
+    (blank,) = model.fill(SHORT.replace("cats", "[MASK]"), candidates=["cats", "cat"])
+    assert [filler.token for filler in blank.fillers] == ["cat", "cats"]
+    assert np.log(blank.fillers[1].probability) == pytest.approx(
+        sum(score.token_logprobs[1:3]), abs=1e-4
+    )
+
+
+def test_no_filler_is_listed_twice_and_each_can_be_asked_for(load):
+    model, text = load("cloze"), "The [MASK] purrs."
+    listed = {filler.token: filler.probability for filler in model.fill(text, top=330)[0].fillers}
+    assert next(iter(listed)) == "cat"
+    twins = [name for name in listed if name.lstrip("# ") == "b"]
+    assert len(twins) == 2
+    (blank,) = model.fill(text, candidates=[" b", "##b"])
+    assert [filler.probability for filler in blank.fillers] == pytest.approx(
+        [listed[name] for name in twins]
+    )
