@@ -260,8 +260,13 @@ def fill_once(
         partial.mkdir(exist_ok=True)
         if private:
             make_private(partial)
-        with private_umask() if private else contextlib.nullcontext():
-            fill(partial)
+        try:
+            with private_umask() if private else contextlib.nullcontext():
+                fill(partial)
+        except OSError:
+            if not resumes:  # The disk may be full, and what was written is of no use.
+                shutil.rmtree(partial, ignore_errors=True)
+            raise
         if folder.exists():
             for name in files_in(partial):
                 with replacing_file(folder / name) as file:

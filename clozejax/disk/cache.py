@@ -6,19 +6,21 @@ one that fails its checksums is made again.
 
 import contextlib
 import dataclasses
+import errno
 import hashlib
 import json
 import logging
 import os
+import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from clozejax.disk.atomic import fill_once, write_json
 from clozejax.disk.checksums import file_checksum
 from clozejax.disk.ownership import json_object
-from clozejax.disk.paths import as_path, copy, files_in, is_remote, remove_folder
+from clozejax.disk.paths import as_path, copy, files_in, followed, is_remote, remove_folder
 from clozejax.disk.privacy import must_be_private
-from clozejax.errors import InputError
+from clozejax.errors import InputError, RunError, config_key, is_from_the_cloud, is_transient
 
 log = logging.getLogger(__name__)
 
@@ -26,6 +28,22 @@ log = logging.getLogger(__name__)
 _CHECKSUMS = "checksums.json"
 # A larger entry is read again only once it has been written to.
 _READ_EVERY_TIME = 2**26
+# A full or read-only disk, or one without locks. These errors often come without a file's name.
+_CANNOT_WRITE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.ENOLCK, errno.ENOSYS)
+# NumPy reports a full disk in words alone.
+_SHORT_WRITE = re.compile(r"\d+ requested and \d+ written|Not enough free space")
+
+
+class CacheWriteError(RunError):
+    """An entry could not be written. A caller that can do without the cache may go on."""
+
+    @classmethod
+    def at(cls, folder: Path, cause: Exception) -> "CacheWriteError":
+        reason = getattr(cause, "strerror", None) or " ".join(str(cause).split())
+        return cls(
+            f"Could not write the cache entry {folder}: {reason:.300}. Make room there, or choose "
+            f"another cache with CLOZEJAX_CACHE or, in training, {config_key('data.cache')}."
+        )
 
 
 def cache_root() -> Path:
@@ -83,11 +101,40 @@ def _sealing(folder: Path, fill: Callable[[Path], None]) -> Callable[[Path], Non
     return fill_and_seal
 
 
+def _is_write_failure(error: OSError, folder: Path) -> bool:
+    """Tells a failure to write the entry `folder` from a failure to read what it is made from."""
+    if is_transient(error):
+        return False
+    if isinstance(error.filename, str | Path):
+        failed, parent = followed(Path(error.filename)), followed(folder.parent)
+        return failed.is_relative_to(parent) or parent.is_relative_to(failed)
+    return error.errno in _CANNOT_WRITE or bool(_SHORT_WRITE.search(str(error)))
+
+
+def _make_entry(folder: Path, fill: Callable[[Path], None], resumes: bool, private: bool) -> None:
+    try:
+        fill_once(folder, fill, _is_whole, resumes, private)
+    except OSError as error:
+        if _is_write_failure(error, folder):
+            raise CacheWriteError.at(folder, error) from error
+        raise
+
+
+def _upload(folder: Path, shared: Path) -> None:
+    try:
+        for name in [*json_object(folder / _CHECKSUMS), _CHECKSUMS]:
+            copy(folder / name, shared / name)
+    except Exception as error:
+        if (isinstance(error, OSError) or is_from_the_cloud(error)) and not is_transient(error):
+            raise CacheWriteError.at(shared, error) from error
+        raise
+
+
 def cached_folder(
     folder: Path, fill: Callable[[Path], None], resumes: bool = False, private: bool = True
 ) -> Path:
     """Returns `folder`, after `fill` has made it if need be."""
-    fill_once(folder, _sealing(folder, fill), _is_whole, resumes, private)
+    _make_entry(folder, _sealing(folder, fill), resumes, private)
     return folder
 
 
@@ -146,8 +193,7 @@ class Cache:
                 if not self._in_bucket(name):
                     return
 
-        fill_once(folder, fetch_or_fill, _is_whole, resumes, self.private)
+        _make_entry(folder, fetch_or_fill, resumes, self.private)
         if not self._in_bucket(name):
-            for file in [*json_object(folder / _CHECKSUMS), _CHECKSUMS]:
-                copy(folder / file, shared / file)
+            _upload(folder, shared)
         return folder

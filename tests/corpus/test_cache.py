@@ -1,13 +1,17 @@
 """A cache entry is checked before it is used."""
 
+import errno
+import itertools
 import shutil
 
 import pytest
 
 from clozejax.corpus import token_store
 from clozejax.disk import cache as caching
-from clozejax.disk.cache import Cache
+from clozejax.disk.cache import Cache, CacheWriteError, cached_folder
+from clozejax.errors import explain
 from tests.corpus.test_large_corpora import PASSAGES, contents
+from tests.disk.faults import failing
 
 DAMAGE = {
     "changed": lambda entry: (entry / "ids").write_text("12355"),
@@ -69,3 +73,51 @@ def test_tokenising_does_not_go_on_from_a_damaged_shard(tmp_path, tokenizer):
     (tmp_path / "00001.tokens").write_bytes(bytes(len(whole["00001.tokens"])))
     token_store.write_store(tmp_path, PASSAGES, tokenizer, shard_tokens=1000)
     assert contents(tmp_path) == whole
+
+
+@pytest.mark.parametrize("code", [errno.ENOSPC, errno.EROFS, errno.EDQUOT])
+def test_a_failure_at_any_write_names_the_cache_and_the_way_out(tmp_path, fill, code):
+    for write in itertools.count():
+        cache = Cache(tmp_path / str(write))
+        try:
+            with failing(tmp_path, write, OSError(code, "Refused")):
+                cache.entry("tokens/a", fill)
+        except CacheWriteError as error:
+            exit_code, said = explain(error)
+            assert exit_code == 1
+            assert f"{cache.local}/tokens/a: Refused." in said
+            assert "CLOZEJAX_CACHE" in said and "data.cache" in said
+            assert (cache.entry("tokens/a", fill) / "ids").read_text() == "12345"
+        else:
+            if write > 10:  # A failure to change a mode is harmless.
+                break
+    assert fill.calls > write + 1  # Some entries were filled twice, so writes did fail.
+
+
+def test_a_cache_that_cannot_be_made_is_named(tmp_path, fill):
+    (tmp_path / "file").write_text("mine")
+    with pytest.raises(CacheWriteError, match="file/cache/vectors/a: Not a directory"):
+        cached_folder(tmp_path / "file/cache/vectors/a", fill)
+    with pytest.raises(CacheWriteError, match="file/tokens/a"):
+        Cache(tmp_path / "local", bucket=tmp_path / "file").entry("tokens/a", fill)
+
+
+def test_an_array_that_does_not_fit_leaves_nothing_in_the_cache(tmp_path):
+    def fill(folder):
+        (folder / "vectors.npy").write_bytes(b"half")
+        raise OSError("4096 requested and 4 written")
+
+    with pytest.raises(CacheWriteError, match="4096 requested"):
+        cached_folder(tmp_path / "vectors/a", fill)
+    assert not list(tmp_path.rglob("*.npy"))
+
+
+def test_a_failure_to_read_the_input_is_not_blamed_on_the_cache(tmp_path):
+    def disconnect(folder):
+        raise ConnectionResetError(errno.ECONNRESET, "Connection reset")
+
+    cache = Cache(tmp_path / "cache")
+    with pytest.raises(FileNotFoundError):
+        cache.entry("tokens/a", lambda folder: (tmp_path / "gone.txt").read_text())
+    with pytest.raises(ConnectionResetError):
+        cache.entry("tokens/a", disconnect)
