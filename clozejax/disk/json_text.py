@@ -1,12 +1,16 @@
-"""JSON that every reader accepts."""
+"""Writes JSON that every reader accepts, and names the type of parsed JSON."""
 
 import json
 from typing import Any
 
+JsonObject = dict[str, Any]
+"""A parsed JSON object, whose fields have not been checked."""
 
-def json_text(values: Any, **options: Any) -> str:
-    """`json.dumps`, with `null` for a number that is not finite: JSON has no `NaN`."""
+
+def json_text(values: object, indent: int | None = None, ensure_ascii: bool = True) -> str:
+    """Serialises as `json.dumps` does, but writes `null` for NaN and infinity, which JSON lacks."""
     try:
-        return json.dumps(values, allow_nan=False, **options)
+        return json.dumps(values, allow_nan=False, indent=indent, ensure_ascii=ensure_ascii)
     except ValueError:
-        return json.dumps(json.loads(json.dumps(values), parse_constant=lambda _: None), **options)
+        finite = json.loads(json.dumps(values), parse_constant=lambda _: None)
+        return json.dumps(finite, indent=indent, ensure_ascii=ensure_ascii)

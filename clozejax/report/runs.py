@@ -68,17 +68,15 @@ def _workdirs(folders: Sequence[Path]) -> Iterator[Path]:
 def _read(folders: Sequence[Path]) -> list[_Run]:
     workdirs = list(dict.fromkeys(_workdirs(folders)))
     names = [os.path.basename(os.path.abspath(workdir)) for workdir in workdirs]
-    return [
-        _Run(
-            index,
-            name if names.count(name) == 1 else str(workdir),
-            workdir,
-            stored_spec(workdir),
-            RunRecord.read(workdir),
-            read_metrics(workdir),
+    runs = []
+    for index, (name, workdir) in enumerate(zip(names, workdirs, strict=True)):
+        # The record comes first, since it can say that a plug-in is missing.
+        record = RunRecord.read(workdir)
+        shown = name if names.count(name) == 1 else str(workdir)
+        runs.append(
+            _Run(index, shown, workdir, stored_spec(workdir), record, read_metrics(workdir))
         )
-        for index, (name, workdir) in enumerate(zip(names, workdirs, strict=True))
-    ]
+    return runs
 
 
 def _figure(value: float | None) -> str:

@@ -9,16 +9,9 @@ from clozejax.errors import InputError
 from clozejax.store.huggingface.hub import read_hub
 from clozejax.store.huggingface.modules_file import MODULES_FILE
 from clozejax.store.huggingface.reading import read_huggingface
+from clozejax.store.migrations import MODEL_VERSION, without_version
 from clozejax.store.runs import RUN_FILE, read_run
-from clozejax.store.saved import (
-    MODEL_FILE,
-    MODEL_VERSION,
-    SavedModel,
-    has_model,
-    read_json,
-    read_model,
-    without_version,
-)
+from clozejax.store.saved import MODEL_FILE, SavedModel, has_model, read_json, read_model
 
 
 def open_model(source: str | os.PathLike[str], weights: bool = True) -> SavedModel:

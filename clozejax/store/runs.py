@@ -14,6 +14,7 @@ from clozejax.disk.ownership import is_run, json_object, own_record
 from clozejax.disk.paths import as_path, is_remote
 from clozejax.errors import InputError
 from clozejax.objectives.streams import TEACHER
+from clozejax.store.migrations import RUN_VERSION, upgrade_run
 from clozejax.store.saved import (
     ModelConfig,
     SavedModel,
@@ -21,13 +22,11 @@ from clozejax.store.saved import (
     read_json,
     read_model,
     read_weights,
-    without_version,
 )
 from clozejax.text.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)
 
-RUN_VERSION = 4
 RUN_FILE = "run.json"
 
 
@@ -39,24 +38,25 @@ class RunRecord:
     data: dict[str, str]
     """A fingerprint of the contents behind each data key."""
     steps: int
+    _: dataclasses.KW_ONLY
     finished: bool = False
     best: dict[str, float] | None = None
     """For a finished task: the step of the model that was kept, and its validation metrics."""
-    part_bytes: int = 0
+    part_bytes: int
     """The size of the parts that its corpus is tokenised in, which the batches depend on."""
-    precision: str = ""
-    """What it started in."""
-    tokenizer_checksum: str = ""
+    precision: str
+    """The precision that the run started in. Empty if it was not recorded."""
+    tokenizer_checksum: str
     start: dict[str, float] | None = None
     """For a finished run with `init_from`: the validation metrics before its first step."""
     review: dict[str, Any] | None = None
     """For a finished task: the kept model's mistakes in validation, which the report shows."""
-    reader_version: int = 1
+    reader_version: int
     """The `READER_VERSION` that it began with, which decides its examples and their split."""
-    new_head: bool = False
+    new_head: bool
     """Whether a task's head was untrained at step 0."""
-    start_checksum: str = ""
-    """Of the weights of `init_from`."""
+    start_checksum: str
+    """The checksum of the weights of `init_from`. Empty if there is none."""
 
     def to_json(self) -> dict[str, Any]:
         fields = dataclasses.asdict(self)
@@ -66,7 +66,7 @@ class RunRecord:
     @classmethod
     def read(cls, workdir: Path) -> "RunRecord":
         path = workdir / RUN_FILE
-        fields = without_version(read_json(path), RUN_VERSION, path)
+        fields = upgrade_run(read_json(path), path)
         try:
             fields["config"] = ModelConfig.from_json(fields.pop("description"), path)
             return cls(**fields)

@@ -19,19 +19,23 @@ from clozejax.disk.atomic import (
     written_by_threads,
 )
 from clozejax.disk.checksums import checksum, file_checksum
+from clozejax.disk.json_text import JsonObject
 from clozejax.disk.ownership import check_outside_runs, is_workdir, own_record, unchanged
 from clozejax.disk.paths import files_in, local_copy, size_of
 from clozejax.errors import InputError
 from clozejax.families import FAMILIES, architecture_of
 from clozejax.layers.architecture import Architecture, Params
+from clozejax.objectives import OBJECTIVES
 from clozejax.store.logs import root_logger_left_alone
+from clozejax.store.migrations import MODEL_VERSION, upgrade_model
+from clozejax.store.migrations import without_version as without_version
+from clozejax.tasks import TASKS
 from clozejax.tasks.settings import TaskSettings
 from clozejax.text.open_vocabulary import SpellingTokenizer
 from clozejax.text.pooling_config import PoolingConfig
 from clozejax.text.template import Template
 from clozejax.text.tokenizer import Tokenizer
 
-MODEL_VERSION = 4
 MODEL_FILE = "model.json"
 # Its fields that are no part of the description.
 _OF_THE_FOLDER = ("checksums", "best")
@@ -39,10 +43,6 @@ _ORBAX_FILE = re.compile(
     r"weights/((ocdbt\.process_\d+/)?(manifest\.ocdbt|d/[0-9a-f]{32})|array_metadatas/process_\d+"
     r"|_(CHECKPOINT_)?METADATA|_sharding|commit_success\.txt)"
 )
-# Up to version 2, a layout was stored by its name.
-_NAMED_LAYOUTS = {name: family.template for name, family in FAMILIES.items()} | {
-    name: own.template for family in FAMILIES.values() for name, own in family.published.items()
-}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -86,11 +86,12 @@ class ModelConfig:
 
     @classmethod
     def from_json(cls, values: dict[str, Any], path: Path) -> "ModelConfig":
-        fields = without_version(values, MODEL_VERSION, path)
+        """Reads the fields that any release stored. `path` is for messages."""
         try:
+            fields = upgrade_model(values, path)
+            _check_installed(fields, path)
             fields["task"] = fields.get("task") and TaskSettings.from_json(fields["task"])
             fields["architecture"] = architecture_of(**fields["architecture"])
-            fields["layout"] = _NAMED_LAYOUTS.get(fields["layout"], fields["layout"])
             return cls(**fields)
         except (TypeError, KeyError, AttributeError) as error:
             raise InputError(f"{path} does not describe a model: {error}") from None
@@ -129,15 +130,19 @@ def optional_json(path: Path) -> dict[str, Any]:
     return read_json(path) if path.is_file() else {}
 
 
-def without_version(values: dict[str, Any], version: int, path: Path) -> dict[str, Any]:
-    """Each version only adds fields, whose defaults mean what the versions before it did."""
-    fields = dict(values)
-    if (found := fields.pop("format_version", None)) not in range(1, version + 1):
-        raise InputError(
-            f"{path} has format version {found}, and this clozejax reads up to {version}. "
-            "If a newer one wrote it, upgrade."
-        )
-    return fields
+def _check_installed(fields: JsonObject, path: Path) -> None:
+    """Refuses a model whose family, objective or task is not registered."""
+    for kind, name, registered in (
+        ("family", fields["architecture"].get("encoder"), FAMILIES),
+        ("objective", fields.get("objective"), OBJECTIVES),
+        ("task", (fields.get("task") or {}).get("name"), TASKS),
+    ):
+        if isinstance(name, str) and name not in registered:
+            raise InputError(
+                f"{path} names the {kind} {name!r}, which comes from a plug-in that is not "
+                "installed. Install the package that registers it through the entry-point group "
+                "clozejax.plugins."
+            )
 
 
 def on_this_host() -> Any:

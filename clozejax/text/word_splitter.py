@@ -65,7 +65,7 @@ def _pattern(word: str) -> str:
     return _LETTERS_OR_DIGITS.sub(lambda run: "0" if run[0].isdecimal() else "a", word)
 
 
-def _hashed(word: str) -> str:
+def hash_word(word: str) -> str:
     """Gives a word's length and 32 bits of hash, which tell it apart but do not spell it."""
     digest = hashlib.blake2b(word.encode("utf-8", "surrogatepass"), digest_size=4)
     return f"{len(word)}:{digest.hexdigest()}"
@@ -136,7 +136,7 @@ class WordSplitter:
                     end = start + length
                     if end > run.end() or (text[end - 1].isalnum() and is_in_word(end)):
                         continue
-                    if _hashed(text[start:end]) in hashes:
+                    if hash_word(text[start:end]) in hashes:
                         yield start, end
                         done = end
                         break
@@ -152,9 +152,6 @@ class WordSplitter:
     @classmethod
     def from_json(cls, values: Mapping[str, Any]) -> "WordSplitter":
         fields: Any = {k: tuple(x) if isinstance(x, list) else x for k, x in values.items()}
-        if "whole" in fields:
-            # Up to version 3, a model held the words themselves.
-            fields["hashes"] = tuple(sorted(map(_hashed, fields.pop("whole"))))
         return cls(**fields)
 
     @classmethod
@@ -181,7 +178,7 @@ class WordSplitter:
         counted = {pattern: (examples[pattern], count) for pattern, count in patterns.most_common()}
         return dataclasses.replace(
             rules,
-            hashes=tuple(sorted(map(_hashed, whole))),
+            hashes=tuple(sorted(map(hash_word, whole))),
             patterns=tuple(sorted(rules._kept_whole(counted, _pattern(text), _pattern))),
         )
 

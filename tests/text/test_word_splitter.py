@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from tokenizers import Regex, pre_tokenizers
 
+from clozejax.store.migrations import upgrade_task
 from clozejax.tasks.settings import TaskSettings
 from clozejax.text.word_splitter import FINEST, WordSplitter
 
@@ -58,7 +59,8 @@ def test_the_words_that_version_3_stored_stay_whole_where_they_did(stored, text)
     bounded = (rf"\b{re.escape(x)}" if x[0].isalnum() else re.escape(x) for x in longest_first)
     expression = "|".join(x + r"\b" if x[-1].isalnum() else x for x in bounded)
     expected = [found.span() for found in re.finditer(expression, text) if found[0]]
-    assert list(WordSplitter.from_json({"whole": stored})._hashed_words(text)) == expected
+    splitter = WordSplitter.from_json(upgrade_task({"parting": {"whole": stored}})["parting"])
+    assert list(splitter._hashed_words(text)) == expected
 
 
 @given(st.lists(st.lists(TEXTS, max_size=4), max_size=4), TEXTS)

@@ -8,9 +8,10 @@ from clozejax.errors import InputError, require
 from clozejax.families import FAMILIES, architecture_of
 from clozejax.families.published import ACTIVATIONS, HFMapping
 from clozejax.store.huggingface.json_fields import check_types
+from clozejax.store.migrations import HF_EXPORT_VERSION
 
 # In the config.json of our own exports.
-VERSION_KEY, EXPORT_VERSION = "clozejax_format_version", 3
+VERSION_KEY = "clozejax_format_version"
 LENGTH_KEY = "clozejax_max_length"
 
 _TYPES = {
@@ -51,7 +52,7 @@ def is_early_export(config: dict[str, Any]) -> bool:
 
 def model_type_of(config: dict[str, Any], where: str) -> str:
     """Gives the family's name, and refuses a setting that we do not compute."""
-    if config.get(VERSION_KEY, EXPORT_VERSION) not in range(1, EXPORT_VERSION + 1):
+    if config.get(VERSION_KEY, HF_EXPORT_VERSION) not in range(1, HF_EXPORT_VERSION + 1):
         raise InputError(f"{where} was exported by a newer clozejax. Upgrade to read it.")
     check_types(config, _TYPES, f"{where}: config.json")
     # The first published BERT configs name no type.

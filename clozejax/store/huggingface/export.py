@@ -15,7 +15,6 @@ from clozejax.families import family_of
 from clozejax.families.published import ACTIVATIONS, HFMapping
 from clozejax.layers.positions import sinusoids
 from clozejax.store.huggingface.config_file import (
-    EXPORT_VERSION,
     LENGTH_KEY,
     VERSION_KEY,
     is_own_export,
@@ -32,6 +31,7 @@ from clozejax.store.huggingface.task_heads import head_class, head_config, unsta
 from clozejax.store.huggingface.tensor_files import STREAMS, write_tensors
 from clozejax.store.huggingface.tokenizer_export import write_tokenizer
 from clozejax.store.huggingface.weights import Arrays, encoder_links, head_names, links, to_tensors
+from clozejax.store.migrations import HF_EXPORT_VERSION
 from clozejax.store.saved import ModelConfig, SavedModel, finite_arrays
 from clozejax.text.pooling_config import PoolingConfig
 
@@ -96,7 +96,7 @@ def _config(model: SavedModel, model_type: str, head: str) -> dict[str, Any]:
     if head == family.summary_head:
         config |= {"summary_type": "first", "summary_use_proj": True}
         config["summary_activation"] = ours["pooler_activation"]
-    return config | ids | {VERSION_KEY: EXPORT_VERSION, LENGTH_KEY: model.config.max_length}
+    return config | ids | {VERSION_KEY: HF_EXPORT_VERSION, LENGTH_KEY: model.config.max_length}
 
 
 def _written(folder: Path) -> list[str]:

@@ -7,6 +7,7 @@ from clozejax.errors import InputError
 from clozejax.families.published import HFMapping
 from clozejax.store.huggingface.config_file import check_required, is_early_export
 from clozejax.store.huggingface.weights import Arrays
+from clozejax.store.migrations import upgrade_task
 from clozejax.tasks.settings import TaskSettings
 
 _CLASSES = {
@@ -99,8 +100,10 @@ def _cross_encoder_activation(
 
 
 def _exported_task(config: dict[str, Any]) -> TaskSettings | None:
+    if not config.get(_OWN_KEY):
+        return None
     try:
-        return TaskSettings.from_json(config[_OWN_KEY]) if config.get(_OWN_KEY) else None
+        return TaskSettings.from_json(upgrade_task(config[_OWN_KEY]))
     except (TypeError, KeyError, AttributeError) as error:
         raise InputError(f"{_OWN_KEY} in config.json does not describe a task: {error}") from None
 

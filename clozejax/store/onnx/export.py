@@ -21,6 +21,7 @@ from clozejax.disk.ownership import (
 from clozejax.errors import RunError
 from clozejax.layers.architecture import Params
 from clozejax.store.huggingface.tokenizer_export import with_special_tokens
+from clozejax.store.migrations import ONNX_VERSION
 from clozejax.store.onnx.readme import left_out, readme
 from clozejax.store.onnx.signature import Arrays, Signature, batch_of, signature_of
 from clozejax.store.onnx.tracing import traced
@@ -30,7 +31,6 @@ from clozejax.text.template import stack_rows
 
 log = logging.getLogger(__name__)
 
-ONNX_VERSION = 2
 _GRAPH, _WEIGHTS, _TOKENIZER = "model.onnx", "model.onnx.data", "tokenizer.json"
 _FILES = (_GRAPH, _WEIGHTS, _TOKENIZER, "README.md", ONNX_RECORD)
 # A protocol buffer holds 2 GiB, so larger weights get a file of their own.
