@@ -1,1 +1,1 @@
-"""Paths, who owns what is on disk, and replacing it whole."""
+"""Handles paths, tells which files clozejax wrote, and replaces them atomically."""

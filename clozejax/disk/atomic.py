@@ -1,4 +1,4 @@
-"""Replacing a file or a folder so that, whenever the process ends, the old or the new is whole.
+"""Replaces a file or a folder so that, whenever the process ends, the old or the new is whole.
 
 A target that is a link is followed, and stays a link. A link inside a folder is never written
 through. Whether a file may be replaced is for `ownership` to say.
@@ -13,7 +13,6 @@ import time
 import uuid
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
-from typing import Any
 
 from clozejax.disk.json_text import json_text
 from clozejax.disk.links import check_no_links
@@ -25,18 +24,18 @@ from clozejax.errors import InputError, RunError
 # Inside a folder that is being replaced: who made it, the new files, and the plan to move them in.
 _SWAP, _SIGNATURE, _NEW, _PLAN = ".clozejax-swap", "signature", "new", "plan.json"
 _SIGNED = b"clozejax is replacing the files of the folder above.\n"
-_STILL_SECONDS = 0.25
+_QUIET_SECONDS = 0.25
 
 
-def _flush(file: Path) -> None:
-    """Or a machine that loses power may keep the new name without the new contents."""
+def _fsync(file: Path) -> None:
+    """Flushes a file, so that a power cut cannot leave the new name without the new contents."""
     with file.open("rb") as opened:
         os.fsync(opened.fileno())
 
 
 @contextlib.contextmanager
 def replacing_file(path: Path) -> Iterator[Path]:
-    """Gives a local file to write, which becomes `path` once it is whole."""
+    """Yields a local file to write, which is moved to `path` once it is complete."""
     if is_remote(path):
         # An object in a bucket appears only once it is whole.
         with tempfile.TemporaryDirectory(prefix="clozejax-") as folder:
@@ -51,7 +50,7 @@ def replacing_file(path: Path) -> Iterator[Path]:
             # No more readable than the file that it replaces.
             partial.touch(mode=path.stat().st_mode & 0o666 | 0o600)
         yield partial
-        _flush(partial)
+        _fsync(partial)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
@@ -62,11 +61,12 @@ def write_atomically(path: Path, text: str) -> None:
         partial.write_text(text, encoding="utf-8")
 
 
-def write_json(path: Path, values: Any) -> None:
+def write_json(path: Path, values: object) -> None:
     write_atomically(path, json_text(values, indent=2) + "\n")
 
 
 def _has_swap(folder: Path) -> bool:
+    """Returns whether the folder holds a swap folder that clozejax made."""
     swap = folder / _SWAP
     if not swap.is_dir():
         return False
@@ -76,12 +76,15 @@ def _has_swap(folder: Path) -> bool:
 
 
 def current(folder: Path) -> Path:
-    """Where to read a folder that `replacing_folder` writes, even if a kill came in the swap."""
+    """Returns where to read a folder that `replacing_folder` writes.
+
+    That is the folder itself, unless a kill came while the new files were being moved in.
+    """
     return folder / _SWAP / _NEW if (folder / _SWAP / _PLAN).is_file() else folder
 
 
-def _place(source: Path, target: Path) -> None:
-    """The source stays, since readers use it until the last file is in place."""
+def _link_or_copy(source: Path, target: Path) -> None:
+    """Puts a file at `target`. The source stays, since readers use it until the swap ends."""
     if is_remote(target):
         return copy(source, target)
     target.parent.mkdir(parents=True, exist_ok=True)
@@ -91,10 +94,11 @@ def _place(source: Path, target: Path) -> None:
     except OSError:  # Another file system, or one without hard links.
         target.touch(mode=source.stat().st_mode & 0o666)
         shutil.copyfile(source, target)
-        _flush(target)
+        _fsync(target)
 
 
 def _remove(folder: Path, name: str) -> None:
+    """Removes a file from `folder`, and any subfolders that this leaves empty."""
     (folder / name).unlink(missing_ok=True)
     if not is_remote(folder):
         with contextlib.suppress(OSError):  # At the first that is not empty.
@@ -103,7 +107,10 @@ def _remove(folder: Path, name: str) -> None:
 
 
 def _read_plan(folder: Path) -> tuple[list[str], list[str]]:
-    """Gives the new files and the obsolete ones. The folder may have come from anyone."""
+    """Returns the names of the new files and of the obsolete ones.
+
+    The plan is checked first, since the folder may have come from anyone.
+    """
     plan = json_object(folder / _SWAP / _PLAN)
     new, obsolete = plan.get("new"), plan.get("obsolete")
     if not (
@@ -121,8 +128,8 @@ def _read_plan(folder: Path) -> tuple[list[str], list[str]]:
     return new, obsolete
 
 
-def _settle(folder: Path, source: Path) -> None:
-    """Carries out the plan, if there is one. Doing so twice does no harm."""
+def _apply_plan(folder: Path, source: Path) -> None:
+    """Moves the new files in, if there is a plan to do so. Doing it twice does no harm."""
     if (path := folder / _SWAP / _PLAN).is_file():
         new, obsolete = _read_plan(folder)
         # Other programs know of no plan, and must not take a mixture for a whole.
@@ -130,11 +137,12 @@ def _settle(folder: Path, source: Path) -> None:
         for name in obsolete:
             _remove(folder, name)
         for name in new:
-            _place(source / name, folder / name)
+            _link_or_copy(source / name, folder / name)
         path.unlink()
 
 
-def _clear(swap: Path) -> None:
+def _clear_swap(swap: Path) -> None:
+    """Empties the swap folder of everything but its signature."""
     for entry in swap.iterdir():
         if entry.is_dir():
             remove_folder(entry)
@@ -144,7 +152,7 @@ def _clear(swap: Path) -> None:
 
 @contextlib.contextmanager
 def _swapping(folder: Path) -> Iterator[Path]:
-    """Gives an empty local folder for the new files, once an earlier swap is finished."""
+    """Yields an empty local folder for the new files, after finishing any earlier swap."""
     swap, existed = folder / _SWAP, folder.exists()
     with contextlib.ExitStack() as stack:
         if is_remote(folder):
@@ -162,21 +170,24 @@ def _swapping(folder: Path) -> Iterator[Path]:
             signature.write(_SIGNED[signature.tell() :])
             staging = swap / _NEW
         try:
-            _settle(folder, swap / _NEW)
-            _clear(swap)
+            _apply_plan(folder, swap / _NEW)
+            _clear_swap(swap)
             staging.mkdir(exist_ok=True)
             yield staging
         finally:
             if not (swap / _PLAN).exists():
-                _clear(swap)
+                _clear_swap(swap)
                 (swap / _SIGNATURE).unlink()
                 stack.close()
-                with contextlib.suppress(OSError):
-                    for empty in () if is_remote(folder) else (swap, *[folder] * (not existed)):
-                        empty.rmdir()
+                if not is_remote(folder):
+                    with contextlib.suppress(OSError):
+                        swap.rmdir()
+                        if not existed:
+                            folder.rmdir()  # This succeeds only if nothing was written.
 
 
-def _ours(folder: Path, written: Callable[[Path], Collection[str]]) -> Collection[str]:
+def _replaceable_files(folder: Path, written: Callable[[Path], Collection[str]]) -> Collection[str]:
+    """Lists the files in `folder` that clozejax wrote, and refuses a folder of other things."""
     if not folder.exists():
         return ()
     check_no_links(folder, [_SWAP])
@@ -187,13 +198,18 @@ def _ours(folder: Path, written: Callable[[Path], Collection[str]]) -> Collectio
     raise InputError(f"{folder} exists and holds something else. Choose a new folder.")
 
 
-def _check_room(folder: Path, names: Collection[str], ours: Collection[str]) -> None:
+def _check_not_in_the_way(folder: Path, names: Collection[str], ours: Collection[str]) -> None:
+    """Refuses to write `names` where that would replace something that is not in `ours`."""
     for name in sorted(names):
-        path, above = folder / name, [folder / parent for parent in Path(name).parents[:-1]]
-        taken = [path] if path.is_dir() or (name not in ours and path.exists()) else []
-        if taken := taken + [parent for parent in above if parent.is_file()]:
+        path = folder / name
+        if path.is_dir() or (name not in ours and path.exists()):
+            blocking = [path]
+        else:
+            parents = (folder / parent for parent in Path(name).parents[:-1])
+            blocking = [parent for parent in parents if parent.is_file()]
+        if blocking:
             raise InputError(
-                f"{taken[0]} is in the way, and clozejax did not write it. Move it, or choose a "
+                f"{blocking[0]} is in the way, and clozejax did not write it. Move it, or choose a "
                 "new folder."
             )
 
@@ -205,17 +221,18 @@ def replacing_folder(
     written: Callable[[Path], Collection[str]],
     reserved: Collection[str] = (),
 ) -> Iterator[Path]:
-    """Gives a local folder to fill, whose files then take the place of ours in `folder`.
+    """Yields a local folder to fill, whose files then replace those that we wrote in `folder`.
 
-    `written` lists the files that a folder's contents prove to be ours. All others stay. `marker`
-    comes last, so a folder that has it is whole. `reserved` names would be read as part of it.
+    `written` lists the files that a folder's contents prove to be ours. All others stay. The file
+    `marker` is moved in last, so a folder that has it is complete. No foreign file may have one of
+    the `reserved` names, since it would be read as part of the result.
     """
     folder = followed(folder)
-    ours, swap = _ours(folder, written), folder / _SWAP
+    ours, swap = _replaceable_files(folder, written), folder / _SWAP
     with _swapping(folder) as staging:
         yield staging
         new = sorted(files_in(staging), key=lambda name: name == marker)
-        _check_room(folder, {*new, *reserved}, ours)
+        _check_not_in_the_way(folder, {*new, *reserved}, ours)
         check_no_links(folder, [*new, *ours])
         if is_remote(folder):
             copy(staging, swap / _NEW)
@@ -224,12 +241,12 @@ def replacing_folder(
                 # Some libraries make their files private. The signature's mode is the umask's.
                 with contextlib.suppress(PermissionError):
                     shutil.copymode(swap / _SIGNATURE, staging / name)
-                _flush(staging / name)
+                _fsync(staging / name)
         try:
             write_json(swap / _PLAN, {"new": new, "obsolete": sorted({*ours} - {*new})})
-            _settle(folder, staging)
+            _apply_plan(folder, staging)
         except KeyboardInterrupt:
-            _settle(folder, staging)
+            _apply_plan(folder, staging)
             raise
 
 
@@ -240,9 +257,9 @@ def fill_once(
     resumes: bool,
     private: bool,
 ) -> None:
-    """For a local folder that many processes want: one makes it, and the others wait for that.
+    """Makes a local folder with `fill`. Of several processes, one makes it and the others wait.
 
-    If `fill` resumes, it is given whatever an interrupted attempt left.
+    With `resumes`, `fill` is given whatever an interrupted attempt left.
     """
     if private:
         # An earlier release left it open to all, or the same text was also in a public file.
@@ -270,7 +287,7 @@ def fill_once(
         if folder.exists():
             for name in files_in(partial):
                 with replacing_file(folder / name) as file:
-                    _place(partial / name, file)
+                    _link_or_copy(partial / name, file)
             remove_folder(partial)
         else:
             partial.rename(folder)
@@ -278,7 +295,7 @@ def fill_once(
 
 @contextlib.contextmanager
 def failures_of(folder: Path) -> Iterator[None]:
-    """For a library that reports a full disk in many ways, and at length."""
+    """Turns any error into a short `RunError`, for libraries that report a full disk at length."""
     try:
         yield
     except Exception as error:
@@ -287,9 +304,10 @@ def failures_of(folder: Path) -> Iterator[None]:
 
 @contextlib.contextmanager
 def written_by_threads(staging: Path) -> Iterator[None]:
-    """For a library that raises at its first failed write, and gives no way to await the others.
+    """After an error, waits until a library's threads have stopped writing to `staging`.
 
-    They would put files back into `staging` as it is removed, so this waits until it is still.
+    Orbax raises at its first failed write, and gives no way to await the others. They would put
+    files back into `staging` while it is being removed.
     """
     try:
         yield
@@ -297,5 +315,5 @@ def written_by_threads(staging: Path) -> Iterator[None]:
         before = None
         while (now := list(os.walk(staging))) != before:
             before = now
-            time.sleep(_STILL_SECONDS)
+            time.sleep(_QUIET_SECONDS)
         raise

@@ -1,4 +1,4 @@
-"""Folders of derived data, named by a hash of all that went into them.
+"""Caches folders of derived data, each named by a hash of all that went into it.
 
 A changed input gives another name, so an entry is never stale. It appears whole or not at all, and
 one that fails its checksums is made again.
@@ -47,11 +47,13 @@ class CacheWriteError(RunError):
 
 
 def cache_root() -> Path:
+    """Returns the local cache folder: `CLOZEJAX_CACHE`, or else the user's cache directory."""
     default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "clozejax")
     return Path(os.environ.get("CLOZEJAX_CACHE") or default).expanduser().absolute()
 
 
 def fingerprint(*inputs: object) -> str:
+    """Returns a short hash of JSON values."""
     return hashlib.sha256(json.dumps(inputs, sort_keys=True).encode()).hexdigest()[:20]
 
 
@@ -60,20 +62,21 @@ def _checksums(folder: Path, names: list[str]) -> dict[str, str]:
 
 
 def _stamp(folder: Path, listed: dict[str, str]) -> dict[str, str] | None:
-    """For a large entry: something that any writing to its files changes."""
+    """Returns a value that changes whenever a large entry is written to. A small one has none."""
     statuses = [(folder / name).stat() for name in listed]
     if sum(status.st_size for status in statuses) < _READ_EVERY_TIME:
         return None
     return {"files": fingerprint(listed, [(x.st_ino, x.st_size, x.st_ctime_ns) for x in statuses])}
 
 
-def _remember(folder: Path, stamp: dict[str, str] | None) -> None:
+def _save_stamp(folder: Path, stamp: dict[str, str] | None) -> None:
     if stamp:
         with contextlib.suppress(OSError):  # The cache may be read-only.
             write_json(folder.with_suffix(".checked"), stamp)
 
 
 def _is_whole(folder: Path) -> bool:
+    """Returns whether an entry exists and has its checksums."""
     if folder.exists() and not os.access(folder, os.R_OK | os.X_OK):
         raise InputError(
             f"{folder} is private to another user. Choose a cache of your own, with data.cache or "
@@ -85,20 +88,22 @@ def _is_whole(folder: Path) -> bool:
     if (stamp := _stamp(folder, listed)) == json_object(folder.with_suffix(".checked")):
         return True
     if whole := _checksums(folder, list(listed)) == listed:
-        _remember(folder, stamp)
+        _save_stamp(folder, stamp)
     return whole
 
 
-def _sealing(folder: Path, fill: Callable[[Path], None]) -> Callable[[Path], None]:
-    def fill_and_seal(partial: Path) -> None:
+def _with_checksums(folder: Path, fill: Callable[[Path], None]) -> Callable[[Path], None]:
+    """Wraps `fill` so that it also stores the checksums of the files that it wrote."""
+
+    def fill_and_checksum(partial: Path) -> None:
         if folder.exists():
             log.warning("%s is damaged, or has no checksums, so it is made again.", folder)
         fill(partial)
         names = [name for name in files_in(partial) if name != _CHECKSUMS and name[0] != "."]
         write_json(partial / _CHECKSUMS, listed := _checksums(partial, names))
-        _remember(folder, _stamp(partial, listed))
+        _save_stamp(folder, _stamp(partial, listed))
 
-    return fill_and_seal
+    return fill_and_checksum
 
 
 def _is_write_failure(error: OSError, folder: Path) -> bool:
@@ -133,14 +138,14 @@ def _upload(folder: Path, shared: Path) -> None:
 def cached_folder(
     folder: Path, fill: Callable[[Path], None], resumes: bool = False, private: bool = True
 ) -> Path:
-    """Returns `folder`, after `fill` has made it if need be."""
-    _make_entry(folder, _sealing(folder, fill), resumes, private)
+    """Returns `folder`, after `fill` has made it if need be. May raise `CacheWriteError`."""
+    _make_entry(folder, _with_checksums(folder, fill), resumes, private)
     return folder
 
 
 @dataclasses.dataclass(frozen=True)
 class Cache:
-    """Entries are always used from a local folder. A bucket shares them between machines."""
+    """A local folder of entries, with an optional bucket that shares them between machines."""
 
     local: Path
     bucket: Path | None = None
@@ -149,12 +154,13 @@ class Cache:
 
     @classmethod
     def at(cls, place: str) -> "Cache":
+        """Returns the cache for a value of `data.cache`: a folder, a bucket, or nothing."""
         if is_remote(place):
             return cls(cache_root(), as_path(place))
         return cls(as_path(place).absolute() if place else cache_root())
 
     def derived_from(self, sources: Iterable[object]) -> "Cache":
-        """Gives this cache for entries made from `sources`, which others may share if public."""
+        """Returns this cache for entries made from `sources`: private, unless those are public."""
         return dataclasses.replace(self, private=must_be_private(self.local / "tokens", sources))
 
     def _in_bucket(self, name: str) -> bool:
@@ -164,6 +170,7 @@ class Cache:
         return (self.local / name / _CHECKSUMS).exists() or self._in_bucket(name)
 
     def entry(self, name: str, fill: Callable[[Path], None], resumes: bool = False) -> Path:
+        """Returns an entry's local folder. It is fetched from the bucket or filled if need be."""
         folder = self.local / name
         if self.bucket is None:
             return cached_folder(folder, fill, resumes, self.private)
@@ -188,7 +195,7 @@ class Cache:
 
         def fetch_or_fill(partial: Path) -> None:
             while not fetch(partial):
-                _sealing(folder, fill)(partial)
+                _with_checksums(folder, fill)(partial)
                 # Another machine may have finished first, and all must use the same.
                 if not self._in_bucket(name):
                     return

@@ -1,15 +1,20 @@
-"""Checksums against damage and mix-ups. CRC-32 is several times quicker than a hash."""
+"""Computes checksums against damage and mix-ups. CRC-32 is several times quicker than a hash."""
 
-import functools
 import zlib
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import numpy as np
 
 
-def checksum(blocks: Iterable[Any]) -> str:
-    """Of bytes or contiguous arrays, end to end."""
-    return f"{functools.reduce(lambda total, block: zlib.crc32(block, total), blocks, 0):08x}"
+def checksum(blocks: Iterable["bytes | np.ndarray"]) -> str:
+    """Returns the CRC-32 of bytes or contiguous arrays, joined end to end."""
+    total = 0
+    for block in blocks:
+        total = zlib.crc32(block if isinstance(block, bytes) else block.data, total)
+    return f"{total:08x}"
 
 
 def file_checksum(path: Path) -> str:

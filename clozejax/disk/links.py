@@ -1,4 +1,4 @@
-"""Links inside a folder that is written to. One may lead anywhere, so none is written through."""
+"""Refuses links inside a folder that is written to, since a link may lead anywhere."""
 
 import os
 from collections.abc import Iterable

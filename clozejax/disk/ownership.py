@@ -1,32 +1,34 @@
-"""Whose is it? We replace or delete only what its contents prove that we wrote."""
+"""Tells which files clozejax wrote. We replace or delete only those whose contents prove it."""
 
 import json
 import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
 
 from clozejax.disk.checksums import file_checksum
+from clozejax.disk.json_text import JsonObject
 from clozejax.disk.paths import absolute, files_in, followed, is_remote
 from clozejax.errors import InputError
 
 ONNX_RECORD = "export.json"
 # The fields that every release has put beside `format_version`.
-_RECORDS = {
+_REQUIRED_FIELDS = {
     ONNX_RECORD: {"weights", "inputs", "outputs", "differences", "files"},
     "model.json": {"architecture", "layout", "special_tokens", "max_length"},
     "run.json": {"description", "data", "steps", "finished"},
     "sweep.json": {"best", "rates"},
 }
-_OF_A_RUN = re.compile(
+_RUN_ENTRY = re.compile(
     r"(run|sweep|config|tokenizer)\.json|metrics\.jsonl|report\.html"
     r"|model|checkpoints|tensorboard|cache|compiled|damaged-\d+-\w{8}"
 )
-_PAGE = re.compile(rb'<!doctype html>\n<meta charset="utf-8">\n(<meta .*\n)+<title>clozejax: ')
+_PAGE_START = re.compile(
+    rb'<!doctype html>\n<meta charset="utf-8">\n(<meta .*\n)+<title>clozejax: '
+)
 
 
-def json_object(path: Path) -> dict[str, Any]:
-    """What a file that may be anyone's holds. It is empty unless that is a JSON object."""
+def json_object(path: Path) -> JsonObject:
+    """Reads the JSON object in a file. A file that is missing or holds anything else gives `{}`."""
     try:
         values = json.loads(path.read_bytes()) if path.is_file() else {}
     except (ValueError, RecursionError):
@@ -34,10 +36,12 @@ def json_object(path: Path) -> dict[str, Any]:
     return values if isinstance(values, dict) else {}
 
 
-def own_record(path: Path) -> dict[str, Any]:
-    """The fields of a record of ours, such as a `model.json`. Empty for any other."""
+def own_record(path: Path) -> JsonObject:
+    """Reads a metadata file such as `model.json`. It gives `{}` unless clozejax wrote the file."""
     values = json_object(path)
-    is_ours = type(values.get("format_version")) is int and _RECORDS[path.name] <= values.keys()
+    is_ours = (
+        type(values.get("format_version")) is int and _REQUIRED_FIELDS[path.name] <= values.keys()
+    )
     return values if is_ours else {}
 
 
@@ -45,8 +49,11 @@ def checksums_of(folder: Path) -> dict[str, str]:
     return {name: file_checksum(folder / name) for name in files_in(folder)}
 
 
-def unchanged(folder: Path, names: Iterable[str], checksums: Any) -> list[str]:
-    """Those that nobody has edited or replaced. Earlier releases stored no checksums."""
+def unchanged(folder: Path, names: Iterable[str], checksums: object) -> list[str]:
+    """Returns those of `names` that nobody has edited or replaced since they got `checksums`.
+
+    A file without a checksum counts as unchanged, since earlier releases stored none.
+    """
     stored = checksums if isinstance(checksums, dict) else {}
 
     def is_changed(name: str) -> bool:
@@ -68,8 +75,8 @@ def is_workdir(folder: Path) -> bool:
 
 
 def is_of_a_run(path: Path) -> bool:
-    """Whether a workdir holds it under a name that a run writes. Other files may lie beside."""
-    return bool(_OF_A_RUN.fullmatch(path.name)) and is_workdir(path.parent)
+    """Returns whether `path` lies in a workdir, under one of the names that a run writes."""
+    return bool(_RUN_ENTRY.fullmatch(path.name)) and is_workdir(path.parent)
 
 
 def first_bytes(path: Path, count: int = 1024) -> bytes:
@@ -78,8 +85,8 @@ def first_bytes(path: Path, count: int = 1024) -> bytes:
 
 
 def is_page(path: Path) -> bool:
-    """A report or a proofread text: a page that starts with `report.page.opening`."""
-    return path.is_file() and bool(_PAGE.match(first_bytes(path)))
+    """Returns whether a file is one of our HTML pages, which start with `report.page.opening`."""
+    return path.is_file() and bool(_PAGE_START.match(first_bytes(path)))
 
 
 def is_program(path: Path) -> bool:
@@ -88,11 +95,12 @@ def is_program(path: Path) -> bool:
 
 
 def check_outside_runs(path: Path) -> None:
-    """Only the run or the sweep itself writes in its `model/` and its `checkpoints/`."""
+    """Refuses a path in a run's or a sweep's `model/` or `checkpoints/`, which only they write."""
     for place in (absolute(path), followed(path)):
         parts = place.parts
         # A bucket's path begins with "/", "gs" and the bucket.
-        for depth, name in list(enumerate(parts))[3 if is_remote(place) else 1 :]:
+        first = 3 if is_remote(place) else 1
+        for depth, name in enumerate(parts[first:], first):
             if name in ("model", "checkpoints") and ".." not in parts[depth:]:
                 run = place.parents[len(parts) - depth - 1]
                 if is_workdir(run):
@@ -102,6 +110,8 @@ def check_outside_runs(path: Path) -> None:
 
 
 def check_not_input(path: Path, inputs: Iterable[Path]) -> None:
+    """Refuses an output that is also one of the inputs."""
+
     def is_same(other: Path) -> bool:
         if is_remote(path) or is_remote(other):
             return str(path) == str(other)
@@ -112,7 +122,7 @@ def check_not_input(path: Path, inputs: Iterable[Path]) -> None:
 
 
 def check_replaceable(path: Path, is_ours: Callable[[Path], bool]) -> None:
-    """An empty file, such as `mktemp` makes, has nothing to lose."""
+    """Refuses to replace a file that is not ours, unless it is empty, as `mktemp` leaves one."""
     if path.exists() and not (path.is_file() and (is_ours(path) or not first_bytes(path, 1))):
         raise InputError(
             f"{path} exists, and nothing in it shows that clozejax wrote it. Move it, or choose "

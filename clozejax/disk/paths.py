@@ -1,4 +1,4 @@
-"""Paths that may be local or `gs://`. A bucket has no folders, no renaming and no appending.
+"""Handles paths that may be local or `gs://`. A bucket has no folders, renaming or appending.
 
 A bucket's paths are `etils.epath`'s, which have most of `pathlib`'s methods. The rest are here.
 """
@@ -39,24 +39,26 @@ def absolute(path: Path) -> Path:
 
 
 def followed(path: Path) -> Path:
-    """Where its links lead, whether or not anything is there yet."""
+    """Resolves a path's links, whether or not anything is there yet."""
     return path if is_remote(path) else Path(os.path.realpath(path))
 
 
 def stays_inside(name: str) -> bool:
-    """Whether a name that a file lists leads to something in that file's folder."""
+    """Returns whether a relative name stays inside the folder that it is joined to."""
     return not Path(name).is_absolute() and ".." not in Path(name).parts
 
 
 def files_in(folder: Path) -> list[str]:
-    """At any depth, by their paths from it. Links to folders inside it are not followed."""
-    found = []
-    for entry in folder.iterdir() if folder.is_dir() else ():
+    """Lists a folder's files at any depth, as relative paths. Links to folders are not followed."""
+    if not folder.is_dir():
+        return []
+    names = []
+    for entry in folder.iterdir():
         if not entry.is_dir():
-            found.append(entry.name)
+            names.append(entry.name)
         elif is_remote(entry) or not entry.is_symlink():
-            found += [f"{entry.name}/{name}" for name in files_in(entry)]
-    return sorted(found)
+            names += [f"{entry.name}/{name}" for name in files_in(entry)]
+    return sorted(names)
 
 
 def size_of(path: Path) -> int:
@@ -65,13 +67,16 @@ def size_of(path: Path) -> int:
 
 
 def remove_folder(folder: Path) -> None:
-    if folder.is_dir():
-        remove: Any = type(folder).rmtree if is_remote(folder) else shutil.rmtree  # type: ignore[attr-defined]
-        remove(folder)
+    if not folder.is_dir():
+        return
+    if is_remote(folder):
+        folder.rmtree()  # type: ignore[attr-defined]
+    else:
+        shutil.rmtree(folder)
 
 
 def copy(source: Path, target: Path) -> None:
-    """A file or a folder, into or out of a bucket."""
+    """Copies a file or a folder, also into or out of a bucket."""
     if source.is_dir():
         for entry in source.glob("*"):
             copy(entry, target / entry.name)
@@ -83,7 +88,7 @@ def copy(source: Path, target: Path) -> None:
 
 @contextlib.contextmanager
 def local_copy(path: Path) -> Iterator[Path]:
-    """For libraries that read only local files."""
+    """Yields a local path with the same contents, for libraries that cannot read a bucket."""
     if not is_remote(path):
         yield path
         return

@@ -1,6 +1,7 @@
-"""What derives from a user's files is no more readable than they are.
+"""Keeps what is made from a user's files no more readable than those files are.
 
-It follows the umask if everyone who can reach it can read them too. Otherwise it is its owner's.
+An output follows the umask if everyone who can reach it can also read its sources. Otherwise only
+its owner can read it.
 """
 
 import contextlib
@@ -22,25 +23,25 @@ def must_be_private(target: Path, sources: Iterable[object]) -> bool:
     """
     above_target = set() if is_remote(target) else set(followed(target).parents)
     # A team's folder lets only its group reach the target.
-    gates = (folder.stat() for folder in above_target if folder.is_dir())
-    groups = {gate.st_gid for gate in gates if gate.st_mode & _ALL_ENTER == stat.S_IXGRP}
+    statuses = (folder.stat() for folder in above_target if folder.is_dir())
+    groups = {status.st_gid for status in statuses if status.st_mode & _ALL_ENTER == stat.S_IXGRP}
 
-    def lets_all(path: Path, for_group: int, for_others: int) -> bool:
-        about = path.stat()
-        is_for_others = about.st_mode & for_others or about.st_gid in groups
-        return bool(about.st_mode & for_group and is_for_others)
+    def is_open_to_all(path: Path, for_group: int, for_others: int) -> bool:
+        status = path.stat()
+        is_for_others = status.st_mode & for_others or status.st_gid in groups
+        return bool(status.st_mode & for_group and is_for_others)
 
     # A closed folder that holds the target too, such as a home, guards both alike.
-    passed = set(above_target)
+    checked = set(above_target)
     for source in sources:
         if not isinstance(source, Path) or not source.is_file():
             return True
-        if not lets_all(source, stat.S_IRGRP, stat.S_IROTH):
+        if not is_open_to_all(source, stat.S_IRGRP, stat.S_IROTH):
             return True
-        for folder in set(followed(source).parents) - passed:
-            if not lets_all(folder, stat.S_IXGRP, stat.S_IXOTH):
+        for folder in set(followed(source).parents) - checked:
+            if not is_open_to_all(folder, stat.S_IXGRP, stat.S_IXOTH):
                 return True
-            passed.add(folder)
+            checked.add(folder)
     return False
 
 
@@ -70,5 +71,5 @@ def private_umask() -> Iterator[None]:
 def derived_from(
     sources: Iterable[object], target: Path
 ) -> contextlib.AbstractContextManager[None]:
-    """Gives the context in which to write `target`, which is made from `sources`."""
+    """Returns the context in which to write `target`: private, if its `sources` require that."""
     return private_umask() if must_be_private(target, sources) else contextlib.nullcontext()

@@ -1,1 +1,1 @@
-"""HTML pages that stand alone: they hold no script, and load nothing."""
+"""Builds reports: HTML pages that hold no script and load nothing, and CSV for spreadsheets."""

@@ -1,4 +1,4 @@
-"""Charts as inline SVG. Names stand in the HTML around one, since matplotlib would parse them."""
+"""Draws charts as inline SVG. Captions go in the HTML, since matplotlib would parse them."""
 
 import io
 from collections.abc import Sequence
@@ -24,16 +24,16 @@ class Series(NamedTuple):
     x: Sequence[float] | np.ndarray
     y: Sequence[float] | np.ndarray
     spread: np.ndarray | None = None
-    """Half the height of a band around it."""
+    """Half the height of a band around the curve."""
 
 
-def _thinned(values: Sequence[float] | np.ndarray) -> np.ndarray:
-    """A long curve as the means of its stretches."""
+def _downsampled(values: Sequence[float] | np.ndarray) -> np.ndarray:
+    """Shortens a long curve by averaging runs of neighbouring points."""
     parts = np.array_split(np.asarray(values, float), min(len(values), _MOST_POINTS))
     return np.array([part.mean() for part in parts])
 
 
-def chart(caption: str, across: str, series: Sequence[Series], dots: bool = False) -> Markup:
+def chart(caption: str, x_label: str, series: Sequence[Series], dots: bool = False) -> Markup:
     figure = Figure(figsize=(4.4, 2.7))
     figure.subplots_adjust(0.14, 0.18, 0.97, 0.93)
     axes = figure.subplots()
@@ -42,20 +42,20 @@ def chart(caption: str, across: str, series: Sequence[Series], dots: bool = Fals
             axes.plot(x, y, ".", color=colour(run), alpha=0.7)
             continue
         marker = "." if len(x) <= _MARKED_POINTS else ""
-        axes.plot(_thinned(x), _thinned(y), color=colour(run), marker=marker, linewidth=1.3)
+        axes.plot(_downsampled(x), _downsampled(y), color=colour(run), marker=marker, linewidth=1.3)
         if spread is not None:
             axes.fill_between(x, y - spread, y + spread, color=colour(run), alpha=0.15, lw=0)
-    counted = all(float(x).is_integer() for own in series for x in own.x)
-    axes.xaxis.set_major_locator(MaxNLocator(6, integer=counted, min_n_ticks=1))
-    if counted:
+    x_is_integer = all(float(x).is_integer() for curve in series for x in curve.x)
+    axes.xaxis.set_major_locator(MaxNLocator(6, integer=x_is_integer, min_n_ticks=1))
+    if x_is_integer:
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.ticklabel_format(axis="y", scilimits=(-2, 5), useOffset=False)
-    axes.set_xlabel(across)
+    axes.set_xlabel(x_label)
     axes.grid(color="#e9ecf0")
     axes.spines[["top", "right"]].set_visible(False)
     drawing = io.StringIO()
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "clozejax"}):
-        blank = dict.fromkeys(("Creator", "Date", "Format", "Type"))
-        figure.savefig(drawing, format="svg", metadata=blank)
+        no_metadata = dict.fromkeys(("Creator", "Date", "Format", "Type"))
+        figure.savefig(drawing, format="svg", metadata=no_metadata)
     svg = drawing.getvalue()
     return element("figure", element("figcaption", caption), Markup(svg[svg.index("<svg") :]))

@@ -1,7 +1,6 @@
-"""A confusion matrix, beside the mistakes that the model was surest of."""
+"""Shows a confusion matrix beside the model's most confident mistakes."""
 
-from typing import Any
-
+from clozejax.disk.json_text import JsonObject
 from clozejax.report.page import Markup, element, table
 
 _SIDE_BY_SIDE = "display:flex;flex-wrap:wrap;gap:1em 2.5em;align-items:flex-start"
@@ -11,29 +10,33 @@ _RIGHT, _WRONG = "11,107,58", "194,59,75"
 _LONGEST_NAME = 24
 
 
-def _name(name: str, style: str = "") -> Markup:
+def _label(name: str, style: str = "") -> Markup:
     shown = name if len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 1] + "…"
     return element("span", shown, title=name, style=f"font-weight:400;white-space:nowrap;{style}")
 
 
-def _matrix(review: dict[str, Any]) -> Markup:
+def _confusion_matrix(review: JsonObject) -> Markup:
     rows, columns = review["rows"], review["columns"]
     square = columns[: len(rows)] == rows
 
-    def line(at: int, counts: list[int]) -> Markup:
+    def table_row(row: int, counts: list[int]) -> Markup:
+        # Unless the columns are the labels themselves, the first one counts the right answers.
+        correct_column = row if square else 0
         cells = []
         for column, count in enumerate(counts):
-            # The root lets one mistake in a hundred show.
-            depth = 0.6 * (count / max(sum(counts), 1)) ** 0.5
-            colour = _RIGHT if column == at * square else _WRONG
-            style = f"{_CELL};background:rgba({colour},{depth:.2f})"
+            # The square root lets one mistake in a hundred show.
+            opacity = 0.6 * (count / max(sum(counts), 1)) ** 0.5
+            colour = _RIGHT if column == correct_column else _WRONG
+            style = f"{_CELL};background:rgba({colour},{opacity:.2f})"
             cells.append(element("td", count or "", style=style))
-        return element("tr", element("th", _name(rows[at]), style="padding:0 .5em 0 0"), *cells)
+        return element("tr", element("th", _label(rows[row]), style="padding:0 .5em 0 0"), *cells)
 
     style = f"{_CELL};border:0;vertical-align:bottom"
-    header = [element("th", _name(name, _UPRIGHT), style=style) for name in columns]
-    lines = (line(at, counts) for at, counts in enumerate(review["counts"]))
-    grid = element("table", element("tr", element("th"), *header), *lines, style="font-size:12px")
+    header = [element("th", _label(name, _UPRIGHT), style=style) for name in columns]
+    table_rows = (table_row(row, counts) for row, counts in enumerate(review["counts"]))
+    grid = element(
+        "table", element("tr", element("th"), *header), *table_rows, style="font-size:12px"
+    )
     note = "Rows are the true labels" + (", and columns the predictions." if square else ".")
     if review["labels"] > len(rows):
         note += f" These are the {len(rows)} of {review['labels']:,} with the most mistakes."
@@ -43,17 +46,17 @@ def _matrix(review: dict[str, Any]) -> Markup:
     )
 
 
-def mistakes_section(review: dict[str, Any]) -> Markup:
-    """From a task's `review` of its validation data."""
+def mistakes_section(review: JsonObject) -> Markup:
+    """Builds the section from a task's error analysis of its validation data."""
     rows = [
-        [own["text"], own["label"], own["predicted"], f"{own['probability']:.3f}"]
-        for own in review["mistakes"]
+        [mistake["text"], mistake["label"], mistake["predicted"], f"{mistake['probability']:.3f}"]
+        for mistake in review["mistakes"]
     ]
     listed = table(["text", "label", "predicted", "probability"], rows)
-    surest = element(
+    most_confident = element(
         "figure",
         element("figcaption", "The most confident mistakes"),
         listed if rows else element("p", "There are none."),
         style="flex:1 1 24em;min-width:0;font-size:13px;overflow-wrap:break-word",
     )
-    return element("div", _matrix(review), surest, style=_SIDE_BY_SIDE)
+    return element("div", _confusion_matrix(review), most_confident, style=_SIDE_BY_SIDE)

@@ -1,4 +1,4 @@
-"""The frame of a page, and elements in which text can only ever be text."""
+"""Builds HTML elements with their text escaped, and the head that every page shares."""
 
 import html
 from collections.abc import Iterable, Sequence
@@ -33,7 +33,7 @@ def _escaped(value: object) -> str:
 
 
 def element(name: str, *children: object, **attributes: object) -> Markup:
-    """Write `class_` for `class`, and `data_x` for `data-x`."""
+    """Builds an HTML element. Write `class_` for `class`, and `data_x` for `data-x`."""
     listed = "".join(
         f' {key.rstrip("_").replace("_", "-")}="{html.escape(str(value))}"'
         for key, value in attributes.items()
@@ -49,7 +49,7 @@ def table(header: Sequence[object], rows: Iterable[Sequence[object]]) -> Markup:
 
 
 def opening(title: str) -> str:
-    """All that comes before a page's contents. HTML needs nothing after them."""
+    """Returns all that comes before a page's contents. HTML needs nothing after them."""
     return (
         '<!doctype html>\n<meta charset="utf-8">\n'
         '<meta name="viewport" content="width=device-width, initial-scale=1">\n'

@@ -1,6 +1,5 @@
-"""A text coloured by its surprise, with the model's own choice above what it doubts most."""
+"""Shows a text coloured by surprisal, with the model's own choice above what it doubts most."""
 
-import itertools
 import math
 import re
 from collections.abc import Iterable, Iterator
@@ -38,51 +37,53 @@ def proofread_opening() -> str:
     return _opening("proof", "Above a likely mistake stands the model's suggestion.")
 
 
-def _tokens(score: Score) -> Iterator[tuple[int, int, list[int]]]:
-    """Spans of the text with their pieces. Those that share a character make one span."""
+def _token_spans(score: Score) -> Iterator[tuple[int, int, list[int]]]:
+    """Yields spans of the text with their tokens' indices. Tokens that share a character merge."""
     start = end = 0
-    pieces: list[int] = []
+    indices: list[int] = []
     for index, (first, last) in enumerate(score.offsets.tolist()):
         if first >= end and score.text[start:end].strip():
-            yield start, end, pieces
-            pieces = []
-        start, end = start if pieces else first, max(end, last)
-        pieces.append(index)
-    if pieces:
-        yield start, end, pieces
+            yield start, end, indices
+            indices = []
+        if not indices:
+            start = first
+        end = max(end, last)
+        indices.append(index)
+    if indices:
+        yield start, end, indices
 
 
 def scored_line(score: Score) -> Markup:
-    """The score must hold the model's preferences. The text stays as it was written."""
+    """Renders a scored text as it was written. The score must hold the model's preferred tokens."""
     parts: list[str] = []
-    at = 0
-    for start, end, pieces in _tokens(score):
+    position = 0
+    for start, end, indices in _token_spans(score):
         written = score.text[start:end].lstrip()
-        bits = -math.fsum(score.token_logprobs[index] for index in pieces) / math.log(2)
-        (token, *_), (logprob, *_), unknown = score.preferred[pieces[0]]
-        token, lead = token.strip(), (logprob - score.token_logprobs[pieces[0]]) / math.log(2)
+        bits = -math.fsum(score.token_logprobs[index] for index in indices) / math.log(2)
+        (token, *_), (logprob, *_), unknown = score.preferred[indices[0]]
+        token, lead_bits = token.strip(), (logprob - score.token_logprobs[indices[0]]) / math.log(2)
         title = f"{bits:.1f} bits; prefers “{token}” ({math.exp(logprob):.0%})"
         marked = {"class_": "unknown"} if unknown else {}
         shown = element("span", written, style=_shade(bits), title=title, **marked)
-        if lead >= (0 if unknown else _SHOWN_FROM_BITS) and token and token != written:
+        if lead_bits >= (0 if unknown else _SHOWN_FROM_BITS) and token and token != written:
             shown = element("ruby", shown, data_preferred=token)
-        parts += [score.text[at : end - len(written)], shown]
-        at = end
-    return element("p", *itertools.chain(parts, [score.text[at:]]), class_="text", dir="auto")
+        parts += [score.text[position : end - len(written)], shown]
+        position = end
+    return element("p", *parts, score.text[position:], class_="text", dir="auto")
 
 
 def proofread_text(
     prose: str, words: Iterable[tuple[Weighed, Finding | None]], heading: str | None
 ) -> str:
-    """The text as it was written, a paragraph to an element."""
+    """Renders a proofread text as it was written, with one element for each paragraph."""
     paragraphs: list[list[str]] = [[]]
-    at = 0
+    position = 0
     for word, finding in words:
-        *ends, start = _BLANK_LINES.split(prose[at : word.start])
+        *ends, start = _BLANK_LINES.split(prose[position : word.start])
         for end in ends:
             paragraphs[-1].append(end)
             paragraphs.append([])
-        shown, at = prose[word.start : word.end], word.end
+        shown, position = prose[word.start : word.end], word.end
         if word.is_prose:
             bits = -word.logprob / math.log(2)
             odds = f"; log-odds {finding.log_odds:.1f}" if finding else ""
@@ -90,6 +91,8 @@ def proofread_text(
         if finding:
             shown = element("ruby", shown, data_preferred=finding.suggestion)
         paragraphs[-1] += [start, shown]
-    paragraphs[-1].append(prose[at:].rstrip())
+    paragraphs[-1].append(prose[position:].rstrip())
     elements = [element("p", *parts, class_="text", dir="auto") for parts in paragraphs]
-    return "\n".join([element("h2", heading)] * bool(heading) + elements)
+    if heading:
+        elements.insert(0, element("h2", heading))
+    return "\n".join(elements)

@@ -1,13 +1,13 @@
-"""The report on one or more runs: their curves overlaid, their metrics, and how they differ."""
+"""Builds the report on one or more runs: their curves, their metrics, and how they differ."""
 
 import dataclasses
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
+from clozejax.disk.json_text import JsonObject
 from clozejax.disk.ownership import is_run, own_record
 from clozejax.errors import InputError
 from clozejax.report.charts import Series, chart, colour
@@ -36,36 +36,43 @@ class _Run:
     workdir: Path
     config: RunSpec
     record: RunRecord
-    lines: list[dict[str, Any]]
+    lines: list[JsonObject]
 
     @property
     def label(self) -> Markup:
         swatch = element("span", class_="swatch", style=f"background:{colour(self.index)}")
         return element("span", swatch, self.name)
 
-    def series(self, name: str, across: str) -> Series:
-        lines = [line for line in self.lines if None not in (line.get(name), line.get(across))]
-        return Series(self.index, [line[across] for line in lines], [line[name] for line in lines])
+    def series(self, name: str, x_name: str) -> Series:
+        lines = [line for line in self.lines if None not in (line.get(name), line.get(x_name))]
+        return Series(self.index, [line[x_name] for line in lines], [line[name] for line in lines])
 
     @property
-    def measured(self) -> dict[str, float]:
-        """A finished task's kept model, or else the last validation."""
+    def metrics(self) -> dict[str, float]:
+        """The metrics of a finished task's best model, or else those of the last validation."""
         if self.record.best:
             return {"at step" if k == "step" else k: x for k, x in self.record.best.items()}
-        last: Any = next((line for line in reversed(self.lines) if "valid_loss" in line), {})
-        found = {k.removeprefix("valid_"): x for k, x in last.items() if k.startswith("valid_")}
-        return found and {"at step": last["step"]} | found
+        validated = [line for line in self.lines if "valid_loss" in line]
+        if not validated:
+            return {}
+        last = validated[-1]
+        metrics = {k.removeprefix("valid_"): x for k, x in last.items() if k.startswith("valid_")}
+        return {"at step": last["step"]} | metrics
 
 
 def _workdirs(folders: Sequence[Path]) -> Iterator[Path]:
+    """Yields each folder that is a run, and the runs of each that is a sweep."""
     for folder in folders:
-        of_sweep = (file.parent for file in folder.glob(f"rate-*/{RUN_FILE}"))
-        if not (found := [folder] if is_run(folder) else sorted(filter(is_run, of_sweep))):
+        if is_run(folder):
+            yield folder
+            continue
+        trials = (file.parent for file in folder.glob(f"rate-*/{RUN_FILE}"))
+        if not (runs := sorted(filter(is_run, trials))):
             raise InputError(f"{folder} is not a workdir or a sweep: it has no {RUN_FILE} of ours.")
-        yield from found
+        yield from runs
 
 
-def _read(folders: Sequence[Path]) -> list[_Run]:
+def _read_runs(folders: Sequence[Path]) -> list[_Run]:
     workdirs = list(dict.fromkeys(_workdirs(folders)))
     names = [os.path.basename(os.path.abspath(workdir)) for workdir in workdirs]
     runs = []
@@ -79,25 +86,27 @@ def _read(folders: Sequence[Path]) -> list[_Run]:
     return runs
 
 
-def _figure(value: float | None) -> str:
-    return "" if value is None else f"{value:,}" if isinstance(value, int) else f"{value:.4f}"
+def _formatted(value: float | None) -> str:
+    if value is None:
+        return ""
+    return f"{value:,}" if isinstance(value, int) else f"{value:.4f}"
 
 
 def _summary(runs: Sequence[_Run]) -> Markup:
-    names = list(dict.fromkeys(name for run in runs for name in run.measured))
+    names = list(dict.fromkeys(name for run in runs for name in run.metrics))
 
     def rows(run: _Run) -> Iterator[list[object]]:
         last = run.lines[-1] if run.lines else {"step": 0}
-        task, measured = run.record.config.task, run.measured
+        task, metrics = run.record.config.task, run.metrics
         yield [
             run.label,
             task.name if task else run.record.config.objective,
             f"{last['step']:,} of {run.record.steps:,}",
-            *(_figure(round(last.get(name) or 0)) for name in ("tokens", "seconds")),
-            *(_figure(measured.get(name)) for name in names),
+            *(_formatted(round(last.get(name) or 0)) for name in ("tokens", "seconds")),
+            *(_formatted(metrics.get(name)) for name in names),
         ]
         if len(runs) == 1 and (start := run.record.start):
-            figures = (_figure((start | {"at step": 0}).get(name)) for name in names)
+            figures = (_formatted((start | {"at step": 0}).get(name)) for name in names)
             yield ["before training", "", "", "", "", *figures]
 
     validated = [name if name == "at step" else f"valid {name}" for name in names]
@@ -106,56 +115,63 @@ def _summary(runs: Sequence[_Run]) -> Markup:
 
 
 def _mistakes(runs: Sequence[_Run], folders: Sequence[Path]) -> Iterator[Markup]:
-    """Of each run that was named, and of the run that each sweep kept."""
-    swept = ((folder, own_record(folder / "sweep.json")) for folder in folders)
-    shown = {
-        *folders,
-        *(folder / sweep["best"]["workdir"] for folder, sweep in swept if sweep.get("best")),
-    }
+    """Yields the mistakes of each run that was named, and of the best run of each sweep."""
+    shown = set(folders)
+    for folder in folders:
+        if best := own_record(folder / "sweep.json").get("best"):
+            shown.add(folder / best["workdir"])
     for run in runs:
         if run.record.review and run.workdir in shown:
-            yield element("h2", "Mistakes in validation" + f": {run.name}" * (len(runs) > 1))
+            suffix = f": {run.name}" if len(runs) > 1 else ""
+            yield element("h2", f"Mistakes in validation{suffix}")
             yield mistakes_section(run.record.review)
 
 
-def _overlay(runs: Sequence[_Run], name: str, caption: str, across: str, dots: bool = False) -> Any:
-    series = [own for run in runs if len((own := run.series(name, across)).x)]
-    return [chart(caption, across, series, dots)] if series else []
+def _overlay(
+    runs: Sequence[_Run], name: str, caption: str, x_name: str, dots: bool = False
+) -> Iterator[Markup]:
+    """Yields one chart of a metric for all the runs that logged it, if any did."""
+    curves = [run.series(name, x_name) for run in runs]
+    if curves := [curve for curve in curves if len(curve.x)]:
+        yield chart(caption, x_name, curves, dots)
 
 
 def _curves(runs: Sequence[_Run]) -> Iterator[Markup]:
     logged = dict.fromkeys(name for run in runs for line in run.lines for name in line)
-    captions = {n: f"Validation {n.removeprefix('valid_')}" for n in logged if n[:6] == "valid_"}
-    for name, caption in (_CAPTIONS | captions).items():
+    captions = dict(_CAPTIONS)
+    for name in logged:
+        if name.startswith("valid_"):
+            captions[name] = f"Validation {name.removeprefix('valid_')}"
+    for name, caption in captions.items():
         yield from _overlay(runs, name, caption, "step")
         if name == "valid_loss":
             yield from _overlay(runs, name, "Validation loss by training time", "seconds")
 
 
 def _posteriors(run: _Run) -> dict[str, Series]:
-    """For each knob, the arms that differ from the best one in that knob alone."""
+    """Returns the posterior reward along each hyperparameter, with the others at the best arm."""
     lines = [line for line in run.lines if line.get("reward") is not None]
     if not lines:
         return {}
     tuner = MaskingTuner.of(run.config.tuner, run.config.seed)
     arms, history = tuner.bandit.arms, ([x[name] for x in lines] for name in ("arm", "reward"))
     mean, covariance, unit = tuner.bandit.posterior(*history)
-    found = {}
+    curves = {}
     for axis, name in enumerate(tuner.names):
         along = np.delete(arms == arms[mean.argmax()], axis, axis=1).all(1)
         # What all of them share says nothing about which is best.
         centring = np.eye(len(GRID)) - 1 / len(GRID)
         variance = np.diag(centring @ covariance[np.ix_(along, along)] @ centring).clip(0)
-        found[name] = Series(
+        curves[name] = Series(
             run.index, GRID, unit * centring @ mean[along], 2 * unit * variance**0.5
         )
-    return found
+    return curves
 
 
 def _bandit(runs: Sequence[_Run]) -> Iterator[Markup]:
     posteriors = list(map(_posteriors, runs))
     for name in KNOBS["all"]:
-        if series := [own[name] for own in posteriors if name in own]:
+        if series := [curves[name] for curves in posteriors if name in curves]:
             yield from _overlay(runs, name, f"Arms played: {name}", "interaction", dots=True)
             yield chart("Posterior: reward above the mean, ± 2σ", name, series)
     yield from _overlay(runs, "reward", "Reward", "interaction", dots=True)
@@ -174,11 +190,11 @@ def _differences(runs: Sequence[_Run]) -> Iterator[Markup]:
 
 
 def report_page(folders: Sequence[Path]) -> str:
-    """`folders` are workdirs or sweeps, finished or not."""
-    runs = _read(folders)
+    """Returns the HTML report on `folders`, which are workdirs or sweeps, finished or not."""
+    runs = _read_runs(folders)
     parts = [_summary(runs)]
-    measures = {(str(run.config.objective), run.record.data.get("data.valid")) for run in runs}
-    if len(measures) > 1:
+    loss_kinds = {(str(run.config.objective), run.record.data.get("data.valid")) for run in runs}
+    if len(loss_kinds) > 1:
         note = "These runs differ in their objective or their data, so their losses do not compare."
         parts.append(element("p", note, class_="note"))
     parts += _mistakes(runs, folders)

@@ -1,4 +1,4 @@
-"""CSV that a spreadsheet opens with its accents, and in which text can only ever be text."""
+"""Writes CSV that a spreadsheet opens with its accents, and never reads as formulas."""
 
 import csv
 import io
@@ -6,12 +6,11 @@ import json
 import math
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
 
 from clozejax.io.formulas import guarded
 
 
-def _text(value: Any) -> str:
+def _text(value: object) -> str:
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return ""
     if isinstance(value, list | tuple | dict):
@@ -26,34 +25,40 @@ def _line(cells: Iterable[str]) -> str:
 
 
 def csv_lines(
-    rows: Iterable[tuple[Mapping[str, Any], Mapping[str, Any]]],
-    columns: Iterable[Any] = (),
+    rows: Iterable[tuple[Mapping[str, object], Mapping[str, object]]],
+    columns: Iterable[object] = (),
     with_header: bool = True,
 ) -> Iterator[str]:
-    """Each row has an input's fields and its results. As in JSON, a clash gives `input_NAME`.
+    """Yields the lines of a CSV file, given each row as an input's fields and its results.
 
-    The last row may bring a new column, so the rows wait on disk until all have come. The input's
-    `columns` are written even if no row has them.
+    As in JSON output, an input's field that has a result's name becomes `input_NAME`. The last row
+    may bring a new column, so the rows wait on disk until all have come. The input's `columns` are
+    written even if no row has them.
     """
-    given = dict.fromkeys(map(str, columns))
-    added: dict[str, None] = {}
-    with tempfile.TemporaryFile("w+", encoding="utf-8") as waiting:
+    input_columns = dict.fromkeys(map(str, columns))
+    result_columns: dict[str, None] = {}
+    with tempfile.TemporaryFile("w+", encoding="utf-8") as spooled:
         for row in rows:
             texts = [{str(name): _text(value) for name, value in part.items()} for part in row]
-            given |= dict.fromkeys(texts[0])
-            added |= dict.fromkeys(texts[1])
-            print(json.dumps(texts), file=waiting)
+            input_columns |= dict.fromkeys(texts[0])
+            result_columns |= dict.fromkeys(texts[1])
+            print(json.dumps(texts), file=spooled)
         # Readers of tables, ours among them, ignore the letter case of a column's name.
-        header, results = [], {name.casefold() for name in added}
-        for name in given:
-            clashes = name.casefold() in results
+        header, taken = [], {name.casefold() for name in result_columns}
+        for name in input_columns:
+            clashes = name.casefold() in taken
             while clashes:
                 name = f"input_{name}"
-                clashes = name in given or name in header
+                clashes = name in input_columns or name in header
             header.append(name)
         if with_header:
             # Without the byte-order mark, Excel takes UTF-8 for the system's own encoding.
-            yield "\ufeff" + _line([*header, *added])
-        waiting.seek(0)
-        for fields, result in map(json.loads, waiting):
-            yield _line([*(fields.get(x, "") for x in given), *(result.get(x, "") for x in added)])
+            yield "\ufeff" + _line([*header, *result_columns])
+        spooled.seek(0)
+        for fields, result in map(json.loads, spooled):
+            yield _line(
+                [
+                    *(fields.get(x, "") for x in input_columns),
+                    *(result.get(x, "") for x in result_columns),
+                ]
+            )

@@ -1,1 +1,1 @@
-"""The saved-model format and Hugging Face conversion: arrays and JSON only."""
+"""Reads and writes saved models and runs, and converts to and from other programs' formats."""

@@ -1,4 +1,4 @@
-"""From any MODEL argument to a model."""
+"""Finds and opens the model that a MODEL argument names."""
 
 import os
 
@@ -29,8 +29,10 @@ def open_model(source: str | os.PathLike[str], weights: bool = True) -> SavedMod
         return read_run(folder, None, weights)
     if is_sweep(folder):
         return read_model(folder / "model", weights)
-    is_published = "format_version" not in json_object(folder / "config.json")
-    if is_published and any((current(folder) / x).is_file() for x in ("config.json", MODULES_FILE)):
+    is_huggingface = "format_version" not in json_object(folder / "config.json")
+    if is_huggingface and any(
+        (current(folder) / x).is_file() for x in ("config.json", MODULES_FILE)
+    ):
         with local_copy(current(folder)) as local:
             return read_huggingface(local, name)
     for record in (folder / MODEL_FILE, folder / RUN_FILE, folder / "sweep.json"):

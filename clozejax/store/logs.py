@@ -7,10 +7,13 @@ from collections.abc import Iterator
 
 @contextlib.contextmanager
 def root_logger_left_alone() -> Iterator[None]:
-    """Orbax logs through absl, even as it is imported, and absl gives a bare root a handler."""
-    root, stand_in = logging.getLogger(), logging.NullHandler()
-    root.addHandler(stand_in)
+    """Keeps absl from adding a handler to the root logger.
+
+    Orbax logs through absl, even as it is imported, and absl adds one to a root logger without any.
+    """
+    root, placeholder = logging.getLogger(), logging.NullHandler()
+    root.addHandler(placeholder)
     try:
         yield
     finally:
-        root.removeHandler(stand_in)
+        root.removeHandler(placeholder)

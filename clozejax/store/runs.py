@@ -1,15 +1,15 @@
-"""A workdir's record of its run, its metrics, and reading a model out of its checkpoints."""
+"""Reads a workdir: its `run.json`, its logged metrics, and the models in its checkpoints."""
 
 import dataclasses
 import json
 import logging
 import os
 from pathlib import Path
-from typing import Any
 
 import jax
 
 from clozejax.disk.checksums import file_checksum
+from clozejax.disk.json_text import JsonObject
 from clozejax.disk.ownership import is_run, json_object, own_record
 from clozejax.disk.paths import as_path, is_remote
 from clozejax.errors import InputError
@@ -32,7 +32,7 @@ RUN_FILE = "run.json"
 
 @dataclasses.dataclass(frozen=True)
 class RunRecord:
-    """`run.json`. Its version is also that of the checkpoints beside it."""
+    """The contents of `run.json`. Its version is also that of the checkpoints beside it."""
 
     config: ModelConfig
     data: dict[str, str]
@@ -49,7 +49,7 @@ class RunRecord:
     tokenizer_checksum: str
     start: dict[str, float] | None = None
     """For a finished run with `init_from`: the validation metrics before its first step."""
-    review: dict[str, Any] | None = None
+    review: JsonObject | None = None
     """For a finished task: the kept model's mistakes in validation, which the report shows."""
     reader_version: int
     """The `READER_VERSION` that it began with, which decides its examples and their split."""
@@ -58,7 +58,7 @@ class RunRecord:
     start_checksum: str
     """The checksum of the weights of `init_from`. Empty if there is none."""
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> JsonObject:
         fields = dataclasses.asdict(self)
         del fields["config"]
         return {"format_version": RUN_VERSION, "description": self.config.to_json()} | fields
@@ -74,27 +74,34 @@ class RunRecord:
             raise InputError(f"{path} does not describe a run: {error}") from None
 
     def tokenizer(self, workdir: Path) -> Tokenizer:
+        """Reads the run's tokenizer, and checks it against the stored checksum."""
         tokenizer, path = self.config.read_tokenizer(workdir), workdir / "tokenizer.json"
         if self.tokenizer_checksum not in ("", file_checksum(path)):
             raise InputError(f"{path} is damaged, or belongs to another run.")
         return tokenizer
 
 
-def sum_of_bits(tree: Any) -> Any:
-    """A wrapping sum, which is the same on any mesh and in NumPy. Orbax keeps no checksum."""
+def sum_of_bits(tree: object) -> jax.Array:
+    """Sums the bits of a tree's arrays, modulo 2**32, since Orbax keeps no checksum.
+
+    Unlike a sum of floats, it is the same on any mesh and in NumPy.
+    """
     sums = [x.view(f"uint{8 * x.itemsize}").sum(dtype="uint32") for x in jax.tree.leaves(tree)]
     return jax.numpy.stack(sums).sum(dtype="uint32")
 
 
 def weights_checksum(model: SavedModel) -> str:
-    """Returns a checksum that depends neither on the arrays' names nor on their layout."""
+    """Returns a checksum that depends neither on the arrays' names nor on their shapes."""
     return f"{int(sum_of_bits(model.params)):08x}"
 
 
-def read_metrics(workdir: Path) -> list[dict[str, Any]]:
-    """The whole lines of `metrics.jsonl`. A kill or a full disk can leave half of one."""
-    path, lines = workdir / "metrics.jsonl", []
-    for number, text in enumerate(path.read_bytes().split(b"\n")[:-1] if path.exists() else [], 1):
+def read_metrics(workdir: Path) -> list[JsonObject]:
+    """Reads `metrics.jsonl`, without the unfinished line that a kill or a full disk can leave."""
+    path = workdir / "metrics.jsonl"
+    if not path.exists():
+        return []
+    lines = []
+    for number, text in enumerate(path.read_bytes().split(b"\n")[:-1], 1):
         try:
             line = json.loads(text)
             if not all(isinstance(line[name], int | float | None) for name in dict(line)):
@@ -106,8 +113,8 @@ def read_metrics(workdir: Path) -> list[dict[str, Any]]:
     return lines
 
 
-def history_of(model: str | os.PathLike[str]) -> list[dict[str, Any]]:
-    """The logged steps behind a MODEL that is a workdir, one of its steps, or a sweep."""
+def history_of(model: str | os.PathLike[str]) -> list[JsonObject]:
+    """Returns the logged steps behind a MODEL that is a workdir, one of its steps, or a sweep."""
     name, _, step = os.fspath(model).rpartition("@")
     if step.isdecimal() and is_run(as_path(name)):
         return [line for line in read_metrics(as_path(name)) if line["step"] <= int(step)]
@@ -117,9 +124,10 @@ def history_of(model: str | os.PathLike[str]) -> list[dict[str, Any]]:
 
 
 def checkpoint_steps(workdir: Path) -> list[int]:
-    """Finished checkpoints, oldest first.
+    """Returns the steps of the finished checkpoints, oldest first.
 
-    Orbax names one by its step only once it is whole or, in a bucket, then adds a file to it.
+    Locally, Orbax names a checkpoint by its step only once it is complete. In a bucket, it marks a
+    complete one with a file.
     """
     pattern = "checkpoints/*/commit_success.txt" if is_remote(workdir) else "checkpoints/*"
     names = (path.relative_to(workdir).parts[1] for path in workdir.glob(pattern))
@@ -127,6 +135,7 @@ def checkpoint_steps(workdir: Path) -> list[int]:
 
 
 def lost_best(workdir: Path, step: int) -> InputError:
+    """Returns the error for a run that has neither its best model nor a checkpoint of it."""
     return InputError(
         f"{workdir} has lost its model/, and has no checkpoint of that best model, from step "
         f"{step}. Train again in a new workdir, or use a checkpoint that it has: WORKDIR@STEP."
@@ -134,7 +143,7 @@ def lost_best(workdir: Path, step: int) -> InputError:
 
 
 def read_run(workdir: Path, step: int | None = None, weights: bool = True) -> SavedModel:
-    """The model at a step. By default the finished model or, until then, the newest checkpoint."""
+    """Reads a run's model at a step: by default the finished one, or else the newest checkpoint."""
     record, steps = RunRecord.read(workdir), checkpoint_steps(workdir)
     if step is None and has_model(workdir / "model") and (record.finished or not steps):
         return read_model(workdir / "model", weights)

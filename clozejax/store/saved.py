@@ -1,11 +1,11 @@
-"""The saved-model format: `model.json`, `tokenizer.json`, and Orbax weights in `weights/`."""
+"""Reads and writes a saved model: `model.json`, `tokenizer.json`, and Orbax's `weights/`."""
 
 import dataclasses
 import json
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
@@ -36,9 +36,12 @@ from clozejax.text.pooling_config import PoolingConfig
 from clozejax.text.template import Template
 from clozejax.text.tokenizer import Tokenizer
 
+if TYPE_CHECKING:
+    import orbax.checkpoint as ocp
+
 MODEL_FILE = "model.json"
-# Its fields that are no part of the description.
-_OF_THE_FOLDER = ("checksums", "best")
+# The fields of model.json that are not part of `ModelConfig`.
+_FOLDER_FIELDS = ("checksums", "best")
 _ORBAX_FILE = re.compile(
     r"weights/((ocdbt\.process_\d+/)?(manifest\.ocdbt|d/[0-9a-f]{32})|array_metadatas/process_\d+"
     r"|_(CHECKPOINT_)?METADATA|_sharding|commit_success\.txt)"
@@ -47,28 +50,28 @@ _ORBAX_FILE = re.compile(
 
 @dataclasses.dataclass(frozen=True)
 class ModelConfig:
-    """All that a model is, besides its weights and its vocabulary."""
+    """Everything that defines a model, apart from its weights and its vocabulary."""
 
     architecture: Architecture
     layout: str
-    """The template of its special tokens."""
+    """The pattern of its `Template`, which places the special tokens."""
     special_tokens: dict[str, str]
     max_length: int
     objective: str | None = None
-    """The objective whose word head the model has, if it has one."""
-    sentence_pooling: dict[str, Any] | None = None
+    """The objective whose language-model head the model has, if it has one."""
+    sentence_pooling: JsonObject | None = None
     """The fields of a sentence-transformers folder's `PoolingConfig`."""
     model_type: str | None = None
-    """The Hugging Face family that it was imported from."""
+    """The Hugging Face `model_type` that it was imported from."""
     task: TaskSettings | None = None
     """The task whose head the model has, if it has one."""
     truncation_side: str = "right"
     model_max_length: int | None = None
-    """The length that a published tokenizer cuts to, if that is less than `max_length`."""
+    """The length that a Hugging Face tokenizer truncates to, if less than `max_length`."""
 
     @property
     def tokenizer_length(self) -> int:
-        """The length that an input is cut to where it is not read in windows."""
+        """The length that an input is truncated to, unless it is read in windows."""
         if self.task:
             return self.task.max_length
         return self.model_max_length or self.max_length
@@ -78,14 +81,14 @@ class ModelConfig:
         return PoolingConfig(**self.sentence_pooling) if self.sentence_pooling else None
 
     def read_tokenizer(self, folder: Path) -> Tokenizer:
-        kind = SpellingTokenizer if self.architecture.spelt else Tokenizer
-        return kind.from_file(folder / "tokenizer.json", self.special_tokens)
+        tokenizer_class = SpellingTokenizer if self.architecture.spelt else Tokenizer
+        return tokenizer_class.from_file(folder / "tokenizer.json", self.special_tokens)
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> JsonObject:
         return {"format_version": MODEL_VERSION} | dataclasses.asdict(self)
 
     @classmethod
-    def from_json(cls, values: dict[str, Any], path: Path) -> "ModelConfig":
+    def from_json(cls, values: JsonObject, path: Path) -> "ModelConfig":
         """Reads the fields that any release stored. `path` is for messages."""
         try:
             fields = upgrade_model(values, path)
@@ -110,13 +113,14 @@ class SavedModel:
 
     @property
     def for_others(self) -> "SavedModel":
-        """As other programs' formats have it: a task without a head leaves only its pooling."""
+        """The model as exports hold it: a task without a head is dropped, and its pooling stays."""
         if "head" in self.params:
             return self
         return dataclasses.replace(self, config=dataclasses.replace(self.config, task=None))
 
 
 def read_json(path: Path, kind: type = dict) -> Any:
+    """Reads a JSON file, and refuses one that does not hold a value of the type `kind`."""
     try:
         values = json.loads(path.read_bytes())
     except (OSError, ValueError) as error:
@@ -126,7 +130,7 @@ def read_json(path: Path, kind: type = dict) -> Any:
     return values
 
 
-def optional_json(path: Path) -> dict[str, Any]:
+def optional_json(path: Path) -> JsonObject:
     return read_json(path) if path.is_file() else {}
 
 
@@ -145,15 +149,15 @@ def _check_installed(fields: JsonObject, path: Path) -> None:
             )
 
 
-def on_this_host() -> Any:
-    """Orbax's options for work in which the other processes of a run take no part."""
+def on_this_host() -> "ocp.options.MultiprocessingOptions":
+    """Returns Orbax's options for work in which the other processes of a run take no part."""
     import orbax.checkpoint as ocp
 
     index = jax.process_index()
     return ocp.options.MultiprocessingOptions(index, {index}, f"host_{index}")
 
 
-def _checkpointer() -> Any:
+def _checkpointer() -> "ocp.Checkpointer":
     import orbax.checkpoint as ocp
 
     options = {"multiprocessing_options": on_this_host()}
@@ -162,7 +166,7 @@ def _checkpointer() -> Any:
 
 @root_logger_left_alone()
 def read_weights(folder: Path) -> Params:
-    """An Orbax tree as NumPy arrays, whatever mesh it was saved from."""
+    """Reads an Orbax tree as NumPy arrays, whatever mesh it was saved from."""
     import orbax.checkpoint as ocp
     from etils import epath
 
@@ -177,67 +181,72 @@ def read_weights(folder: Path) -> Params:
 
 
 def weights_checksum(arrays: Mapping[str, np.ndarray]) -> str:
-    """Of the numbers, so it costs no second reading, and holds however they are stored."""
+    """Returns a checksum of the arrays' values, which does not depend on how they are stored."""
     return checksum(np.ascontiguousarray(arrays[name]).view(np.uint8) for name in sorted(arrays))
 
 
 def finite_arrays(params: Params, folder: Path) -> dict[str, np.ndarray]:
-    """The weights that are to be saved in `folder`, by their paths."""
+    """Returns the weights by their paths, and refuses to save any that are not finite in `folder`."""
     arrays = flatten_dict(jax.device_get(params), sep="/")
     if broken := [name for name in arrays if not np.isfinite(arrays[name]).all()]:
         raise InputError(
             f"The weights are not all finite (see {broken[0]}), so they are not written to "
-            f"{folder}. Their training diverged: use an earlier checkpoint, or a lower rate."
+            f"{folder}. Their training diverged: use an earlier checkpoint, or a lower learning "
+            "rate."
         )
     return arrays
 
 
 def has_model(folder: Path) -> bool:
-    """Whether a model of ours is there, whatever else is."""
+    """Returns whether the folder holds a model that clozejax saved. It may hold other files too."""
     return bool(own_record(current(folder) / MODEL_FILE))
 
 
-def read_best(folder: Path) -> dict[str, Any] | None:
-    """What `keep_model` was given as `best`, if there is a model and it was."""
+def read_best(folder: Path) -> JsonObject | None:
+    """Returns the `best` that `keep_model` stored with the model in `folder`, if any."""
     return own_record(current(folder) / MODEL_FILE).get("best")
 
 
 def read_model(folder: Path, weights: bool = True) -> SavedModel:
+    """Reads a saved model, and checks its tokenizer and its weights against their checksums."""
     folder = current(folder)
     values = read_json(folder / MODEL_FILE)
-    described = {key: value for key, value in values.items() if key not in _OF_THE_FOLDER}
-    description = ModelConfig.from_json(described, folder / MODEL_FILE)
-    tokenizer = description.read_tokenizer(folder)
-    params = read_weights(folder / "weights") if weights else {}
-    found = {"tokenizer.json": file_checksum(folder / "tokenizer.json")}
-    found |= {"weights": weights_checksum(flatten_dict(params, sep="/"))} if weights else {}
-    for name, own in found.items():
-        if (values.get("checksums") or {}).get(name, own) != own:
+    fields = {key: value for key, value in values.items() if key not in _FOLDER_FIELDS}
+    config = ModelConfig.from_json(fields, folder / MODEL_FILE)
+    tokenizer = config.read_tokenizer(folder)
+    actual = {"tokenizer.json": file_checksum(folder / "tokenizer.json")}
+    params = {}
+    if weights:
+        params = read_weights(folder / "weights")
+        actual["weights"] = weights_checksum(flatten_dict(params, sep="/"))
+    stored = values.get("checksums") or {}
+    for name in actual:
+        if name in stored and stored[name] != actual[name]:
             raise InputError(
                 f"{folder / name} is damaged, or belongs to another model: it does not have the "
                 f"checksum that {MODEL_FILE} gives. Copy or export the model again."
             )
-    return SavedModel(description, tokenizer, params)
+    return SavedModel(config, tokenizer, params)
 
 
-def _written(folder: Path) -> list[str]:
+def _our_files(folder: Path) -> list[str]:
+    """Lists the files of a model that clozejax saved in `folder`, which may be replaced."""
     record, mark = own_record(folder / MODEL_FILE), folder / ".partial" / "saving"
     # Up to version 2, an interrupted save left this in place of the record.
     interrupted = mark.is_file() and not size_of(mark) and not (folder / MODEL_FILE).exists()
     if not record and not interrupted:
         return []
     weights = [f"weights/{name}" for name in files_in(folder / "weights")]
-    # Only a run writes in its own model/, and it must be able to mend it.
-    checksums = (
-        None if folder.name == "model" and is_workdir(folder.parent) else record.get("checksums")
-    )
+    checksums = record.get("checksums")
+    if folder.name == "model" and is_workdir(folder.parent):
+        checksums = None  # Only a run writes in its model/, and it must be able to repair it.
     tokenizer = unchanged(folder, ["tokenizer.json"], checksums)
     return [MODEL_FILE, *tokenizer, *filter(_ORBAX_FILE.fullmatch, weights)]
 
 
-def _write(folder: Path, model: SavedModel, best: dict[str, Any] | None) -> None:
+def _write(folder: Path, model: SavedModel, best: JsonObject | None) -> None:
     arrays = finite_arrays(model.params, folder)
-    with replacing_folder(folder, MODEL_FILE, _written) as staging:
+    with replacing_folder(folder, MODEL_FILE, _our_files) as staging:
         with failures_of(folder), written_by_threads(staging), _checkpointer() as checkpointer:
             checkpointer.save((staging / "weights").absolute(), jax.device_get(model.params))
         model.tokenizer.save(staging / "tokenizer.json")
@@ -245,17 +254,20 @@ def _write(folder: Path, model: SavedModel, best: dict[str, Any] | None) -> None
             "tokenizer.json": file_checksum(staging / "tokenizer.json"),
             "weights": weights_checksum(arrays),
         }
-        stored = {"checksums": checksums} | ({"best": best} if best else {})
-        write_json(staging / MODEL_FILE, model.config.to_json() | stored)
+        fields = model.config.to_json() | {"checksums": checksums}
+        if best:
+            fields["best"] = best
+        write_json(staging / MODEL_FILE, fields)
 
 
-def keep_model(workdir: Path, model: SavedModel, best: dict[str, Any] | None = None) -> None:
-    """Writes the `model/` of a run or a sweep, which only they may. `best` is stored with it."""
+def keep_model(workdir: Path, model: SavedModel, best: JsonObject | None = None) -> None:
+    """Writes the `model/` of a run or a sweep, and stores its `best` step and metrics with it."""
     _write(workdir / "model", model, best)
 
 
 @root_logger_left_alone()
 def write_model(folder: Path, model: SavedModel) -> None:
+    """Saves a model in a folder that the user named, which must not belong to a run's model."""
     check_outside_runs(folder)
     check_outside_runs(folder / "weights")
     _write(folder, model, None)
