@@ -1,1 +1,1 @@
-"""Tokenizers, special tokens, and the alignment of characters, words and pieces."""
+"""Tokenises text, places special tokens, and aligns characters, words and tokens."""

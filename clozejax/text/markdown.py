@@ -1,4 +1,4 @@
-"""The prose of Markdown as a CommonMark parser finds it, with each character's offset.
+"""Extracts the prose of Markdown with a CommonMark parser, keeping each character's offset.
 
 markdown-it-py tells which lines a block has, but not where a token stands. So a block's content is
 found again in its lines, and then each token in that content.
@@ -35,7 +35,7 @@ _SPACES = re.compile(r"[ \t]*")
 
 
 class Span(NamedTuple):
-    """Some text as it reads, and where it is written."""
+    """A run of text as it reads, with its start and end in the source."""
 
     text: str
     start: int
@@ -54,24 +54,26 @@ class Passage(NamedTuple):
 
 
 def _note_link_end(state: StateInline, silent: bool) -> bool:
-    """An inline rule that takes nothing. It notes where the link just before it has ended."""
+    """Records where the preceding link ended. It is an inline rule that consumes nothing."""
     if not silent and state.tokens and state.tokens[-1].type in ("link_close", "image"):
         state.tokens[-1].meta.setdefault("end", state.pos)
     return False
 
 
 def _table(state: StateBlock, first: int, last: int, silent: bool) -> bool:
-    """The parser's rule for tables, which here also notes the column where each row begins."""
+    """Runs the parser's rule for tables, and also records the column where each row begins."""
     is_table = rules_block.table(state, first, last, silent)
-    for line in range(first, state.line) if is_table and not silent else ():
-        start = state.bMarks[line] + state.tShift[line]
-        state.env.setdefault("columns", {})[line] = start - state.src.rfind("\n", 0, start) - 1
+    if is_table and not silent:
+        for line in range(first, state.line):
+            start = state.bMarks[line] + state.tShift[line]
+            column = start - state.src.rfind("\n", 0, start) - 1
+            state.env.setdefault("columns", {})[line] = column
     return is_table
 
 
 @functools.cache
 def _parser(indented_code: bool) -> MarkdownIt:
-    """CommonMark, with GitHub's tables and struck-out text."""
+    """Builds a parser of CommonMark, with GitHub's tables and strikethrough."""
     parser = MarkdownIt("commonmark", {"maxNesting": _DEEPEST}).enable(["table", "strikethrough"])
     parser.block.ruler.at("table", _table, {"alt": ["paragraph", "reference"]})
     parser.inline.ruler.before("text", "note_link_end", _note_link_end)
@@ -81,75 +83,75 @@ def _parser(indented_code: bool) -> MarkdownIt:
 
 @functools.cache
 def _html_parser() -> MarkdownIt:
-    """Within a block of HTML, only tags and entities are markup."""
+    """Builds the parser for a block of HTML, in which only tags and entities are markup."""
     parser = MarkdownIt("zero", {"html": True})
     return parser.enable(["html_inline", "entity"]).disable("text_join")
 
 
-def _spans(tokens: Sequence[Token], content: str, at: int = 0) -> Iterator[Span | Token]:
-    """Follows inline tokens through `content`. A tag is given as its token."""
+def _spans(tokens: Sequence[Token], content: str, offset: int = 0) -> Iterator[Span | Token]:
+    """Locates each inline token in `content`, and yields its span. An HTML tag stays a token."""
     in_autolink = False
     for token in tokens:
         kind, size = token.type, len(token.content)
         if token.markup == "autolink":
             in_autolink = kind == "link_open"
             if in_autolink:
-                end = content.index(">", at)
-                yield Span(content[at + 1 : end], at + 1, end, is_prose=False)
-                at = end + 1
+                end = content.index(">", offset)
+                yield Span(content[offset + 1 : end], offset + 1, end, is_prose=False)
+                offset = end + 1
         elif in_autolink:
             continue
         elif kind == "text":
-            yield Span(token.content, at, at + size)
-            at += size
+            yield Span(token.content, offset, offset + size)
+            offset += size
         elif kind == "text_special":
-            end = at + len(token.markup)
-            yield Span(token.content, end - size if token.info == "escape" else at, end)
-            at = end
+            end = offset + len(token.markup)
+            yield Span(token.content, end - size if token.info == "escape" else offset, end)
+            offset = end
         elif kind in ("softbreak", "hardbreak"):
-            at = content.index("\n", at)
-            yield Span("\n", at, at + 1)
-            at = _SPACES.match(content, at + 1).end()  # type: ignore[union-attr]
+            offset = content.index("\n", offset)
+            yield Span("\n", offset, offset + 1)
+            offset = _SPACES.match(content, offset + 1).end()  # type: ignore[union-attr]
         elif kind == "code_inline":
-            at, closed = at + len(token.markup), token.content + token.markup
+            offset, closed = offset + len(token.markup), token.content + token.markup
             # The parser takes a space off each end, if both have one.
-            padding = int(content[at : at + len(closed)].replace("\n", " ") != closed)
-            yield Span(token.content, at + padding, at + padding + size, is_prose=False)
-            at += len(closed) + 2 * padding
+            padding = int(content[offset : offset + len(closed)].replace("\n", " ") != closed)
+            yield Span(token.content, offset + padding, offset + padding + size, is_prose=False)
+            offset += len(closed) + 2 * padding
         elif kind == "html_inline":
-            token.meta["start"] = at
+            token.meta["start"] = offset
             yield token
-            at += size
+            offset += size
         elif kind == "image":
             for span in _spans(token.children or [], token.content):
                 if isinstance(span, Span):
-                    yield span._replace(start=span.start + at + 2, end=span.end + at + 2)
-            at = token.meta.get("end", at)
+                    yield span._replace(start=span.start + offset + 2, end=span.end + offset + 2)
+            offset = token.meta.get("end", offset)
         elif kind == "link_close":
-            at = token.meta.get("end", at)
+            offset = token.meta.get("end", offset)
         else:
-            at += len(token.markup or "[")
+            offset += len(token.markup or "[")
 
 
 def _without_tags(parts: list[Span | Token], is_block: bool) -> Iterator[list[Span]]:
-    """Gives runs of text, parted at tags such as `<p>`, and without what `<pre>` and such hold."""
-    tags = {at: _TAG.match(x.content) for at, x in enumerate(parts) if isinstance(x, Token)}
-    last_closed = {tag[2].lower(): at for at, tag in tags.items() if tag and tag[1]}
+    """Yields runs of text, split at tags such as `<p>`, without what `<pre>` and the like hold."""
+    tags = {index: _TAG.match(x.content) for index, x in enumerate(parts) if isinstance(x, Token)}
+    last_closed = {tag[2].lower(): index for index, tag in tags.items() if tag and tag[1]}
     spans: list[Span] = []
-    within = ""
-    for at, part in enumerate(parts):
+    open_tag = ""
+    for index, part in enumerate(parts):
         if isinstance(part, Span):
-            if within not in _UNREAD_TAGS:
-                spans.append(part._replace(is_prose=False) if within else part)
+            if open_tag not in _UNREAD_TAGS:
+                spans.append(part._replace(is_prose=False) if open_tag else part)
             continue
-        if not (tag := tags[at]):
+        if not (tag := tags[index]):
             continue
         is_closing, name = bool(tag[1]), tag[2].lower()
-        if within:
-            within = "" if is_closing and name == within else within
+        if open_tag:
+            open_tag = "" if is_closing and name == open_tag else open_tag
         elif name in _UNREAD_TAGS + _CODE_TAGS and not is_closing:
             # In a sentence, a tag that is never closed is being talked about.
-            within = name if is_block or last_closed.get(name, at) > at else ""
+            open_tag = name if is_block or last_closed.get(name, index) > index else ""
         elif name == "br":
             spans.append(Span("\n", part.meta["start"], part.meta["start"] + 1))
         elif name in block_names:
@@ -158,23 +160,26 @@ def _without_tags(parts: list[Span | Token], is_block: bool) -> Iterator[list[Sp
     yield spans
 
 
-def _passage(spans: list[Span], places: list[int]) -> Passage:
-    """`places` has the offset in the source of each character of the block's content."""
+def _passage(spans: list[Span], offsets: list[int]) -> Passage:
+    """Joins spans into a passage. `offsets` maps the block's content to the source."""
     starts, ends, is_prose = [], [], []
-    for text, start, end, own_is_prose in spans:
+    for text, start, end, span_is_prose in spans:
         if len(text) == end - start:
-            starts += places[start:end]
-            ends += [place + 1 for place in places[start:end]]
+            starts += offsets[start:end]
+            ends += [offset + 1 for offset in offsets[start:end]]
         else:  # An entity.
-            starts += [places[start]] * len(text)
-            ends += [places[end - 1] + 1] * len(text)
-        is_prose += [own_is_prose] * len(text)
+            starts += [offsets[start]] * len(text)
+            ends += [offsets[end - 1] + 1] * len(text)
+        is_prose += [span_is_prose] * len(text)
     return Passage("".join(span.text for span in spans), starts, ends, is_prose)
 
 
-def _places_in_lines(content: str, lines: Sequence[re.Match[str]]) -> list[int]:
-    """Each line of `content` is the end of a line of the source, apart from its white space."""
-    places: list[int] = []
+def _offsets_in_lines(content: str, lines: Sequence[re.Match[str]]) -> list[int]:
+    """Returns the offset in the source of each character of a block's `content`.
+
+    Each line of `content` is the end of a line of the source, apart from its white space.
+    """
+    offsets: list[int] = []
     remaining = iter(lines)
     for text in content.split("\n"):
         words = text.strip()
@@ -182,31 +187,33 @@ def _places_in_lines(content: str, lines: Sequence[re.Match[str]]) -> list[int]:
             break  # After a block's last line end.
         start = line.start() + line[1].rfind(words) - text.find(words)
         # Where the parser has made spaces of a tab, they are more than the line has room for.
-        places += [
-            min(max(at, line.start()), line.end(1)) for at in range(start, start + len(text))
+        offsets += [
+            min(max(offset, line.start()), line.end(1))
+            for offset in range(start, start + len(text))
         ]
-        places.append(line.end(1))
-    return places
+        offsets.append(line.end(1))
+    return offsets
 
 
-def _places_in_cell(content: str, source: str, start: int) -> list[int]:
-    """A `|` in a cell is written with a backslash."""
-    at, places = source.index(content.replace("|", "\\|"), start), []
+def _offsets_in_cell(content: str, source: str, start: int) -> list[int]:
+    """Returns the offset in the source of each character of a cell, where `|` is escaped."""
+    offset, offsets = source.index(content.replace("|", "\\|"), start), []
     for character in content:
-        at += int(character == "|")
-        places.append(at)
-        at += 1
-    return places
+        if character == "|":
+            offset += 1
+        offsets.append(offset)
+        offset += 1
+    return offsets
 
 
 def passages_in(markdown: str, indented_code: bool) -> Iterator[Passage]:
-    """Gives each block's prose. An indented block is prose too, unless `indented_code`."""
+    """Yields each block's prose. An indented block is prose too, unless `indented_code`."""
     source = markdown.replace("\0", "\ufffd")
     first = int(source.startswith("\ufeff"))
     if front_matter := _FRONT_MATTER.match(source, first):
         first = front_matter.end()
-    lines, found = list(_LINE.finditer(source, first)), dict[str, dict[int, int]]()
-    tokens = _parser(indented_code).parse(source[first:], found)
+    lines, env = list(_LINE.finditer(source, first)), dict[str, dict[int, int]]()
+    tokens = _parser(indented_code).parse(source[first:], env)
     require(
         all(token.level < _DEEPEST - 1 for token in tokens),
         "The Markdown's lists or quotations are nested too deeply. Name the file .txt.",
@@ -216,19 +223,21 @@ def passages_in(markdown: str, indented_code: bool) -> Iterator[Passage]:
         if token.type not in ("inline", "html_block") or not token.content:
             continue
         assert token.map is not None
-        content, inline, own = token.content, token.children, lines[slice(*token.map)]
+        content, inline, block_lines = token.content, token.children, lines[slice(*token.map)]
         if before and before.type in ("th_open", "td_open"):
-            row = own[0].start() + found["columns"][token.map[0]]
-            places = _places_in_cell(content, source, max(cursor, row))
-            cursor = places[-1] + 1
+            row = block_lines[0].start() + env["columns"][token.map[0]]
+            offsets = _offsets_in_cell(content, source, max(cursor, row))
+            cursor = offsets[-1] + 1
         elif before and before.type == "heading_open" and "#" in before.markup:
-            start = source.index(content, source.index("#", own[0].start()) + len(before.markup))
-            places = list(range(start, start + len(content)))
+            start = source.index(
+                content, source.index("#", block_lines[0].start()) + len(before.markup)
+            )
+            offsets = list(range(start, start + len(content)))
         else:
-            places = _places_in_lines(content, own)
+            offsets = _offsets_in_lines(content, block_lines)
         if is_block := token.type == "html_block":
             inline = _html_parser().parseInline(content)[0].children
         parts = list(_spans(inline or [], content))
         if is_block and not any(isinstance(part, Token) for part in parts):
             continue  # A comment or a tag that is never closed.
-        yield from (_passage(spans, places) for spans in _without_tags(parts, is_block) if spans)
+        yield from (_passage(spans, offsets) for spans in _without_tags(parts, is_block) if spans)

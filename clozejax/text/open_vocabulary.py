@@ -1,4 +1,4 @@
-"""The tokenizer of a character CNN, for which a word outside the vocabulary keeps its spelling."""
+"""Tokenises for a character CNN, for which a word outside the vocabulary keeps its spelling."""
 
 from collections.abc import Mapping, Sequence
 
@@ -11,7 +11,7 @@ from clozejax.text.tokenizer import Encoded, Tokenizer
 
 
 class SpellingTokenizer(Tokenizer):
-    """An unknown word gets an id past the vocabulary, which the layout turns into its bytes."""
+    """Gives an unknown word an id past the vocabulary, which the template turns into bytes."""
 
     def __init__(self, definition: str, roles: Mapping[str, str] | None = None) -> None:
         super().__init__(definition, roles)
@@ -25,22 +25,23 @@ class SpellingTokenizer(Tokenizer):
         return Template(pattern, self.specials, self._lexicon)
 
     def _with_unknown(self, texts: Sequence[str]) -> list[tuple[Encoded, list[bytes]]]:
-        normalizer, found = self._backend.normalizer, []
+        """Tokenises texts, and also returns the bytes of each one's unknown words."""
+        normalizer, results = self._backend.normalizer, []
         for text, encoded in zip(texts, super().encode(texts), strict=True):
             # A word's own end leaves out the accents that were composed into its last letter.
             starts = [*encoded.offsets[:, 0].tolist(), len(text)]
-            places = np.flatnonzero(encoded.ids == self.specials.unk).tolist()
-            words = [text[starts[at] : starts[at + 1]] for at in places]
+            unknown_indices = np.flatnonzero(encoded.ids == self.specials.unk).tolist()
+            words = [text[starts[index] : starts[index + 1]] for index in unknown_indices]
             if normalizer:
                 words = list(map(normalizer.normalize_str, words))
-            found.append((encoded, [word.strip().encode() for word in words]))
-        return found
+            results.append((encoded, [word.strip().encode() for word in words]))
+        return results
 
     def encode(self, texts: Sequence[str]) -> list[Encoded]:
-        found = self._with_unknown(texts)
-        for encoded, words in found:
+        results = self._with_unknown(texts)
+        for encoded, words in results:
             encoded.ids[encoded.ids == self.specials.unk] = list(map(self._lexicon.other_id, words))
-        return [encoded for encoded, _ in found]
+        return [encoded for encoded, _ in results]
 
     def encode_for_store(self, texts: Sequence[str]) -> list[tuple[Encoded, np.ndarray]]:
         return [(encoded, spell_words(words)) for encoded, words in self._with_unknown(texts)]

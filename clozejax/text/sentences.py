@@ -1,4 +1,4 @@
-"""Where sentences end: a cheap rule, used only to choose where long text is cut."""
+"""Finds where sentences end, by a cheap rule that only chooses where long text is split."""
 
 import re
 
@@ -11,5 +11,5 @@ _END = re.compile(
 
 
 def sentence_ends(text: str) -> list[int]:
-    """The offset after each sentence's last character, except at the end of the text."""
+    """Returns the offset after each sentence's last character, except at the end of the text."""
     return [match.end() for match in _END.finditer(text) if match.end() < len(text)]

@@ -1,4 +1,4 @@
-"""Collapsing white space, and finding the way back to the text as it was written."""
+"""Collapses white space, and maps offsets back to the text as it was written."""
 
 import re
 
@@ -17,11 +17,12 @@ def original_offsets(text: str, offsets: np.ndarray) -> np.ndarray:
 
     A space stands for the last character of its run, so it stays next to the word after it.
     """
-    places, removed = [], [0]
+    run_starts, removed = [], [0]
     for run in _RUN.finditer(text):
-        places.append(run.start() - removed[-1])
-        removed.append(removed[-1] + len(run[0]) - (run.start() > 0))
+        run_starts.append(run.start() - removed[-1])
+        kept = 1 if run.start() else 0  # Leading white space is removed altogether.
+        removed.append(removed[-1] + len(run[0]) - kept)
     starts, ends = offsets.T
     last_characters = np.maximum(ends - 1, starts)
-    before = np.searchsorted(places, np.stack([starts, last_characters], 1), side="right")
+    before = np.searchsorted(run_starts, np.stack([starts, last_characters], 1), side="right")
     return offsets + np.take(removed, before)

@@ -1,4 +1,4 @@
-"""Words as a character CNN reads them: their first 50 bytes of UTF-8, each plus one; 0 pads."""
+"""Spells words for a character CNN: their first 50 bytes of UTF-8, each plus one. 0 pads."""
 
 import threading
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ MARKER_CODES = (0xFE, 0xFF)
 
 
 def spell_words(words: Sequence[bytes]) -> np.ndarray:
-    """uint8 [words, 50]."""
+    """Returns the words' byte codes, as uint8 [words, 50]."""
     codes = np.array(words, f"S{WORD_BYTES}").view(np.uint8).reshape(len(words), WORD_BYTES)
     return codes + (codes > 0)
 
@@ -31,6 +31,7 @@ class Lexicon:
         self._lock = threading.Lock()
 
     def other_id(self, word: bytes) -> int:
+        """Returns the id of a word outside the vocabulary, and assigns one if it is new."""
         with self._lock:
             if word not in self._others:
                 self._others[word] = len(self.words)
@@ -38,7 +39,7 @@ class Lexicon:
             return self._others[word]
 
     def spell(self, tokens: np.ndarray) -> dict[str, np.ndarray]:
-        """A row's `bytes`, and its `tokens` as targets: a word keeps its bytes but not its id."""
+        """Returns a sequence's `bytes`, and its `tokens` with unknown words as the unknown id."""
         return {
             "bytes": spell_words([self.words[index] for index in tokens.tolist()]),
             "tokens": np.where(tokens < self._size, tokens, np.int32(self._unknown)),

@@ -1,4 +1,4 @@
-"""Where the special tokens go, and how laid-out examples fill a row."""
+"""Places the special tokens around texts, and packs the results into arrays of a fixed length."""
 
 import dataclasses
 import functools
@@ -9,7 +9,7 @@ import numpy as np
 from clozejax.text.spelling import Lexicon
 
 Row = dict[str, np.ndarray]
-"""Arrays without a batch axis: those of `models.architecture.Batch`, and any a problem adds."""
+"""One row of a batch: the arrays of `layers.architecture.Batch`, and any that a problem adds."""
 
 # Bits of the byte that goes with each token of text.
 WORD_START = 1
@@ -45,33 +45,40 @@ class TokenSequence:
 
 @functools.cache
 def _slots(pattern: str) -> list[list[tuple[str, int, bool]]]:
-    return [
-        [(slot.rstrip("*")[:-1], int(slot.rstrip("*")[-1]), "*" in slot) for slot in form.split()]
-        for form in pattern.split("|")
-    ]
+    """Parses a template's pattern into the slots of each of its forms."""
+
+    def parse(slot: str) -> tuple[str, int, bool]:
+        name_and_type = slot.rstrip("*")
+        return name_and_type[:-1], int(name_and_type[-1]), "*" in slot
+
+    return [list(map(parse, form.split())) for form in pattern.split("|")]
 
 
 @dataclasses.dataclass(frozen=True)
 class Template:
+    """Says where a model's special tokens go, and lays out texts accordingly."""
+
     pattern: str
-    """For one text and for a pair, such as `cls0* A0 sep0 | cls0* A0 sep0 B1 sep1`. A and B are
-    the texts, a digit is the type id, and * is pooled."""
+    """The forms for one text and for a pair, such as `cls0* A0 sep0 | cls0* A0 sep0 B1 sep1`.
+
+    A and B are the texts, a digit is the type id, and * marks a token that is pooled.
+    """
     specials: Specials
     lexicon: Lexicon | None = dataclasses.field(default=None, compare=False)
-    """For a character CNN, whose rows also hold each word's bytes."""
+    """The words of a character CNN, whose sequences also hold each word's bytes."""
     truncation_side: str = "right"
     """The end at which a text that is too long loses tokens: `right` or `left`."""
 
     def slots(self, texts: int) -> list[tuple[str, int, bool]]:
-        """For one text or two: each special token or text, its type id, and if it is pooled."""
+        """Returns (name, type id, is pooled) for each slot of the form for one text or two."""
         return _slots(self.pattern)[texts - 1]
 
     def room(self, length: int, texts: int = 1) -> int:
-        """How many tokens of text fit in an example of `length` that holds one text or two."""
+        """Returns how many tokens of text fit in a sequence of `length` with one text or two."""
         return length - len(self.slots(texts)) + texts
 
     def length(self, texts: Sequence[Sized]) -> int:
-        """Of the example that one text or two would make."""
+        """Returns the length of the sequence that one text or two would make."""
         return sum(map(len, texts)) - self.room(0, len(texts))
 
     def cut(self, ids: np.ndarray, size: int) -> np.ndarray:
@@ -79,7 +86,7 @@ class Template:
         return ids[max(len(ids) - size, 0) :] if self.truncation_side == "left" else ids[:size]
 
     def truncate(self, texts: Sequence[np.ndarray], length: int) -> list[np.ndarray]:
-        """Cuts one text or two until they fit, from the longer one first."""
+        """Truncates one text or two until they fit in `length`, the longer one first."""
         room = self.room(length, len(texts))
         if len(texts) == 1:
             return [self.cut(texts[0], room)]
@@ -96,24 +103,27 @@ class Template:
         length = self.length(texts)
         tokens, type_ids = np.zeros(length, np.int32), np.zeros(length, np.int32)
         real, starts = np.zeros(length, bool), np.ones(length, bool)
-        pool_positions, at = [], 0
+        pool_positions, start = [], 0
         for name, type_id, pooled in self.slots(len(texts)):
             if name in ("A", "B"):
                 which = "AB".index(name)
-                end = at + len(texts[which])
-                tokens[at:end], real[at:end] = texts[which], True
+                end = start + len(texts[which])
+                tokens[start:end], real[start:end] = texts[which], True
                 if word_starts is not None:
-                    starts[at + 1 : end] = word_starts[which][1:]
+                    starts[start + 1 : end] = word_starts[which][1:]
             else:
-                end = at + 1
-                tokens[at] = getattr(self.specials, name)
+                end = start + 1
+                tokens[start] = getattr(self.specials, name)
             if pooled:
-                pool_positions.append(at)
-            type_ids[at:end], at = type_id, end
+                pool_positions.append(start)
+            type_ids[start:end], start = type_id, end
         return TokenSequence(tokens, type_ids, real, starts, np.array(pool_positions, np.int32))
 
     def pack(self, examples: Sequence[TokenSequence], length: int, slots: int = 1) -> Row:
-        """Lays examples end to end. `pool_positions` is [slots, A], for the first ones."""
+        """Packs examples end to end into one sequence, padded to `length`.
+
+        `pool_positions` is [slots, A], and holds those of the first `slots` examples.
+        """
         row = {
             "tokens": np.full(length, self.specials.pad, np.int32),
             "segment_ids": np.zeros(length, np.int32),
@@ -123,25 +133,27 @@ class Template:
             "word_starts": np.ones(length, bool),
             "pool_positions": np.zeros((slots, len(examples[0].pool_positions)), np.int32),
         }
-        at = 0
+        start = 0
         for index, example in enumerate(examples):
-            span = slice(at, at + len(example))
+            span = slice(start, start + len(example))
             for name in ("tokens", "type_ids", "real", "word_starts"):
                 row[name][span] = getattr(example, name)
             row["segment_ids"][span] = index + 1
             row["positions"][span] = np.arange(len(example))
             if index < slots:
-                row["pool_positions"][index] = example.pool_positions + at
-            at = span.stop
-        return row | self.lexicon.spell(row["tokens"]) if self.lexicon else row
+                row["pool_positions"][index] = example.pool_positions + start
+            start = span.stop
+        if self.lexicon:
+            row |= self.lexicon.spell(row["tokens"])
+        return row
 
     def pad(self, example: TokenSequence, length: int) -> Row:
-        """A row of one example. `pool_positions` is [A]."""
+        """Pads one example to `length`. Its `pool_positions` is [A]."""
         return self.pack([example], length) | {"pool_positions": example.pool_positions}
 
 
 def stack_rows(rows: Sequence[Row], size: int | None = None) -> Row:
-    """Makes a batch, filled up to `size` with all-zero rows, which count for nothing."""
+    """Stacks rows into a batch, filled up to `size` with all-zero rows, which count as padding."""
     batch = {}
     for name, first in rows[0].items():
         batch[name] = np.zeros((size or len(rows), *first.shape), first.dtype)

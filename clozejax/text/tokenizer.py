@@ -1,4 +1,4 @@
-"""A subword tokenizer for which every input is text: `<s>` in a sentence is three characters."""
+"""Wraps a `tokenizers` tokenizer so that all input is text: `<s>` in it is three characters."""
 
 import dataclasses
 import functools
@@ -28,18 +28,18 @@ _AT_ONCE, _SLICE, _MARGIN = 2**19, 2**16, 2**9
 
 @dataclasses.dataclass(frozen=True)
 class Encoded:
-    """The pieces of one text, without special tokens."""
+    """The tokens of one text, without special tokens."""
 
     ids: np.ndarray
     word_starts: np.ndarray
     offsets: np.ndarray
-    """[pieces, 2]: each piece's first character in the text, and the one after its last."""
+    """[tokens, 2]: each token's first character in the text, and the one after its last."""
 
     def __len__(self) -> int:
         return len(self.ids)
 
     def between(self, start: int, end: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The fields of the pieces that begin in a span of the text."""
+        """Returns the ids, word starts and offsets of the tokens that begin in a span of text."""
         span = slice(*np.searchsorted(self.offsets[:, 0], [start, end]))
         return self.ids[span], self.word_starts[span], self.offsets[span]
 
@@ -53,7 +53,7 @@ def _arrays(encoding: tokenizers.Encoding) -> Encoded:
 
 
 def _groups(texts: Sequence[str]) -> Iterator[list[str]]:
-    """Runs of texts to tokenise at once. One that is longer than a slice stands alone."""
+    """Groups texts to tokenise at once. A text that is longer than a slice is a group by itself."""
     group: list[str] = []
     size = 0
     for text in texts:
@@ -68,8 +68,10 @@ def _groups(texts: Sequence[str]) -> Iterator[list[str]]:
 
 
 class Tokenizer:
+    """Turns text into token ids, and knows which special token plays each role."""
+
     def __init__(self, definition: str, roles: Mapping[str, str] | None = None) -> None:
-        """`definition` is the text of a `tokenizer.json`. Missing special tokens are appended."""
+        """Loads the text of a `tokenizer.json`, and appends any special tokens that it lacks."""
         backend = tokenizers.Tokenizer.from_str(definition)
         backend.no_truncation()
         backend.no_padding()
@@ -97,11 +99,11 @@ class Tokenizer:
 
         backend.encode_special_tokens = True
         backend.post_processor = None
-        # Some models also hold the special tokens as ordinary pieces. Parting a name after its
+        # Some models also hold the special tokens as ordinary subwords. Splitting a name after its
         # first character keeps text from ever becoming one.
         starts = [f"{re.escape(name[0])}(?={re.escape(name[1:])})" for name in reserved.values()]
-        part = pre_tokenizers.Split(tokenizers.Regex("|".join(starts)), "merged_with_previous")
-        steps = [backend.pre_tokenizer, part] if backend.pre_tokenizer else [part]
+        split = pre_tokenizers.Split(tokenizers.Regex("|".join(starts)), "merged_with_previous")
+        steps = [backend.pre_tokenizer, split] if backend.pre_tokenizer else [split]
         if not isinstance(
             backend.pre_tokenizer, pre_tokenizers.ByteLevel | pre_tokenizers.BertPreTokenizer
         ):
@@ -109,16 +111,16 @@ class Tokenizer:
         self._backend = backend
 
     @property
-    def pre_tokenizer(self) -> Any:
-        """The definition's, with the step that keeps text from becoming a special token."""
+    def pre_tokenizer(self) -> pre_tokenizers.PreTokenizer:
+        """The pre-tokenizer, with the step that keeps text from becoming a special token."""
         return self._backend.pre_tokenizer
 
     @functools.cached_property
     def markers(self) -> tuple[str, ...]:
         """The added tokens, such as `[E1]`, that are found even within a word of the text."""
         added = self._backend.get_added_tokens_decoder().values()
-        found = (token.content for token in added if not (token.special or token.single_word))
-        return tuple(token for token in found if token.strip() and not token.isalnum())
+        contents = (token.content for token in added if not (token.special or token.single_word))
+        return tuple(token for token in contents if token.strip() and not token.isalnum())
 
     def template(self, pattern: str) -> Template:
         return Template(pattern, self.specials)
@@ -143,78 +145,84 @@ class Tokenizer:
         return encoded
 
     def _in_slices(self, text: str) -> Encoded:
-        """The pieces that the whole text would give, without the memory that it would take.
+        """Tokenises a long text in slices, to the same tokens as a whole but in less memory.
 
-        Slices overlap, and are joined where both give the same pieces, well away from their ends.
+        Slices overlap, and are joined where both give the same tokens, well away from their ends.
         Where they do not, as within one huge word, the earlier slice grows until they do.
         """
 
-        def pieces(start: int, end: int) -> Encoded:
-            found = _arrays(self._backend.encode(text[start:end], add_special_tokens=False))
-            return dataclasses.replace(found, offsets=found.offsets + start)
+        def encode_slice(start: int, end: int) -> Encoded:
+            encoded = _arrays(self._backend.encode(text[start:end], add_special_tokens=False))
+            return dataclasses.replace(encoded, offsets=encoded.offsets + start)
 
         parts, start, seam, end = [], 0, 0, _SLICE
-        current = pieces(start, end)
+        current = encode_slice(start, end)
         is_unigram = isinstance(self._backend.model, tokenizers.models.Unigram)
         while end < len(text):
-            zone = end - 2 * _MARGIN, end - _MARGIN
-            following = pieces(zone[0] - _MARGIN, zone[0] - _MARGIN + _SLICE)
-            ours, theirs = current.between(*zone), following.between(*zone)
+            overlap = end - 2 * _MARGIN, end - _MARGIN
+            following = encode_slice(overlap[0] - _MARGIN, overlap[0] - _MARGIN + _SLICE)
+            earlier, later = current.between(*overlap), following.between(*overlap)
             # Unigram cuts a word from both ends, so in a run that repeats, agreement shows nothing.
-            is_sure = not is_unigram or ours[1].any() or len(set(ours[0])) > len(ours[0]) / 4
-            if len(ours[0]) and is_sure and all(map(np.array_equal, ours, theirs)):
-                parts.append(current.between(seam, zone[0]))
-                current, start, seam = following, zone[0] - _MARGIN, zone[0]
+            is_sure = (
+                not is_unigram or earlier[1].any() or len(set(earlier[0])) > len(earlier[0]) / 4
+            )
+            if len(earlier[0]) and is_sure and all(map(np.array_equal, earlier, later)):
+                parts.append(current.between(seam, overlap[0]))
+                current, start, seam = following, overlap[0] - _MARGIN, overlap[0]
                 end = start + _SLICE
             else:
                 end += end - start
-                current = pieces(start, end)
+                current = encode_slice(start, end)
         parts.append(current.between(seam, end + 1))
         return Encoded(*map(np.concatenate, zip(*parts, strict=True)))
 
     def encode_for_store(self, texts: Sequence[str]) -> list[tuple[Encoded, np.ndarray]]:
-        """Also the bytes of each text's unknown words, which only a character CNN keeps."""
+        """Tokenises texts, each with its unknown words' bytes. Only a character CNN has any."""
         return [(encoded, np.empty(0)) for encoded in self.encode(texts)]
 
     def ids(self, texts: Sequence[str]) -> list[np.ndarray]:
-        """The pieces alone, which is quicker. A text that repeats is tokenised once."""
+        """Returns only the texts' ids, which is quicker. A text that repeats is tokenised once."""
         distinct = list(dict.fromkeys(texts))
-        found: dict[str, np.ndarray] = {}
+        by_text: dict[str, np.ndarray] = {}
         for group in _groups(distinct):
             if len(group[0]) > _SLICE:
-                found[group[0]] = self._in_slices(group[0]).ids
+                by_text[group[0]] = self._in_slices(group[0]).ids
                 continue
             encodings = self._backend.encode_batch_fast(group, add_special_tokens=False)
-            found |= {t: np.array(e.ids, np.int32) for t, e in zip(group, encodings, strict=True)}
-        return [found[text] for text in texts]
+            by_text |= {t: np.array(e.ids, np.int32) for t, e in zip(group, encodings, strict=True)}
+        return [by_text[text] for text in texts]
 
     def normalised(self, text: str) -> str:
         normalizer = self._backend.normalizer
         return normalizer.normalize_str(text) if normalizer else text
 
     def as_read(self, word: str) -> str:
-        """A word in the one form that all its spellings have here: in lower case, say."""
+        """Returns the form that all spellings of a word have here: in lower case, say."""
         return "".join(self.normalised(word).split())
 
     def added_words(self, start: int = 0) -> dict[int, str]:
-        """Those that were added to the vocabulary whole, by their ids from `start` on."""
+        """Returns the words that were added to the vocabulary whole, by id from `start` on."""
         tokens = sorted(self._backend.get_added_tokens_decoder().items())
-        return {at: x.content for at, x in tokens if at >= start and not x.special}
+        return {index: x.content for index, x in tokens if index >= start and not x.special}
 
     @functools.cached_property
     def _spellings(self) -> dict[int, str]:
         tokens = self._backend.get_added_tokens_decoder().items()
-        return {at: " " * x.lstrip + x.content for at, x in tokens if not x.special}
+        return {
+            index: f" {token.content}" if token.lstrip else token.content
+            for index, token in tokens
+            if not token.special
+        }
 
     def spell(self, index: int) -> str:
-        """A piece as people read it: ` the` for `Ġthe` or `▁the`. WordPiece keeps its `##`."""
+        """Returns a token as people read it: ` the` for `Ġthe` or `▁the`. `##` stays."""
         if index not in self._spellings:
-            piece = self._backend.id_to_token(index) or ""
+            token = self._backend.id_to_token(index) or ""
             if isinstance(self._backend.decoder, tokenizers.decoders.ByteLevel):
-                piece = self._backend.decoder.decode([piece])
-            self._spellings[index] = piece.replace("▁", " ")
+                token = self._backend.decoder.decode([token])
+            self._spellings[index] = token.replace("▁", " ")
         return self._spellings[index]
 
-    def piece_id(self, piece: str) -> int | None:
-        """The id of a piece spelt as in the vocabulary."""
-        return self._backend.token_to_id(piece)
+    def piece_id(self, token: str) -> int | None:
+        """Returns the id of a token that is spelt as in the vocabulary, if there is one."""
+        return self._backend.token_to_id(token)

@@ -1,4 +1,4 @@
-"""Finding the parts of a text that a tokenizer cannot read, and what it costs to spell them.
+"""Finds the parts of a text that a tokenizer cannot read, and what it costs to spell them.
 
 A tokenizer meets a character that it lacks in one of three ways. It gives the unknown token, drops
 the character, or spells it in bytes. Left alone, each of these makes a text look likely.
@@ -38,6 +38,7 @@ def is_unknown(tokenizer: Tokenizer, ids: np.ndarray) -> np.ndarray:
 
 
 def _dropped_characters(tokenizer: Tokenizer, texts: Sequence[str]) -> str:
+    """Returns the characters of these texts for which the tokenizer gives no token at all."""
     characters = [
         character
         for character in set().union(*texts)
@@ -58,22 +59,22 @@ def encode_all(tokenizer: Tokenizer, texts: Sequence[str]) -> list[Encoded]:
     runs = re.compile(f"[{re.escape(dropped)}]+")
     for index, (text, tokens) in enumerate(zip(texts, encoded, strict=True)):
         if spans := [run.span() for run in runs.finditer(text)]:
-            places = np.searchsorted(tokens.offsets[:, 0], [start for start, _ in spans])
+            indices = np.searchsorted(tokens.offsets[:, 0], [start for start, _ in spans])
             encoded[index] = Encoded(
-                np.insert(tokens.ids, places, _unknown_id(tokenizer)),
-                np.insert(tokens.word_starts, places, True),
-                np.insert(tokens.offsets, places, spans, axis=0),
+                np.insert(tokens.ids, indices, _unknown_id(tokenizer)),
+                np.insert(tokens.word_starts, indices, True),
+                np.insert(tokens.offsets, indices, spans, axis=0),
             )
     return encoded
 
 
 def spelling_logprob(word: str) -> float:
-    """Gives the log-probability of an unknown word's bytes and its end, each guessed among 256."""
+    """Returns the log-probability of an unknown word's bytes and end, each guessed among 256."""
     return -NATS_PER_BYTE * (len(word.encode()) + 1)
 
 
 def is_spelt_in_bytes(text: str, tokens: Sequence[str], offsets: np.ndarray) -> bool:
-    """Says whether most of a text's words have a character that the vocabulary holds only as bytes.
+    """Returns whether most of a text's words have a character that is tokenised as bytes.
 
     Punctuation does not count, since GPT-2 spells even a curly apostrophe that way.
     """
@@ -86,8 +87,8 @@ def is_spelt_in_bytes(text: str, tokens: Sequence[str], offsets: np.ndarray) -> 
     ]
     if not in_bytes:
         return False
-    spans, owners = words_with_pieces(text, tokens, offsets, split_punctuation=False)
-    return 2 * len(set(owners[in_bytes].tolist())) > len(spans)
+    spans, word_ids = words_with_pieces(text, tokens, offsets, split_punctuation=False)
+    return 2 * len(set(word_ids[in_bytes].tolist())) > len(spans)
 
 
 @functools.lru_cache(8)
@@ -105,7 +106,7 @@ def _known_scripts(tokenizer: Tokenizer) -> set[str]:
 
 
 def is_spelt_in_letters(tokenizer: Tokenizer, text: str, offsets: np.ndarray) -> bool:
-    """Says whether most of a text's letters are tokens of their own, in a foreign script.
+    """Returns whether most of a text's letters are tokens of their own, in a foreign script.
 
     That is how an English BERT reads Greek or Korean. A Chinese BERT's characters do not count.
     """

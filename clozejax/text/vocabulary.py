@@ -1,4 +1,4 @@
-"""Training a tokenizer on a corpus, and adding words to one."""
+"""Trains a tokenizer on a corpus, and adds words to an existing one."""
 
 import collections
 import itertools
@@ -16,15 +16,17 @@ LONGEST_WORD = 200
 _SPECIAL_TOKENS = ["<pad>", "<unk>", "<s>", "<sep>", "<mask>"]
 
 
-def _byte_pairs(texts: Iterable[str], size: int, lowercase: bool) -> tokenizers.Tokenizer:
-    """Byte-level, so that no text is unknown. Any run of white space is one space."""
+def _train_bpe(texts: Iterable[str], size: int, lowercase: bool) -> tokenizers.Tokenizer:
+    """Trains byte-level BPE, so that no text is unknown. Any run of white space is one space."""
     backend = tokenizers.Tokenizer(models.BPE())
     steps = [
         normalizers.NFC(),
         normalizers.Replace(tokenizers.Regex(r"\s+"), " "),
         normalizers.Strip(),
     ]
-    backend.normalizer = normalizers.Sequence(steps + [normalizers.Lowercase()] * lowercase)
+    if lowercase:
+        steps.append(normalizers.Lowercase())
+    backend.normalizer = normalizers.Sequence(steps)
     backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=True)
     backend.decoder = decoders.ByteLevel()
     trainer = trainers.BpeTrainer(
@@ -37,17 +39,21 @@ def _byte_pairs(texts: Iterable[str], size: int, lowercase: bool) -> tokenizers.
     return backend
 
 
-def _word_piece_backend(pieces: dict[str, int], lowercase: bool) -> tokenizers.Tokenizer:
-    backend = tokenizers.Tokenizer(models.WordPiece(pieces, unk_token="[UNK]"))
+def _wordpiece_backend(vocabulary: dict[str, int], lowercase: bool) -> tokenizers.Tokenizer:
+    backend = tokenizers.Tokenizer(models.WordPiece(vocabulary, unk_token="[UNK]"))
     backend.normalizer = normalizers.BertNormalizer(lowercase=lowercase)
     backend.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
     backend.decoder = decoders.WordPiece()
     return backend
 
 
-def _word_pieces(texts: Iterable[str], size: int, lowercase: bool) -> tokenizers.Tokenizer:
-    """Left alone, the trainer numbers the characters at random and breaks ties by that."""
-    backend: Any = _word_piece_backend({}, lowercase)
+def _train_wordpiece(texts: Iterable[str], size: int, lowercase: bool) -> tokenizers.Tokenizer:
+    """Trains WordPiece reproducibly.
+
+    The alphabet is fixed first, since the trainer would number the characters at random and break
+    ties by those numbers.
+    """
+    backend: Any = _wordpiece_backend({}, lowercase)
     runs, inner = collections.Counter(run for text in texts for run in text.split()), set()
     counts: collections.Counter[str] = collections.Counter()
     for run, count in runs.items():
@@ -73,11 +79,11 @@ def _word_pieces(texts: Iterable[str], size: int, lowercase: bool) -> tokenizers
         for left in range(count, 0, -1000)
     )
     backend.train_from_iterator(repeated, trainer)
-    return _word_piece_backend(backend.get_vocab(), lowercase)
+    return _wordpiece_backend(backend.get_vocab(), lowercase)
 
 
-def _words(texts: Iterable[str], size: int, lowercase: bool) -> tokenizers.Tokenizer:
-    """Whole words and punctuation marks, the commonest first, as an adaptive softmax needs."""
+def _train_word_level(texts: Iterable[str], size: int, lowercase: bool) -> tokenizers.Tokenizer:
+    """Trains on whole words and punctuation, the commonest first, as an adaptive softmax needs."""
     backend = tokenizers.Tokenizer(models.WordLevel(unk_token="<unk>"))
     clean = normalizers.BertNormalizer(strip_accents=False, lowercase=lowercase)
     backend.normalizer = normalizers.Sequence([normalizers.NFC(), clean])
@@ -90,45 +96,51 @@ def _words(texts: Iterable[str], size: int, lowercase: bool) -> tokenizers.Token
 
 
 def train_tokenizer(texts: Iterable[str], kind: str, size: int, lowercase: bool) -> Tokenizer:
-    """A tokenizer of `size` pieces, or fewer if the texts do not have that many."""
+    """Trains a tokenizer of `size` tokens, or fewer if the texts do not have that many."""
     shortened = (
         " ".join(word[:LONGEST_WORD] for word in text.split()) if len(text) > LONGEST_WORD else text
         for text in texts
     )
-    train = {"bpe": _byte_pairs, "wordpiece": _word_pieces, "word": _words}[kind]
+    train = {"bpe": _train_bpe, "wordpiece": _train_wordpiece, "word": _train_word_level}[kind]
     return Tokenizer(train(shortened, size, lowercase).to_str())
 
 
 def is_new(tokenizer: Tokenizer, word: str) -> bool:
-    """Whether it is unknown or takes several pieces, and no piece is spelt as it is."""
-    (pieces,) = tokenizer.ids([f" {word}"])
-    is_whole = len(pieces) < 2 and tokenizer.specials.unk not in pieces.tolist()
+    """Returns whether a word is unknown or takes several tokens, and no token is spelt like it."""
+    (ids,) = tokenizer.ids([f" {word}"])
+    is_whole = len(ids) < 2 and tokenizer.specials.unk not in ids.tolist()
     return not is_whole and tokenizer.piece_id(tokenizer.as_read(word)) is None
 
 
 def commonest_words(tokenizer: Tokenizer, texts: Iterable[str], count: int) -> list[str]:
-    """So many of the texts' new words. Numbers are none, and ties go by the alphabet."""
+    """Returns the texts' `count` commonest new words, without numbers. Ties go alphabetically."""
     counts: collections.Counter[str] = collections.Counter()
     # It ends a word where the library does when it looks for an added one.
-    parting = pre_tokenizers.Whitespace()
-    for run, own in collections.Counter(run for text in texts for run in text.split()).items():
-        for word, _ in parting.pre_tokenize_str(tokenizer.normalised(run)):
+    splitter = pre_tokenizers.Whitespace()
+    for run, occurrences in collections.Counter(
+        run for text in texts for run in text.split()
+    ).items():
+        for word, _ in splitter.pre_tokenize_str(tokenizer.normalised(run)):
             if len(word) <= LONGEST_WORD and any(map(str.isalpha, word)):
-                counts[word] += own
+                counts[word] += occurrences
     ranked = sorted(counts, key=lambda word: (-counts[word], word))
     new = (word for word in ranked if is_new(tokenizer, word))
     return list(itertools.islice(new, min(count, len(ranked))))
 
 
 def extended(tokenizer: Tokenizer, words: Iterable[str]) -> Tokenizer:
-    """With an id for each of these new words, which it gets only where it stands whole."""
+    """Returns the tokenizer with an id for each new word. Only the whole word gets that id."""
     backend = tokenizers.Tokenizer.from_str(tokenizer.definition)
-    spelt = list(dict.fromkeys(map(tokenizer.as_read, words)))
-    # Where a word's first piece holds the space before it, so does a new word.
-    spaced = isinstance(backend.model, models.BPE | models.Unigram)
-    backend.add_tokens([tokenizers.AddedToken(x, single_word=True, lstrip=spaced) for x in spelt])
+    normalised = list(dict.fromkeys(map(tokenizer.as_read, words)))
+    # Where a word's first subword holds the space before it, so does a new word.
+    takes_space = isinstance(backend.model, models.BPE | models.Unigram)
+    backend.add_tokens(
+        [tokenizers.AddedToken(x, single_word=True, lstrip=takes_space) for x in normalised]
+    )
     larger = Tokenizer(backend.to_str(), tokenizer.roles)
-    found = larger.ids([f"a {word} a" for word in spelt])
-    for index, (word, ids) in enumerate(zip(spelt, found, strict=True), tokenizer.vocab_size):
+    encoded = larger.ids([f"a {word} a" for word in normalised])
+    for index, (word, ids) in enumerate(
+        zip(normalised, encoded, strict=True), tokenizer.vocab_size
+    ):
         require(index in ids, f"tokenizer.add_words: this tokenizer cannot keep {word!r} whole.")
     return larger

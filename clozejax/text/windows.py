@@ -1,4 +1,4 @@
-"""Overlapping windows that cover a text of any length."""
+"""Covers a sequence of any length with overlapping windows."""
 
 import itertools
 from typing import NamedTuple
@@ -12,9 +12,10 @@ class Window(NamedTuple):
 
 
 def windows(length: int, room: int) -> list[Window]:
-    """Windows of at most `room` that overlap by half. Each position belongs to exactly one.
+    """Returns windows of at most `room` tokens that overlap by half.
 
-    That is the one in which it is most central, so it has context on both sides.
+    Each position is owned by the window in which it is most central, so it has context on both
+    sides.
     """
     if length <= room:
         return [Window(0, length, range(length))] if length else []

@@ -1,4 +1,4 @@
-"""Parting raw text into words, as the words of a model's training data were parted.
+"""Splits raw text into words, the way that a model's training data was split.
 
 The rules go into every saved model and export, so they hold no word of that data.
 """
@@ -38,19 +38,19 @@ _WORD_CHARACTER = re.compile(r"\w")
 
 
 def as_in_treebanks(text: str) -> Sentence:
-    """As the Penn Treebank has it: `do n't`."""
+    """Splits a text into words as the Penn Treebank does: `do n't`."""
     return Sentence(text, [span for _, span in _AS_IN_TREEBANKS.pre_tokenize_str(text)])
 
 
 @functools.cache
-def _kind(character: str) -> str:
-    """`a` for a letter or an accent, `0` for a digit, and any other character itself."""
+def _character_class(character: str) -> str:
+    """Returns `a` for a letter or an accent, `0` for a digit, and any other character itself."""
     return {"L": "a", "M": "a", "N": "0"}.get(unicodedata.category(character)[0], character)
 
 
-def _marks(text: str) -> Iterator[tuple[int, str]]:
-    """The start and the shape of punctuation with its neighbours' kinds: `a-0`, `#a`, `0%`."""
-    kinds = "".join(map(_kind, text)).replace("’", "'")
+def _punctuation_shapes(text: str) -> Iterator[tuple[int, str]]:
+    """Yields the start and shape of each run of punctuation with its neighbours: `a-0`, `#a`."""
+    kinds = "".join(map(_character_class, text)).replace("’", "'")
     for match in re.finditer(r"[^a0\s]+", kinds):
         start, end = match.span()
         before, after = kinds[start - 1 : start].strip(), kinds[end : end + 1].strip()
@@ -61,26 +61,26 @@ def _marks(text: str) -> Iterator[tuple[int, str]]:
 
 
 def _pattern(word: str) -> str:
-    """Gives a word's punctuation, with `0` for a number and `a` for any other run: `a.a@a.a`."""
+    """Returns a word's punctuation, with `0` for a number and `a` for any other run: `a.a@a.a`."""
     return _LETTERS_OR_DIGITS.sub(lambda run: "0" if run[0].isdecimal() else "a", word)
 
 
 def hash_word(word: str) -> str:
-    """Gives a word's length and 32 bits of hash, which tell it apart but do not spell it."""
+    """Returns a word's length and 32 bits of hash, which tell it apart but do not spell it."""
     digest = hashlib.blake2b(word.encode("utf-8", "surrogatepass"), digest_size=4)
     return f"{len(word)}:{digest.hexdigest()}"
 
 
 @dataclasses.dataclass(frozen=True)
 class WordSplitter:
-    """By default, text is parted at spaces and punctuation, and round each Han character."""
+    """Rules for splitting text. By default it splits at spaces, punctuation and Han characters."""
 
     joined: tuple[str, ...] = ()
     """The shapes of punctuation that stays in its word: `a-a`, `0,0`, `#a`."""
     hashes: tuple[str, ...] = ()
-    """Those of other words that hold punctuation, such as `Mr.` and `--`."""
+    """The hashes of other words that hold punctuation, such as `Mr.` and `--`."""
     patterns: tuple[str, ...] = ()
-    """Those of the addresses and numbers that are one word: `a.a@a.a`, `0-0-0`."""
+    """The patterns of addresses and numbers that are one word: `a.a@a.a`, `0-0-0`."""
     clitics: bool = False
     """Whether `'s` and `n't` are words."""
     apart: tuple[str, ...] = ()
@@ -90,42 +90,50 @@ class WordSplitter:
         """Splits a text. Each of the `markers` that a model's author added is one word."""
         spans = [span for _, span in _AT_PUNCTUATION.pre_tokenize_str(text)]
         cuts = {edge for span in spans for edge in span}
-        for start, shape in _marks(text) if self.joined else ():
-            if shape in self.joined:
-                cuts -= set(range(start + 1, start + len(shape)))
-        for start, end in self._hashed_words(text) if self.hashes else ():
+        for start, end in self._unbroken_spans(text):
             cuts -= set(range(start + 1, end))
-        for match in self._patterned.finditer(text) if self.patterns else ():
-            cuts -= set(range(match.start() + 1, match.end()))
-        for match in _CLITIC.finditer(text) if self.clitics else ():
-            if text[match.start() - 1 : match.start()].isalnum():
-                cuts -= set(range(*match.span()))
-                cuts.add(match.start())
-        for at, character in enumerate(text if self.apart else ""):
-            if script_of(character) in self.apart:
-                cuts |= {at, at + 1}
+        if self.clitics:
+            for match in _CLITIC.finditer(text):
+                if text[match.start() - 1 : match.start()].isalnum():
+                    cuts -= set(range(*match.span()))
+                    cuts.add(match.start())
+        if self.apart:
+            for offset, character in enumerate(text):
+                if script_of(character) in self.apart:
+                    cuts |= {offset, offset + 1}
         for marker in sorted(filter(text.__contains__, markers), key=len):
             for match in re.finditer(re.escape(marker), text):
                 cuts = (cuts - set(range(*match.span()))) | set(match.span())
         words: list[tuple[int, int]] = []
         for match in _UNSPACED.finditer(text):
-            inner = (at for at in range(match.start() + 1, match.end()) if at in cuts)
+            inner = (offset for offset in range(match.start() + 1, match.end()) if offset in cuts)
             words += itertools.pairwise([match.start(), *inner, match.end()])
         return Sentence(text, words)
 
+    def _unbroken_spans(self, text: str) -> Iterator[tuple[int, int]]:
+        """Yields the spans that hold punctuation, but that the rules keep in one word."""
+        if self.joined:
+            for start, shape in _punctuation_shapes(text):
+                if shape in self.joined:
+                    yield start, start + len(shape)
+        if self.hashes:
+            yield from self._hashed_words(text)
+        if self.patterns:
+            yield from (match.span() for match in self._patterned.finditer(text))
+
     @functools.cached_property
     def _hashes_by_length(self) -> dict[int, set[str]]:
-        """Longest first."""
+        """The hashes grouped by their words' lengths, longest first."""
         by_length = collections.defaultdict(set)
         for hashed in self.hashes:
             by_length[int(hashed.partition(":")[0])].add(hashed)
         return dict(sorted(by_length.items(), reverse=True))
 
     def _hashed_words(self, text: str) -> Iterator[tuple[int, int]]:
-        """Finds the longest at each place, from the left. None begins or ends within a word."""
+        """Finds the hashed words from the left, longest first. None begins or ends in a word."""
 
-        def is_in_word(at: int) -> bool:
-            return at >= 0 and _WORD_CHARACTER.match(text, at) is not None
+        def is_in_word(offset: int) -> bool:
+            return offset >= 0 and _WORD_CHARACTER.match(text, offset) is not None
 
         for run in _UNSPACED.finditer(text):
             done = run.end() if run[0].isalnum() else run.start()
@@ -156,13 +164,25 @@ class WordSplitter:
 
     @classmethod
     def learnt_from(cls, sentences: Sequence[Sequence[str]]) -> "WordSplitter":
-        """A rule holds if the words show it often enough, for how often they show its opposite."""
+        """Learns the rules from sentences that are already split into words.
+
+        A rule holds if the words show it often enough, compared with how often they show its
+        opposite.
+        """
         words = collections.Counter(word for words in sentences for word in words if word.strip())
-        ending = [(found.start(), words[word]) for word in words if (found := _CLITIC.search(word))]
-        clitics = sum(-count if start else count for start, count in ending) > 0
+        # Clitics are words if they stand alone more often than they end another word.
+        balance = 0
+        for word, count in words.items():
+            if match := _CLITIC.search(word):
+                balance += count if match.start() == 0 else -count
+        clitics = balance > 0
         if clitics:
             words = collections.Counter({w: n for w, n in words.items() if not _CLITIC.match(w)})
-        rules = cls(_joined(sentences, words), clitics=clitics, apart=_apart(sentences, words))
+        rules = cls(
+            _joining_shapes(sentences, words),
+            clitics=clitics,
+            apart=_scripts_split_by_character(sentences, words),
+        )
 
         marked = [word for word, _ in words.most_common() if not word.isalnum()]
         marked = [word for word in marked if word.split() == [word]]
@@ -174,15 +194,15 @@ class WordSplitter:
             examples.setdefault(_pattern(word), word)
 
         text = "\n".join(f" {' '.join(words)} " for words in sentences)
-        whole = rules._kept_whole({word: (word, words[word]) for word in plain}, text, str)
+        whole = rules._forms_kept_whole({word: (word, words[word]) for word in plain}, text, str)
         counted = {pattern: (examples[pattern], count) for pattern, count in patterns.most_common()}
         return dataclasses.replace(
             rules,
             hashes=tuple(sorted(map(hash_word, whole))),
-            patterns=tuple(sorted(rules._kept_whole(counted, _pattern(text), _pattern))),
+            patterns=tuple(sorted(rules._forms_kept_whole(counted, _pattern(text), _pattern))),
         )
 
-    def _kept_whole(
+    def _forms_kept_whole(
         self, counted: Mapping[str, tuple[str, int]], text: str, form: Callable[[str], str]
     ) -> Iterator[str]:
         """Finds the forms that these rules would split, but that are more often one word.
@@ -198,39 +218,47 @@ class WordSplitter:
 FINEST = WordSplitter(
     apart=("HIRAGANA", "KATAKANA", "HALFWIDTH", "THAI", "LAO", "KHMER", "MYANMAR")
 )
-"""For text that nobody has parted: scripts that are written without spaces go by character."""
+"""The rules for text that nobody has split: scripts without spaces go by character."""
 
 
-def _joined(sentences: Sequence[Sequence[str]], words: collections.Counter[str]) -> tuple[str, ...]:
+def _joining_shapes(
+    sentences: Sequence[Sequence[str]], words: collections.Counter[str]
+) -> tuple[str, ...]:
+    """Returns the shapes of punctuation that these sentences mostly keep inside a word."""
     inside: collections.Counter[str] = collections.Counter()
     alone: collections.Counter[str] = collections.Counter()
     for word, count in words.items():
-        for _, shape in _marks(word):
+        for _, shape in _punctuation_shapes(word):
             inside[shape] += count
     for sentence in sentences:
         for before, word, after in zip(
             [" ", *sentence], sentence, [*sentence[1:], " "], strict=False
         ):
-            if word and _kind(word[0]) not in "a0":
-                left, right = (_kind(side or " ") for side in (before[-1:], after[:1]))
+            if word and _character_class(word[0]) not in "a0":
+                left, right = (_character_class(side or " ") for side in (before[-1:], after[:1]))
                 word = word.replace("’", "'")
                 alone.update([left + word + right, left + word, word + right])
 
     def holds(shape: str) -> bool:
-        # A lone comma or stop had a space after it: that says much of `a.`, and little of `a.a`.
-        weight = 0.5 if shape[1] not in ".,:" else 2 if len(shape) == 2 else 0.02
+        weight = 0.5
+        if shape[1] in ".,:":
+            # A lone comma or stop had a space after it. That says much of `a.`, little of `a.a`.
+            weight = 2 if len(shape) == 2 else 0.02
         return inside[shape] > weight * alone[shape]
 
     return tuple(sorted(filter(holds, (shape for shape, _ in inside.most_common(_MOST_KEPT)))))
 
 
-def _apart(sentences: Sequence[Sequence[str]], words: collections.Counter[str]) -> tuple[str, ...]:
-    """The scripts whose neighbouring characters are nearly always separate words."""
+def _scripts_split_by_character(
+    sentences: Sequence[Sequence[str]], words: collections.Counter[str]
+) -> tuple[str, ...]:
+    """Returns the scripts whose neighbouring characters are nearly always separate words."""
     votes: collections.Counter[str] = collections.Counter()
     for a, b in (pair for sentence in sentences for pair in itertools.pairwise(sentence)):
-        if len(a) == len(b) == 1 and _kind(a) in "a0" and script_of(a) == script_of(b):
+        if len(a) == len(b) == 1 and _character_class(a) in "a0" and script_of(a) == script_of(b):
             votes[script_of(a)] += 1
     for word, count in words.items():
         for a, b in itertools.pairwise(map(script_of, word)):
-            votes[a] -= 20 * count * (a == b)
+            if a == b:
+                votes[a] -= 20 * count
     return tuple(sorted(script for script in +votes if script))

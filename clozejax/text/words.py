@@ -1,4 +1,4 @@
-"""Aligning a text's pieces with its words."""
+"""Aligns a text's tokens with its words."""
 
 import dataclasses
 import functools
@@ -28,7 +28,7 @@ _WORD_OR_MARK = pre_tokenizers.Split(
 
 @dataclasses.dataclass(frozen=True)
 class Sentence:
-    """Words, with each one's first character in the text and the one after its last."""
+    """A text with its words' spans: each one's first character, and the one after its last."""
 
     text: str
     spans: Sequence[tuple[int, int]]
@@ -46,53 +46,53 @@ class Sentence:
 def encode_words(
     tokenizer: Tokenizer, sentences: Sequence[Sequence[str]]
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """For each sentence, its pieces and the index of each word's first one.
+    """Yields each sentence's token ids, and the index of each word's first token.
 
     A word that the tokenizer reduces to nothing becomes the unknown token, and keeps its place.
     """
     specials = tokenizer.specials
     unknown = specials.mask if specials.unk is None else specials.unk
-    joined = list(map(Sentence.of_words, sentences))
-    for sentence, encoded in zip(joined, tokenizer.encode([s.text for s in joined]), strict=True):
-        word_of, words = word_of_each_piece(sentence.spans, encoded.offsets), len(sentence.spans)
-        counts = np.bincount(word_of, minlength=words)
-        places = np.searchsorted(word_of, np.flatnonzero(counts == 0))
+    texts = list(map(Sentence.of_words, sentences))
+    for sentence, encoded in zip(texts, tokenizer.encode([s.text for s in texts]), strict=True):
+        word_ids, words = word_of_each_token(sentence.spans, encoded.offsets), len(sentence.spans)
+        counts = np.bincount(word_ids, minlength=words)
+        empty_words = np.searchsorted(word_ids, np.flatnonzero(counts == 0))
         counts = np.maximum(counts, 1)
-        yield np.insert(encoded.ids, places, unknown), np.cumsum(counts) - counts
+        yield np.insert(encoded.ids, empty_words, unknown), np.cumsum(counts) - counts
 
 
 def word_spans(text: str) -> list[tuple[int, int]]:
-    """The start and end of each run of characters between white space."""
+    """Returns the start and end of each run of characters between white space."""
     return [match.span() for match in re.finditer(r"\S+", text)]
 
 
-def word_of_each_piece(spans: Sequence[tuple[int, int]], offsets: np.ndarray) -> np.ndarray:
-    """For each piece, the index of its word. White space goes with the word after it."""
+def word_of_each_token(spans: Sequence[tuple[int, int]], offsets: np.ndarray) -> np.ndarray:
+    """Returns the index of each token's word. White space goes with the word after it."""
     ends = [end for _, end in spans]
     last_characters = np.maximum(offsets[:, 1] - 1, offsets[:, 0])
     return np.minimum(np.searchsorted(ends, last_characters, side="right"), len(spans) - 1)
 
 
 def _is_unspaced(text: str) -> bool:
-    """Whether it is mostly in a script that has no spaces, and nobody has put them in."""
+    """Returns whether a text is mostly in a script without spaces, and none were put in."""
     characters = len(_UNSPACED.findall(text))
     other_words = len(re.findall(r"\w+", _UNSPACED.sub(" ", text)))
     return characters > max(other_words, 4 * len(_SPACED_OUT.findall(text)))
 
 
 def joined(context: str, text: str) -> str:
-    """With a space between them, unless one is there already or their script has none."""
+    """Joins two texts with a space, unless one is there already or their script has none."""
     seam = context[-1:] + text[:1]
-    has_room = len(seam) < 2 or re.search(r"\s", seam) or _UNSPACED.search(seam)
-    return context + text if has_room else f"{context} {text}"
+    needs_no_space = len(seam) < 2 or re.search(r"\s", seam) or _UNSPACED.search(seam)
+    return context + text if needs_no_space else f"{context} {text}"
 
 
 def words_with_pieces(
     text: str, tokens: Sequence[str], offsets: np.ndarray, split_punctuation: bool
 ) -> tuple[list[tuple[int, int]], np.ndarray]:
-    """Each word's span, and each piece's word or, for a piece of spare white space, -1.
+    """Returns each word's span, and each token's word. A token of spare white space gets -1.
 
-    A piece is never cut: two words that share one stay together.
+    A token is never split: two words that share one stay together.
     """
     spans = word_spans(text)
     if split_punctuation or _is_unspaced(text):
@@ -104,15 +104,15 @@ def words_with_pieces(
             if spans and spans[-1][1] == start and inside[start]:
                 start = spans.pop()[0]
             spans.append((start, end))
-    owners, starts = word_of_each_piece(spans, offsets), {start for start, _ in spans}
-    for at, (token, (start, end)) in enumerate(zip(tokens, offsets.tolist(), strict=True)):
-        # The one space before a word is its own, also where no piece holds the two together.
+    word_ids, starts = word_of_each_token(spans, offsets), {start for start, _ in spans}
+    for index, (token, (start, end)) in enumerate(zip(tokens, offsets.tolist(), strict=True)):
+        # The one space before a word belongs to it, also where no token holds the two together.
         if token.isspace() and text[start:end].isspace() and not (token == " " and end in starts):
-            owners[at] = -1
-    return spans, owners
+            word_ids[index] = -1
+    return spans, word_ids
 
 
 @functools.cache
 def script_of(character: str) -> str:
-    """Gives the start of a character's Unicode name, such as `KATAKANA`, `LATIN` or `DIGIT`."""
+    """Returns the start of a character's Unicode name, such as `KATAKANA`, `LATIN` or `DIGIT`."""
     return re.split("[ -]", unicodedata.name(character, ""))[0]

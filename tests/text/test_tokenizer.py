@@ -11,7 +11,7 @@ from clozejax.text.template import Template
 from clozejax.text.tokenizer import Tokenizer
 from clozejax.text.vocabulary import train_tokenizer
 from clozejax.text.windows import windows
-from clozejax.text.words import word_of_each_piece, word_spans, words_with_pieces
+from clozejax.text.words import word_of_each_token, word_spans, words_with_pieces
 from tests import samples
 
 MARKUP = "a <s> b<sep> [SEP] [MASK] <mask> <pad>"
@@ -45,7 +45,7 @@ def test_a_given_tokenizer_loses_its_truncation_and_gains_the_tokens_it_lacks():
 def test_every_piece_belongs_to_a_word_in_order_and_none_is_unknown(tokenizer, text):
     (encoded,) = tokenizer.encode([text])
     spans = word_spans(text)
-    owners = word_of_each_piece(spans, encoded.offsets)
+    owners = word_of_each_token(spans, encoded.offsets)
     assert [text[start:end] for start, end in spans] == text.split()
     assert set(owners.tolist()) == set(range(len(spans)))
     assert (np.diff(owners) >= 0).all()
