@@ -13,7 +13,7 @@ def checksum(blocks: Iterable["bytes | np.ndarray"]) -> str:
     """Returns the CRC-32 of bytes or contiguous arrays, joined end to end."""
     total = 0
     for block in blocks:
-        total = zlib.crc32(block if isinstance(block, bytes) else block.data, total)
+        total = zlib.crc32(block, total)  # type: ignore[arg-type]
     return f"{total:08x}"
 
 

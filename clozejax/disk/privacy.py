@@ -17,7 +17,7 @@ _ALL_ENTER = stat.S_IXGRP | stat.S_IXOTH
 
 
 def must_be_private(target: Path, sources: Iterable[object]) -> bool:
-    """Tells whether someone who can reach `target` may be unable to read one of `sources`.
+    """Returns whether someone who can reach `target` may be unable to read one of `sources`.
 
     That is so for all but local files: standard input, records in memory, a bucket or a data set.
     """

@@ -186,7 +186,7 @@ def weights_checksum(arrays: Mapping[str, np.ndarray]) -> str:
 
 
 def finite_arrays(params: Params, folder: Path) -> dict[str, np.ndarray]:
-    """Returns the weights by their paths, and refuses to save any that are not finite in `folder`."""
+    """Returns the weights to save in `folder`, by their paths. Refuses any that are not finite."""
     arrays = flatten_dict(jax.device_get(params), sep="/")
     if broken := [name for name in arrays if not np.isfinite(arrays[name]).all()]:
         raise InputError(

@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 
 import clozejax
-from clozejax.store.huggingface.config_file import published
+from clozejax.store.huggingface.config_file import hf_mappings
 from tests.store import peers
 
 pytestmark = pytest.mark.ci
@@ -127,12 +127,12 @@ def other_values(key, value):
     return ["relu"] if isinstance(value, str) else ANY
 
 
-@pytest.mark.parametrize("model_type", published())
+@pytest.mark.parametrize("model_type", hf_mappings())
 @pytest.mark.parametrize("head", ["words", "labels"])
 def test_each_field_of_config_json(tmp_path, model_type, head):
     import torch
 
-    if head == "labels" and not published()[model_type].task_heads:
+    if head == "labels" and not hf_mappings()[model_type].task_heads:
         pytest.skip("We read no such head of this family.")
     auto = "AutoModelForCausalLM" if model_type == "gpt2" else "AutoModelForMaskedLM"
     if head == "labels":
@@ -182,7 +182,7 @@ def test_each_field_of_config_json(tmp_path, model_type, head):
         for value in other_values(key, getattr(peer.config, key, None))
     ]
     honoured, _ = outcomes(changes, theirs, ours)
-    wanted = "problem_type" if head == "labels" else published()[model_type].settings["heads"][0]
+    wanted = "problem_type" if head == "labels" else hf_mappings()[model_type].settings["heads"][0]
     assert wanted in honoured or model_type in ("xlnet", "mpnet", "roformer")
     assert honoured
 
@@ -247,7 +247,7 @@ def tokenizer_fields(tokenizer):
     return sorted(names)
 
 
-@pytest.mark.parametrize("model_type", published())
+@pytest.mark.parametrize("model_type", hf_mappings())
 def test_each_field_of_tokenizer_config_json(tmp_path, model_type):
     import transformers
 

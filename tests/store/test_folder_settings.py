@@ -288,7 +288,7 @@ def test_a_cased_vocabulary_that_would_be_read_in_lower_case_is_refused(folder):
 
 def test_a_sentence_model_is_not_exported_without_its_pooling(folder, tmp_path):
     list_modules(folder, "Transformer", "Pooling", "Dense")
-    with pytest.raises(clozejax.InputError, match=r"uses Dense.*--format orbax"):
+    with pytest.raises(clozejax.InputError, match=r"uses Dense.*format='orbax'"):
         clozejax.load(folder).save(tmp_path / "out", format="huggingface")
 
 

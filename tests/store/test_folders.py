@@ -193,7 +193,7 @@ def test_a_bare_encoder_embeds_by_its_own_pooling_and_refuses_to_score(folder):
         (other_class, "needs PhobertTokenizer to read its vocab.txt"),
         (without_class_token, "lays a pair out as"),
         (flipped_bit, "fails its checksum"),
-        (other_tokenizer, "other pieces than its weights"),
+        (other_tokenizer, "other tokens than its weights"),
         (lambda f: edit(f / PROMPTS, default_prompt_name="query"), "no prompt of that name"),
         (lambda f: edit(f / "config.json", position_embedding_type="relative_key"), "relative_key"),
         (lambda f: edit(f / "config.json", num_hidden_layers=3), "lacks 16 of its weights"),

@@ -316,7 +316,7 @@ def small(tokenizer):
 def test_the_command_writes_int8_over_an_earlier_export(small, cli, refusal, tmp_path, monkeypatch):
     small.save(tmp_path / "model")
     with monkeypatch.context() as patch:
-        patch.setattr(export, "_LARGEST_INSIDE", 0)
+        patch.setattr(export, "_LARGEST_INLINE_WEIGHTS", 0)
         small.save(folder := tmp_path / "out", format="onnx")
     size = (folder / "model.onnx.data").stat().st_size
     exact = run(folder, TEXTS)[0]["sentence_embedding"]

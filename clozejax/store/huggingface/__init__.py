@@ -1,1 +1,1 @@
-"""Reading and writing the folders of `transformers`, without PyTorch."""
+"""Reads and writes the folders of `transformers`, without PyTorch."""

@@ -1,4 +1,4 @@
-"""Writing a folder that `transformers` loads with no missing and no unexpected weights."""
+"""Writes a folder that `transformers` loads with no missing and no unexpected weights."""
 
 import dataclasses
 import logging
@@ -10,15 +10,15 @@ import numpy as np
 
 from clozejax.disk.atomic import failures_of, replacing_folder, write_json
 from clozejax.disk.ownership import check_outside_runs, checksums_of, json_object, unchanged
-from clozejax.errors import InputError
+from clozejax.errors import InputError, flag
 from clozejax.families import family_of
 from clozejax.families.published import ACTIVATIONS, HFMapping
 from clozejax.layers.positions import sinusoids
 from clozejax.store.huggingface.config_file import (
     LENGTH_KEY,
     VERSION_KEY,
+    hf_mappings,
     is_own_export,
-    published,
 )
 from clozejax.store.huggingface.pooling_files import (
     POOLING_FILES,
@@ -39,7 +39,7 @@ log = logging.getLogger(__name__)
 
 _FILES_KEY = "clozejax_files"
 # Left from another model, these would change what the export computes.
-_READ_WITH_IT = (
+_OPTIONAL_FILES = (
     *POOLING_FILES,
     PROMPTS_FILE,
     "added_tokens.json",
@@ -48,120 +48,130 @@ _READ_WITH_IT = (
 )
 
 
-def _model_type(description: ModelConfig) -> str:
-    """The family that computes the same numbers, or a refusal if there is none."""
-    shape = description.architecture
-    tables = family_of(shape).published
-    own = next((name for name in tables if tables[name].fixed["positions"] == shape.positions), "")
-    if not own:
-        title = family_of(shape).title.replace("_", "-")
-        raise InputError(f"transformers has no {title} model. Export it with --format orbax.")
-    model_type = description.model_type or own
-    differing = [
-        k for k, value in published()[model_type].fixed.items() if getattr(shape, k) != value
+def _model_type(model_config: ModelConfig) -> str:
+    """Returns the `model_type` that computes the same numbers, and refuses if there is none."""
+    architecture = model_config.architecture
+    family = family_of(architecture)
+    candidates = [
+        name
+        for name, mapping in family.published.items()
+        if mapping.fixed["positions"] == architecture.positions
     ]
-    differing += ["activation"] * (shape.activation not in ACTIVATIONS.values())
+    advice = f"Export it with {flag('format', 'orbax')}."
+    if not candidates:
+        raise InputError(f"transformers has no {family.title.replace('_', '-')} model. {advice}")
+    model_type = model_config.model_type or candidates[0]
+    fixed = hf_mappings()[model_type].fixed
+    differing = [name for name, value in fixed.items() if getattr(architecture, name) != value]
+    if architecture.activation not in ACTIVATIONS.values():
+        differing.append("activation")
     if differing:
-        listed = ", ".join(f"model.{name}={getattr(shape, name)}" for name in differing)
-        raise InputError(f"transformers has no {own} with {listed}. Export it with --format orbax.")
+        listed = ", ".join(f"model.{name}={getattr(architecture, name)}" for name in differing)
+        raise InputError(f"transformers has no {candidates[0]} with {listed}. {advice}")
     return model_type
 
 
-def _head(family: HFMapping, description: ModelConfig, arrays: Arrays) -> str:
-    """The end of the class name."""
-    if description.task:
-        return head_class(family, description.task, arrays)
-    if "head/next_sentence/kernel" in arrays and "ForPreTraining" in family.heads:
+def _class_suffix(mapping: HFMapping, model_config: ModelConfig, arrays: Arrays) -> str:
+    """Returns the end of the model's class name in `transformers`, such as `ForMaskedLM`."""
+    if model_config.task:
+        return head_class(mapping, model_config.task, arrays)
+    if "head/next_sentence/kernel" in arrays and "ForPreTraining" in mapping.heads:
         return "ForPreTraining"
-    return next(iter(family.heads)) if description.objective else "Model"
+    return next(iter(mapping.heads)) if model_config.objective else "Model"
 
 
-def _config(model: SavedModel, model_type: str, head: str) -> dict[str, Any]:
-    family = published()[model_type]
-    shape: Any = model.config.architecture
+def _hf_config(model: SavedModel, model_type: str, head: str) -> dict[str, Any]:
+    """Returns the contents of the export's config.json."""
+    mapping = hf_mappings()[model_type]
+    architecture: Any = model.config.architecture
     specials = model.tokenizer.specials
-    theirs = {own: name for name, own in reversed(ACTIVATIONS.items())}
-    ours = {k: theirs.get(x, x) if k.endswith("activation") else x for k, x in vars(shape).items()}
-    ours |= {
-        "max_positions": max(shape.max_positions, (model.config.task or model.config).max_length)
-        + shape.position_offset,
+    hf_activations = {ours: theirs for theirs, ours in reversed(ACTIVATIONS.items())}
+    fields = {
+        name: hf_activations.get(value, value) if name.endswith("activation") else value
+        for name, value in vars(architecture).items()
     }
-    config: dict[str, Any] = {"model_type": model_type, "architectures": [family.stem + head]}
-    config |= {key: ours[name] for name, (key, _) in family.settings.items()} | family.write(shape)
+    longest = max(architecture.max_positions, (model.config.task or model.config).max_length)
+    fields["max_positions"] = longest + architecture.position_offset
+    config: dict[str, Any] = {"model_type": model_type, "architectures": [mapping.stem + head]}
+    config |= {key: fields[name] for name, (key, _) in mapping.settings.items()} | mapping.write(
+        architecture
+    )
     # RoBERTa counts its positions from the padding token's id.
-    pad = shape.position_offset - 1 if shape.position_offset else specials.pad
-    ids = dict(zip(family.id_keys, [pad, *[specials.cls, specials.sep] * 2], strict=False))
+    pad = architecture.position_offset - 1 if architecture.position_offset else specials.pad
+    ids = dict(zip(mapping.id_keys, [pad, *[specials.cls, specials.sep] * 2], strict=False))
     if task := model.config.task:
         config |= head_config(task, model.config.to_json()["task"])
-    if head == family.summary_head:
+    if head == mapping.summary_head:
         config |= {"summary_type": "first", "summary_use_proj": True}
-        config["summary_activation"] = ours["pooler_activation"]
+        config["summary_activation"] = fields["pooler_activation"]
     return config | ids | {VERSION_KEY: HF_EXPORT_VERSION, LENGTH_KEY: model.config.max_length}
 
 
-def _written(folder: Path) -> list[str]:
+def _our_files(folder: Path) -> list[str]:
+    """Lists the files of an export that clozejax wrote in `folder`, which may be replaced."""
     config = json_object(folder / "config.json")
     if not is_own_export(config):
         return []
     listed = config[_FILES_KEY] if _FILES_KEY in config else own_pooling_files(folder)
-    optional = [name for name in _READ_WITH_IT if name in listed]
+    optional = [name for name in _OPTIONAL_FILES if name in listed]
     usual = ["config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"]
     return unchanged(folder, [*usual, *optional], listed)
 
 
-def _pipeline(model: SavedModel) -> PoolingConfig | None:
-    """Gives the pipeline to write, and refuses a sentence model that would embed otherwise."""
-    description, pipeline = model.config, model.config.pooling
-    if pipeline is None:
+def _pooling_to_write(model: SavedModel) -> PoolingConfig | None:
+    """Returns the pooling to export. Refuses a sentence model that would give other vectors."""
+    model_config, pooling = model.config, model.config.pooling
+    if pooling is None:
         return None
-    lost = pipeline.unsupported or ", ".join(prompts_with_control_tokens(pipeline, model.tokenizer))
+    lost = pooling.unsupported or ", ".join(prompts_with_control_tokens(pooling, model.tokenizer))
     if not lost:
-        length = min(pipeline.max_length, description.max_length)
-        return dataclasses.replace(pipeline, max_length=length)
-    if not (description.task or description.objective):
+        length = min(pooling.max_length, model_config.max_length)
+        return dataclasses.replace(pooling, max_length=length)
+    if not (model_config.task or model_config.objective):
         raise InputError(
             f"This model's own pooling uses {lost}, so sentence-transformers would get other "
-            "vectors from an export. Export it with --format orbax."
+            f"vectors from an export. Export it with {flag('format', 'orbax')}."
         )
     log.warning("The export has the model's head, but not its pooling, which uses %s.", lost)
     return None
 
 
 def write_huggingface(folder: Path, model: SavedModel) -> None:
+    """Exports a model to `folder` for `transformers`, and for sentence-transformers if it pools."""
     check_outside_runs(folder)
-    description = model.config
-    shape: Any = description.architecture
-    model_type = _model_type(description)
-    family = published()[model_type]
+    model_config = model.config
+    architecture: Any = model_config.architecture
+    model_type = _model_type(model_config)
+    mapping = hf_mappings()[model_type]
     arrays = finite_arrays(model.params, folder)
-    streams, pipeline = arrays.pop("head/streams", None), _pipeline(model)
-    head = _head(family, description, arrays)
-    config = _config(model, model_type, head)
-    if description.task:
-        arrays = unstandardised(description.task, arrays)
+    streams, pooling = arrays.pop("head/streams", None), _pooling_to_write(model)
+    head = _class_suffix(mapping, model_config, arrays)
+    config = _hf_config(model, model_type, head)
+    if model_config.task:
+        arrays = unstandardised(model_config.task, arrays)
 
     if head == "Model":
-        prefix, names = "", family.pooler if shape.pooler else {}
+        prefix, names = "", mapping.pooler if architecture.pooler else {}
     else:
-        prefix, names = f"{family.prefix}.", head_names(family, head, shape)
-    table = [*encoder_links(family, shape, prefix, arrays), *links(names, shape)]
+        prefix, names = f"{mapping.prefix}.", head_names(mapping, head, architecture)
+    table = [*encoder_links(mapping, architecture, prefix, arrays), *links(names, architecture)]
     if dropped := arrays.keys() - {path for link in table for path in link.paths}:
         listed = ", ".join(sorted(dropped))
         log.warning(
-            "%s has no place for these, so they are left out: %s.", family.stem + head, listed
+            "%s has no place for these, so they are left out: %s.", mapping.stem + head, listed
         )
-    tensors = to_tensors(arrays, table, shape.heads)
+    tensors = to_tensors(arrays, table, architecture.heads)
     if streams is not None:
         tensors[STREAMS] = streams
-    if family.sinusoids:
+    if mapping.sinusoids:
         positions = jax.numpy.arange(config["max_position_embeddings"])
-        waves = sinusoids(positions, shape.width // shape.heads)
-        tensors[prefix + family.sinusoids] = np.asarray(waves)
+        position_table = sinusoids(positions, architecture.width // architecture.heads)
+        tensors[prefix + mapping.sinusoids] = np.asarray(position_table)
 
-    with replacing_folder(folder, "config.json", _written, _READ_WITH_IT) as staging:
+    with replacing_folder(folder, "config.json", _our_files, _OPTIONAL_FILES) as staging:
         with failures_of(folder):
             write_tensors(staging, tensors, model.tokenizer)
-        write_tokenizer(staging, model, family)
-        if pipeline:
-            write_pooling(staging, pipeline, shape.width)
+        write_tokenizer(staging, model, mapping)
+        if pooling:
+            write_pooling(staging, pooling, architecture.width)
         write_json(staging / "config.json", config | {_FILES_KEY: checksums_of(staging)})

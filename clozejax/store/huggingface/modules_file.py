@@ -11,22 +11,23 @@ MODULES_FILE = "modules.json"
 
 class Module(NamedTuple):
     kind: str
-    """The name of its class. One from another package keeps its whole name."""
+    """The name of its class. A class from another package keeps its full dotted name."""
     path: str
-    """Its folder, within the model's."""
+    """Its folder, relative to the model's."""
 
 
 def _module(entry: object, folder: Path) -> Module:
-    listed = folder / MODULES_FILE
-    kind, path = (entry.get("type"), entry.get("path", "")) if isinstance(entry, dict) else (0, 0)
+    file = folder / MODULES_FILE
+    fields = entry if isinstance(entry, dict) else {}
+    kind, path = fields.get("type"), fields.get("path", "")
     if not (isinstance(kind, str) and isinstance(path, str) and path.isprintable()):
-        raise InputError(f"{listed} does not list modules, each with its type and its path.")
-    place = PurePosixPath(path)
-    is_plain = not place.is_absolute() and ".." not in place.parts
-    if not (is_plain and (folder / place).resolve().is_relative_to(folder.resolve())):
-        raise InputError(f"{listed} has the path {path!r}, which leaves the model's folder.")
-    is_theirs = kind.startswith("sentence_transformers.")
-    return Module(kind.split(".")[-1] if is_theirs else kind, "/".join(place.parts))
+        raise InputError(f"{file} does not list modules, each with its type and its path.")
+    relative = PurePosixPath(path)
+    is_plain = not relative.is_absolute() and ".." not in relative.parts
+    if not (is_plain and (folder / relative).resolve().is_relative_to(folder.resolve())):
+        raise InputError(f"{file} has the path {path!r}, which leaves the model's folder.")
+    is_builtin = kind.startswith("sentence_transformers.")
+    return Module(kind.split(".")[-1] if is_builtin else kind, "/".join(relative.parts))
 
 
 def read_modules(folder: Path) -> list[Module]:
@@ -36,12 +37,12 @@ def read_modules(folder: Path) -> list[Module]:
 
 
 def encoder_path(folder: Path) -> str:
-    """Gives the subfolder that modules.json names for the encoder, such as `0_Transformer`."""
+    """Returns the subfolder that modules.json names for the encoder, such as `0_Transformer`."""
     modules = read_modules(folder)
     return modules[0].path if modules and modules[0].kind == "Transformer" else ""
 
 
 def encoder_folder(folder: Path) -> Path:
-    """Gives the folder with the encoder's config, weights and tokenizer."""
+    """Returns the folder with the encoder's config, weights and tokenizer."""
     inner = folder / encoder_path(folder)
     return inner if (inner / "config.json").is_file() else folder

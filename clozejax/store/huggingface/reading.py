@@ -1,4 +1,4 @@
-"""Reading a Hugging Face folder. It runs none of the folder's code, and unpickles nothing."""
+"""Reads a Hugging Face folder. It runs none of the folder's code, and unpickles nothing."""
 
 import dataclasses
 import logging
@@ -9,19 +9,20 @@ import jax
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 
+from clozejax.disk.json_text import JsonObject
 from clozejax.errors import InputError, require
 from clozejax.families import FAMILIES, build_encoder
 from clozejax.families.published import ACTIVATIONS, HFMapping, Names
 from clozejax.layers.architecture import ClassTokenArchitecture
 from clozejax.store.huggingface.config_file import (
+    hf_mappings,
     is_own_export,
     model_type_of,
-    published,
     read_architecture,
 )
 from clozejax.store.huggingface.input_settings import read_input_settings
 from clozejax.store.huggingface.modules_file import encoder_folder
-from clozejax.store.huggingface.pooling_files import read_general_settings
+from clozejax.store.huggingface.pooling_files import read_st_settings
 from clozejax.store.huggingface.task_heads import head_of, read_task
 from clozejax.store.huggingface.tensor_files import STREAMS, check_vocabulary, read_tensors
 from clozejax.store.huggingface.tokenizer_files import read_tokenizer
@@ -39,33 +40,37 @@ from clozejax.text.template import Specials, Template, stack_rows
 log = logging.getLogger(__name__)
 
 
-def _renamed(tensors: Arrays, beginnings: Names) -> Arrays:
-    def own(name: str) -> str:
-        old = next(filter(name.startswith, beginnings), "")
-        return beginnings.get(old, "") + name.removeprefix(old)
+def _renamed(tensors: Arrays, prefixes: Names) -> Arrays:
+    """Replaces the prefixes of the tensors' names."""
 
-    return {own(name): tensor for name, tensor in tensors.items()}
+    def new_name(name: str) -> str:
+        old = next(filter(name.startswith, prefixes), "")
+        return prefixes.get(old, "") + name.removeprefix(old)
+
+    return {new_name(name): tensor for name, tensor in tensors.items()}
 
 
-def _is_tied(tensors: Arrays, family: HFMapping, shape: ClassTokenArchitecture) -> bool:
-    """As in transformers, an output layer that is stored with numbers of its own is not tied."""
-    embedding = tensors.get(f"{family.prefix}.{next(iter(family.encoder))}")
-    output = tensors.get(f"{family.decoder}.weight")
+def _is_tied(tensors: Arrays, mapping: HFMapping, architecture: ClassTokenArchitecture) -> bool:
+    """Returns whether the output layer is the embedding. If it has other numbers, it is not."""
+    embedding = tensors.get(f"{mapping.prefix}.{next(iter(mapping.encoder))}")
+    output = tensors.get(f"{mapping.decoder}.weight")
     if embedding is None or output is None:
-        return shape.tied_output
-    return shape.tied_output and np.array_equal(embedding, output)
+        return architecture.tied_output
+    return architecture.tied_output and np.array_equal(embedding, output)
 
 
-def _untie(tensors: Arrays, family: HFMapping, shape: ClassTokenArchitecture) -> None:
-    """A file may hold either or both copies of a tied weight. This leaves the one in the table."""
-    names = next(iter(family.heads.values()))
+def _untie(tensors: Arrays, mapping: HFMapping, architecture: ClassTokenArchitecture) -> None:
+    """Keeps the copy of each tied weight that the mapping names. A file may hold either or both."""
+    names = next(iter(mapping.heads.values()))
     bias = next((name for name, path in names.items() if path == "head/bias"), "")
-    embedding = f"{family.prefix}.{next(iter(family.encoder))}"
-    for name, copy in ((embedding, f"{family.decoder}.weight"), (bias, f"{family.decoder}.bias")):
+    embedding = f"{mapping.prefix}.{next(iter(mapping.encoder))}"
+    for name, copy in ((embedding, f"{mapping.decoder}.weight"), (bias, f"{mapping.decoder}.bias")):
         if copy in tensors and name not in (copy, ""):
-            tensors.setdefault(name, tensors.pop(copy) if shape.tied_output else tensors[copy])
-    if not shape.tied_output and bias in tensors:
-        tensors.setdefault(f"{family.decoder}.bias", tensors[bias])
+            tensors.setdefault(
+                name, tensors.pop(copy) if architecture.tied_output else tensors[copy]
+            )
+    if not architecture.tied_output and bias in tensors:
+        tensors.setdefault(f"{mapping.decoder}.bias", tensors[bias])
 
 
 def _has(tensors: Arrays, table: list[Link]) -> bool:
@@ -73,120 +78,132 @@ def _has(tensors: Arrays, table: list[Link]) -> bool:
 
 
 def _task_head(
-    family: HFMapping, config: dict[str, Any], tensors: Arrays, shape: ClassTokenArchitecture
+    mapping: HFMapping, config: JsonObject, tensors: Arrays, architecture: ClassTokenArchitecture
 ) -> str | None:
-    """The head that the folder's class names, if its weights are there and we compute it alike."""
-    head = head_of(family, config)
-    if head and head == family.summary_head:
+    """Returns the head that the folder's class names, if it has weights and we compute it alike."""
+    head = head_of(mapping, config)
+    if head and head == mapping.summary_head:
         summary = config.get("summary_type"), ACTIVATIONS.get(config.get("summary_activation", ""))
-        is_ours = summary == ("first", shape.pooler_activation)
+        is_ours = summary == ("first", architecture.pooler_activation)
         head = head if is_ours and config.get("summary_use_proj", True) else None
-    return head if head and _has(tensors, list(links(family.task_heads[head], shape))) else None
+    return (
+        head
+        if head and _has(tensors, list(links(mapping.task_heads[head], architecture)))
+        else None
+    )
 
 
-def _encoder_shapes(shape: ClassTokenArchitecture, template: Template) -> dict[str, Any]:
-    """By path, and with the pooler's, which a folder may or may not have."""
-    encoder = build_encoder(dataclasses.replace(shape, pooler=True))
+def _encoder_shapes(architecture: ClassTokenArchitecture, template: Template) -> dict[str, Any]:
+    """Returns the shapes of the encoder's weights by path, with those of the optional pooler."""
+    encoder = build_encoder(dataclasses.replace(architecture, pooler=True))
     batch = stack_rows([template.pad(template.lay_out([[0]]), 4)])
     return flatten_dict(jax.eval_shape(encoder.init, jax.random.key(0), batch)["params"], sep="/")
 
 
-def _check_shapes(model: SavedModel, wanted: dict[str, Any], where: str) -> None:
-    shape = model.config.architecture
-    if model.tokenizer.vocab_size > shape.vocab_size:
+def _check_shapes(model: SavedModel, expected: dict[str, Any], where: str) -> None:
+    architecture = model.config.architecture
+    if model.tokenizer.vocab_size > architecture.vocab_size:
         raise InputError(
-            f"{where}: its tokenizer has {model.tokenizer.vocab_size} pieces with the special "
-            f"tokens, but its weights only {shape.vocab_size}."
+            f"{where}: its tokenizer has {model.tokenizer.vocab_size} tokens with the special "
+            f"ones, but its weights only {architecture.vocab_size}."
         )
-    found = flatten_dict(model.params, sep="/")
-    for path, array in wanted.items():
-        if found.get(path, array).shape != array.shape:
+    arrays = flatten_dict(model.params, sep="/")
+    for path, array in expected.items():
+        if arrays.get(path, array).shape != array.shape:
             raise InputError(
                 f"{where}: config.json gives {path} the shape {array.shape}, but the weights have "
-                f"{found[path].shape}."
+                f"{arrays[path].shape}."
             )
 
 
-def _check_padding_id(shape: ClassTokenArchitecture, specials: Specials, where: str) -> None:
-    """RoBERTa and MPNet give no position to a token with the id that their positions follow."""
-    padding = shape.position_offset - 1
+def _check_padding_id(architecture: ClassTokenArchitecture, specials: Specials, where: str) -> None:
+    """Refuses a model that would take a real token for padding.
+
+    RoBERTa and MPNet give no position to a token with the id that their positions start after.
+    """
+    padding = architecture.position_offset - 1
     never_read = {*specials.reserved} - {specials.cls, specials.sep, specials.mask, specials.unk}
-    if shape.position_offset and padding not in never_read:
+    if architecture.position_offset and padding not in never_read:
         raise InputError(
             f"{where}: its model takes the id {padding} for padding, but its tokenizer pads with "
             f"{specials.pad}. Check pad_token_id in config.json."
         )
 
 
-def _check_own_code(unused: set[str], family: HFMapping, prefix: str, where: str) -> None:
+def _check_custom_code(unused: set[str], mapping: HFMapping, prefix: str, where: str) -> None:
     """Refuses a folder with code of its own if that code evidently builds another encoder."""
-    parts = tuple(f"{prefix}{name.partition('.')[0]}." for name in family.encoder)
+    parts = tuple(f"{prefix}{name.partition('.')[0]}." for name in mapping.encoder)
     if extra := sorted(name for name in unused if name.startswith(parts)):
         raise InputError(
             f"{where} has code of its own, which clozejax never runs, and weights that only that "
-            f"code uses, such as {extra[0]}. To read it as a plain {family.stem} without them, "
+            f"code uses, such as {extra[0]}. To read it as a plain {mapping.stem} without them, "
             "remove auto_map from config.json."
         )
 
 
 def read_huggingface(root: Path, where: str) -> SavedModel:
+    """Reads the model in the local folder `root`. `where` is its name in messages."""
     folder = encoder_folder(root)
     config = read_json(folder / "config.json")
     model_type = model_type_of(config, where)
-    family = published()[model_type]
-    shape = read_architecture(family, config, folder)
-    tensors = _renamed(read_tensors(folder, where), family.renamed(config))
+    mapping = hf_mappings()[model_type]
+    architecture = read_architecture(mapping, config, folder)
+    tensors = _renamed(read_tensors(folder, where), mapping.renamed(config))
     streams = tensors.pop(STREAMS, None)
     require(
-        shape.one_block or shape.layers <= len(tensors),
-        f"{where} lacks the weights of the {shape.layers} layers that config.json gives it.",
+        architecture.one_block or architecture.layers <= len(tensors),
+        f"{where} lacks the weights of the {architecture.layers} layers that config.json gives it.",
     )
-    found = read_tokenizer(folder, config, family, shape)
-    check_vocabulary(folder, found.tokenizer)
+    folder_tokenizer = read_tokenizer(folder, config, mapping, architecture)
+    check_vocabulary(folder, folder_tokenizer.tokenizer)
     if not is_own_export(config):
-        _check_padding_id(shape, found.tokenizer.specials, where)
-    general = read_general_settings(root)
-    inputs = read_input_settings(root, config, general, shape, found)
+        _check_padding_id(architecture, folder_tokenizer.tokenizer.specials, where)
+    st_settings = read_st_settings(root)
+    inputs = read_input_settings(root, config, st_settings, architecture, folder_tokenizer)
 
-    prefix = f"{family.prefix}." if any(n.startswith(f"{family.prefix}.") for n in tensors) else ""
+    prefix = (
+        f"{mapping.prefix}." if any(n.startswith(f"{mapping.prefix}.") for n in tensors) else ""
+    )
     if prefix:
-        shape = dataclasses.replace(shape, tied_output=_is_tied(tensors, family, shape))
-        _untie(tensors, family, shape)
-    wanted = _encoder_shapes(shape, inputs.tokenizer.template(found.template))
-    table = encoder_links(family, shape, prefix, wanted)
+        architecture = dataclasses.replace(
+            architecture, tied_output=_is_tied(tensors, mapping, architecture)
+        )
+        _untie(tensors, mapping, architecture)
+    expected = _encoder_shapes(architecture, inputs.tokenizer.template(folder_tokenizer.template))
+    table = encoder_links(mapping, architecture, prefix, expected)
     if missing := [name for link in table for name in link.names if name not in tensors]:
         raise InputError(f"{where} lacks {len(missing)} of its weights, such as {missing[0]}.")
-    head = _task_head(family, config, tensors, shape)
-    optional = [] if head else [list(links(family.pooler, shape, prefix))]
-    heads = [head] if head else family.heads
-    tables = [list(links(head_names(family, name, shape), shape)) for name in heads]
+    head = _task_head(mapping, config, tensors, architecture)
+    optional = [] if head else [list(links(mapping.pooler, architecture, prefix))]
+    heads = [head] if head else mapping.heads
+    tables = [list(links(head_names(mapping, name, architecture), architecture)) for name in heads]
     table += [link for part in optional + tables if _has(tensors, part) for link in part]
     if unused := tensors.keys() - {name for link in table for name in link.names}:
         if config.get("auto_map"):
-            _check_own_code(unused, family, prefix, where)
+            _check_custom_code(unused, mapping, prefix, where)
         log.warning("%s: these weights are not used: %s.", where, ", ".join(sorted(unused)))
 
     try:
-        arrays = to_paths(tensors, table, shape.heads)
+        arrays = to_paths(tensors, table, architecture.heads)
     except ValueError as error:
         raise InputError(f"{where}: its weights do not fit config.json: {error}") from None
     objective = None
     if not head and _has(tensors, tables[0]):
-        objective = FAMILIES[shape.encoder].objectives[0]
+        objective = FAMILIES[architecture.encoder].objectives[0]
         if streams is not None:
             objective, arrays["head/streams"] = "streams", streams
-    description = ModelConfig(
-        architecture=dataclasses.replace(shape, pooler="pooler/dense/kernel" in arrays),
-        layout=found.template,
+    model_config = ModelConfig(
+        architecture=dataclasses.replace(architecture, pooler="pooler/dense/kernel" in arrays),
+        layout=folder_tokenizer.template,
         special_tokens=inputs.tokenizer.roles,
         max_length=inputs.max_length,
         objective=objective,
         sentence_pooling=dataclasses.asdict(inputs.pooling) if inputs.pooling else None,
         model_type=model_type,
-        task=read_task(head, config, general, arrays, inputs.cut_length) if head else None,
-        truncation_side=found.truncation_side,
+        task=read_task(head, config, st_settings, arrays, inputs.cut_length) if head else None,
+        truncation_side=folder_tokenizer.truncation_side,
         model_max_length=inputs.cut_length if inputs.cut_length < inputs.max_length else None,
     )
-    model = SavedModel(description, inputs.tokenizer, unflatten_dict(arrays, sep="/"))
-    _check_shapes(model, wanted, where)
+    model = SavedModel(model_config, inputs.tokenizer, unflatten_dict(arrays, sep="/"))
+    _check_shapes(model, expected, where)
     return model

@@ -24,11 +24,9 @@ _EXECUTION = {
     *("padding", "pad_to_multiple_of", "return_tensors"),
 }
 _USUAL_CALL = {"truncation": (True, "longest_first"), "add_special_tokens": (True,)}
-# By whether it is a cross-encoder: the task, the output of the model, and the name it is given.
-_OUTPUTS = {
-    False: ("feature-extraction", "last_hidden_state", "token_embeddings"),
-    True: ("sequence-classification", "logits", "scores"),
-}
+# The task, the output of the model, and the name that the module gives that output.
+_ENCODER_OUTPUT = ("feature-extraction", "last_hidden_state", "token_embeddings")
+_CROSS_ENCODER_OUTPUT = ("sequence-classification", "logits", "scores")
 
 
 class SentenceConfig(NamedTuple):
@@ -37,14 +35,14 @@ class SentenceConfig(NamedTuple):
     document_length: int | None
     lowercase: bool
     unsupported: list[str]
-    """The settings that we do not follow."""
+    """The settings that clozejax does not follow."""
 
 
 def read_sentence_config(folder: Path, is_cross_encoder: bool) -> SentenceConfig:
-    """Follows each setting or lists it as unsupported, which one that we do not know is too."""
-    path = min(folder.glob("sentence_*_config.json"), default=folder / "sentence_bert_config.json")
-    if (folder / "sentence_bert_config.json").is_file():
-        path = folder / "sentence_bert_config.json"
+    """Reads the folder's settings. Any that we do not know or follow is listed as unsupported."""
+    path = folder / "sentence_bert_config.json"
+    if not path.is_file():
+        path = min(folder.glob("sentence_*_config.json"), default=path)
     rest = typed_json(path, _TYPES)
     lengths: dict[str, Any] = {key: rest.pop(key, None) for key in _LENGTHS}
     lowercase = bool(rest.pop("do_lower_case", False))
@@ -69,7 +67,7 @@ def read_sentence_config(folder: Path, is_cross_encoder: bool) -> SentenceConfig
     for key, length in lengths.items():
         require(length is None or length > 0, f"{path} has {key}={length}, which is out of range.")
 
-    task, output, output_name = _OUTPUTS[is_cross_encoder]
+    task, output, output_name = _CROSS_ENCODER_OUTPUT if is_cross_encoder else _ENCODER_OUTPUT
     usual = {
         "transformer_task": task,
         "modality_config": {"text": {"method": "forward", "method_output_name": output}},

@@ -1,9 +1,10 @@
-"""Fine-tuned heads: their class and config for our task, and our task for theirs."""
+"""Converts between our tasks and the fine-tuned heads of `transformers`: classes and configs."""
 
 import dataclasses
 from typing import Any
 
-from clozejax.errors import InputError
+from clozejax.disk.json_text import JsonObject
+from clozejax.errors import InputError, flag
 from clozejax.families.published import HFMapping
 from clozejax.store.huggingface.config_file import check_required, is_early_export
 from clozejax.store.huggingface.weights import Arrays
@@ -20,36 +21,37 @@ _CLASSES = {
     ("qa", "xlnet"): "ForQuestionAnswering",
 }
 # Where an export keeps what their config has no place for.
-_OWN_KEY = "clozejax_task"
+_TASK_KEY = "clozejax_task"
 _ACTIVATION_KEY = "sbert_ce_default_activation_function"
 _IDENTITY, _SIGMOID = "torch.nn.modules.linear.Identity", "torch.nn.modules.activation.Sigmoid"
-_QUESTION_ROW = 384
+_QA_MAX_LENGTH = 384
 _BEAM = {"start_n_top": 5, "end_n_top": 5}
 
 
-def head_class(family: HFMapping, task: TaskSettings, arrays: Arrays) -> str:
-    """The end of the class name."""
+def head_class(mapping: HFMapping, task: TaskSettings, arrays: Arrays) -> str:
+    """Returns the end of the class name for a task, and refuses a task that has no such class."""
     head = _CLASSES.get((task.name, task.head), "")
-    if task.name == "qa" and "ForQuestionAnsweringSimple" in family.task_heads:
-        head += "Simple" * (task.head == "linear")
+    if task.name == "qa" and "ForQuestionAnsweringSimple" in mapping.task_heads:
+        if task.head == "linear":
+            head += "Simple"
     elif task.head == "xlnet":
         head = ""
-    paths = [target.split()[0] for target in family.task_heads.get(head, {}).values()]
+    paths = [target.split()[0] for target in mapping.task_heads.get(head, {}).values()]
     lacks_pooler = "pooler/dense" in paths and "pooler/dense/kernel" not in arrays
     if not head or lacks_pooler or "head/layer_mix" in arrays:
-        frozen = " on a frozen encoder" * task.frozen
+        frozen = " on a frozen encoder" if task.frozen else ""
         raise InputError(
-            f"transformers has no {family.stem} model for {task.name} with a {task.head} head"
-            f"{frozen}. Export it with --format orbax."
+            f"transformers has no {mapping.stem} model for {task.name} with a {task.head} head"
+            f"{frozen}. Export it with {flag('format', 'orbax')}."
         )
     return head
 
 
-def head_config(task: TaskSettings, own: dict[str, Any]) -> dict[str, Any]:
-    """`own` is the task as our formats store it."""
+def head_config(task: TaskSettings, stored_task: JsonObject) -> dict[str, Any]:
+    """Returns the keys of config.json for a task. `stored_task` is the task as we store it."""
     counts = {"qa": 2, "regress": 1, "rank": 1}
     names = list(map(str, task.labels)) or [f"LABEL_{n}" for n in range(counts.get(task.name, 0))]
-    config: dict[str, Any] = {_OWN_KEY: own | {"centre": 0.0, "spread": 1.0}}
+    config: dict[str, Any] = {_TASK_KEY: stored_task | {"centre": 0.0, "spread": 1.0}}
     if names:
         config["id2label"] = dict(enumerate(names))
         config["label2id"] = {name: index for index, name in enumerate(names)}
@@ -63,7 +65,7 @@ def head_config(task: TaskSettings, own: dict[str, Any]) -> dict[str, Any]:
 
 
 def unstandardised(task: TaskSettings, arrays: Arrays) -> Arrays:
-    """With a regression's head giving the target itself."""
+    """Folds a regression's `centre` and `spread` into its head, which then gives the target."""
     if task.name != "regress":
         return arrays
     kernel, bias = "head/classifier/kernel", "head/classifier/bias"
@@ -71,26 +73,29 @@ def unstandardised(task: TaskSettings, arrays: Arrays) -> Arrays:
     return arrays | scaled
 
 
-def head_of(family: HFMapping, config: dict[str, Any]) -> str | None:
-    """The task head that a folder's class has, if any."""
+def head_of(mapping: HFMapping, config: JsonObject) -> str | None:
+    """Returns the task head that a folder's class has, if any."""
     classes = config.get("architectures") or []
-    return next((head for head in family.task_heads for c in classes if c.endswith(head)), None)
+    return next((head for head in mapping.task_heads for c in classes if c.endswith(head)), None)
 
 
 def _cross_encoder_activation(
-    config: dict[str, Any], general: dict[str, Any], default: str
+    config: JsonObject, st_settings: JsonObject, default: str
 ) -> str | None:
-    """Its class name, if sentence-transformers saved the model. The newest place wins."""
-    own = config.get("sentence_transformers")
+    """Returns the class name of the last activation, if sentence-transformers saved the model.
+
+    Its releases have kept that in three places, and the newest place wins.
+    """
+    section = config.get("sentence_transformers")
     if (
-        general.get("model_type") != "CrossEncoder"
-        and own is None
+        st_settings.get("model_type") != "CrossEncoder"
+        and section is None
         and _ACTIVATION_KEY not in config
     ):
         return None
     places = (
-        general.get("activation_fn"),
-        (own or {}).get("activation_fn"),
+        st_settings.get("activation_fn"),
+        (section or {}).get("activation_fn"),
         config.get(_ACTIVATION_KEY),
     )
     named = next(filter(None, places), default)
@@ -99,52 +104,55 @@ def _cross_encoder_activation(
     return name
 
 
-def _exported_task(config: dict[str, Any]) -> TaskSettings | None:
-    if not config.get(_OWN_KEY):
+def _exported_task(config: JsonObject) -> TaskSettings | None:
+    if not config.get(_TASK_KEY):
         return None
     try:
-        return TaskSettings.from_json(upgrade_task(config[_OWN_KEY]))
+        return TaskSettings.from_json(upgrade_task(config[_TASK_KEY]))
     except (TypeError, KeyError, AttributeError) as error:
-        raise InputError(f"{_OWN_KEY} in config.json does not describe a task: {error}") from None
+        raise InputError(f"{_TASK_KEY} in config.json does not describe a task: {error}") from None
 
 
 def read_task(
-    head: str, config: dict[str, Any], general: dict[str, Any], arrays: Arrays, limit: int
+    head: str, config: JsonObject, st_settings: JsonObject, arrays: Arrays, limit: int
 ) -> TaskSettings:
-    """Gives the task of a head whose inputs are cut to `limit`.
+    """Returns the task of a head whose inputs are truncated to `limit`.
 
-    `general` is the folder's config_sentence_transformers.json.
+    `st_settings` is the folder's config_sentence_transformers.json.
     """
     if head.startswith("ForQuestionAnswering"):
         kind = "xlnet" if "head/start/kernel" in arrays else "linear"
         if kind == "xlnet":
             check_required(config, _BEAM, "config.json")
-        task = TaskSettings("qa", min(limit, _QUESTION_ROW), head=kind)
+        task = TaskSettings("qa", min(limit, _QA_MAX_LENGTH), head=kind)
     elif head == "ForMultipleChoice":
         task = TaskSettings("choice", limit)
     else:
         outputs, problem = len(arrays["head/classifier/bias"]), config.get("problem_type")
         names = config.get("id2label") or {}
         labels = tuple(names.get(str(index), f"LABEL_{index}") for index in range(outputs))
-        several = problem == "multi_label_classification"
+        multi_label = problem == "multi_label_classification"
         if len(set(labels)) < outputs or (problem == "regression" and outputs > 1):
             raise InputError("config.json must name one label for each output, or one regression.")
         if head == "ForTokenClassification":
             task = TaskSettings("tag", limit, labels, numbered=True)
-        elif outputs > 1 or several:
-            if not several and _cross_encoder_activation(config, general, _IDENTITY) == "Sigmoid":
+        elif outputs > 1 or multi_label:
+            if (
+                not multi_label
+                and _cross_encoder_activation(config, st_settings, _IDENTITY) == "Sigmoid"
+            ):
                 raise InputError(
                     "This cross-encoder puts each label through a sigmoid. If several labels can "
                     "apply, set problem_type to multi_label_classification in config.json."
                 )
-            task = TaskSettings("classify", limit, labels, numbered=True, multi_label=several)
+            task = TaskSettings("classify", limit, labels, numbered=True, multi_label=multi_label)
         else:
-            activation = _cross_encoder_activation(config, general, _SIGMOID)
+            activation = _cross_encoder_activation(config, st_settings, _SIGMOID)
             name = "rank" if activation and problem != "regression" else "regress"
             task = TaskSettings(name, limit, sigmoid=activation == "Sigmoid")
     # transformers carries our key along when it fine-tunes the model for something else.
-    own = _exported_task(config)
-    if own and (own.name, tuple(map(str, own.labels))) == (task.name, task.labels):
-        length = own.max_length if is_early_export(config) else limit
-        return dataclasses.replace(own, sigmoid=task.sigmoid, max_length=length)
+    exported = _exported_task(config)
+    if exported and (exported.name, tuple(map(str, exported.labels))) == (task.name, task.labels):
+        length = exported.max_length if is_early_export(config) else limit
+        return dataclasses.replace(exported, sigmoid=task.sigmoid, max_length=length)
     return task

@@ -1,4 +1,4 @@
-"""Where a folder's tokenizer puts the special tokens, as a layout's template."""
+"""Finds where a folder's tokenizer puts the special tokens, as the pattern of a `Template`."""
 
 import re
 from typing import Any
@@ -11,7 +11,7 @@ from clozejax.errors import InputError
 def template_of(
     backend: tokenizers.Tokenizer, usual: str, where: object
 ) -> tuple[str, dict[str, str]] | None:
-    """The template and the names of `cls` and `sep`, if the tokenizer adds any special tokens.
+    """Returns the template and the names of `cls` and `sep`, if the tokenizer adds any.
 
     `usual` is the family's template, which says whether its heads read the first token or the last.
     """
@@ -25,18 +25,18 @@ def template_of(
     after_text = single.ids[single.sequence_ids.index(0) + 1 :]
     ids = {"cls": single.ids[pooled], "sep": (after_text or single.ids)[0]}
 
-    def form(encoding: Any) -> str:
+    def form(encoding: tokenizers.Encoding) -> str:
         slots = []
-        for index, text, type_id in zip(
+        for token_id, text, type_id in zip(
             encoding.ids, encoding.sequence_ids, encoding.type_ids, strict=True
         ):
-            role = "sep" if index == ids["sep"] else "cls" if index == ids["cls"] else "?"
+            role = {ids["cls"]: "cls", ids["sep"]: "sep"}.get(token_id, "?")
             slots.append(f"{role if text is None else 'AB'[text]}{type_id}")
         slots[pooled] += "*"
         return " ".join(slots)
 
     template = f"{form(single)} | {form(pair)}"
-    roles: dict[str, Any] = {role: backend.id_to_token(index) for role, index in ids.items()}
+    roles: dict[str, Any] = {role: backend.id_to_token(token_id) for role, token_id in ids.items()}
     if not after_text or re.search(r"\?|[AB]\d\*", template) or None in roles.values():
         raise InputError(
             f"{where}: its tokenizer lays a pair out as `{' '.join(pair.tokens)}`. Only a class "
@@ -46,4 +46,5 @@ def template_of(
 
 
 def without_types(template: str) -> str:
+    """Sets every type id of a template to 0."""
     return re.sub(r"\d", "0", template)

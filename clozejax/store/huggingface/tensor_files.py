@@ -1,6 +1,9 @@
-"""A folder's safetensors. An export keeps its checksums in their metadata, which is dropped by
-any program that changes the weights. So are a converted model's streams, which stand there since
-no class of `transformers` has a place for them, and which suit no other weights."""
+"""Reads and writes a folder's safetensors.
+
+An export keeps its checksums in their metadata, which any program that changes the weights drops. A
+converted model's stream vectors are there too: no class of `transformers` has a place for them, and
+they suit no other weights.
+"""
 
 import json
 import re
@@ -38,21 +41,24 @@ def _metadata(file: Path) -> dict[str, str]:
 
 
 def _vocabulary_checksum(tokenizer: Tokenizer, size: int) -> str:
-    """Of the first pieces alone, since users may add more, or change the tokenizer's settings."""
+    """Returns a checksum of the first `size` tokens. Users may add more, or change settings."""
     backend = tokenizers.Tokenizer.from_str(tokenizer.definition)
-    return f"{size} {checksum(f'{backend.id_to_token(at)} '.encode() for at in range(size))}"
+    tokens = (f"{backend.id_to_token(index)} ".encode() for index in range(size))
+    return f"{size} {checksum(tokens)}"
 
 
 def check_vocabulary(folder: Path, tokenizer: Tokenizer) -> None:
+    """Refuses an export whose vocabulary is no longer the one that its weights were saved with."""
     stored = _metadata(folder / "model.safetensors").get(_VOCABULARY_KEY)
     if stored and stored != _vocabulary_checksum(tokenizer, int(stored.split()[0])):
         raise InputError(
-            f"The tokenizer of {folder} has other pieces than its weights were exported with. If "
+            f"The tokenizer of {folder} has other tokens than its weights were exported with. If "
             "you meant that, save the model again with transformers' save_pretrained."
         )
 
 
 def read_tensors(folder: Path, where: str) -> Arrays:
+    """Reads a folder's weights, from one file or from shards, without the constant buffers."""
     files, index = ["model.safetensors"], folder / "model.safetensors.index.json"
     if not (folder / files[0]).is_file():
         if not index.is_file():

@@ -1,4 +1,4 @@
-"""What the tokenizer classes of `transformers` do with the settings in tokenizer_config.json.
+"""Does what the tokenizer classes of `transformers` do with tokenizer_config.json.
 
 Version 4 mostly goes by tokenizer.json, and version 5 builds the tokenizer again from its class and
 those settings. Where the two would differ, the folder can mean two things and is refused.
@@ -13,8 +13,9 @@ from typing import Any, NamedTuple
 import tokenizers
 from tokenizers import normalizers, pre_tokenizers
 
+from clozejax.disk.json_text import JsonObject
 from clozejax.errors import InputError
-from clozejax.store.huggingface.added_tokens import content
+from clozejax.store.huggingface.added_tokens import token_text
 
 GENERIC = "PreTrainedTokenizerFast"
 
@@ -53,7 +54,7 @@ BERT_NORMALIZER = {
 
 
 def stem_of(class_name: str) -> str:
-    """Gives `Bert` for `BertTokenizerFast`, and nothing for a class that only reads the file."""
+    """Returns `Bert` for `BertTokenizerFast`, and nothing for a class that only reads the file."""
     return re.sub(r"^PreTrainedTokenizer.*|Tokenizers?(Fast|Backend)?$", "", class_name)
 
 
@@ -83,6 +84,7 @@ def lowercases(backend: tokenizers.Tokenizer) -> bool:
 
 
 def disagreement(folder: Path, setting: str) -> InputError:
+    """Returns the error for a setting that contradicts tokenizer.json."""
     return InputError(
         f"{folder}: tokenizer.json does not do what {setting} says, and versions of transformers "
         f"differ in which they follow. Make the two agree or, to go by tokenizer.json, set "
@@ -91,33 +93,40 @@ def disagreement(folder: Path, setting: str) -> InputError:
 
 
 def follow_class(
-    backend: tokenizers.Tokenizer, settings: dict[str, Any], stem: str, folder: Path
+    backend: tokenizers.Tokenizer, settings: JsonObject, stem: str, folder: Path
 ) -> None:
     """Applies the settings that this class follows, and refuses those that cannot be applied."""
-    own, is_named = CLASSES[stem], "tokenizer_class" in settings
-    if type(backend.model).__name__ != own.model:
+    tokenizer_class, is_named = CLASSES[stem], "tokenizer_class" in settings
+    if type(backend.model).__name__ != tokenizer_class.model:
         # Version 5 fails to make a Unigram of another vocabulary, so only the file is left.
-        if is_named and own.model != "Unigram":
+        if is_named and tokenizer_class.model != "Unigram":
             raise disagreement(folder, f"tokenizer_class={settings['tokenizer_class']}")
         return
-    given = {key: settings[key] for key in own.settings if key in settings}
-    for key, value in given.items():
+    explicit = {key: settings[key] for key in tokenizer_class.settings if key in settings}
+    for key, value in explicit.items():
         if key in BERT_NORMALIZER and isinstance(backend.normalizer, normalizers.BertNormalizer):
             setattr(backend.normalizer, BERT_NORMALIZER[key], value)
-        elif isinstance(backend.pre_tokenizer, pre_tokenizers.ByteLevel) and own.model == "BPE":
+        elif (
+            isinstance(backend.pre_tokenizer, pre_tokenizers.ByteLevel)
+            and tokenizer_class.model == "BPE"
+        ):
             backend.pre_tokenizer.add_prefix_space = bool(value)
-    wanted = own.settings | given if is_named else given
+    wanted = tokenizer_class.settings | explicit if is_named else explicit
     for key, value in wanted.items():
         if key == "strip_accents" and value is None:
             value = lowercases(backend)
         if _OBSERVED[key](backend) != bool(value):
-            default = "" if key in given else f", the default of {stem}Tokenizer,"
+            default = "" if key in explicit else f", the default of {stem}Tokenizer,"
             raise disagreement(folder, f"{key}={wanted[key]}{default}")
 
-    unknown = content(settings.get("unk_token"))
-    if own.model == "WordPiece" and unknown and backend.token_to_id(unknown) is not None:
+    unknown = token_text(settings.get("unk_token"))
+    if (
+        tokenizer_class.model == "WordPiece"
+        and unknown
+        and backend.token_to_id(unknown) is not None
+    ):
         backend.model.unk_token = unknown
-    if own.model == "Unigram":
+    if tokenizer_class.model == "Unigram":
         index = json.loads(backend.to_str())["model"]["unk_id"]
         if stem == "XLNet" and settings.get("unk_id", index) != index:
             raise disagreement(folder, f"unk_id={settings['unk_id']}")
@@ -125,8 +134,8 @@ def follow_class(
             raise disagreement(folder, f"unk_token={unknown}")
 
 
-def gives_types(settings: dict[str, Any], stem: str) -> bool:
-    """Says whether the tokenizer hands a pair's type ids to the model."""
+def gives_types(settings: JsonObject, stem: str) -> bool:
+    """Returns whether the tokenizer hands a pair's type ids to the model."""
     if "model_input_names" in settings:
         return "token_type_ids" in settings["model_input_names"]
     if stem in CLASSES and stem not in ("Albert", "XLNet"):
@@ -135,20 +144,24 @@ def gives_types(settings: dict[str, Any], stem: str) -> bool:
     return "backend" not in settings
 
 
-def class_that_builds(definition: dict[str, Any], stem: str) -> str:
-    """Names the class of this stem if it would build the same tokenizer, and else the generic one.
+def class_that_builds(definition: JsonObject, stem: str) -> str:
+    """Returns the class of this stem if it would build the same tokenizer, or the generic one.
 
     Only its own class follows the `add_prefix_space` that a caller of `from_pretrained` gives.
     """
-    own, model = CLASSES.get(stem), definition["model"]
+    tokenizer_class, model = CLASSES.get(stem), definition["model"]
     normalizer, splitter = definition["normalizer"] or {}, definition["pre_tokenizer"] or {}
-    if own is None or model["type"] != own.model or model.get("byte_fallback"):
+    if (
+        tokenizer_class is None
+        or model["type"] != tokenizer_class.model
+        or model.get("byte_fallback")
+    ):
         return GENERIC
-    if own is _ROBERTA:
+    if tokenizer_class is _ROBERTA:
         extras = ("continuing_subword_prefix", "end_of_word_suffix", "ignore_merges", "unk_token")
         is_plain = not normalizer and not any(map(model.get, extras))
         is_same = is_plain and splitter.get("type") == "ByteLevel" and splitter["use_regex"]
-    elif own is _XLM_ROBERTA:
+    elif tokenizer_class is _XLM_ROBERTA:
         metaspace = {"type": "Metaspace", "replacement": "▁", "prepend_scheme": "always"}
         steps = [{"type": "WhitespaceSplit"}, metaspace | {"split": True}]
         is_plain = normalizer.get("type") in (None, "Precompiled") and model["unk_id"] == 3

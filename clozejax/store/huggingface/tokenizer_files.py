@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 import tokenizers
 from tokenizers import decoders, models, normalizers, pre_tokenizers
 
+from clozejax.disk.json_text import JsonObject
 from clozejax.errors import InputError, require
 from clozejax.families.published import HFMapping
 from clozejax.layers.architecture import ClassTokenArchitecture
@@ -14,11 +15,11 @@ from clozejax.store.huggingface.added_tokens import (
     ROLES,
     TEXT_KEY,
     add_listed_tokens,
-    content,
     has_unlisted_tokens,
+    token_text,
     with_markers,
 )
-from clozejax.store.huggingface.config_file import is_early_export, published
+from clozejax.store.huggingface.config_file import hf_mappings, is_early_export
 from clozejax.store.huggingface.json_fields import typed_json
 from clozejax.store.huggingface.templates import template_of, without_types
 from clozejax.store.huggingface.tokenizer_classes import (
@@ -38,7 +39,9 @@ _NO_LIMIT = 2**31
 _TOKEN = str | dict[str, str | bool] | None
 _TYPES = {
     **{f"{role}_token": _TOKEN for role in ROLES},
-    **{key: bool | None for own in CLASSES.values() for key in own.settings},
+    **{
+        key: bool | None for tokenizer_class in CLASSES.values() for key in tokenizer_class.settings
+    },
     **dict.fromkeys(["do_lower_case", "tokenize_chinese_chars", "split_special_tokens"], bool),
     **dict.fromkeys(["model_max_length", "max_len"], float | None),
     **dict.fromkeys(["truncation_side", "padding_side"], Literal["right", "left"]),
@@ -53,13 +56,14 @@ _TYPES = {
 class FolderTokenizer(NamedTuple):
     tokenizer: Tokenizer
     template: str
-    """That of its post-processor, or else of its class, or else the family's."""
+    """The template of its post-processor, or else of its class, or else of the model's family."""
     max_length: int | None
     """Its `model_max_length`, if it has a limit."""
     truncation_side: str
 
 
-def _settings(folder: Path, config: dict[str, Any]) -> dict[str, Any]:
+def _settings(folder: Path, config: JsonObject) -> dict[str, Any]:
+    """Merges the tokenizer's settings from the files that may hold them."""
     settings = typed_json(folder / "tokenizer_config.json", _TYPES)
     # As in transformers, the older file counts only where the newer one does not list the tokens.
     older = typed_json(folder / "special_tokens_map.json", _TYPES)
@@ -73,21 +77,22 @@ def _settings(folder: Path, config: dict[str, Any]) -> dict[str, Any]:
     return settings
 
 
-def _from_vocabulary(folder: Path, settings: dict[str, Any], stem: str) -> tokenizers.Tokenizer:
+def _from_vocabulary(folder: Path, settings: JsonObject, stem: str) -> tokenizers.Tokenizer:
+    """Builds the tokenizer of a folder that has a vocabulary file but no tokenizer.json."""
     kind = CLASSES[stem].model if stem in CLASSES else ""
     if kind == "WordPiece" and (folder / "vocab.txt").is_file():
         lines = (
             (folder / "vocab.txt").read_text(encoding="utf-8-sig").removesuffix("\n").split("\n")
         )
-        unknown = content(settings.get("unk_token")) or "[UNK]"
-        pieces = {piece: index for index, piece in enumerate(lines)}
-        if unknown not in pieces:
+        unknown = token_text(settings.get("unk_token")) or "[UNK]"
+        vocabulary = {token: index for index, token in enumerate(lines)}
+        if unknown not in vocabulary:
             raise InputError(f"{folder / 'vocab.txt'} is not WordPiece: it has no line {unknown}.")
-        backend = tokenizers.Tokenizer(models.WordPiece(pieces, unk_token=unknown))
+        backend = tokenizers.Tokenizer(models.WordPiece(vocabulary, unk_token=unknown))
         backend.normalizer = normalizers.BertNormalizer()
         backend.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
         backend.decoder = decoders.WordPiece()
-        if "do_lower_case" not in settings and "The" in pieces:
+        if "do_lower_case" not in settings and "The" in vocabulary:
             raise InputError(
                 f"{folder} has a cased vocabulary, which transformers would read in lower case. "
                 'Say which is right in its tokenizer_config.json: {"do_lower_case": false} keeps '
@@ -98,9 +103,9 @@ def _from_vocabulary(folder: Path, settings: dict[str, Any], stem: str) -> token
         backend = tokenizers.Tokenizer(model)
         backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
         backend.decoder = decoders.ByteLevel()
-    elif found := sorted(folder.glob("vocab.*")):
+    elif files := sorted(folder.glob("vocab.*")):
         raise InputError(
-            f"{folder} needs {stem}Tokenizer to read its {found[0].name}, which is not supported. "
+            f"{folder} needs {stem}Tokenizer to read its {files[0].name}, which is not supported. "
             "If that is the wrong class, set tokenizer_class in tokenizer_config.json."
         )
     else:
@@ -112,14 +117,16 @@ def _from_vocabulary(folder: Path, settings: dict[str, Any], stem: str) -> token
     return backend
 
 
-def _backend(folder: Path, settings: dict[str, Any], stem: str, rows: int) -> tokenizers.Tokenizer:
+def _backend(
+    folder: Path, settings: JsonObject, stem: str, embedding_size: int
+) -> tokenizers.Tokenizer:
     try:
         if (folder / "tokenizer.json").is_file():
             definition = (folder / "tokenizer.json").read_text(encoding="utf-8-sig")
             backend = tokenizers.Tokenizer.from_str(definition)
         else:
             backend = _from_vocabulary(folder, settings, stem)
-        add_listed_tokens(backend, folder, settings, rows)
+        add_listed_tokens(backend, folder, settings, embedding_size)
     except InputError:
         raise
     except Exception as error:  # tokenizers raises nothing more specific
@@ -127,10 +134,11 @@ def _backend(folder: Path, settings: dict[str, Any], stem: str, rows: int) -> to
     return backend
 
 
-def _boundary(
-    folder: Path, backend: tokenizers.Tokenizer, settings: dict[str, Any], usual: str
+def _boundary_token(
+    folder: Path, backend: tokenizers.Tokenizer, settings: JsonObject, usual: str
 ) -> str:
-    names = [content(settings.get("bos_token")), content(settings.get("eos_token")), usual]
+    """Returns the token that begins a text, for a model such as GPT-2 that has no other."""
+    names = [token_text(settings.get("bos_token")), token_text(settings.get("eos_token")), usual]
     for name in filter(None, names):
         if backend.token_to_id(name) is not None:
             return name
@@ -142,28 +150,32 @@ def _boundary(
 
 def _template(
     backend: tokenizers.Tokenizer,
-    settings: dict[str, Any],
+    settings: JsonObject,
     stem: str,
-    family: HFMapping,
+    mapping: HFMapping,
     folder: Path,
 ) -> tuple[str, dict[str, str]]:
-    """Gives the template, and the names of `cls` and `sep` if the post-processor has them."""
-    of_class = next((x for x in published().values() if x.stem == stem and not x.boundary), None)
-    if not (found := template_of(backend, family.template, folder)):
-        return (of_class or family).template, {}
-    template, roles = found
+    """Returns the template, and the names of `cls` and `sep` if the post-processor has them."""
+    class_mapping = next(
+        (x for x in hf_mappings().values() if x.stem == stem and not x.boundary), None
+    )
+    if not (from_post_processor := template_of(backend, mapping.template, folder)):
+        return (class_mapping or mapping).template, {}
+    template, roles = from_post_processor
     if stem in CLASSES and type(backend.model).__name__ == CLASSES[stem].model:
         for role, key in zip(("cls", "sep"), CLASSES[stem].ends, strict=True):
-            if (name := content(settings.get(key))) and name != roles[role]:
+            if (name := token_text(settings.get(key))) and name != roles[role]:
                 raise disagreement(folder, f"{key}={name}")
-        is_other = of_class and without_types(of_class.template) != without_types(template)
+        is_other = class_mapping and without_types(class_mapping.template) != without_types(
+            template
+        )
         if is_other and "tokenizer_class" in settings:
             raise disagreement(folder, f"tokenizer_class={settings['tokenizer_class']}")
-    return found
+    return from_post_processor
 
 
 def in_lower_case(tokenizer: Tokenizer) -> Tokenizer:
-    """Gives a tokenizer that first puts a text in lower case, all but its markers."""
+    """Returns a tokenizer that first puts a text in lower case, all but its markers."""
     backend = tokenizers.Tokenizer.from_str(tokenizer.definition)
     if not lowercases(backend):
         steps = [normalizers.Lowercase(), backend.normalizer]
@@ -172,42 +184,47 @@ def in_lower_case(tokenizer: Tokenizer) -> Tokenizer:
 
 
 def has_cased_markers(tokenizer: Tokenizer) -> bool:
-    """Says whether `str.lower` would keep one of its added tokens from being found."""
+    """Returns whether `str.lower` would keep one of its added tokens from being found."""
     added = json.loads(tokenizer.definition)["added_tokens"]
     return any(not x["special"] and x["content"] != x["content"].lower() for x in added)
 
 
 def read_tokenizer(
-    folder: Path, config: dict[str, Any], family: HFMapping, shape: ClassTokenArchitecture
+    folder: Path, config: JsonObject, mapping: HFMapping, architecture: ClassTokenArchitecture
 ) -> FolderTokenizer:
+    """Reads a folder's tokenizer as `transformers` would, or refuses where its versions differ."""
     settings = _settings(folder, config)
-    stem = stem_of(settings["tokenizer_class"]) if "tokenizer_class" in settings else family.stem
+    stem = stem_of(settings["tokenizer_class"]) if "tokenizer_class" in settings else mapping.stem
     if stem in _SEGMENTING and "tokenizer_class" in settings:
         raise InputError(f"{folder} needs {settings['tokenizer_class']}, which is not supported.")
     if not (folder / "tokenizer.json").is_file():
-        stem = stem or family.stem
-    backend = _backend(folder, settings, stem, shape.vocab_size)
+        stem = stem or mapping.stem
+    backend = _backend(folder, settings, stem, architecture.vocab_size)
     if stem in CLASSES:
         if has_unlisted_tokens(backend, folder, settings):
             raise disagreement(folder, "added_tokens_decoder")
         follow_class(backend, settings, stem, folder)
 
-    named = {role: content(settings.get(f"{role}_token")) for role in ROLES[:5]}
+    named = {role: token_text(settings.get(f"{role}_token")) for role in ROLES[:5]}
     roles = {role: x for role, x in named.items() if x and backend.token_to_id(x) is not None}
-    if family.boundary:
-        template = family.template
-        roles |= dict.fromkeys(ROLES[:4], _boundary(folder, backend, settings, family.boundary))
-        is_other_class = stem in CLASSES and stem != family.stem
-        if is_other_class and content(settings.get("cls_token")) != roles["cls"]:
+    if mapping.boundary:
+        template = mapping.template
+        roles |= dict.fromkeys(
+            ROLES[:4], _boundary_token(folder, backend, settings, mapping.boundary)
+        )
+        is_other_class = stem in CLASSES and stem != mapping.stem
+        if is_other_class and token_text(settings.get("cls_token")) != roles["cls"]:
             raise InputError(
                 f"{folder} names {stem}Tokenizer, which begins a text with its cls_token, but its "
                 f"model begins with {roles['cls']}. Set bos_token and cls_token alike in "
                 "tokenizer_config.json."
             )
     else:
-        template, ends = _template(backend, settings, stem, family, folder)
+        template, ends = _template(backend, settings, stem, mapping, folder)
         roles |= ends
-    if shape.token_types == 1 or (shape.token_types and not gives_types(settings, stem)):
+    if architecture.token_types == 1 or (
+        architecture.token_types and not gives_types(settings, stem)
+    ):
         template = without_types(template)
     if is_early_export(config):
         return FolderTokenizer(Tokenizer(backend.to_str(), roles), template, None, "right")

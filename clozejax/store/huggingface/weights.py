@@ -1,4 +1,4 @@
-"""Converting weights between their flat names and our stacked tree, by a family's name table."""
+"""Converts weights between the flat names of `transformers` and our tree of stacked blocks."""
 
 from collections.abc import Container, Iterator, Mapping
 from typing import NamedTuple
@@ -21,47 +21,54 @@ _LAYERS["later_norm"] = _LAYERS["norm"]
 
 
 class Link(NamedTuple):
+    """Ties weights of `transformers`, by name, to ours, by path."""
+
     names: list[str]
     """One name or, for a stacked weight, one for each block that has it."""
     paths: list[str]
-    """Several, if they store those side by side."""
+    """One path, or several if `transformers` stores those weights side by side as one."""
     form: str
+    """How the array is reshaped or transposed on the way. See `_to_ours`."""
     unused: np.ndarray | None = None
-    """What stands in the stack for a first block that has no such weight."""
+    """The filler in our stack for a first block that has no such weight."""
 
     @property
     def stacked(self) -> bool:
         return self.paths[0].startswith(BLOCK)
 
 
-def links(names: Names, shape: ClassTokenArchitecture, prefix: str = "") -> Iterator[Link]:
+def links(names: Names, architecture: ClassTokenArchitecture, prefix: str = "") -> Iterator[Link]:
+    """Expands a table of names into one link for each weight."""
     for name, target in names.items():
         path, _, form = target.partition(" ")
         folder, slash, leaves = path.rpartition("/")
         skipped = int(form == "later_norm")
-        for name_end, path_end, own_form in _LAYERS.get(form, [("", "", form)]):
-            if path_end == "/bias" and not shape.bias and target != CLASSIFIER:
+        for name_end, path_end, leaf_form in _LAYERS.get(form, [("", "", form)]):
+            if path_end == "/bias" and not architecture.bias and target != CLASSIFIER:
                 continue
-            blocks = range(skipped, shape.layers if "{}" in name else 1)
-            spelt = [prefix + name.format(block) + name_end for block in blocks]
+            blocks = range(skipped, architecture.layers if "{}" in name else 1)
+            hf_names = [prefix + name.format(block) + name_end for block in blocks]
             paths = [folder + slash + leaf + path_end for leaf in leaves.split(",")]
-            unused = np.full(shape.width, path_end == "/scale", np.float32) if skipped else None
-            yield Link(spelt, paths, own_form, unused)
+            unused = (
+                np.full(architecture.width, path_end == "/scale", np.float32) if skipped else None
+            )
+            yield Link(hf_names, paths, leaf_form, unused)
 
 
 def encoder_links(
-    family: HFMapping, shape: ClassTokenArchitecture, prefix: str, paths: Container[str]
+    mapping: HFMapping, architecture: ClassTokenArchitecture, prefix: str, paths: Container[str]
 ) -> list[Link]:
-    """Those of the family's that a model with these `paths` has."""
-    return [link for link in links(family.encoder, shape, prefix) if link.paths[0] in paths]
+    """Returns the links of those encoder weights that a model with these `paths` has."""
+    return [link for link in links(mapping.encoder, architecture, prefix) if link.paths[0] in paths]
 
 
-def head_names(family: HFMapping, head: str, shape: ClassTokenArchitecture) -> Names:
-    names = (family.heads | family.task_heads)[head]
-    if head not in family.heads or shape.tied_output:
+def head_names(mapping: HFMapping, head: str, architecture: ClassTokenArchitecture) -> Names:
+    """Returns a head's table of names, with the output layer if that is not tied."""
+    names = (mapping.heads | mapping.task_heads)[head]
+    if head not in mapping.heads or architecture.tied_output:
         return names
-    bias = {f"{family.decoder}.bias": "head/bias"} if "head/bias" in names.values() else {}
-    return names | {f"{family.decoder}.weight": "head/output_embedding"} | bias
+    bias = {f"{mapping.decoder}.bias": "head/bias"} if "head/bias" in names.values() else {}
+    return names | {f"{mapping.decoder}.weight": "head/output_embedding"} | bias
 
 
 def _to_ours(x: np.ndarray, form: str, heads: int) -> np.ndarray:
@@ -84,21 +91,25 @@ def _to_theirs(x: np.ndarray, form: str, heads: int) -> np.ndarray:
 
 
 def to_paths(tensors: Mapping[str, np.ndarray], table: list[Link], heads: int) -> Arrays:
+    """Converts tensors by their names in `transformers` to arrays by our paths."""
     arrays = {}
     for link in table:
         parts = [_to_ours(tensors[name], link.form, heads) for name in link.names]
         parts = parts if link.unused is None else [link.unused, *parts]
         array = np.stack(parts) if link.stacked else parts[0]
-        for path, own in zip(link.paths, np.array_split(array, len(link.paths), -1), strict=True):
-            arrays[path] = np.ascontiguousarray(own, np.float32)
+        for path, part in zip(link.paths, np.array_split(array, len(link.paths), -1), strict=True):
+            arrays[path] = np.ascontiguousarray(part, np.float32)
     return arrays
 
 
 def to_tensors(arrays: Mapping[str, np.ndarray], table: list[Link], heads: int) -> Arrays:
+    """Converts arrays by our paths to tensors by their names in `transformers`."""
     tensors = {}
     for link in table:
         array = np.concatenate([arrays[path] for path in link.paths], -1)
-        parts = array[int(link.unused is not None) :] if link.stacked else [array]
+        parts = list(array) if link.stacked else [array]
+        if link.stacked and link.unused is not None:
+            parts = parts[1:]
         for name, part in zip(link.names, parts, strict=True):
             tensors[name] = np.ascontiguousarray(_to_theirs(part, link.form, heads))
     return tensors

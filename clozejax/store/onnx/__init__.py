@@ -1,1 +1,1 @@
-"""ONNX files. The graph is a trace of the model's own JAX code, so no family describes one."""
+"""Exports to ONNX. The graph is a trace of the model's JAX code, so no family describes one."""

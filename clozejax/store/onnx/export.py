@@ -1,8 +1,7 @@
-"""Writing a folder that runs with `onnxruntime` and `tokenizers` alone, and checking it."""
+"""Writes a folder that runs with `onnxruntime` and `tokenizers` alone, and checks it."""
 
 import logging
 from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
@@ -11,6 +10,7 @@ import onnxruntime
 import tokenizers
 
 from clozejax.disk.atomic import failures_of, replacing_folder, write_atomically, write_json
+from clozejax.disk.json_text import JsonObject
 from clozejax.disk.ownership import (
     ONNX_RECORD,
     check_outside_runs,
@@ -34,7 +34,7 @@ log = logging.getLogger(__name__)
 _GRAPH, _WEIGHTS, _TOKENIZER = "model.onnx", "model.onnx.data", "tokenizer.json"
 _FILES = (_GRAPH, _WEIGHTS, _TOKENIZER, "README.md", ONNX_RECORD)
 # A protocol buffer holds 2 GiB, so larger weights get a file of their own.
-_LARGEST_INSIDE = 2**31 - 2**26
+_LARGEST_INLINE_WEIGHTS = 2**31 - 2**26
 _TEXTS = (
     "The cat sleeps by the river.",
     "After the storm, Maria drove to Lisbon and sold 12 of her father's old maps.",
@@ -42,10 +42,10 @@ _TEXTS = (
     "The trains were late again, so the meeting began without us.",
 )
 # The root mean square of the differences, as a share of that of the values, or of 1 if it is more.
-_ALLOWED = {"float32": 1e-4, "int8": 0.3}
+_TOLERANCE = {"float32": 1e-4, "int8": 0.3}
 # Rounding may change which of two close starts ranks first.
-_BY_RANK = ("starts", "end_logits")
-_OF_THE_TASK = ("labels", "tags", "multi_label", "sigmoid", "null_threshold")
+_UNCHECKED_OUTPUTS = ("starts", "end_logits")
+_TASK_FIELDS = ("labels", "tags", "multi_label", "sigmoid", "null_threshold")
 
 
 def _tokenizer(model: SavedModel, signature: Signature) -> tokenizers.Tokenizer:
@@ -58,16 +58,22 @@ def _tokenizer(model: SavedModel, signature: Signature) -> tokenizers.Tokenizer:
     return backend
 
 
-def _both_ways(folder: Path, model: SavedModel, signature: Signature) -> tuple[Any, Any]:
-    """The outputs of the folder's files and those of JAX, each by its own way from the texts."""
-    given = [(text, _TEXTS[at - 1])[: signature.texts] for at, text in enumerate(_TEXTS)]
+def _onnx_and_jax_outputs(
+    folder: Path, model: SavedModel, signature: Signature
+) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
+    """Runs some texts through the exported files and through JAX, each with its own tokenizer."""
+    inputs = [(text, _TEXTS[index - 1])[: signature.texts] for index, text in enumerate(_TEXTS)]
     tokenizer = tokenizers.Tokenizer.from_file(str(folder / _TOKENIZER))
-    rows = tokenizer.encode_batch([texts if len(texts) > 1 else texts[0] for texts in given])
+    encodings = tokenizer.encode_batch([texts if len(texts) > 1 else texts[0] for texts in inputs])
 
     template, lower = model.template, signature.pooling and signature.pooling.lowercase
-    pieces = (model.tokenizer.ids([x.lower() if lower else x for x in texts]) for texts in given)
-    examples = [template.lay_out(template.truncate(ids, signature.max_length)) for ids in pieces]
-    if [example.tokens.tolist() for example in examples] != [row.ids for row in rows]:
+    token_ids = (
+        model.tokenizer.ids([x.lower() if lower else x for x in texts]) for texts in inputs
+    )
+    examples = [template.lay_out(template.truncate(ids, signature.max_length)) for ids in token_ids]
+    if [example.tokens.tolist() for example in examples] != [
+        encoding.ids for encoding in encodings
+    ]:
         raise RunError(f"The exported {_TOKENIZER} gives other tokens than the model's own.")
     length = max(map(len, examples))
     batch = stack_rows([template.pad(example, length) for example in examples])
@@ -76,48 +82,48 @@ def _both_ways(folder: Path, model: SavedModel, signature: Signature) -> tuple[A
     with jax.default_matmul_precision("highest"):
         expected = jax.device_get(jax.jit(signature.outputs)(model.params, batch))
 
-    for row in rows:
-        row.pad(length)
+    for encoding in encodings:
+        encoding.pad(length)
     arrays = {
-        "input_ids": [row.ids for row in rows],
-        "attention_mask": [row.attention_mask for row in rows],
-        "token_type_ids": [row.type_ids for row in rows],
+        "input_ids": [encoding.ids for encoding in encodings],
+        "attention_mask": [encoding.attention_mask for encoding in encodings],
+        "token_type_ids": [encoding.type_ids for encoding in encodings],
         "word_starts": batch["word_starts"],
         "prompt_mask": batch["prompt_mask"],
     }
     session = onnxruntime.InferenceSession(folder / _GRAPH, providers=["CPUExecutionProvider"])
     feed = {x.name: np.asarray(arrays[x.name], np.int64) for x in session.get_inputs()}
-    names = [x.name for x in session.get_outputs() if x.name not in _BY_RANK]
+    names = [x.name for x in session.get_outputs() if x.name not in _UNCHECKED_OUTPUTS]
     return dict(zip(names, session.run(names, feed), strict=True)), expected
 
 
 def _check(folder: Path, model: SavedModel, signature: Signature, weights: str) -> dict[str, float]:
-    """Each output's largest difference from JAX's."""
-    found, expected = _both_ways(folder, model, signature)
+    """Returns each output's largest difference from JAX's, and fails if it is too large."""
+    outputs, expected = _onnx_and_jax_outputs(folder, model, signature)
     largest = {}
-    for name, ours in found.items():
-        theirs = expected[name]
-        largest[name] = float(np.abs(ours - theirs).max())
-        counted = (theirs != 0) & (theirs > HIDDEN)
-        size = max(np.linalg.norm(theirs[counted]), counted.sum() ** 0.5, 1)
-        error = np.linalg.norm(ours - theirs) / size
+    for name, actual in outputs.items():
+        reference = expected[name]
+        largest[name] = float(np.abs(actual - reference).max())
+        is_real = (reference != 0) & (reference > HIDDEN)
+        size = max(np.linalg.norm(reference[is_real]), is_real.sum() ** 0.5, 1)
+        error = np.linalg.norm(actual - reference) / size
         log.info("%s differs from JAX's by at most %.2g.", name, largest[name])
-        if not error <= _ALLOWED[weights]:
-            advice = " This model does not bear int8: leave that out." * (weights == "int8")
+        if not error <= _TOLERANCE[weights]:
+            advice = " This model does not bear int8: leave that out." if weights == "int8" else ""
             raise RunError(
                 f"The ONNX model's {name} is off by {error:.2g} of its size, and "
-                f"{_ALLOWED[weights]} is allowed, so nothing was written.{advice}"
+                f"{_TOLERANCE[weights]} is allowed, so nothing was written.{advice}"
             )
     return largest
 
 
-def _written(folder: Path) -> list[str]:
+def _our_files(folder: Path) -> list[str]:
     listed = own_record(folder / ONNX_RECORD).get("files", ())
     return unchanged(folder, [name for name in _FILES if name in listed], listed)
 
 
-def _write_graph(folder: Path, model: SavedModel, signature: Signature, int8: bool) -> Any:
-    """Gives its inputs and outputs."""
+def _write_graph(folder: Path, model: SavedModel, signature: Signature, int8: bool) -> JsonObject:
+    """Writes model.onnx, and returns the shapes of its inputs and outputs."""
 
     def function(params: Params, inputs: Arrays) -> Arrays:
         return signature.outputs(params, batch_of(inputs, model.template, signature.texts))
@@ -125,8 +131,8 @@ def _write_graph(folder: Path, model: SavedModel, signature: Signature, int8: bo
     graph = traced(function, model.params, signature.inputs(model), signature.shortest, int8)
     size = sum(len(x.raw_data) for x in graph.graph.initializer)
     with failures_of(folder):
-        apart = size > _LARGEST_INSIDE
-        onnx.save_model(graph, folder / _GRAPH, save_as_external_data=apart, location=_WEIGHTS)
+        external = size > _LARGEST_INLINE_WEIGHTS
+        onnx.save_model(graph, folder / _GRAPH, save_as_external_data=external, location=_WEIGHTS)
     return {
         side: {
             x.name: [size.dim_param or size.dim_value for size in x.type.tensor_type.shape.dim]
@@ -137,21 +143,19 @@ def _write_graph(folder: Path, model: SavedModel, signature: Signature, int8: bo
 
 
 def write_onnx(folder: Path, model: SavedModel, int8: bool = False) -> None:
+    """Exports a model to `folder`, once the graph has been checked against JAX."""
     check_outside_runs(folder)
-    signature, task, weights = (
-        signature_of(model),
-        model.config.task,
-        "int8" if int8 else "float32",
-    )
+    signature, task = signature_of(model), model.config.task
+    weights = "int8" if int8 else "float32"
     finite_arrays(model.params, folder)
-    with replacing_folder(folder, _GRAPH, _written) as staging:
+    with replacing_folder(folder, _GRAPH, _our_files) as staging:
         record = {"format_version": ONNX_VERSION, "weights": weights}
         record |= _write_graph(staging, model, signature, int8)
         write_atomically(staging / _TOKENIZER, _tokenizer(model, signature).to_str())
         record["max_length"] = signature.max_length
         record["truncation_side"] = model.template.truncation_side
         if task:
-            record |= {name: getattr(task, name) for name in _OF_THE_TASK} | {"task": task.name}
+            record |= {name: getattr(task, name) for name in _TASK_FIELDS} | {"task": task.name}
         if signature.pooling:
             record["prompts"] = signature.pooling.prompts
             for role in ("query", "document"):

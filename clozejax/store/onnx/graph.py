@@ -1,4 +1,4 @@
-"""An ONNX graph under construction. Constants stay NumPy arrays until a node reads them."""
+"""Builds an ONNX graph. Constants stay NumPy arrays until a node reads them."""
 
 import ast
 import contextlib
@@ -28,7 +28,7 @@ class Tensor:
     name: str
     shape: tuple[Size, ...]
     base: "Tensor | None" = None
-    """What it is a reshaping of."""
+    """The tensor that this one is a reshaping of, if any."""
 
     @property
     def ndim(self) -> int:
@@ -39,6 +39,7 @@ Array = Tensor | np.ndarray
 
 
 def is_fixed(sizes: Iterable[Size]) -> bool:
+    """Returns whether none of the sizes is symbolic."""
     return all(isinstance(size, int | np.integer) for size in sizes)
 
 
@@ -52,14 +53,19 @@ def declared(name: str, dtype: Any, shape: Sequence[Size]) -> onnx.ValueInfoProt
 
 
 def read_by(nodes: Iterable[onnx.NodeProto]) -> set[str]:
+    """Returns the names that the nodes read, also within their subgraphs."""
     return {
         name
         for node in nodes
-        for name in (*node.input, *read_by(x for own in node.attribute for x in own.g.node))
+        for name in (
+            *node.input,
+            *read_by(x for attribute in node.attribute for x in attribute.g.node),
+        )
     }
 
 
 def needed(nodes: Sequence[onnx.NodeProto], outputs: Iterable[str]) -> list[onnx.NodeProto]:
+    """Returns the nodes that `outputs` depend on, in their order."""
     wanted, kept = set(outputs), []
     for node in reversed(nodes):
         if wanted.intersection(node.output):
@@ -69,7 +75,7 @@ def needed(nodes: Sequence[onnx.NodeProto], outputs: Iterable[str]) -> list[onnx
 
 
 class Graph:
-    """A node or a constant that is asked for twice is made once."""
+    """Collects nodes and constants. One that is asked for twice is made once."""
 
     def __init__(self, int8: bool = False) -> None:
         self.int8 = int8
@@ -81,10 +87,11 @@ class Graph:
         self._made: dict[tuple[str, ...], Any] = {}
         self._numbers = itertools.count()
 
-    def fresh(self, stem: str) -> str:
+    def unique_name(self, stem: str) -> str:
         return f"{stem}_{next(self._numbers)}"
 
     def name(self, x: Any) -> str:
+        """Returns a value's name in the graph, and registers an array as a constant."""
         if isinstance(x, str | Tensor):
             return x if isinstance(x, str) else x.name
         x = np.asarray(x, np.int64 if isinstance(x, list) else None, order="C")
@@ -94,20 +101,24 @@ class Graph:
         return name
 
     def op(self, kind: str, *inputs: Any, **attributes: Any) -> str:
-        """The name of a node's one output. An input is a name, an `Array` or a list of integers."""
+        """Adds a node with one output, and returns that output's name.
+
+        An input is a name, an `Array` or a list of integers.
+        """
         names = list(map(self.name, inputs))
         if (key := (kind, repr(attributes), *names)) not in self._made:
-            self._made[key] = self.several(1, kind, *names, **attributes)[0]
+            self._made[key] = self.multi_op(1, kind, *names, **attributes)[0]
         return self._made[key]
 
-    def several(self, count: int, kind: str, *inputs: Any, **attributes: Any) -> list[str]:
-        outputs = [self.fresh(kind) for _ in range(count)]
+    def multi_op(self, count: int, kind: str, *inputs: Any, **attributes: Any) -> list[str]:
+        """Adds a node with `count` outputs, and returns their names."""
+        outputs = [self.unique_name(kind) for _ in range(count)]
         names = list(map(self.name, inputs))
         self.nodes.append(helper.make_node(kind, names, outputs, outputs[0], **attributes))
         return outputs
 
     @contextlib.contextmanager
-    def apart(self) -> Iterator[list[onnx.NodeProto]]:
+    def subgraph(self) -> Iterator[list[onnx.NodeProto]]:
         """Collects the nodes of a loop's body, which nothing outside it may read."""
         outer = self.nodes, self._made, self.types
         self.nodes, self._made, self.types = [], dict(self._made), {}
@@ -115,7 +126,7 @@ class Graph:
         self.nodes, self._made, self.types = outer
 
     def sizes(self, sizes: Sequence[Size]) -> str:
-        """As an int64 vector."""
+        """Returns the name of an int64 vector that holds these fixed or symbolic sizes."""
 
         def value(term: Any) -> str:
             if isinstance(term, ast.Name):
@@ -148,7 +159,9 @@ class Graph:
         if x.shape == shape:
             return x
         # 0 copies the input's size, which often leaves a constant.
-        sizes = [0 if x.shape[at : at + 1] == (size,) else size for at, size in enumerate(shape)]
+        sizes = [
+            0 if x.shape[axis : axis + 1] == (size,) else size for axis, size in enumerate(shape)
+        ]
         return Tensor(self.op("Reshape", x, self.sizes(sizes)), shape, x)
 
     def transpose(self, x: Array, order: Sequence[int]) -> Array:
@@ -168,7 +181,10 @@ class Graph:
         return Tensor(self.op("Slice", x, self.sizes(starts), self.sizes(ends)), shape)
 
     def matmul(self, a: Array, b: Array) -> str:
-        """In int8, each column of weights has a scale, and `a` gets one as the graph runs."""
+        """Adds a matrix product.
+
+        In int8, each column of weights has a scale, and `a` gets one as the graph runs.
+        """
         if not (
             self.int8
             and isinstance(b, np.ndarray)
@@ -178,14 +194,14 @@ class Graph:
             return self.op("MatMul", a, b)
         scales = np.maximum(np.abs(b).max(0), np.float32(1e-20)) / _LARGEST_INT8
         if (key := ("quantised", self.name(a))) not in self._made:
-            self._made[key] = self.several(3, "DynamicQuantizeLinear", a)
-        narrow, scale, zero = self._made[key]
+            self._made[key] = self.multi_op(3, "DynamicQuantizeLinear", a)
+        quantised, scale, zero = self._made[key]
         rounded, zeros = np.rint(b / scales).astype(np.int8), np.zeros(len(scales), np.int8)
-        product = self.op("MatMulInteger", narrow, rounded, zero, zeros)
+        product = self.op("MatMulInteger", quantised, rounded, zero, zeros)
         return self.op("Mul", self.cast(product, np.float32), self.op("Mul", scale, scales))
 
     def fill(self, graph: onnx.GraphProto) -> None:
-        """Gives it the nodes and the constants that its outputs need."""
+        """Copies into `graph` the nodes and the constants that its outputs need."""
         nodes = needed(self.nodes, (output.name for output in graph.output))
         graph.node.extend(nodes)
         names = (name for node in nodes for name in node.output)

@@ -1,4 +1,4 @@
-"""A traced JAX function as ONNX nodes: a rule for each primitive that the models use.
+"""Translates a traced JAX function to ONNX, with a rule for each primitive that models use.
 
 Scans of a fixed length are unrolled and weights are folded, so that each reaches a plain `MatMul`,
 which is what runtimes fuse and quantise. A jitted function with a rule of its name becomes ONNX's
@@ -40,7 +40,7 @@ _REDUCTIONS = {"sum": "Sum", "max": "Max", "min": "Min", "or": "Max", "and": "Mi
 
 
 def _used(jaxpr: Any) -> list[Any]:
-    """The equations that its results depend on."""
+    """Returns the equations that a jaxpr's results depend on."""
     wanted, kept = set(map(id, jaxpr.outvars)), []
     for equation in reversed(jaxpr.eqns):
         if wanted.intersection(map(id, equation.outvars)):
@@ -50,7 +50,7 @@ def _used(jaxpr: Any) -> list[Any]:
 
 
 def translate(graph: Graph, closed: Any, operands: Sequence[Array]) -> list[Array]:
-    """Adds the nodes of a closed jaxpr, and gives its results."""
+    """Adds the nodes of a closed jaxpr, and returns its results."""
     jaxpr = closed.jaxpr
     known = dict(zip(jaxpr.constvars, map(np.asarray, closed.consts), strict=True))
     known |= zip(jaxpr.invars, operands, strict=True)
@@ -65,8 +65,10 @@ def translate(graph: Graph, closed: Any, operands: Sequence[Array]) -> list[Arra
             name = params["name"]
         if name not in _RULES:
             raise RunError(f"This model computes JAX's `{name}`, which the ONNX export lacks.")
-        found = _RULES[name](graph, equation, *map(read, equation.invars), **params)
-        for var, x in zip(equation.outvars, found if type(found) is list else [found], strict=True):
+        results = _RULES[name](graph, equation, *map(read, equation.invars), **params)
+        for var, x in zip(
+            equation.outvars, results if type(results) is list else [results], strict=True
+        ):
             known[var] = x = Tensor(x, var.aval.shape) if isinstance(x, str) else x
             if isinstance(x, Tensor):
                 graph.types[x.name] = declared(x.name, var.aval.dtype, x.shape)
@@ -83,7 +85,7 @@ def _result(equation: Any) -> Any:
 
 
 def _elementwise(kind: str, graph: Graph, equation: Any, *operands: Array, **_: Any) -> str:
-    """A bias loses its leading axes of size 1, since runtimes fuse only a vector."""
+    """Adds an elementwise node. A bias loses leading axes of size 1: runtimes fuse only vectors."""
 
     def short(x: Array) -> Array:
         return x.ravel() if isinstance(x, np.ndarray) and x.shape[-1:] == (x.size,) else x
@@ -132,10 +134,13 @@ def _layer_norm(
 
 @_rule
 def _masked_softmax(
-    graph: Graph, equation: Any, scores: Array, visible: Array, slot: Any, **_: Any
+    graph: Graph, equation: Any, scores: Array, mask: Array, slot: Any, **_: Any
 ) -> Any:
-    """Unlike ours, it spreads a query that sees nothing over all keys. Only padding does that."""
-    total = graph.op("Add", scores, graph.op("Where", visible, np.float32(0), _HIDDEN))
+    """Adds a masked softmax. Unlike ours, it spreads a fully masked query over all keys.
+
+    Only padding has such queries.
+    """
+    total = graph.op("Add", scores, graph.op("Where", mask, np.float32(0), _HIDDEN))
     if slot <= _HIDDEN:
         return graph.op("Softmax", total)
     weights = graph.op("Softmax", graph.op("Pad", total, [0, 1], slot, [-1]))
@@ -156,19 +161,19 @@ def _select_n(graph: Graph, equation: Any, which: Array, no: Array, yes: Array) 
 
 @_rule
 def _argmax(graph: Graph, equation: Any, x: Array, axes: Any, index_dtype: Any) -> str:
-    found = graph.op("ArgMax", graph.cast(x, np.float32), axis=axes[0], keepdims=0)
-    return graph.cast(found, index_dtype)
+    indices = graph.op("ArgMax", graph.cast(x, np.float32), axis=axes[0], keepdims=0)
+    return graph.cast(indices, index_dtype)
 
 
 @_rule
 def _top_k(graph: Graph, equation: Any, x: Array, k: int, axis: int = -1, **_: Any) -> list[str]:
-    values, places = graph.several(2, "TopK", x, [k], axis=axis)
-    return [values, graph.cast(places, np.int32)]
+    values, indices = graph.multi_op(2, "TopK", x, [k], axis=axis)
+    return [values, graph.cast(indices, np.int32)]
 
 
-def _spread(graph: Graph, x: Array, axes: Sequence[int], shape: Sequence[Size]) -> Any:
-    own = dict(zip(axes, x.shape, strict=True))
-    x = graph.reshape(x, [own.get(axis, 1) for axis in range(len(shape))])
+def _broadcast(graph: Graph, x: Array, axes: Sequence[int], shape: Sequence[Size]) -> Any:
+    sizes = dict(zip(axes, x.shape, strict=True))
+    x = graph.reshape(x, [sizes.get(axis, 1) for axis in range(len(shape))])
     return x if x.shape == tuple(shape) else graph.op("Expand", x, graph.sizes(shape))
 
 
@@ -176,14 +181,14 @@ def _spread(graph: Graph, x: Array, axes: Sequence[int], shape: Sequence[Size]) 
 def _broadcast_in_dim(
     graph: Graph, equation: Any, x: Array, broadcast_dimensions: Any, **_: Any
 ) -> Any:
-    return _spread(graph, x, broadcast_dimensions, _result(equation).shape)
+    return _broadcast(graph, x, broadcast_dimensions, _result(equation).shape)
 
 
 @_rule
 def _iota(graph: Graph, equation: Any, dtype: Any, shape: Any, dimension: int, **_: Any) -> Any:
     count = graph.op("Squeeze", graph.sizes([shape[dimension]]))
     numbers = graph.cast(graph.op("Range", np.int64(0), count, np.int64(1)), dtype)
-    return _spread(graph, Tensor(numbers, (shape[dimension],)), [dimension], shape)
+    return _broadcast(graph, Tensor(numbers, (shape[dimension],)), [dimension], shape)
 
 
 @_rule
@@ -200,7 +205,7 @@ def _stack(graph: Graph, equation: Any, *parts: Array, axis: int) -> Any:
     return _concatenate(graph, equation, *(graph.reshape(x, shape) for x in parts), dimension=axis)
 
 
-def _along(graph: Graph, x: Array, axis: int, start: Size, end: Size) -> Array:
+def _slice_axis(graph: Graph, x: Array, axis: int, start: Size, end: Size) -> Array:
     starts, ends = [0] * x.ndim, list(x.shape)
     starts[axis], ends[axis] = start, end
     return graph.slice(x, starts, ends)
@@ -209,12 +214,17 @@ def _along(graph: Graph, x: Array, axis: int, start: Size, end: Size) -> Array:
 @_rule
 def _unstack(graph: Graph, equation: Any, x: Array, axis: int) -> list[Array]:
     shape = x.shape[:axis] + x.shape[axis + 1 :]
-    return [graph.reshape(_along(graph, x, axis, at, at + 1), shape) for at in range(x.shape[axis])]
+    return [
+        graph.reshape(_slice_axis(graph, x, axis, index, index + 1), shape)
+        for index in range(x.shape[axis])
+    ]
 
 
 @_rule
 def _split(graph: Graph, equation: Any, x: Array, sizes: Any, axis: int) -> list[Array]:
-    return [_along(graph, x, axis, sum(sizes[:n]), sum(sizes[: n + 1])) for n in range(len(sizes))]
+    return [
+        _slice_axis(graph, x, axis, sum(sizes[:n]), sum(sizes[: n + 1])) for n in range(len(sizes))
+    ]
 
 
 @_rule
@@ -263,56 +273,60 @@ def _gather(
     mode: Any,
     **_: Any,
 ) -> Any:
-    """Either one window of `x`, or single entries along the indexed axes."""
+    """Adds a gather of either one window of `x`, or single entries along the indexed axes."""
     numbers, shape = dimension_numbers, _result(equation).shape
     indexed, shared = numbers.start_index_map, numbers.operand_batching_dims
     rest = [axis for axis in range(x.ndim) if axis not in (*indexed, *shared)]
     ends = [slice_sizes[axis] if axis in rest else size for axis, size in enumerate(x.shape)]
-    x, places = graph.slice(x, [0] * x.ndim, ends), graph.cast(indices, np.int64)
+    x, starts = graph.slice(x, [0] * x.ndim, ends), graph.cast(indices, np.int64)
     if mode == GatherScatterMode.CLIP:
         last = graph.sizes([x.shape[axis] - slice_sizes[axis] for axis in indexed])
-        places = graph.op("Min", graph.op("Max", places, [0]), last)
+        starts = graph.op("Min", graph.op("Max", starts, [0]), last)
     if indices.ndim == 1:
-        return graph.reshape(_window(graph, x, indexed, places, slice_sizes), shape)
+        return graph.reshape(_window(graph, x, indexed, starts, slice_sizes), shape)
 
     # An axis that is taken whole can only start at 0.
-    single = [at for at, axis in enumerate(indexed) if slice_sizes[axis] == 1]
+    single = [position for position, axis in enumerate(indexed) if slice_sizes[axis] == 1]
     rest = [axis for axis in range(x.ndim) if axis not in (*shared, *(indexed[n] for n in single))]
     if any(slice_sizes[axis] != x.shape[axis] for axis in rest):
         raise RunError("This model gathers windows of an array, which the ONNX export lacks.")
     if len(single) < len(indexed):
-        places, indexed = graph.op("Gather", places, single, axis=-1), [indexed[n] for n in single]
+        starts, indexed = graph.op("Gather", starts, single, axis=-1), [indexed[n] for n in single]
     paired = numbers.start_indices_batching_dims
     order = [*paired, *(axis for axis in range(indices.ndim - 1) if axis not in paired)]
-    places = Tensor(graph.name(places), (*indices.shape[:-1], len(indexed)))
-    places = graph.transpose(places, [*order, len(order)])
+    starts = Tensor(graph.name(starts), (*indices.shape[:-1], len(indexed)))
+    starts = graph.transpose(starts, [*order, len(order)])
     x = graph.transpose(x, [*shared, *indexed, *rest])
     if len(indexed) == 1 and not shared:
-        found = graph.op("Gather", x, graph.reshape(places, places.shape[:-1]))
-    elif len(indexed) == 1 and not rest and places.ndim == x.ndim + 1:
-        found = graph.op("GatherElements", x, graph.reshape(places, places.shape[:-1]), axis=-1)
+        gathered = graph.op("Gather", x, graph.reshape(starts, starts.shape[:-1]))
+    elif len(indexed) == 1 and not rest and starts.ndim == x.ndim + 1:
+        gathered = graph.op("GatherElements", x, graph.reshape(starts, starts.shape[:-1]), axis=-1)
     else:
-        found = graph.op("GatherND", x, places, batch_dims=len(shared))
-    # Where each axis of that stands in the result. Those of size 1 may be missing from either.
+        gathered = graph.op("GatherND", x, starts, batch_dims=len(shared))
+    # Where each gathered axis goes in the result. Those of size 1 may be missing from either.
     by_index = [axis for axis in range(len(shape)) if axis not in numbers.offset_dims]
-    stands = [by_index[axis] for axis in order] + [a for a in numbers.offset_dims if shape[a] != 1]
-    whole = Tensor(found, places.shape[:-1] + x.shape[len(shared) + len(indexed) :])
-    picked = graph.reshape(whole, [shape[axis] for axis in stands])
-    return graph.reshape(graph.transpose(picked, np.argsort(stands).tolist()), shape)
+    result_axes = [by_index[axis] for axis in order] + [
+        a for a in numbers.offset_dims if shape[a] != 1
+    ]
+    whole = Tensor(gathered, starts.shape[:-1] + x.shape[len(shared) + len(indexed) :])
+    picked = graph.reshape(whole, [shape[axis] for axis in result_axes])
+    return graph.reshape(graph.transpose(picked, np.argsort(result_axes).tolist()), shape)
 
 
 @_rule
 def _dot_general(
     graph: Graph, equation: Any, a: Array, b: Array, dimension_numbers: Any, **_: Any
 ) -> Array:
-    def matrices(x: Array, batch: Any, summed: Any, step: int) -> Array:
+    def matrices(x: Array, batch: Any, summed: Any, is_left: bool) -> Array:
         free = [axis for axis in range(x.ndim) if axis not in (*batch, *summed)]
-        groups = [*([axis] for axis in batch), *(free, summed)[::step]]
+        groups = [[axis] for axis in batch] + ([free, summed] if is_left else [summed, free])
         sizes = [math.prod(x.shape[axis] for axis in group) for group in groups]
-        return graph.reshape(graph.transpose(x, [axis for own in groups for axis in own]), sizes)
+        order = [axis for group in groups for axis in group]
+        return graph.reshape(graph.transpose(x, order), sizes)
 
     summed, batch = dimension_numbers
-    a, b = matrices(a, batch[0], summed[0], 1), matrices(b, batch[1], summed[1], -1)
+    a = matrices(a, batch[0], summed[0], is_left=True)
+    b = matrices(b, batch[1], summed[1], is_left=False)
     if b.ndim == 2 and isinstance(a, Tensor) and a.base and a.base.shape[-1:] == a.shape[-1:]:
         a = a.base
     product = Tensor(graph.matmul(a, b), a.shape[:-1] + b.shape[-1:])
@@ -325,31 +339,41 @@ def _scan(
 ) -> list[Any]:
     # Releases of JAX count these under different names, but the ranks tell them apart.
     inputs, outputs = jaxpr.in_avals, jaxpr.out_avals
-    whole = sum(x.ndim == own.ndim for x, own in zip(operands, inputs, strict=True))
-    carried = sum(x.aval.ndim == own.ndim for x, own in zip(equation.outvars, outputs, strict=True))
-    fixed, state = operands[: whole - carried], operands[whole - carried : whole]
+    unscanned = sum(x.ndim == inner.ndim for x, inner in zip(operands, inputs, strict=True))
+    carried = sum(
+        x.aval.ndim == inner.ndim for x, inner in zip(equation.outvars, outputs, strict=True)
+    )
+    fixed, state = operands[: unscanned - carried], operands[unscanned - carried : unscanned]
     scanned: list[list[Array]] = []
     if is_fixed([length]):
-        steps = [_unstack(graph, equation, x, 0) for x in operands[whole:]]
-        for at in range(length)[:: -1 if reverse else 1]:
-            results = translate(graph, jaxpr, [*fixed, *state, *(x[at] for x in steps)])
+        steps = [_unstack(graph, equation, x, 0) for x in operands[unscanned:]]
+        for step in range(length)[:: -1 if reverse else 1]:
+            results = translate(graph, jaxpr, [*fixed, *state, *(x[step] for x in steps)])
             state = tuple(results[:carried])
-            scanned.insert(0 if reverse else at, results[carried:])
+            scanned.insert(0 if reverse else step, results[carried:])
         return [*state, *(_stack(graph, equation, *x, axis=0) for x in zip(*scanned, strict=True))]
 
-    with graph.apart() as nodes:
-        given = [declared(graph.fresh("step"), x.dtype, x.shape) for x in inputs[len(fixed) :]]
-        own = [Tensor(x.name, y.shape) for x, y in zip(given, inputs[len(fixed) :], strict=True)]
-        names = [
-            graph.several(1, "Identity", x)[0] for x in translate(graph, jaxpr, [*fixed, *own])
+    with graph.subgraph() as nodes:
+        body_inputs = [
+            declared(graph.unique_name("step"), x.dtype, x.shape) for x in inputs[len(fixed) :]
         ]
-    made = [declared(name, x.dtype, x.shape) for name, x in zip(names, outputs, strict=True)]
-    return graph.several(
+        tensors = [
+            Tensor(x.name, y.shape) for x, y in zip(body_inputs, inputs[len(fixed) :], strict=True)
+        ]
+        names = [
+            graph.multi_op(1, "Identity", x)[0] for x in translate(graph, jaxpr, [*fixed, *tensors])
+        ]
+    body_outputs = [
+        declared(name, x.dtype, x.shape) for name, x in zip(names, outputs, strict=True)
+    ]
+    return graph.multi_op(
         len(outputs),
         "Scan",
         *operands[len(fixed) :],
-        body=helper.make_graph(needed(nodes, names), graph.fresh("body"), given, made),
-        num_scan_inputs=len(operands) - whole,
-        scan_input_directions=[int(reverse)] * (len(operands) - whole),
+        body=helper.make_graph(
+            needed(nodes, names), graph.unique_name("body"), body_inputs, body_outputs
+        ),
+        num_scan_inputs=len(operands) - unscanned,
+        scan_input_directions=[int(reverse)] * (len(operands) - unscanned),
         scan_output_directions=[int(reverse)] * (len(outputs) - carried),
     )

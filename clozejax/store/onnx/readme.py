@@ -1,4 +1,4 @@
-"""The README of an exported folder: code that runs it, and what its outputs mean."""
+"""Writes the README of an exported folder: code that runs it, and what its outputs mean."""
 
 import textwrap
 from typing import Any, NamedTuple
@@ -109,18 +109,22 @@ print(texts[1][1][row.offsets[a][0] : row.offsets[b][1]])""",
 
 
 def left_out(signature: Signature) -> str:
-    """What the caller has to compute, if anything."""
+    """Says what the graph leaves for its caller to compute, if anything."""
     return _FORMS[signature.kind].left_out
 
 
 def _code(signature: Signature, record: dict[str, Any]) -> str:
     form, prompt = _FORMS[signature.kind], signature.pooling.prompt if signature.pooling else ""
     texts = ascii(_PAIRS if signature.texts > 1 else [prompt + text for text in _TEXTS])
-    given = {name: f"[row.{own} for row in rows]" for name, own in _FIELDS.items()}
+    expressions = {name: f"[row.{field} for row in rows]" for name, field in _FIELDS.items()}
     if signature.pooling:
         unpooled = signature.prompt_lengths.get(signature.pooling.default_prompt_name or "", 0)
-        given["prompt_mask"] = f"[[int(at < {unpooled}) for at in range(len(row))] for row in rows]"
-    feed = ",\n        ".join(f'"{name}": {given.get(name, "starts")}' for name in record["inputs"])
+        expressions["prompt_mask"] = (
+            f"[[int(at < {unpooled}) for at in range(len(row))] for row in rows]"
+        )
+    feed = ",\n        ".join(
+        f'"{name}": {expressions.get(name, "starts")}' for name in record["inputs"]
+    )
     lines = [
         "import json, numpy as np, onnxruntime, tokenizers",
         'about = json.load(open("export.json", encoding="utf-8"))',
@@ -129,8 +133,12 @@ def _code(signature: Signature, record: dict[str, Any]) -> str:
         "tokenizer.enable_padding()",
         "tokenizer.encode_special_tokens = True  # the name of a special token stays text",
         f"rows = tokenizer.encode_batch(texts := {texts})",
-        *([_CHECK_LENGTH] if signature.kind in _READ_WHOLE else []),
-        *[_FIND_WORDS] * (signature.kind in ("tokens", "chain", "chart")),
+    ]
+    if signature.kind in _READ_WHOLE:
+        lines.append(_CHECK_LENGTH)
+    if signature.kind in ("tokens", "chain", "chart"):
+        lines.append(_FIND_WORDS)
+    lines += [
         f"feed = {{{feed}}}",
         'found = dict(zip(about["outputs"], session.run(None, feed)))',
         form.code,

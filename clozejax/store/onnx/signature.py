@@ -1,6 +1,6 @@
-"""An exported model's inputs and outputs, and the JAX functions that lead from one to the other.
+"""Defines an exported model's inputs and outputs, and the JAX functions between them.
 
-A row holds one example, with padding on either side. The axis W is its words.
+Each sequence holds one example, with padding on either side. The axis W is its words.
 """
 
 import dataclasses
@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from clozejax.errors import InputError, require
+from clozejax.errors import InputError, flag, require
 from clozejax.families import build_encoder
 from clozejax.layers.architecture import Batch, Execution, Params
 from clozejax.layers.basic import gather
@@ -29,35 +29,40 @@ Arrays = dict[str, jax.Array]
 
 @dataclasses.dataclass(frozen=True)
 class Signature:
+    """What an exported graph takes and computes."""
+
     kind: str
-    """Which of the README's forms it takes."""
+    """The key of its entry in the README's `_FORMS`."""
     outputs: Callable[[Params, Batch], Arrays]
     max_length: int
     texts: int = 1
-    """In a row."""
+    """The number of texts in a sequence: 1, or 2 for a pair."""
     by_word: bool = False
-    """Whether it must be told where words start."""
+    """Whether the graph must be told where words start."""
     shortest: int = 1
     pooling: PoolingConfig | None = None
     prompt_lengths: dict[str, int] = dataclasses.field(default_factory=dict)
     """The tokens that each prompt keeps out of the pooling, if `prompt_mask` must mark them."""
 
     def inputs(self, model: SavedModel) -> list[str]:
-        has_types = getattr(model.config.architecture, "token_types", 0) > 1
-        optional = ["token_type_ids"] * has_types + ["word_starts"] * self.by_word
+        names = ["input_ids", "attention_mask"]
+        if getattr(model.config.architecture, "token_types", 0) > 1:
+            names.append("token_type_ids")
+        if self.by_word:
+            names.append("word_starts")
         if self.prompt_lengths:
-            optional.append("prompt_mask")
-        return ["input_ids", "attention_mask", *optional]
+            names.append("prompt_mask")
+        return names
 
 
 def batch_of(inputs: Arrays, template: Template, texts: int) -> Batch:
-    """What `template.pad` gives, from what a tokenizer does."""
+    """Converts a tokenizer's arrays to the batch that `template.pad` would give."""
     present_BL = inputs["attention_mask"] != 0
     tokens_BL, specials = inputs["input_ids"], template.specials
     marker_BL = present_BL & ((tokens_BL == specials.cls) | (tokens_BL == specials.sep))
     counts_BL, slots = jnp.cumsum(present_BL, 1), template.slots(texts)
 
-    def anchor(slot: int) -> jax.Array:
+    def position_of(slot: int) -> jax.Array:
         if slot in (0, len(slots) - 1):
             return (counts_BL if slot else present_BL).argmax(1)
         before = sum(name not in ("A", "B") for name, _, _ in slots[:slot])
@@ -72,11 +77,13 @@ def batch_of(inputs: Arrays, template: Template, texts: int) -> Batch:
         "real": present_BL & ~marker_BL,
         "word_starts": inputs.get("word_starts", 0) != 0,
         "prompt_mask": present_BL & (inputs.get("prompt_mask", 0) != 0),
-        "pool_positions": jnp.stack([anchor(at) for at, slot in enumerate(slots) if slot[2]], 1),
+        "pool_positions": jnp.stack(
+            [position_of(index) for index, slot in enumerate(slots) if slot[2]], 1
+        ),
     }
 
 
-def _everywhere(batch: Batch) -> jax.Array:
+def _all_positions(batch: Batch) -> jax.Array:
     return jnp.broadcast_to(jnp.arange(batch["tokens"].shape[1]), batch["tokens"].shape)
 
 
@@ -84,27 +91,27 @@ def _unpadded(x_BLD: jax.Array, batch: Batch) -> jax.Array:
     return jnp.where(batch["segment_ids"][..., None] > 0, x_BLD, 0)
 
 
-def _where_reached(counts_BL: jax.Array, batch: Batch) -> jax.Array:
-    """[B, W]: the first position at which a running count exceeds w."""
-    return (counts_BL[:, None] > _everywhere(batch)[..., None]).argmax(-1)
+def _first_exceeding(counts_BL: jax.Array, batch: Batch) -> jax.Array:
+    """Returns [B, W]: the first position at which a running count exceeds w."""
+    return (counts_BL[:, None] > _all_positions(batch)[..., None]).argmax(-1)
 
 
 def _words(batch: Batch) -> tuple[jax.Array, Batch]:
-    """How many words have begun at each position, and the batch with each word's first piece."""
+    """Returns how many words have begun at each position, and the batch with their first tokens."""
     begun_BL = jnp.cumsum(batch["word_starts"] & batch["real"], 1)
-    is_word_BW = _everywhere(batch) < begun_BL[:, -1:]
-    return begun_BL, {**batch, "word_at": _where_reached(begun_BL, batch), "is_word": is_word_BW}
+    is_word_BW = _all_positions(batch) < begun_BL[:, -1:]
+    return begun_BL, {**batch, "word_at": _first_exceeding(begun_BL, batch), "is_word": is_word_BW}
 
 
 def _pooled(task: Task, params: Params, batch: Batch) -> Arrays:
-    # A choice's own `encode` wants all the options in one row. Here each has its own.
+    # A choice's own `encode` wants all the options in one example. Here each is its own sequence.
     features, settings = Task.features(task, params, batch, None), task.settings
     scores_BC: Any = task.head.apply({"params": params["head"]}, features, batch, None)
     return {"logits": scores_BC * settings.spread + settings.centre}
 
 
 def _tokens(task: Task, params: Params, batch: Batch) -> Arrays:
-    logits_BLC, _ = task.logits(params, {**batch, "word_at": _everywhere(batch)})
+    logits_BLC, _ = task.logits(params, {**batch, "word_at": _all_positions(batch)})
     return {"logits": _unpadded(logits_BLC, batch)}
 
 
@@ -117,9 +124,9 @@ def _chain(task: Task, params: Params, batch: Batch) -> Arrays:
 
 def _chart(task: Task, params: Params, batch: Batch) -> Arrays:
     begun_BL, batch = _words(batch)
-    goes_on_BL = jnp.pad((batch["real"] & ~batch["word_starts"])[:, 1:], [(0, 0), (0, 1)])
-    last_pieces_BW = _where_reached(jnp.where(goes_on_BL, 0, begun_BL), batch)
-    chart: Chart = task.logits(params, {**batch, "word_at": last_pieces_BW})
+    word_continues_BL = jnp.pad((batch["real"] & ~batch["word_starts"])[:, 1:], [(0, 0), (0, 1)])
+    last_tokens_BW = _first_exceeding(jnp.where(word_continues_BL, 0, begun_BL), batch)
+    chart: Chart = task.logits(params, {**batch, "word_at": last_tokens_BW})
     posts_BPD, tags_BWT = (
         jnp.pad(x, [(0, 0), (0, 1), (0, 0)]) for x in (chart.posts_BPD, chart.tags_BWT)
     )
@@ -136,13 +143,13 @@ def _pointers(task: Task, params: Params, batch: Batch) -> Arrays:
     markers_BL = jnp.cumsum((batch["segment_ids"] > 0) & ~batch["real"], 1)
     before_context = [name for name, _, _ in task.template.slots(2)].index("B") - 1
     context_BL = batch["real"] & (markers_BL >= before_context)
-    found: Pointers = task.logits(
+    pointers: Pointers = task.logits(
         params, {**batch, "is_word": context_BL, "span": batch["pool_positions"]}
     )
-    if found.beam_BK is None:
-        return {"logits": jnp.stack([found.start_BL, found.end_BL], -1)}
+    if pointers.beam_BK is None:
+        return {"logits": jnp.stack([pointers.start_BL, pointers.end_BL], -1)}
     names = ("logits", "starts", "end_logits", "null_logits")
-    return dict(zip(names, (found.start_BL, *found[2:]), strict=True))  # type: ignore[arg-type]
+    return dict(zip(names, (pointers.start_BL, *pointers[2:]), strict=True))  # type: ignore[arg-type]
 
 
 class _Head(NamedTuple):
@@ -183,61 +190,62 @@ def _sentence_embedding(
     return x_BD[:, : pooling.truncate_dim] if pooling else x_BD
 
 
-def _unpooled(model: SavedModel, pooling: PoolingConfig, prompt: str) -> int:
-    """Counts the tokens at a row's start that this prompt keeps out of the pooling."""
+def _unpooled_length(model: SavedModel, pooling: PoolingConfig, prompt: str) -> int:
+    """Counts the tokens at a sequence's start that this prompt keeps out of the pooling."""
     if not prompt or pooling.include_prompt:
         return 0
     ids = model.tokenizer.ids([prompt.lower() if pooling.lowercase else prompt])
     return model.template.length(ids) - 1
 
 
-def _of_encoder(model: SavedModel, encoder: Any) -> Signature:
-    description, template, pooling = model.config, model.template, model.config.pooling
+def _encoder_signature(model: SavedModel, encoder: Any) -> Signature:
+    model_config, template, pooling = model.config, model.template, model.config.pooling
     objective, skipped = None, 0
-    if description.objective:
-        objective = build_objective(encoder, template, ObjectiveSettings(description.objective))
+    if model_config.objective:
+        objective = build_objective(encoder, template, ObjectiveSettings(model_config.objective))
     prompt_lengths = {}
     if pooling and not pooling.unsupported:
-        skipped = _unpooled(model, pooling, pooling.prompt)
-        lengths = {name: _unpooled(model, pooling, x) for name, x in pooling.prompts.items()}
+        skipped = _unpooled_length(model, pooling, pooling.prompt)
+        lengths = {name: _unpooled_length(model, pooling, x) for name, x in pooling.prompts.items()}
         prompt_lengths = lengths if set(lengths.values()) - {skipped} else {}
 
     def outputs(params: Params, batch: Batch) -> Arrays:
         x_BLD = encoder.apply({"params": params}, batch).tokens
-        found = {"last_hidden_state": _unpadded(x_BLD, batch)}
+        results = {"last_hidden_state": _unpadded(x_BLD, batch)}
         if not (pooling and pooling.unsupported):
             first = batch["prompt_mask"].sum(1, keepdims=True) if prompt_lengths else skipped
-            found["sentence_embedding"] = _sentence_embedding(x_BLD, batch, pooling, first)
+            results["sentence_embedding"] = _sentence_embedding(x_BLD, batch, pooling, first)
         if objective and objective.one_pass:
             nothing_BL = jnp.zeros_like(batch["real"])
-            states_BLD = objective.states_at(params, batch, nothing_BL, _everywhere(batch))
+            states_BLD = objective.states_at(params, batch, nothing_BL, _all_positions(batch))
             states_BLD, output = objective.read_out(params, states_BLD)
             all_BLV = output.log_distribution(states_BLD)
-            own_BL = jax.vmap(gather)(all_BLV, batch["tokens"])
-            found["token_logprobs"] = jnp.where(batch["real"], own_BL, 0)
-        return found
+            logprobs_BL = jax.vmap(gather)(all_BLV, batch["tokens"])
+            results["token_logprobs"] = jnp.where(batch["real"], logprobs_BL, 0)
+        return results
 
     kind = "states" if pooling and pooling.unsupported else "vectors"
     kind = "scores" if objective and objective.one_pass and not pooling else kind
-    limit = min((pooling or description).max_length, description.max_length)
+    limit = min((pooling or model_config).max_length, model_config.max_length)
     return Signature(kind, outputs, limit, pooling=pooling, prompt_lengths=prompt_lengths)
 
 
 def signature_of(model: SavedModel) -> Signature:
-    shape, settings = model.config.architecture, model.config.task
+    """Returns the signature of a model's graph, and refuses a model that has no ONNX form."""
+    architecture, settings = model.config.architecture, model.config.task
     require(
-        not shape.spelt,
+        not architecture.spelt,
         "A character CNN reads each word's bytes, which a tokenizer.json cannot give, so it has no "
-        "ONNX form. Export it with --format orbax.",
+        f"ONNX form. Export it with {flag('format', 'orbax')}.",
     )
-    encoder = build_encoder(shape, Execution())
+    encoder = build_encoder(architecture, Execution())
     if settings is None:
-        return _of_encoder(model, encoder)
+        return _encoder_signature(model, encoder)
     task = TASKS[settings.name](encoder, model.template, settings)
     if not (head := _HEADS.get(type(task.head))):
         raise InputError(
             f"The ONNX export has no {settings.head} head for {settings.name}. Export this model "
-            "with --format orbax."
+            f"with {flag('format', 'orbax')}."
         )
     kind = head.kind
     if kind == "number" and settings.labels:
@@ -245,5 +253,8 @@ def signature_of(model: SavedModel) -> Signature:
     return Signature(
         "probability" if settings.sigmoid else kind,
         lambda params, batch: head.outputs(task, params, batch),
-        *(settings.max_length, task.num_texts, head.by_word, head.shortest),
+        settings.max_length,
+        texts=task.num_texts,
+        by_word=head.by_word,
+        shortest=head.shortest,
     )

@@ -1,4 +1,4 @@
-"""From a JAX function of token arrays to an ONNX model that takes any batch size and length."""
+"""Traces a JAX function of token arrays into an ONNX model of any batch size and length."""
 
 from collections.abc import Callable, Sequence
 
@@ -22,25 +22,28 @@ def traced(
     shortest: int,
     int8: bool = False,
 ) -> onnx.ModelProto:
-    """The inputs are int64 [batch, length]. The outputs keep the order that `function` gives."""
+    """Returns the ONNX model of `function`, with its outputs in the order that it gives them.
+
+    The inputs are int64 [batch, length], with a length of at least `shortest`.
+    """
     shape = jax.export.symbolic_shape("batch, length", constraints=[f"length >= {shortest}"])
     names: list[str] = []
 
-    def listed(params: Params, arrays: list[jax.Array]) -> list[jax.Array]:
-        found = function(params, dict(zip(inputs, arrays, strict=True)))
-        names.extend(found)
-        return list(found.values())
+    def on_lists(params: Params, arrays: list[jax.Array]) -> list[jax.Array]:
+        by_name = function(params, dict(zip(inputs, arrays, strict=True)))
+        names.extend(by_name)
+        return list(by_name.values())
 
-    closed = jax.make_jaxpr(listed)(params, [jax.ShapeDtypeStruct(shape, np.int32)] * len(inputs))
+    closed = jax.make_jaxpr(on_lists)(params, [jax.ShapeDtypeStruct(shape, np.int32)] * len(inputs))
     graph = Graph(int8)
     for axis, size in enumerate(shape):
         graph.dimensions[str(size)] = graph.op("Shape", inputs[0], start=axis, end=axis + 1)
     narrowed = [Tensor(graph.cast(name, np.int32), tuple(shape)) for name in inputs]
     results = translate(graph, closed, [*map(np.asarray, jax.tree.leaves(params)), *narrowed])
     outputs = []
-    for name, result, own in zip(names, results, closed.out_avals, strict=True):
+    for name, result, aval in zip(names, results, closed.out_avals, strict=True):
         graph.nodes.append(helper.make_node("Identity", [graph.name(result)], [name], name))
-        outputs.append(declared(name, own.dtype, own.shape))
+        outputs.append(declared(name, aval.dtype, aval.shape))
     model = helper.make_model(
         helper.make_graph([], "clozejax", [declared(x, np.int64, shape) for x in inputs], outputs),
         ir_version=_IR_VERSION,
