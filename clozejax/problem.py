@@ -1,75 +1,78 @@
-"""A problem is what an encoder is trained to do: a pretraining objective or a task."""
+"""The interface between training and what is trained: a pretraining objective or a task."""
 
 import abc
-from collections.abc import Mapping
-from typing import Any, ClassVar, NamedTuple
+from collections.abc import Callable, Mapping
+from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 from clozejax.families import family_of
 from clozejax.families.family import Encoder, Work
-from clozejax.layers.architecture import Batch, Params
+from clozejax.layers.architecture import Batch, Params, PyTree
 
-Carry = Any
-"""State between steps. Every array in it has the batch's rows on its first axis."""
+Carry = PyTree
+"""State that passes from step to step. Every array in it has the batch axis first."""
 
-Hparams = Mapping[str, Any]
-"""Scalars that are traced, so that changing one compiles nothing."""
+Hparams = Mapping[str, jax.Array | float]
+"""Scalar hyperparameters. They are traced, so changing one needs no new compilation."""
 
 
 class Term(NamedTuple):
-    """A part of the loss. Sums and counts add up across batches and hosts; means would not."""
+    """One term of the loss. Sums and counts add up across batches and hosts; means would not."""
 
-    total: Any
-    count: Any
+    total: jax.Array
+    count: jax.Array | int  # type: ignore[assignment]
 
 
 Terms = dict[str, Term]
 
 
 def mean_loss(terms: Terms) -> jax.Array:
-    """The sum of the terms' means. A term that counted nothing adds zero."""
+    """Returns the sum of the terms' means. A term with a count of zero adds zero."""
     return jnp.asarray(sum(term.total / jnp.maximum(term.count, 1) for term in terms.values()))
 
 
 class Problem(abc.ABC):
-    """Parameters are the encoder's, with the problem's own beside them under `head`."""
+    """What an encoder is trained to do: its parameters and its loss.
+
+    The parameters are the encoder's, with the problem's own beside them under `head`.
+    """
 
     encoder: Encoder
     coupled: ClassVar[bool] = False
-    """Whether a row's loss depends on other rows, so that the losses of parts do not add up."""
+    """Whether a sequence's loss depends on the rest of the batch, as a contrastive loss does."""
 
     @property
     def hparams(self) -> dict[str, float]:
-        """The configured knobs: where a run starts, and what validation always uses."""
+        """The configured hyperparameters, which training starts with and validation keeps."""
         return {}
 
     def is_trainable(self, part: str) -> bool:
-        """Whether training moves the parameters under this top-level name.
+        """Says whether training updates the parameters under this top-level name.
 
         The others are constants to the step: they get no gradient and no optimiser state.
         """
         return True
 
     def trainable(self, params: Params) -> Params:
-        """The parts that training moves."""
+        """Selects the parameters that training updates."""
         return {part: x for part, x in params.items() if self.is_trainable(part)}
 
     @abc.abstractmethod
     def init(self, key: jax.Array) -> Params:
-        """Fresh parameters."""
+        """Returns newly initialised parameters."""
 
     def starting_from(self, pretrained: Params) -> Params:
-        """The arrays that replace fresh ones at the start of a run, wherever they fit."""
+        """Returns the arrays that replace new ones at the start of a run, where they fit."""
         return pretrained
 
     def kept(self, params: Params) -> Params:
-        """Those that belong to the model, without any that only serve its training."""
+        """Selects the parameters to save as the model, without those that only serve training."""
         return params
 
     def work(self, length: int) -> Work:
-        """Describes what a sequence of this length asks of the encoder."""
+        """Describes the computation for one sequence of this length, for counting FLOPs."""
         return Work(length)
 
     def flops_per_token(self, length: int) -> int:
@@ -77,7 +80,8 @@ class Problem(abc.ABC):
         architecture = self.encoder.architecture
         return family_of(architecture).flops_per_token(architecture, self.work(length))
 
-    def init_carry(self, rows: int) -> Carry:
+    def init_carry(self, batch_size: int) -> Carry:
+        """Returns the carry for the first step."""
         return ()
 
     @abc.abstractmethod
@@ -90,15 +94,18 @@ class Problem(abc.ABC):
         hparams: Hparams,
         train: bool = True,
     ) -> tuple[Terms, Carry]:
-        """The loss terms, and the next step's carry. `train` turns dropout on.
+        """Returns the loss terms, and the next step's carry. `train` turns dropout on.
 
-        Each row has its own key, so it draws the same masks however the batch is divided.
-        Counts must not depend on `params`.
+        Each sequence has its own key, so it draws the same masks however the batch is split. The
+        terms' counts must not depend on `params`.
         """
 
-    def coupled_loss(self, params: Params, batch: Batch, keys_B: jax.Array, in_parts: Any) -> Terms:
-        """A coupled problem's training loss, whose heavy work is `in_parts(function, *rows)`.
+    def coupled_loss(
+        self, params: Params, batch: Batch, keys_B: jax.Array, in_parts: Callable[..., PyTree]
+    ) -> Terms:
+        """Returns a coupled problem's training loss under gradient accumulation.
 
-        That gives `function(*rows)`, with the activations of only some rows in memory at once.
+        Run the encoder through `in_parts(function, *arrays)`. That returns `function(*arrays)`, but
+        holds the activations of only one microbatch at a time.
         """
         raise NotImplementedError

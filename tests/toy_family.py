@@ -21,21 +21,21 @@ class ToyArchitecture(ClassTokenArchitecture):
 class Toy(Encoder):
     @nn.compact
     def __call__(self, batch, seeds_B=None, all_layers=False):
-        shape = self.architecture
-        x = shape.gain * self.table("embedding", shape.vocab_size)[batch["tokens"]]
-        x += self.table("shift_embedding", 1) + absolute_sinusoids(batch["positions"], shape.width)
-        geometry = AttentionInputs.of(MaskSpec(batch["segment_ids"]), None)
-        x, layers, _ = self.part(Stack, "stack")(x, geometry, seeds_B, all_layers)
+        config = self.architecture
+        x = config.gain * self.table("embedding", config.vocab_size)[batch["tokens"]]
+        x += self.table("shift_embedding", 1) + absolute_sinusoids(batch["positions"], config.width)
+        attention_inputs = AttentionInputs.of(MaskSpec(batch["segment_ids"]), None)
+        x, layers, _ = self.part(Stack, "stack")(x, attention_inputs, seeds_B, all_layers)
         return Features(x, self.part(Pooler, "pooler")(x, batch["pool_positions"]), layers)
 
 
 FAMILY = Family(
     title="Toy",
-    shape=ToyArchitecture,
+    architecture=ToyArchitecture,
     encoder=Toy,
     word_head=WordHead,
     template="sep0 A0 cls0* | sep0 A0 sep0 B1 cls1*",
     objectives=("masked",),
     positions=("sinusoidal",),
-    products=lambda shape, work: shape.layers * block_weights(shape),
+    multiply_adds=lambda config, work: config.layers * block_weights(config),
 )

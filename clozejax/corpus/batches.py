@@ -1,4 +1,4 @@
-"""What a problem asks of its rows, and what every source of batches has in common."""
+"""The interface of all sources of batches, and how an objective wants its sequences built."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -11,28 +11,30 @@ from clozejax.text.template import WORD_START, Row, Template, TokenSequence
 
 @dataclasses.dataclass(frozen=True)
 class RowPlan:
+    """How to build an objective's training sequences from a corpus."""
+
     pairs: bool = False
-    """Examples are pairs, and half of their second texts come from elsewhere."""
+    """Whether examples are pairs of texts, half of which have a random second text."""
     advance: int = 0
-    """If not 0, rows are lanes: row r continues the last step's row r, this many tokens on."""
+    """If not 0, each sequence continues the one at its index in the last batch, this far on."""
     reverse: bool = False
-    """Every other training row runs backwards."""
+    """Whether every other training sequence runs backwards."""
     blocks: bool = False
-    """Examples are as long as a row, wherever the text's own begin and end."""
+    """Whether the text is cut into full sequences, wherever its examples begin and end."""
 
 
 class Batches(Protocol):
     """Batches as a pure function of the step, so that a run's position in its data is its step."""
 
     def __len__(self) -> int:
-        """The rows in one pass over the data."""
+        """Returns the number of sequences in one epoch."""
         ...
 
     @property
     def steps_per_epoch(self) -> float: ...
 
     def at(self, step: int, rows: Sequence[int]) -> Row:
-        """Those rows of the step's global batch. They come in rising order."""
+        """Returns the sequences at these indices, in rising order, of the step's global batch."""
         ...
 
 
@@ -44,10 +46,11 @@ class Text(NamedTuple):
 
 
 def backwards(text: Text) -> Text:
-    """The text reversed. What ended a word or a sentence now starts it."""
+    """Reverses a text. What ended a word or a sentence now starts it."""
     return Text(text.tokens[::-1], np.roll(text.flags[::-1], 1))
 
 
 def lay_out(template: Template, texts: Sequence[Text]) -> TokenSequence:
+    """Adds the special tokens to one text or a pair."""
     word_starts = [text.flags & WORD_START for text in texts]
     return template.lay_out([text.tokens for text in texts], word_starts)

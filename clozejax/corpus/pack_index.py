@@ -1,4 +1,4 @@
-"""The index that packs a split's examples into rows, computed once and memory-mapped."""
+"""The index that packs a split's examples into sequences, computed once and memory-mapped."""
 
 import dataclasses
 import itertools
@@ -14,62 +14,67 @@ from clozejax.disk.cache import fingerprint
 from clozejax.text.template import SENTENCE_START, WORD_START
 
 _PACKING_VERSION = 1
-# An example that fits a row is cut to fill a gap only once padding has passed this share.
+# An example that fits a sequence is split to fill a gap only once padding exceeds this share.
 _WASTE = 0.02
 
 Span = tuple[int, int]
 
 
-def cut_point(flags: np.ndarray, start: int, most: int) -> int:
-    """Where to end a piece of at most `most` tokens: before a sentence, else before a word."""
-    window = flags[start + 1 : start + most + 1]
+def cut_point(flags: np.ndarray, start: int, max_tokens: int) -> int:
+    """Returns where to end a span of at most `max_tokens`: before a sentence, or else a word."""
+    window = flags[start + 1 : start + max_tokens + 1]
     for flag in (SENTENCE_START, WORD_START):
-        (found,) = (window & flag).nonzero()
-        if len(found):
-            return start + int(found[-1]) + 1
-    return start + most
+        (boundaries,) = (window & flag).nonzero()
+        if len(boundaries):
+            return start + int(boundaries[-1]) + 1
+    return start + max_tokens
 
 
 def pack_spans(
-    examples: Iterable[Span], flags: np.ndarray, length: int, markers: int, most: int
+    examples: Iterable[Span], flags: np.ndarray, length: int, special_tokens: int, max_spans: int
 ) -> Iterator[list[Span]]:
-    """Rows of at most `most` pieces, each of which takes `markers` more than its tokens."""
-    rows = wasted = 0
+    """Packs spans of tokens into sequences of `length`, with at most `max_spans` in each.
+
+    Each span also takes room for its `special_tokens`. One that is too long is split.
+    """
+    sequences = wasted = 0
 
     def size(span: Span) -> int:
-        return span[1] - span[0] + markers
+        return span[1] - span[0] + special_tokens
 
-    def parted(span: Span, room: int) -> tuple[Span, Span]:
-        cut = cut_point(flags, span[0], room - markers)
+    def split_span(span: Span, room: int) -> tuple[Span, Span]:
+        cut = cut_point(flags, span[0], room - special_tokens)
         return (span[0], cut), (cut, span[1])
 
-    def pieces() -> Iterator[Span]:
+    def fitting_spans() -> Iterator[Span]:
         for span in examples:
             while size(span) > length:
-                first, span = parted(span, length)
+                first, span = split_span(span, length)
                 yield first
             yield span
 
-    def to_fill(span: Span, free: int) -> tuple[Span, Span] | None:
-        wasteful = wasted + free > _WASTE * length * max(rows + 1, 50)
-        return parted(span, free) if wasteful and free > markers else None
+    def split_to_fill(span: Span, free: int) -> tuple[Span, Span] | None:
+        wasteful = wasted + free > _WASTE * length * max(sequences + 1, 50)
+        return split_span(span, free) if wasteful and free > special_tokens else None
 
-    for _, row in pack(pieces(), size, {length: most}, to_fill):
-        rows, wasted = rows + 1, wasted + length - sum(map(size, row))
-        yield row
+    for _, sequence in pack(fitting_spans(), size, {length: max_spans}, split_to_fill):
+        sequences, wasted = sequences + 1, wasted + length - sum(map(size, sequence))
+        yield sequence
 
 
 @dataclasses.dataclass(frozen=True)
 class Packing:
-    pieces: np.ndarray
-    """[pieces, 3]: shard, start and end, row after row."""
-    row_starts: np.ndarray
+    """Says which spans of the token store make up each packed sequence."""
+
+    spans: np.ndarray
+    """[spans, 3]: the shard, start and end of each span, in the order of the sequences."""
+    sequence_starts: np.ndarray
 
     def __len__(self) -> int:
-        return len(self.row_starts) - 1
+        return len(self.sequence_starts) - 1
 
-    def row(self, index: int) -> list[list[int]]:
-        return self.pieces[self.row_starts[index] : self.row_starts[index + 1]].tolist()
+    def sequence(self, index: int) -> list[list[int]]:
+        return self.spans[self.sequence_starts[index] : self.sequence_starts[index + 1]].tolist()
 
 
 def _spans(shard: Shard, unit: str, room: int, stretches: Iterable[Stretch]) -> Iterator[Span]:
@@ -79,23 +84,31 @@ def _spans(shard: Shard, unit: str, room: int, stretches: Iterable[Stretch]) -> 
         yield from itertools.pairwise([start, *inner.tolist(), end])
 
 
-def load_packing(split: Split, unit: str, length: int, markers: int, most: int) -> Packing:
+def load_packing(
+    split: Split, unit: str, length: int, special_tokens: int, max_spans: int
+) -> Packing:
     """Packs the split's `examples`, `documents` or `blocks`, a shard at a time."""
 
     def fill(folder: Path) -> None:
         count = 0
-        with (folder / "pieces").open("wb") as pieces, (folder / "rows").open("wb") as rows:
-            rows.write(np.int64(0).tobytes())
+        with (folder / "pieces").open("wb") as table, (folder / "rows").open("wb") as starts:
+            starts.write(np.int64(0).tobytes())
             for index, stretches in itertools.groupby(split.stretches, lambda part: part.shard):
                 shard = split.store.shard(index)
-                spans = _spans(shard, unit, length - markers, stretches)
-                for row in pack_spans(spans, shard.flags, length, markers, most):
-                    count += len(row)
-                    pieces.write(np.array([(index, *span) for span in row], np.int32).tobytes())
-                    rows.write(np.int64(count).tobytes())
+                spans = _spans(shard, unit, length - special_tokens, stretches)
+                for sequence in pack_spans(spans, shard.flags, length, special_tokens, max_spans):
+                    count += len(sequence)
+                    table.write(np.array([(index, *span) for span in sequence], np.int32).tobytes())
+                    starts.write(np.int64(count).tobytes())
 
     name = fingerprint(
-        _PACKING_VERSION, split.store.names, split.stretches, unit, length, markers, most
+        _PACKING_VERSION,
+        split.store.names,
+        split.stretches,
+        unit,
+        length,
+        special_tokens,
+        max_spans,
     )
     folder = split.store.cache.entry(f"packings/{name}", fill)
     return Packing(

@@ -1,4 +1,4 @@
-"""How long rows are, and which examples share one: for corpora, tasks and inference alike."""
+"""Chooses sequence lengths, and packs examples into sequences, for training and inference."""
 
 import bisect
 import collections
@@ -7,71 +7,75 @@ from typing import TypeVar
 
 import numpy as np
 
-Piece = TypeVar("Piece")
-# Each row length costs a compilation, so one more must save this share of the work.
+Item = TypeVar("Item")
+# Each sequence length costs a compilation, so one more must save this share of the work.
 _WORTH_COMPILING = 0.1
-# About the length at which pairs of positions cost as much as the positions themselves.
+# This is about the length at which attention's quadratic cost equals the linear costs.
 _QUADRATIC_FROM = 200
 
 
-def row_lengths(lengths: Sequence[int], limit: int, most: int, step: int = 8) -> list[int]:
-    """Each example's, from at most `most` multiples of `step` that waste little work."""
+def row_lengths(lengths: Sequence[int], limit: int, max_buckets: int, step: int = 8) -> list[int]:
+    """Returns the length to pad each example to.
+
+    The lengths are multiples of `step`, at most `max_buckets` of them, chosen to waste little work.
+    """
     if not len(lengths):
         return []
     rounded = np.minimum(-(-np.asarray(lengths) // step) * step, limit)
     candidates, counts = np.unique(rounded, return_counts=True)
 
-    def work(widths: list[int]) -> float:
-        own = np.take(widths, np.searchsorted(widths, candidates))
-        return float(own * (1 + own / _QUADRATIC_FROM) @ counts)
+    def work(buckets: list[int]) -> float:
+        padded = np.take(buckets, np.searchsorted(buckets, candidates))
+        return float(padded * (1 + padded / _QUADRATIC_FROM) @ counts)
 
-    widths = [int(candidates[-1])]
-    while len(widths) < most:
-        best = min((sorted({*widths, int(width)}) for width in candidates), key=work)
-        if work(best) > (1 - _WORTH_COMPILING) * work(widths):
+    buckets = [int(candidates[-1])]
+    while len(buckets) < max_buckets:
+        best = min((sorted({*buckets, int(candidate)}) for candidate in candidates), key=work)
+        if work(best) > (1 - _WORTH_COMPILING) * work(buckets):
             break
-        widths = best
-    return np.take(widths, np.searchsorted(widths, lengths)).tolist()
+        buckets = best
+    return np.take(buckets, np.searchsorted(buckets, lengths)).tolist()
 
 
 def pack(
-    pieces: Iterable[Piece],
-    size: Callable[[Piece], int],
+    items: Iterable[Item],
+    size: Callable[[Item], int],
     slots: Mapping[int, int],
-    cut: Callable[[Piece, int], tuple[Piece, Piece] | None] = lambda piece, free: None,
-) -> Iterator[tuple[int, list[Piece]]]:
-    """Rows with their lengths. Each repeatedly takes the longest piece that still fits.
+    cut: Callable[[Item, int], tuple[Item, Item] | None] = lambda item, free: None,
+) -> Iterator[tuple[int, list[Item]]]:
+    """Packs items greedily, and yields each sequence's length and its items.
 
-    `slots` has the lengths to choose from, with the most pieces in a row of each. Where nothing
-    fits, `cut` may part the longest piece into one that does and the rest.
+    A sequence repeatedly takes the longest item that still fits. `slots` maps each allowed sequence
+    length to the most items that it may hold. Where nothing fits, `cut` may split the longest item
+    into one that does and the rest.
     """
-    by_size: dict[int, list[Piece]] = collections.defaultdict(list)
+    by_size: dict[int, list[Item]] = collections.defaultdict(list)
     sizes: list[int] = []
 
-    def put(piece: Piece) -> None:
-        if not by_size[own := size(piece)]:
-            bisect.insort(sizes, own)
-        by_size[own].append(piece)
+    def put(item: Item) -> None:
+        if not by_size[item_size := size(item)]:
+            bisect.insort(sizes, item_size)
+        by_size[item_size].append(item)
 
-    def take(index: int) -> Piece:
-        alike = by_size[sizes[index]]
-        if len(alike) == 1:
+    def take(index: int) -> Item:
+        same_size = by_size[sizes[index]]
+        if len(same_size) == 1:
             del sizes[index]
-        return alike.pop()
+        return same_size.pop()
 
-    for piece in pieces:
-        put(piece)
+    for item in items:
+        put(item)
     while sizes:
-        free = length = min(own for own in slots if own >= sizes[-1])
-        row: list[Piece] = []
-        while sizes and len(row) < slots[length]:
+        free = length = min(bucket for bucket in slots if bucket >= sizes[-1])
+        sequence: list[Item] = []
+        while sizes and len(sequence) < slots[length]:
             if fitting := bisect.bisect_right(sizes, free):
-                row.append(take(fitting - 1))
+                sequence.append(take(fitting - 1))
             elif parts := cut(by_size[sizes[-1]][-1], free):
                 take(-1)
                 put(parts[1])
-                row.append(parts[0])
+                sequence.append(parts[0])
             else:
                 break
-            free -= size(row[-1])
-        yield length, row
+            free -= size(sequence[-1])
+        yield length, sequence

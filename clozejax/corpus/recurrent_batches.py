@@ -1,7 +1,7 @@
-"""Batches of lanes, in which each row continues the same row of the step before.
+"""Batches for a model with memory: each sequence continues the same one of the step before.
 
-A row is the tokens that its lane advances by, then a pair of texts with their special tokens. The
-first text goes on from there; the second does too or, half of the time, comes from elsewhere.
+A sequence starts with the tokens that it advances by, and goes on into a pair of texts. The second
+text follows the first or, half of the time, comes from a random place.
 """
 
 import math
@@ -15,7 +15,7 @@ from clozejax.text.template import SENTENCE_START, Row, Template, stack_rows
 
 
 class RecurrentBatches:
-    """The text is a ring, with lanes evenly spaced round it from a point that the seed picks."""
+    """Reads the text as a ring, at evenly spaced offsets from a start that the seed picks."""
 
     def __init__(
         self,
@@ -26,7 +26,7 @@ class RecurrentBatches:
         batch_size: int,
         seed: int | None,
     ) -> None:
-        self._split, self._layout, self._plan = split, template, plan
+        self._split, self._template, self._plan = split, template, plan
         self._length, self._batch_size, self._seed = length, batch_size, seed
         self._origin = 0 if seed is None else int(np.random.default_rng(seed).integers(len(split)))
 
@@ -38,19 +38,19 @@ class RecurrentBatches:
         return len(self._split) / (self._plan.advance * self._batch_size)
 
     def at(self, step: int, rows: Sequence[int]) -> Row:
-        return stack_rows([self._row(step, lane) for lane in rows])
+        return stack_rows([self._sequence(step, row) for row in rows])
 
     def _read(self, offset: int, count: int, reverse: bool) -> Text:
         if reverse:
             return backwards(Text(*self._split.read(-offset - count, count)))
         return Text(*self._split.read(offset, count))
 
-    def _row(self, step: int, lane: int) -> Row:
-        random = np.random.default_rng([self._seed or 0, step, lane])
+    def _sequence(self, step: int, row: int) -> Row:
+        random = np.random.default_rng([self._seed or 0, step, row])
         advance, total = self._plan.advance, len(self._split)
-        reverse = self._plan.reverse and self._seed is not None and lane % 2 == 1
-        offset = self._origin + lane * total // self._batch_size + step * advance
-        room = self._layout.room(self._length, 2)
+        reverse = self._plan.reverse and self._seed is not None and row % 2 == 1
+        offset = self._origin + row * total // self._batch_size + step * advance
+        room = self._template.room(self._length, 2)
         tokens, flags = self._read(offset, room, reverse)
 
         starts = np.flatnonzero(flags[advance + 1 :] & SENTENCE_START) + advance + 1
@@ -58,14 +58,14 @@ class RecurrentBatches:
         second = Text(tokens[cut:], flags[cut:])
         random_next = random.random() < 0.5
         if random_next:
-            far = self._read(int(random.integers(total)), 2 * room, reverse)
-            start = np.argmax(far.flags[:room] & SENTENCE_START)
-            second = Text(*(array[start : start + room - cut] for array in far))
+            random_text = self._read(int(random.integers(total)), 2 * room, reverse)
+            start = np.argmax(random_text.flags[:room] & SENTENCE_START)
+            second = Text(*(array[start : start + room - cut] for array in random_text))
 
-        example = lay_out(self._layout, [Text(tokens[:cut], flags[:cut]), second])
-        row = self._layout.pack([example], self._length)
-        row["history"] = np.array(min(step * advance, 2**30), np.int32)
-        row["paired"], row["random_next"] = np.array([True]), np.array([random_next])
+        example = lay_out(self._template, [Text(tokens[:cut], flags[:cut]), second])
+        sequence = self._template.pack([example], self._length)
+        sequence["history"] = np.array(min(step * advance, 2**30), np.int32)
+        sequence["paired"], sequence["random_next"] = np.array([True]), np.array([random_next])
         if self._plan.reverse:
-            row["reversed"] = np.array(reverse)
-        return row
+            sequence["reversed"] = np.array(reverse)
+        return sequence

@@ -63,10 +63,10 @@ class TokenStore:
         self.cache = cache or Cache(folders[0])
         """Where to keep what is derived from it."""
         self.sizes: list[int] = []
-        self._places: list[tuple[Path, str]] = []
+        self._stems_and_dtypes: list[tuple[Path, str]] = []
         for folder, index in zip(folders, map(_read_index, folders), strict=True):
             self.sizes += index["shards"]
-            self._places += [
+            self._stems_and_dtypes += [
                 (folder / f"{n:05}", index["dtype"]) for n in range(len(index["shards"]))
             ]
         # A shard holds five file descriptors, and a run has two stores.
@@ -74,15 +74,15 @@ class TokenStore:
         self.shard = functools.lru_cache(max(descriptors // 16, 8))(self._open)
 
     def _open(self, index: int) -> Shard:
-        stem, dtype = self._places[index]
+        stem, dtype = self._stems_and_dtypes[index]
         paths = (stem.with_suffix(f".{name}") for name in _FILES)
         return Shard(*map(_mapped, paths, (dtype, "uint8", "int64", "int64", _UNKNOWN)))
 
 
 def _mapped(path: Path, dtype: Any) -> np.ndarray:
-    """An empty file cannot be mapped."""
-    filled = path.stat().st_size
-    return np.asarray(np.memmap(path, dtype, "r")) if filled else np.empty(0, dtype)
+    """Memory-maps a file. An empty file, which cannot be mapped, gives an empty array."""
+    size = path.stat().st_size
+    return np.asarray(np.memmap(path, dtype, "r")) if size else np.empty(0, dtype)
 
 
 def _groups(passages: Iterable[Passage]) -> Iterator[list[Passage]]:
@@ -104,7 +104,7 @@ class _Example(NamedTuple):
 
 
 def _tokenised(passages: Iterable[Passage], tokenizer: "Tokenizer") -> Iterator[_Example]:
-    """One for each passage. Those that the tokenizer reduces to nothing are empty."""
+    """Yields an example for each passage, which is empty if the tokenizer drops all its text."""
     starts_document = False
     for group in _groups(passages):
         encodings = tokenizer.encode_for_store([passage.text for passage in group])
@@ -118,9 +118,9 @@ def _tokenised(passages: Iterable[Passage], tokenizer: "Tokenizer") -> Iterator[
 
 
 def _write_shard(
-    stem: Path, examples: Iterator[_Example], most: int, dtype: str, unk: int | None
+    stem: Path, examples: Iterator[_Example], max_tokens: int, dtype: str, unk: int | None
 ) -> tuple[int, int]:
-    """Takes examples until it has `most` tokens. Gives how many of each it took."""
+    """Writes examples until it has `max_tokens`. Returns how many examples and tokens it took."""
     taken = size = 0
     with contextlib.ExitStack() as stack:
         files = {n: stack.enter_context(stem.with_suffix(f".{n}").open("wb")) for n in _FILES}
@@ -138,7 +138,7 @@ def _write_shard(
                 records["at"], records["bytes"] = size + np.flatnonzero(ids == unk), unknown
                 files["unknown"].write(records.tobytes())
             size += len(ids)
-            if size >= most:
+            if size >= max_tokens:
                 break
     return taken, size
 
@@ -167,6 +167,7 @@ def write_store(
         stem = folder / f"{len(index['shards']):05}"
         taken, size = _write_shard(stem, examples, shard_tokens, dtype, tokenizer.specials.unk)
         index["passages"] += taken
-        index["shards"] += [size] * bool(size)
-        index["checksums"] += [_checksums(stem)] * bool(size)
+        if size:
+            index["shards"].append(size)
+            index["checksums"].append(_checksums(stem))
         write_json(folder / "store.json", index)

@@ -13,6 +13,6 @@ def _counts(split: Split, vocab_size: int) -> np.ndarray:
 
 
 def unigram_loss(train: Split, valid: Split, vocab_size: int) -> float:
-    """In nats per token of `valid`, with add-one smoothing."""
+    """Returns the unigram model's loss on `valid` in nats per token, with add-one smoothing."""
     seen = _counts(train, vocab_size) + 1
     return float(-(_counts(valid, vocab_size) @ np.log(seen / seen.sum())) / len(valid))

@@ -1,4 +1,4 @@
-"""Joining the other processes of a run, and leaving with them however it ends."""
+"""Starts and ends multi-host runs, so that when one process fails, all exit with its message."""
 
 import contextlib
 import dataclasses
@@ -30,7 +30,7 @@ _POLL_SECONDS = 0.5
 
 @dataclasses.dataclass(frozen=True)
 class Cluster:
-    """Without a coordinator, JAX finds the others through Slurm or the cloud."""
+    """How to reach the other processes. With no coordinator, JAX asks Slurm or the cloud."""
 
     coordinator: str | None
     processes: int | None
@@ -39,7 +39,7 @@ class Cluster:
 
 
 def _bind_gloo(host: str) -> None:
-    """CPUs talk through Gloo, which JAX would bind to whatever the machine's name means.
+    """Binds Gloo, the CPUs' collectives library, to `host` instead of the machine's name.
 
     There is no public setting for that. If jaxlib's private names change, its own choice stands.
     """
@@ -57,7 +57,7 @@ def _bind_gloo(host: str) -> None:
 
 
 def slurm_gpus(environment: Mapping[str, str]) -> list[int] | None:
-    """This task's share of the GPUs that it sees. JAX alone would take one, by the task's rank."""
+    """Returns this Slurm task's share of the visible GPUs. JAX alone would take only one."""
     visible = environment.get("CUDA_VISIBLE_DEVICES")
     counts = environment.get("SLURM_STEP_TASKS_PER_NODE")
     if not (visible and counts) or "JAX_LOCAL_DEVICE_IDS" in environment:
@@ -74,7 +74,10 @@ def slurm_gpus(environment: Mapping[str, str]) -> list[int] | None:
 
 
 def _share_compilations(workdir: Path | None) -> None:
-    """GPUs tune their kernels together, so either all hosts must find a program or none."""
+    """Moves the compilation cache into the workdir, which all hosts share.
+
+    GPUs autotune their kernels together, so either all hosts must find a program or none.
+    """
     if jax.config.jax_compilation_cache_dir == str(cache_root() / "compiled"):  # type: ignore[attr-defined]
         jax.config.update("jax_compilation_cache_dir", workdir and str(workdir / "compiled"))
     if "://" in (jax.config.jax_compilation_cache_dir or ""):  # type: ignore[attr-defined]
@@ -108,8 +111,8 @@ def _connect(cluster: Cluster) -> None:
         ) from None
 
 
-def _leave(code: int, message: str) -> NoReturn:
-    """At once: an orderly exit would wait for hosts that are stuck in a collective."""
+def _exit_now(code: int, message: str) -> NoReturn:
+    """Exits at once, since an orderly exit would wait for hosts that are stuck in a collective."""
     log.error("%s", message)
     sys.stderr.flush()
     if hosts.is_leader():
@@ -122,15 +125,15 @@ def _watch(finished: threading.Event) -> None:
     """Ends this process when another has failed, whatever the main thread is waiting for."""
     with contextlib.suppress(RuntimeError):  # JAX itself reports a coordinator that has gone.
         while not finished.wait(_POLL_SECONDS):
-            for _, failure in hosts.coordinator().key_value_dir_get(_FAILURE)[:1]:
-                index, code, message = json.loads(failure)
-                if not finished.is_set():
-                    _leave(code, f"{message} (on host {index})")
+            failures = hosts.coordinator().key_value_dir_get(_FAILURE)
+            if failures and not finished.is_set():
+                index, code, message = json.loads(failures[0][1])
+                _exit_now(code, f"{message} (on host {index})")
 
 
 @contextlib.contextmanager
 def joined(cluster: Cluster, workdir: Path | None) -> Iterator[None]:
-    """If one process fails inside, all of them exit with its message and its code."""
+    """Joins the cluster. If one process fails inside, all exit with its message and its code."""
     _share_compilations(workdir)
     _connect(cluster)
     if not hosts.is_leader():
@@ -150,5 +153,5 @@ def joined(cluster: Cluster, workdir: Path | None) -> Iterator[None]:
             index = jax.process_index()
             failure = json.dumps([index, code, message])
             hosts.coordinator().key_value_set(f"{_FAILURE}{index}", failure)
-        _leave(code, message)
+        _exit_now(code, message)
     finished.set()

@@ -1,17 +1,22 @@
-"""How a run is computed on these devices: its precision, its sharding and its attention kernel."""
+"""Decides how a run is computed on these devices: its precision, sharding and attention kernel."""
 
 import dataclasses
 import functools
 import logging
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax.sharding import Mesh
 
 from clozejax.devices import hosts, kernels
-from clozejax.devices.mesh import axis_sizes, build_mesh, per_device, shard_batch_axis, whole_rows
+from clozejax.devices.mesh import (
+    axis_sizes,
+    build_mesh,
+    per_device,
+    shard_batch_axis,
+    unshard_columns,
+)
 from clozejax.devices.precision import compute_dtype
 from clozejax.layers.architecture import Architecture, Execution
 from clozejax.layers.fused import Kernel
@@ -19,36 +24,38 @@ from clozejax.layers.fused import Kernel
 log = logging.getLogger(__name__)
 
 
-def agreed_dtype(precision: str) -> Any:
-    """What `train.precision` stands for on all hosts: float32, if they would differ."""
+def agreed_dtype(precision: str) -> jnp.dtype:
+    """Returns the dtype that `train.precision` means on all hosts, or float32 if they differ."""
     names = set(hosts.gather(compute_dtype(precision).name))
     return jnp.dtype(names.pop() if len(names) == 1 else "float32")
 
 
-def _tried_kernel(dtype: Any, shape: Architecture, length: int) -> tuple[Kernel | None, str]:
-    """Gives this host's kernel for the model, if it has one, and what its trial found wrong."""
+def _test_kernel(dtype: jnp.dtype, config: Architecture, length: int) -> tuple[Kernel | None, str]:
+    """Returns this host's kernel for the model, if it has one, and what its trial found wrong."""
     kernel = kernels.kernel_for(dtype)
-    widths = [width for width in kernels.head_widths(shape) if kernel and width in kernel.widths]
+    if kernel is None:
+        return None, ""
+    widths = [width for width in kernels.head_widths(config) if width in kernel.widths]
     faults = [
         f"{kernel.name} attention failed its trial: {fault}"
         for width in widths
-        if kernel and (fault := kernels.trial(kernel, dtype, width, length, shape.zero_slot))
+        if (fault := kernels.trial(kernel, dtype, width, length, config.zero_slot))
     ]
     return kernel if widths else None, max(faults, default="")
 
 
-def proven_kernel(dtype: Any, shape: Architecture, length: int) -> tuple[Kernel | None, str]:
-    """The devices' kernel if it passes its trial on every host. Else None, and any fault."""
-    kernel, fault = _tried_kernel(dtype, shape, length)
+def proven_kernel(dtype: jnp.dtype, config: Architecture, length: int) -> tuple[Kernel | None, str]:
+    """Returns the fused kernel if it passes its trial on every host, and otherwise any fault."""
+    kernel, fault = _test_kernel(dtype, config, length)
     verdicts = hosts.gather((kernel is not None, fault))
     fault = max(fault for _, fault in verdicts)
     return kernel if all(has for has, _ in verdicts) and not fault else None, fault
 
 
 @functools.cache
-def inference_kernel(dtype: Any, shape: Architecture, length: int) -> Kernel | None:
+def inference_kernel(dtype: jnp.dtype, config: Architecture, length: int) -> Kernel | None:
     """Gives the devices' kernel if it passes its trial here. No other host is waited for."""
-    kernel, fault = _tried_kernel(dtype, shape, length)
+    kernel, fault = _test_kernel(dtype, config, length)
     if fault:
         log.warning("Using plain attention, since %s", fault)
         return None
@@ -56,15 +63,16 @@ def inference_kernel(dtype: Any, shape: Architecture, length: int) -> Kernel | N
 
 
 def on_mesh(execution: Execution, mesh: Mesh) -> Execution:
+    """Adds the sharding constraints for a mesh to the execution settings."""
     if mesh.size == 1:
         return execution
-    kernel, shared = execution.kernel, functools.partial(per_device, mesh)
+    kernel, sharded = execution.kernel, functools.partial(per_device, mesh)
     return dataclasses.replace(
         execution,
         shards=mesh.shape["data"] * mesh.shape["fsdp"],
         shard_batch_axis=functools.partial(shard_batch_axis, mesh),
-        whole_rows=functools.partial(whole_rows, mesh),
-        kernel=kernel and dataclasses.replace(kernel, per_device=shared),
+        unshard_columns=functools.partial(unshard_columns, mesh),
+        kernel=kernel and dataclasses.replace(kernel, per_device=sharded),
     )
 
 
@@ -80,9 +88,10 @@ def execution_for(
     length: int,
     devices: int = 0,
 ) -> Execution:
-    """For the devices here, on which all hosts must call it. A plan gives a number of `devices`.
+    """Chooses the execution settings for the devices here. All hosts must call it.
 
-    `mesh_sizes` are those of data, fsdp and tensor. `length` is that of the longest rows.
+    `mesh_sizes` are those of data, fsdp and tensor, and `length` is the longest sequence length. To
+    plan for other hardware, give its number of `devices`.
     """
     sizes = axis_sizes(mesh_sizes[0], mesh_sizes[1], mesh_sizes[2], devices)
     dtype, kernel = agreed_dtype(precision), None

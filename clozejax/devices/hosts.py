@@ -1,7 +1,7 @@
-"""How the processes of a run agree. Alone, a process leads and every call here returns at once.
+"""Passes values between the processes of a run. With one process, every call returns at once.
 
 Values pass through the coordinator, not the devices, so a host may wait for hours while another
-tokenises. All hosts must make the same calls in the same order.
+tokenises. All hosts must make the same calls in the same order. The leader is process 0.
 """
 
 import itertools
@@ -13,6 +13,8 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
+
+from clozejax.layers.architecture import PyTree
 
 Value = TypeVar("Value")
 
@@ -30,7 +32,7 @@ def is_leader() -> bool:
 
 
 def gather(value: Value) -> list[Value]:
-    """Every host's JSON value, by its index. It returns once all of them have come this far."""
+    """Returns every host's JSON value, in the hosts' order, once all have made this call."""
     if jax.process_count() == 1:
         return [value]
     client, number, pause = coordinator(), next(_rounds), 0.002
@@ -44,23 +46,23 @@ def gather(value: Value) -> list[Value]:
 
 
 def from_leader(work: Callable[[], Value]) -> Value:
-    """Only the leader does the work. The others wait for it, and get its JSON result."""
+    """Runs `work` on the leader only. The others wait for it, and get its JSON result."""
     result: Any = work() if is_leader() else None
     return gather(result)[0]
 
 
-def on_leader(tree: Any) -> Any:
-    """Sharded arrays as whole NumPy arrays, on the leader. One at a time passes the devices."""
+def on_leader(tree: PyTree) -> PyTree:
+    """Gathers sharded arrays, one at a time, into NumPy arrays on the leader. Others get None."""
 
-    def whole(array: jax.Array) -> np.ndarray | None:
+    def gathered(array: jax.Array) -> np.ndarray | None:
         if not array.is_fully_addressable:
             sharding: Any = array.sharding
-            everywhere = NamedSharding(sharding.mesh, PartitionSpec())
-            array = jax.jit(_itself, out_shardings=everywhere)(array)
+            replicated = NamedSharding(sharding.mesh, PartitionSpec())
+            array = jax.jit(_identity, out_shardings=replicated)(array)
         return np.asarray(array) if is_leader() else None
 
-    return jax.tree.map(whole, tree)
+    return jax.tree.map(gathered, tree)
 
 
-def _itself(array: jax.Array) -> jax.Array:
+def _identity(array: jax.Array) -> jax.Array:
     return array

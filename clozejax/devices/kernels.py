@@ -1,4 +1,4 @@
-"""Choosing an attention kernel, and trying it against the plain form before a run depends on it."""
+"""Chooses a fused attention kernel, and tests it against plain attention before a run uses it."""
 
 import dataclasses
 from typing import Any
@@ -13,13 +13,16 @@ from clozejax.layers.attention import attend
 from clozejax.layers.fused import BLOCK, Kernel, MaskSpec
 
 _LONGEST_TRIAL = 1024
-# Of an array's largest value. Rounding to bfloat16 gives about a fifth of that.
+# The tolerance is relative to an array's largest value. Rounding to bfloat16 uses a fifth of it.
 _TOLERANCE = 0.04
 _PARTS = ("output", "gradient of the queries", "gradient of the keys", "gradient of the values")
 
 
-def kernel_for(dtype: Any, device: Any = None) -> Kernel | None:
-    """The kernels round as 16-bit products do, and a GPU's needs NVIDIA's Ampere or later."""
+def kernel_for(dtype: jnp.dtype, device: jax.Device | None = None) -> Kernel | None:
+    """Returns the device's fused kernel, if it has one for this dtype.
+
+    The kernels round as 16-bit products do, and a GPU's needs NVIDIA's Ampere or later.
+    """
     device = device or jax.local_devices()[0]
     if device.platform == "tpu":
         return Kernel("tpu") if dtype == jnp.bfloat16 else None
@@ -28,22 +31,24 @@ def kernel_for(dtype: Any, device: Any = None) -> Kernel | None:
     return Kernel("gpu") if recent and dtype != jnp.float32 else None
 
 
-def head_widths(shape: Architecture) -> set[int]:
-    """A family may give one of its layers a number of heads of its own."""
-    fields = dataclasses.asdict(shape).items()
-    return {shape.width // count for name, count in fields if name.endswith("heads") and count}
+def head_widths(config: Architecture) -> set[int]:
+    """Returns all the model's head widths, since a layer may have its own number of heads."""
+    fields = dataclasses.asdict(config).items()
+    return {config.width // count for name, count in fields if name.endswith("heads") and count}
 
 
-def trial(kernel: Kernel, dtype: Any, width: int, length: int, zero_slot: bool = False) -> str:
-    """What is wrong with the kernel on this host's first device, in one line. Empty if nothing."""
+def trial(
+    kernel: Kernel, dtype: jnp.dtype, width: int, length: int, zero_slot: bool = False
+) -> str:
+    """Tests the kernel on this host's first device. Returns its fault, or an empty string."""
     length = min(length + -length % BLOCK, _LONGEST_TRIAL)
     # Packed examples, one of a single token, and padding.
     ends = np.array([[length // 3, length // 3 + 1, length - 1], [length // 2] * 3])
     index_BL = (np.arange(length) >= ends[..., None]).sum(1)
     segment_ids_BL: Any = np.where(index_BL < 3, index_BL + 1, 0).astype(np.int32)
-    for orders, slot in ((("up to",), zero_slot), (("before", "after"), False)):
+    for orders, with_slot in ((("up to",), zero_slot), (("before", "after"), False)):
         try:
-            errors = _errors(kernel, dtype, width, MaskSpec(segment_ids_BL, orders), slot)
+            errors = _errors(kernel, dtype, width, MaskSpec(segment_ids_BL, orders), with_slot)
         except Exception as error:  # A missing module, a refusal or a compiler's fault.
             return " ".join(f"{type(error).__name__}: {error}".split())[:200]
         for part, distance in zip(_PARTS, errors, strict=True):
@@ -52,30 +57,33 @@ def trial(kernel: Kernel, dtype: Any, width: int, length: int, zero_slot: bool =
     return ""
 
 
-def _errors(kernel: Kernel, dtype: Any, width: int, pattern: MaskSpec, slot: bool) -> list[float]:
-    """For each of `_PARTS`, against the plain form in float32 on the same rounded inputs."""
-    random, (rows, length) = np.random.default_rng(0), pattern.segment_ids_BL.shape
-    query, cotangent = random.normal(size=(2, rows, length, 2, width)).astype(dtype)
-    key, value = random.normal(size=(2, rows, length * len(pattern.orders), 2, width)).astype(dtype)
+def _errors(
+    kernel: Kernel, dtype: jnp.dtype, width: int, mask_spec: MaskSpec, zero_slot: bool
+) -> list[float]:
+    """Returns the error in each of `_PARTS`, against plain float32 attention on the same inputs."""
+    random, (batch_size, length) = np.random.default_rng(0), mask_spec.segment_ids_BL.shape
+    keys = length * len(mask_spec.orders)
+    query, cotangent = random.normal(size=(2, batch_size, length, 2, width)).astype(dtype)
+    key, value = random.normal(size=(2, batch_size, keys, 2, width)).astype(dtype)
 
-    def with_gradients(kernel: Kernel | None, pattern: MaskSpec, *arrays: jax.Array) -> Any:
-        options: Any = {"zero_slot": slot, "pattern": pattern, "kernel": kernel}
-        mixed, backward = jax.vjp(
-            lambda q, k, v: attend(q, k, v, pattern.visible(), scale=width**-0.5, **options),
+    def with_gradients(kernel: Kernel | None, mask_spec: MaskSpec, *arrays: jax.Array) -> Any:
+        options: Any = {"zero_slot": zero_slot, "mask_spec": mask_spec, "kernel": kernel}
+        output, backward = jax.vjp(
+            lambda q, k, v: attend(q, k, v, mask_spec.visible(), scale=width**-0.5, **options),
             *arrays[:3],
         )
         # Nothing reads padding, where a kernel may leave any finite value.
-        real = (pattern.segment_ids_BL > 0)[..., None, None]
-        return mixed * real, *backward(arrays[3] * real)
+        real = (mask_spec.segment_ids_BL > 0)[..., None, None]
+        return output * real, *backward(arrays[3] * real)
 
     @jax.jit
-    def compare(pattern: MaskSpec, *arrays: jax.Array) -> list[jax.Array]:
-        found = with_gradients(kernel, pattern, *arrays)
-        expected = with_gradients(None, pattern, *(x.astype(jnp.float32) for x in arrays))
+    def compare(mask_spec: MaskSpec, *arrays: jax.Array) -> list[jax.Array]:
+        actual = with_gradients(kernel, mask_spec, *arrays)
+        expected = with_gradients(None, mask_spec, *(x.astype(jnp.float32) for x in arrays))
         # A compiler's maximum need not pass a NaN on.
         gaps = [
-            jnp.nan_to_num(abs(a - b), nan=np.inf) for a, b in zip(found, expected, strict=True)
+            jnp.nan_to_num(abs(a - b), nan=np.inf) for a, b in zip(actual, expected, strict=True)
         ]
         return [gap.max() / abs(b).max() for gap, b in zip(gaps, expected, strict=True)]
 
-    return list(map(float, compare(pattern, query, key, value, cotangent)))
+    return list(map(float, compare(mask_spec, query, key, value, cotangent)))

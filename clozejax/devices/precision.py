@@ -4,7 +4,6 @@ Parameters, optimiser state, norms' statistics, softmaxes and the loss are alway
 """
 
 import os
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,13 +13,13 @@ from clozejax.errors import require
 _PRECISIONS = ("float32", "bfloat16", "float16")
 
 
-def before_ampere(device: Any) -> bool:
-    """Such a GPU, like the V100, has no bfloat16 and no fused attention."""
+def before_ampere(device: jax.Device) -> bool:
+    """Says whether a GPU is older than Ampere, and so has no bfloat16 and no fused attention."""
     return str(getattr(device, "compute_capability", "")).partition(".")[0] in ("5", "6", "7")
 
 
-def compute_dtype(name: str, device: Any = None) -> Any:
-    """The dtype that `train.precision` stands for on this device."""
+def compute_dtype(name: str, device: jax.Device | None = None) -> jnp.dtype:
+    """Returns the dtype that `train.precision` stands for on this device."""
     if name != "auto":
         return jnp.dtype(name)
     if pinned := os.environ.get("CLOZEJAX_PRECISION"):
@@ -30,7 +29,7 @@ def compute_dtype(name: str, device: Any = None) -> Any:
     return native_dtype(device or jax.local_devices()[0])
 
 
-def native_dtype(device: Any) -> Any:
+def native_dtype(device: jax.Device) -> jnp.dtype:
     """Returns the dtype that suits the device, whatever this machine's environment says."""
     if device.platform == "cpu":
         return jnp.dtype("float32")

@@ -172,11 +172,14 @@ def _bytes_read(parameter: str, fusion: _Computation) -> int:
 
 
 def _collective_bytes(instruction: _Instruction, computation: _Computation) -> int:
-    given, result = sum(computation[x].bytes for x in instruction.operands), instruction.bytes
+    operand_bytes, result = (
+        sum(computation[x].bytes for x in instruction.operands),
+        instruction.bytes,
+    )
     if instruction.opcode in ("all-gather-start", "collective-permute-start"):
         # The result of these starts with their input.
-        result -= given
-    return max(given, result)
+        result -= operand_bytes
+    return max(operand_bytes, result)
 
 
 def profile(text: str, gpu: Gpu, unknown_trips: int) -> Profile:
@@ -196,7 +199,9 @@ def profile(text: str, gpu: Gpu, unknown_trips: int) -> Profile:
                 traffic / gpu.sustained_bytes_per_second,
                 _LAUNCH_SECONDS,
             )
-            kind = "attention" if _is_attention(instruction) else "product" if flops else "memory"
+            kind = "product" if flops else "memory"
+            if _is_attention(instruction):
+                kind = "attention"
             name = instruction.attribute(r'op_name="([^"]*)') or instruction.opcode
             kernels.append(KernelCost(name, kind, times * seconds, times * traffic))
     return Profile(kernels, round(collective_bytes))

@@ -1,4 +1,4 @@
-"""Turning SIGTERM and Ctrl-C into a request that the loop answers between two steps."""
+"""Turns SIGTERM and Ctrl-C into a request to stop, which the loop answers between two steps."""
 
 import contextlib
 import signal
@@ -15,14 +15,17 @@ from clozejax.errors import Stopped
 
 
 def _on_any_host(requested: threading.Event, mesh: Mesh) -> Callable[[], bool]:
-    """Each call gives the result of the vote before it, so that no host waits for the devices."""
+    """Returns a function that says whether any host was asked to stop.
+
+    Each call returns the result of the call before it, so that no host waits for the devices.
+    """
     ballots = NamedSharding(mesh, PartitionSpec(mesh.axis_names))
     count = jax.jit(jnp.max, out_shardings=NamedSharding(mesh, PartitionSpec()))
     votes = []
 
     def vote() -> bool:
-        own = np.full(jax.local_device_count(), requested.is_set(), np.int32)
-        votes.append(count(jax.make_array_from_process_local_data(ballots, own)))
+        local_votes = np.full(jax.local_device_count(), requested.is_set(), np.int32)
+        votes.append(count(jax.make_array_from_process_local_data(ballots, local_votes)))
         return len(votes) > 1 and bool(votes.pop(0))
 
     return vote

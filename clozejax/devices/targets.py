@@ -9,8 +9,8 @@ import functools
 import importlib.metadata
 import math
 import re
-from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax.experimental import topologies
 
@@ -27,7 +27,7 @@ class Gpu:
 
     compute_capability: int
     multiprocessors: int
-    lanes: int
+    cores_per_multiprocessor: int
     shared_memory_per_core: int
     shared_memory_per_block: int
     l2_cache_mib: int
@@ -35,7 +35,7 @@ class Gpu:
     memory_gib: int
     bytes_per_second: float
     peak_flops: float
-    """Of dense 16-bit matrix products."""
+    """The FLOP/s of dense 16-bit matrix products."""
     sustained_flops: float
     """What a large product is assumed to reach, in an estimate."""
     sustained_bytes_per_second: float
@@ -65,7 +65,7 @@ _PEAKS = [
 ]
 
 
-def peak_flops(device_kind: str, dtype: Any) -> float | None:
+def peak_flops(device_kind: str, dtype: jnp.dtype | str) -> float | None:
     """Returns a device's peak FLOP/s in a 16-bit `dtype`, or None if that is not known."""
     if jnp.dtype(dtype).itemsize != 2:
         return None
@@ -89,7 +89,7 @@ def _target_config(name: str) -> str:
           name: "{name}"
           cuda_compute_capability {{ major: {gpu.compute_capability} }}
           core_count: {gpu.multiprocessors}
-          fpus_per_core: {gpu.lanes}
+          fpus_per_core: {gpu.cores_per_multiprocessor}
           clock_rate_ghz: {gpu.clock_ghz}
           device_memory_size: {gpu.memory_gib << 30}
           memory_bandwidth: {int(gpu.bytes_per_second)}
@@ -113,7 +113,7 @@ def _target_config(name: str) -> str:
 
 
 @functools.cache
-def virtual_devices(name: str, count: int) -> tuple[Any, ...]:
+def virtual_devices(name: str, count: int) -> tuple[jax.Device, ...]:
     """Returns GPUs that a mesh can be built from and compiled for, eight to a machine.
 
     On a machine without a GPU, JAX loads the compiler only if `JAX_PLATFORMS` is `cpu`.

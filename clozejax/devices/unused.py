@@ -1,4 +1,4 @@
-"""Noticing an accelerator that JAX does not use. Only this machine's own files are looked at."""
+"""Detects an accelerator that JAX does not use, by reading this machine's device files."""
 
 import os
 import re
@@ -34,7 +34,10 @@ def _cuda_extra() -> str:
 
 
 def unused_accelerator() -> str:
-    """A notice with the command that would bring it into use. Empty if the user chose the CPU."""
+    """Returns a notice with the command that would enable an unused accelerator, if there is one.
+
+    It is empty if the user chose the CPU.
+    """
     if jax.default_backend() != "cpu" or jax.config.jax_platforms == "cpu":  # type: ignore[attr-defined]
         return ""
     hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1", "NoDevFiles")
@@ -45,7 +48,7 @@ def unused_accelerator() -> str:
     else:
         return ""
     # Newer cuDNNs have dropped the V100.
-    cudnn = ' "nvidia-cudnn-cu12<9.11"' * (extra == "cuda12")
+    cudnn = ' "nvidia-cudnn-cu12<9.11"' if extra == "cuda12" else ""
     return (
         f"This machine has {device}, but JAX sees only the CPU. To use it: "
         f'pip install "jax[{extra}]=={jax.__version__}"{cudnn}'

@@ -1,4 +1,4 @@
-"""Encoders: tokens in, features out. They know nothing of files, losses or meshes."""
+"""The families of encoders, which turn tokens into features without knowing of files or meshes."""
 
 import dataclasses
 from typing import Any
@@ -18,20 +18,25 @@ FAMILIES: dict[str, Family] = {
 }
 
 
-def family_of(shape: Architecture) -> Family:
-    return FAMILIES[shape.encoder]
+def family_of(config: Architecture) -> Family:
+    return FAMILIES[config.encoder]
 
 
 def _fields(family: Family) -> set[str]:
-    return {field.name for field in dataclasses.fields(family.shape)}
+    return {field.name for field in dataclasses.fields(family.architecture)}
 
 
 def architecture_of(encoder: str, **fields: Any) -> Architecture:
-    """Leaves out the fields of other families, which configs and older models also hold."""
+    """Builds the named family's architecture from `fields`.
+
+    Fields that belong to other families are ignored, since configs and older models hold them all.
+    """
     family = FAMILIES[encoder]
-    foreign = set().union(*map(_fields, FAMILIES.values())) - _fields(family)
-    return family.shape(encoder, **{name: x for name, x in fields.items() if name not in foreign})
+    of_other_families = set().union(*map(_fields, FAMILIES.values())) - _fields(family)
+    kept = {name: value for name, value in fields.items() if name not in of_other_families}
+    return family.architecture(encoder, **kept)
 
 
-def build_encoder(shape: Architecture, execution: Execution | None = None) -> Encoder:
-    return family_of(shape).encoder(shape, execution or Execution())
+def build_encoder(config: Architecture, execution: Execution | None = None) -> Encoder:
+    """Builds the Flax module for an architecture."""
+    return family_of(config).encoder(config, execution or Execution())

@@ -1,4 +1,4 @@
-"""BERT and its relatives in Hugging Face files."""
+"""The Hugging Face names for BERT, RoBERTa, RoFormer and DistilBERT."""
 
 import dataclasses
 
@@ -44,7 +44,7 @@ _BERT_WORDS = {
     "cls.predictions.transform.LayerNorm": "head/norm norm",
     "cls.predictions.bias": "head/bias",
 }
-OWN_POOLER = {"classifier.dense": POOLER, "classifier.out_proj": CLASSIFIER}
+POOLER_IN_HEAD = {"classifier.dense": POOLER, "classifier.out_proj": CLASSIFIER}
 
 BERT = HFMapping(
     stem="Bert",
@@ -80,7 +80,9 @@ ROBERTA = dataclasses.replace(
             "lm_head.bias": "head/bias",
         },
     },
-    task_heads=task_heads(OWN_POOLER, {"roberta.pooler.dense": POOLER, "classifier": CLASSIFIER}),
+    task_heads=task_heads(
+        POOLER_IN_HEAD, {"roberta.pooler.dense": POOLER, "classifier": CLASSIFIER}
+    ),
     decoder="lm_head.decoder",
 )
 
@@ -98,7 +100,7 @@ ROFORMER = dataclasses.replace(
     pooler={},
     heads={"ForMaskedLM": _BERT_WORDS},
     task_heads=task_heads(
-        OWN_POOLER, {"sequence_summary.summary": POOLER, "classifier": CLASSIFIER}
+        POOLER_IN_HEAD, {"sequence_summary.summary": POOLER, "classifier": CLASSIFIER}
     ),
     required={"rotary_value": False, "is_decoder": False},
     read=lambda config, fields: {"pooler_activation": fields["activation"]},

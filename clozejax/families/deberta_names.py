@@ -13,36 +13,45 @@ def _listed(value: str | list[str] | None) -> list[str]:
 
 
 def _read(config: dict[str, Any], fields: dict[str, Any]) -> dict[str, Any]:
-    narrow, reach = config.get("embedding_size"), config.get("max_relative_positions", -1)
+    embedding_width, max_distance = (
+        config.get("embedding_size"),
+        config.get("max_relative_positions", -1),
+    )
     size = fields["convolution"]
     terms = " ".join(x for x in ("c2p", "p2c") if x in _listed(config.get("pos_att_type")))
     relative = bool(fields["relative"] and terms)
     require(size % 2 or not size, f"has conv_kernel_size={size}; only odd sizes are supported.")
-    require(narrow is None or narrow > 0, f"has embedding_size={narrow}, which is out of range.")
+    require(
+        embedding_width is None or embedding_width > 0,
+        f"has embedding_size={embedding_width}, which is out of range.",
+    )
     return {
-        "embedding_width": 0 if narrow in (None, fields["width"]) else narrow,
+        "embedding_width": 0 if embedding_width in (None, fields["width"]) else embedding_width,
         "terms": terms,
         "relative": relative,
         "buckets": max(config.get("position_buckets", 0), 0),
-        "max_distance": reach if reach > 0 else fields["max_positions"],
+        "max_distance": max_distance if max_distance > 0 else fields["max_positions"],
         "distance_norm": relative and "layer_norm" in _listed(config.get("norm_rel_ebd")),
         "tied_output": fields["tied_output"] or not config.get("legacy", True),
     }
 
 
-def _write(shape: Any) -> dict[str, Any]:
+def _write(architecture: Any) -> dict[str, Any]:
     return {
-        "embedding_size": shape.word_width,
-        "pos_att_type": shape.terms.split(),
-        "position_buckets": shape.buckets or -1,
-        "max_relative_positions": shape.max_distance,
-        "norm_rel_ebd": "layer_norm" if shape.distance_norm else "none",
+        "embedding_size": architecture.word_width,
+        "pos_att_type": architecture.terms.split(),
+        "position_buckets": architecture.buckets or -1,
+        "max_relative_positions": architecture.max_distance,
+        "norm_rel_ebd": "layer_norm" if architecture.distance_norm else "none",
     }
 
 
 def _renamed(config: dict[str, Any]) -> Names:
-    """The published checkpoints hold this head too, but it was trained behind layers that neither
-    `transformers` nor we run. So it is read only where the config asks for it, as there."""
+    """Maps the names of DeBERTa's newer word head to BERT's, if the config asks for that head.
+
+    The published checkpoints hold this head too, but it was trained behind layers that neither
+    `transformers` nor we run. So, as in `transformers`, it is ignored unless `legacy` is false.
+    """
     parts = {"dense": "transform.dense", "LayerNorm": "transform.LayerNorm", "bias": "bias"}
     names = {f"lm_predictions.lm_head.{x}": f"cls.predictions.{y}" for x, y in parts.items()}
     return {} if config.get("legacy", True) else names

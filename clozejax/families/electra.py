@@ -5,7 +5,7 @@ import dataclasses
 from typing import Any
 
 from clozejax.errors import require
-from clozejax.families.bert_names import BERT, BERT_SETTINGS, OWN_POOLER
+from clozejax.families.bert_names import BERT, BERT_SETTINGS, POOLER_IN_HEAD
 from clozejax.families.published import CLASSIFIER, POOLER, task_heads
 
 
@@ -28,7 +28,7 @@ ELECTRA = dataclasses.replace(
     fixed=BERT.fixed | {"word_activation": "gelu", "pooler_activation": "gelu"},
     other_keys={"embedding_size": int},
     read=_read,
-    write=lambda shape: {"embedding_size": shape.word_width},
+    write=lambda architecture: {"embedding_size": architecture.word_width},
     encoder=BERT.encoder | {"embeddings_project": "embedding_projection dense"},
     pooler={},
     heads={
@@ -39,7 +39,7 @@ ELECTRA = dataclasses.replace(
         },
     },
     task_heads=task_heads(
-        OWN_POOLER, {"sequence_summary.summary": POOLER, "classifier": CLASSIFIER}
+        POOLER_IN_HEAD, {"sequence_summary.summary": POOLER, "classifier": CLASSIFIER}
     ),
     decoder="generator_lm_head",
     summary_head="ForMultipleChoice",

@@ -1,4 +1,4 @@
-"""What a family of encoders says about itself. Code elsewhere asks this, and never its name."""
+"""What a family of encoders provides. Other code asks a `Family`, and never compares its name."""
 
 import dataclasses
 import functools
@@ -22,32 +22,44 @@ from clozejax.layers.dropout import Seeds
 
 
 class Encoder(Layer):
-    """`(batch, seeds_B=None, all_layers=False) -> Features`."""
+    """The base class of encoders, whose call is `(batch, seeds_B=None, all_layers=False)`.
+
+    It returns `Features`. `seeds_B` turns dropout on, and `all_layers` asks for every hidden state.
+    """
 
     @nn.nowrap
-    def embedded(self, batch: Batch, learned_positions: bool) -> jax.Array:
-        """[B, L, word width]: the sum of a token's, its type's and its position's embeddings."""
-        shape: Any = self.architecture
-        table = functools.partial(self.table, width=shape.word_width)
-        x_BLD = table("embedding", shape.vocab_size)[batch["tokens"]] + batch.get("shift", 0)
-        if shape.token_types:
-            x_BLD += table("type_embedding", shape.token_types)[batch["type_ids"]]
+    def embed(self, batch: Batch, learned_positions: bool) -> jax.Array:
+        """Sums the token, token type and position embeddings: [B, L, word width]."""
+        config: Any = self.architecture
+        table = functools.partial(self.table, width=config.word_width)
+        x_BLD = table("embedding", config.vocab_size)[batch["tokens"]] + batch.get(
+            "stream_vectors", 0
+        )
+        if config.token_types:
+            x_BLD += table("type_embedding", config.token_types)[batch["type_ids"]]
         if learned_positions:
-            table_LD = table("position_embedding", shape.max_positions + shape.position_offset)
-            x_BLD += table_LD[batch["positions"] + shape.position_offset]
+            table_LD = table("position_embedding", config.max_positions + config.position_offset)
+            x_BLD += table_LD[batch["positions"] + config.position_offset]
         return x_BLD
 
     @nn.nowrap
     def features_at(
         self, params: Params, batch: Batch, seeds_B: Seeds, positions_BT: jax.Array
     ) -> Features:
-        """With `tokens` at the positions alone, for which an encoder may do less work."""
+        """Encodes a batch, and keeps only the `tokens` at these positions.
+
+        An encoder may override this to skip the work for the other positions.
+        """
         features: Any = self.apply({"params": params}, batch, seeds_B)
         return features.replace(tokens=gather(features.tokens, positions_BT))
 
 
 class WordHead(Layer):
-    """From an encoder's states and its word table, to the states to score and the output layer."""
+    """The language modelling head, which predicts tokens from an encoder's states.
+
+    Given the states and the embedding table, it returns the transformed states and the output
+    layer. It computes no logits, so that the loss can do so in chunks.
+    """
 
     architecture: ClassTokenArchitecture
 
@@ -62,63 +74,68 @@ class WordHead(Layer):
 
     @nn.compact
     def __call__(self, x_BTD: jax.Array, table_VD: jax.Array) -> tuple[jax.Array, OutputLayer]:
-        shape, x_BTD = self.architecture, self.transform(x_BTD)
-        table_VD = self.execution.whole_rows(table_VD)
-        if not shape.tied_output:
-            table_VD = self.table("output_embedding", shape.vocab_size, shape.word_width)
+        config, x_BTD = self.architecture, self.transform(x_BTD)
+        table_VD = self.execution.unshard_columns(table_VD)
+        if not config.tied_output:
+            table_VD = self.table("output_embedding", config.vocab_size, config.word_width)
         return x_BTD, self.output(table_VD)
 
 
 class Work(NamedTuple):
-    """What a problem asks of a row that one example fills."""
+    """The computation that a problem needs for one unpacked sequence, for counting FLOPs."""
 
     length: int
     targets: float = 0.0
-    """Words predicted for each token."""
+    """The number of tokens predicted, per input token."""
     queries: float = 0.0
-    """Positions for each token that are computed besides its own."""
+    """The number of extra positions computed, per input token, such as XLNet's query stream."""
     memory: int = 0
 
     @property
     def keys(self) -> float:
-        """That a masked encoder's position sees. Of the three streams, two see half of the row."""
+        """The mean number of keys that a query sees. Two of the three streams see half of them."""
         return self.length * (2 / 3 if self.queries else 1)
 
 
 @dataclasses.dataclass(frozen=True)
 class Family:
+    """Everything that is particular to one kind of encoder."""
+
     title: str
-    """What messages call it."""
-    shape: type[Architecture]
+    """The family's name in messages."""
+    architecture: type[Architecture]
     encoder: type[Encoder]
     word_head: type[Layer]
     template: str
-    """Where its special tokens go, as `text.template` reads that."""
+    """Where its special tokens go, in the notation of `text.template`."""
     objectives: tuple[str, ...]
-    """Those that train it. The first is its own."""
+    """The objectives that can train it. The first is the default."""
     positions: tuple[str, ...]
-    products: Callable[[Any, Work], float]
-    """The multiplications in a token's matrix products, forward, over visible keys only."""
+    """The position encodings that it supports."""
+    multiply_adds: Callable[[Any, Work], float]
+    """Counts a token's multiply-adds in the forward pass, without masked keys."""
     keys: tuple[str, ...] = ()
     """Config keys that are refused for the families that do not list them."""
     published: Mapping[str, HFMapping] = dataclasses.field(default_factory=dict)
-    """By Hugging Face's `model_type`. An export takes the first whose positions are the model's."""
+    """Its mappings, by Hugging Face's `model_type`. An export uses the first that has the model's
+    position encoding."""
     for_new_head: Callable[[Params], Params] = lambda params: params
-    """Takes what a task can use out of a head that is about to be replaced."""
+    """Moves the weights that a task can reuse out of a head that is about to be replaced."""
 
-    def flops_per_token(self, shape: Architecture, work: Work) -> int:
-        """Forward and backward. Neither recomputation nor the optimiser counts."""
-        return round(6 * self.products(shape, work))
-
-
-def block_weights(shape: Architecture) -> int:
-    """In a block's matrices."""
-    width = shape.width
-    return 4 * width**2 + (2 + shape.gated) * width * shape.ffn_width
+    def flops_per_token(self, config: Architecture, work: Work) -> int:
+        """Counts the forward and backward passes' FLOPs, without recomputation or the optimiser."""
+        return round(6 * self.multiply_adds(config, work))
 
 
-def plain_products(shape: Architecture, work: Work, keys: float) -> float:
-    """Of a stack whose blocks compute every position against so many keys, and BERT's word head."""
-    block = block_weights(shape) + 2 * keys * shape.width
-    head = work.targets * (shape.vocab_size + shape.width) * shape.word_width
-    return (1 + work.queries) * shape.layers * block + head
+def block_weights(config: Architecture) -> int:
+    """Counts the weights in one block's matrices."""
+    width = config.width
+    ffn_matrices = 3 if config.gated else 2
+    return 4 * width**2 + ffn_matrices * width * config.ffn_width
+
+
+def bert_multiply_adds(config: Architecture, work: Work, keys: float) -> float:
+    """Counts a token's multiply-adds in a stack that attends to `keys` keys, and in BERT's head."""
+    block = block_weights(config) + 2 * keys * config.width
+    head = work.targets * (config.vocab_size + config.width) * config.word_width
+    return (1 + work.queries) * config.layers * block + head

@@ -31,7 +31,7 @@ class GPT2Architecture(ClassTokenArchitecture):
 class GPT2(Encoder):
     @nn.compact
     def __call__(self, batch: Batch, seeds_B: Seeds = None, all_layers: bool = False) -> Features:
-        x_BLD = self.embedded(batch, True).astype(self.execution.dtype)
+        x_BLD = self.embed(batch, learned_positions=True).astype(self.execution.dtype)
         x_BLD, layers, _ = self.part(Stack, "stack")(
             dropout(x_BLD, self.architecture.dropout, branch(seeds_B, 0)),
             AttentionInputs.of(MaskSpec(batch["segment_ids"], ("up to",)), None),
@@ -41,15 +41,15 @@ class GPT2(Encoder):
         return Features(x_BLD, gather(x_BLD, batch["pool_positions"][..., 0]), layers)
 
 
-class GPT2Words(WordHead):
+class GPT2WordHead(WordHead):
     @nn.nowrap
     def output(self, table_VD: jax.Array) -> OutputLayer:
         return OutputLayer(table_VD)
 
 
-def _products(shape: GPT2Architecture, work: Work) -> float:
-    block = block_weights(shape) + work.length * shape.width
-    return shape.layers * block + work.targets * shape.vocab_size * shape.width
+def _multiply_adds(config: GPT2Architecture, work: Work) -> float:
+    block = block_weights(config) + work.length * config.width
+    return config.layers * block + work.targets * config.vocab_size * config.width
 
 
 _GPT2 = HFMapping(
@@ -80,7 +80,7 @@ _GPT2 = HFMapping(
     aliases=size_aliases("n_embd", "n_head", "n_layer")
     | {"max_position_embeddings": "n_positions"},
     read=lambda config, fields: {"ffn_width": fields["ffn_width"] or 4 * fields["width"]},
-    write=lambda shape: {"embd_pdrop": shape.dropout},
+    write=lambda architecture: {"embd_pdrop": architecture.dropout},
     encoder={
         "wte.weight": "embedding",
         "wpe.weight": "position_embedding",
@@ -106,12 +106,12 @@ _GPT2 = HFMapping(
 
 FAMILY = Family(
     title="GPT-2",
-    shape=GPT2Architecture,
+    architecture=GPT2Architecture,
     encoder=GPT2,
-    word_head=GPT2Words,
+    word_head=GPT2WordHead,
     template=_GPT2.template,
     objectives=("causal",),
     positions=("learned",),
-    products=_products,
+    multiply_adds=_multiply_adds,
     published={"gpt2": _GPT2},
 )

@@ -2,22 +2,23 @@
 positions, most of which attend only to a token's neighbours."""
 
 import dataclasses
+import math
 from typing import Self
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from clozejax.families.bert import BertArchitecture, BertWords
-from clozejax.families.family import Encoder, Family, Work, plain_products
+from clozejax.families.bert import BertArchitecture, BertWordHead
+from clozejax.families.family import Encoder, Family, Work, bert_multiply_adds
 from clozejax.families.modernbert_names import MODERNBERT
 from clozejax.layers.architecture import Batch, Features, Params
 from clozejax.layers.basic import ACTIVATIONS, Layer, einsum, gather
 from clozejax.layers.dropout import Seeds, branch, dropout
-from clozejax.layers.local import QUERIES_AT_ONCE, Local
+from clozejax.layers.local import QUERY_CHUNK_SIZE, LocalAttention
 from clozejax.layers.positions import sinusoids
 from clozejax.layers.stack import Stack
-from clozejax.layers.streams import geometry_of, places_of
+from clozejax.layers.streams import attention_inputs_of, positions_of
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,44 +30,44 @@ class ModernBertArchitecture(BertArchitecture):
     global_base: float = 160_000.0
     local_base: float = 10_000.0
     pooling: str = "mean"
-    """Of a task's example: `mean` or `cls`."""
+    """How a task pools an example: `mean` or `cls`."""
 
     @property
     def gated(self) -> bool:
         return True
 
     @property
-    def first_norm(self) -> bool:
-        """The embeddings have just had one."""
+    def norm_in_first_block(self) -> bool:
+        """False with pre-norm blocks, since the embeddings have just been normalised."""
         return not self.pre_norm
 
     def queries_at_once(self, length: int) -> int:
-        return length if length <= 4 * self.window else min(length, QUERIES_AT_ONCE)
+        return length if length <= 4 * self.window else min(length, QUERY_CHUNK_SIZE)
 
     def for_task(self, pooled: bool, frozen: bool) -> Self:
-        """Each token goes through the pooler too, on its way to a head that reads tokens."""
+        """Adds the pooler for token-level tasks too, since every head reads its output."""
         return super().for_task(pooled or not frozen, frozen)
 
 
-class Preparation(Layer):
-    """What precedes every task's classifier: the word head's layers, under the same names."""
+class PredictionHead(Layer):
+    """The layers before every task's classifier, which have the form of the word head's."""
 
     architecture: ModernBertArchitecture
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
-        shape = self.architecture
-        activation = ACTIVATIONS[shape.word_activation]
-        return self.norm("norm")(activation(self.dense(shape.width, "dense")(x)))
+        config = self.architecture
+        activation = ACTIVATIONS[config.word_activation]
+        return self.norm("norm")(activation(self.dense(config.width, "dense")(x)))
 
 
-def _means(x_BLD: jax.Array, segment_ids_BL: jax.Array, places: jax.Array) -> jax.Array:
-    """[B, ..., D]: over each of the examples that hold the `places` [B, ...]."""
-    ids_BS = gather(segment_ids_BL, places).reshape(places.shape[0], -1)
-    inside_BSL = (ids_BS[:, :, None] == segment_ids_BL[:, None]).astype(jnp.float32)
-    shares_BSL = inside_BSL / inside_BSL.sum(-1, keepdims=True)
-    means_BSD = einsum("bsl,bld->bsd", shares_BSL, x_BLD.astype(jnp.float32))
-    return means_BSD.reshape(*places.shape, x_BLD.shape[-1]).astype(x_BLD.dtype)
+def _mean_pool(x_BLD: jax.Array, segment_ids_BL: jax.Array, positions: jax.Array) -> jax.Array:
+    """Averages the states of each example that holds one of the `positions` [B, ...]."""
+    ids_BS = gather(segment_ids_BL, positions).reshape(positions.shape[0], -1)
+    in_example_BSL = (ids_BS[:, :, None] == segment_ids_BL[:, None]).astype(jnp.float32)
+    weights_BSL = in_example_BSL / in_example_BSL.sum(-1, keepdims=True)
+    means_BSD = einsum("bsl,bld->bsd", weights_BSL, x_BLD.astype(jnp.float32))
+    return means_BSD.reshape(*positions.shape, x_BLD.shape[-1]).astype(x_BLD.dtype)
 
 
 class ModernBert(Encoder):
@@ -74,52 +75,55 @@ class ModernBert(Encoder):
 
     @nn.compact
     def __call__(self, batch: Batch, seeds_B: Seeds = None, all_layers: bool = False) -> Features:
-        shape = self.architecture
-        x_BLD = self.norm("embedding_norm")(self.embedded(batch, False))
-        x_BLD = dropout(x_BLD, shape.dropout, branch(seeds_B, 0))
+        config = self.architecture
+        x_BLD = self.norm("embedding_norm")(self.embed(batch, learned_positions=False))
+        x_BLD = dropout(x_BLD, config.dropout, branch(seeds_B, 0))
 
         global_BLE, local_BLE = (
-            sinusoids(batch["positions"], shape.width // shape.heads, base)
-            for base in (shape.global_base, shape.local_base)
+            sinusoids(batch["positions"], config.width // config.heads, base)
+            for base in (config.global_base, config.local_base)
         )
-        local = Local(local_BLE, places_of(batch), shape.window, shape.global_every)
-        geometry = geometry_of(batch, global_BLE).replace(local=local)
+        local = LocalAttention(local_BLE, positions_of(batch), config.window, config.global_every)
+        attention_inputs = attention_inputs_of(batch, global_BLE).replace(local=local)
         x_BLD, layers, _ = self.part(Stack, "stack")(
-            x_BLD, geometry, branch(seeds_B, 1), all_layers
+            x_BLD, attention_inputs, branch(seeds_B, 1), all_layers
         )
 
-        places = batch["pool_positions"][..., 0]
-        by_mean = shape.pooling == "mean"
-        pooled = _means(x_BLD, batch["segment_ids"], places) if by_mean else gather(x_BLD, places)
-        if not shape.pooler:
+        positions = batch["pool_positions"][..., 0]
+        if config.pooling == "mean":
+            pooled = _mean_pool(x_BLD, batch["segment_ids"], positions)
+        else:
+            pooled = gather(x_BLD, positions)
+        if not config.pooler:
             return Features(x_BLD, pooled, layers)
-        prepare = self.part(Preparation, "pooler")
-        return Features(x_BLD, prepare(pooled), layers, prepared=prepare(x_BLD))
+        prediction_head = self.part(PredictionHead, "pooler")
+        return Features(x_BLD, prediction_head(pooled), layers, prepared=prediction_head(x_BLD))
 
 
 def _for_new_head(params: Params) -> Params:
-    """As in `transformers`, a task's layers start from the word head's."""
+    """Initialises a task's `PredictionHead` from the word head, as `transformers` does."""
     head = params.get("head", {})
     if "pooler" in params or "transform" not in head:
         return params
     return params | {"pooler": {"dense": head["transform"], "norm": head["norm"]}}
 
 
-def _products(shape: ModernBertArchitecture, work: Work) -> float:
-    local = 1 - -(-shape.layers // shape.global_every) / shape.layers
-    seen = min(2 * shape.window + 1, work.length) / work.length
-    return plain_products(shape, work, work.keys * (1 - local + local * seen))
+def _multiply_adds(config: ModernBertArchitecture, work: Work) -> float:
+    local_share = 1 - math.ceil(config.layers / config.global_every) / config.layers
+    window_share = min(2 * config.window + 1, work.length) / work.length
+    keys = work.keys * (1 - local_share + local_share * window_share)
+    return bert_multiply_adds(config, work, keys)
 
 
 FAMILY = Family(
     title="ModernBERT",
-    shape=ModernBertArchitecture,
+    architecture=ModernBertArchitecture,
     encoder=ModernBert,
-    word_head=BertWords,
+    word_head=BertWordHead,
     template=MODERNBERT.template,
     objectives=("masked", "streams"),
     positions=("rotary",),
-    products=_products,
+    multiply_adds=_multiply_adds,
     published={"modernbert": MODERNBERT},
     for_new_head=_for_new_head,
 )

@@ -6,7 +6,7 @@ from clozejax.errors import require
 from clozejax.families.published import BLOCK, CLASSIFIER, POOLER, HFMapping, task_heads
 
 _BIASES = ("attention_bias", "mlp_bias", "norm_bias", "classifier_bias")
-_PREPARATION = {"head.dense": POOLER, "head.norm": "pooler/norm norm"}
+_PREDICTION_HEAD = {"head.dense": POOLER, "head.norm": "pooler/norm norm"}
 
 
 def _global_every(config: dict[str, Any], layers: int) -> int:
@@ -14,22 +14,24 @@ def _global_every(config: dict[str, Any], layers: int) -> int:
         every = config.get("global_attn_every_n_layers", 3)
         require(every > 0, f"has global_attn_every_n_layers={every}, which is out of range.")
         return every
-    found = [index for index, kind in enumerate(kinds) if kind == "full_attention"]
-    every = found[1] if len(found) > 1 else layers
+    indices = [index for index, kind in enumerate(kinds) if kind == "full_attention"]
+    every = indices[1] if len(indices) > 1 else layers
     require(
-        found == list(range(0, layers, every)),
-        f"has global attention in the blocks {found}; only even steps from 0 are supported.",
+        indices == list(range(0, layers, every)),
+        f"has global attention in the blocks {indices}; only even steps from 0 are supported.",
     )
     return every
 
 
-def _base(config: dict[str, Any], kind: str, otherwise: float) -> float:
-    own = (config.get("rope_parameters") or {}).get(kind) or {}
-    own = own | (config.get("rope_scaling") or {})
-    how = own.get("rope_type", own.get("type", "default"))
-    require(how == "default", f"has rope_type={how!r}; only 'default' is supported.")
-    base = own.get("rope_theta", otherwise)
-    require(type(base) in (int, float) and base > 0, f"has rope_theta={base!r}, which is no base.")
+def _rope_base(config: dict[str, Any], kind: str, default: float) -> float:
+    rope = (config.get("rope_parameters") or {}).get(kind) or {}
+    rope = rope | (config.get("rope_scaling") or {})
+    rope_type = rope.get("rope_type", rope.get("type", "default"))
+    require(rope_type == "default", f"has rope_type={rope_type!r}; only 'default' is supported.")
+    base = rope.get("rope_theta", default)
+    require(
+        type(base) in (int, float) and base > 0, f"has rope_theta={base!r}, not a positive number."
+    )
     return float(base)
 
 
@@ -41,23 +43,23 @@ def _read(config: dict[str, Any], fields: dict[str, Any]) -> dict[str, Any]:
         window = 2 * config["sliding_window"]
     require(pooling in ("cls", "mean"), f"has the unknown classifier_pooling={pooling!r}.")
     require(window > 1, f"has local_attention={window}; it must be 2 or more.")
-    global_base = _base(config, "full_attention", config.get("global_rope_theta", 160_000))
+    global_base = _rope_base(config, "full_attention", config.get("global_rope_theta", 160_000))
     local_base = config.get("local_rope_theta", 10_000) or global_base
     return {
         "bias": biases.pop(),
         "window": window // 2,
         "global_every": _global_every(config, fields["layers"]),
         "global_base": global_base,
-        "local_base": _base(config, "sliding_attention", local_base),
+        "local_base": _rope_base(config, "sliding_attention", local_base),
     }
 
 
-def _write(shape: Any) -> dict[str, Any]:
-    return dict.fromkeys(_BIASES, shape.bias) | {
-        "local_attention": 2 * shape.window,
-        "global_attn_every_n_layers": shape.global_every,
-        "global_rope_theta": shape.global_base,
-        "local_rope_theta": shape.local_base,
+def _write(architecture: Any) -> dict[str, Any]:
+    return dict.fromkeys(_BIASES, architecture.bias) | {
+        "local_attention": 2 * architecture.window,
+        "global_attn_every_n_layers": architecture.global_every,
+        "global_rope_theta": architecture.global_base,
+        "local_rope_theta": architecture.local_base,
     }
 
 
@@ -112,7 +114,7 @@ MODERNBERT = HFMapping(
             "decoder.bias": "head/bias",
         },
     },
-    task_heads=dict.fromkeys(task_heads({}), _PREPARATION | {"classifier": CLASSIFIER}),
+    task_heads=dict.fromkeys(task_heads({}), _PREDICTION_HEAD | {"classifier": CLASSIFIER}),
     decoder="decoder",
     required={"decoder_bias": True},
     id_keys=("pad_token_id", "bos_token_id", "eos_token_id", "cls_token_id", "sep_token_id"),

@@ -1,9 +1,9 @@
-"""How `transformers` names a model's settings and its weights: the form of the families' tables.
+"""The form of the tables that map a Hugging Face model's settings and weights to ours.
 
-A name table maps their name to our path. `{}` is a block's number. A path with a form after a
-space needs that change of shape (see the store's `weights`). `dense` and `norm` stand for a weight
-and a bias. Commas in a path's last part name layers that they store side by side as one. The
-table of an encoder may list weights that only some of its models have.
+A name table maps a weight's name in `transformers` to its path in our parameters. `{}` is a block's
+number. A word after the path names a change of layout (see `store/huggingface/weights.py`), where
+`dense` and `norm` stand for a weight and a bias. Commas in a path's last part list layers that
+`transformers` fuses into one. A table may list weights that only some checkpoints have.
 """
 
 import dataclasses
@@ -26,45 +26,47 @@ ACTIVATIONS = {
 
 @dataclasses.dataclass(frozen=True)
 class HFMapping:
+    """How one Hugging Face `model_type` maps to one of our families."""
+
     stem: str
-    """What its class names begin with."""
+    """The start of its class names, such as `Bert`."""
     prefix: str
-    """What the encoder's weights are under, in a model with a head."""
+    """The prefix of the encoder's weights, in a model with a head."""
     template: str
-    """For a folder whose tokenizer has none."""
+    """Where the special tokens go, for a folder whose tokenizer does not say."""
     settings: dict[str, tuple[str, Any]]
-    """For each field of `Architecture`: their key, and its default."""
+    """For each field of `Architecture`: its key in `config.json`, and that key's default."""
     fixed: dict[str, Any]
-    """Fields of `Architecture` that the family leaves no choice in."""
+    """The fields of `Architecture` that have the same value in all such models."""
     encoder: Names
     pooler: Names
-    """Part of the bare encoder, if the family has one there."""
+    """The pooler's weights, if the model without a head has one."""
     heads: dict[str, Names]
-    """By the end of the class name. The first is the word head's."""
+    """The pretraining heads, by the end of their class name. The first is the word head."""
     task_heads: dict[str, Names]
     decoder: str
     """The output layer, which is stored only when it is not tied."""
     required: dict[str, Any] = dataclasses.field(default_factory=dict)
-    """Their settings that we support at one value only."""
+    """The keys of `config.json` that we support at one value only."""
     other_keys: dict[str, Any] = dataclasses.field(default_factory=dict)
-    """The types of the further settings that `read` uses."""
+    """The types of the further keys that `read` uses."""
     aliases: dict[str, str] = dataclasses.field(default_factory=dict)
-    """Other names for its settings. Where a config has both, the other name counts."""
+    """Other names for its keys. If a config has both, the alias wins."""
     read: Callable[[dict[str, Any], dict[str, Any]], dict[str, Any]] = lambda config, fields: {}
-    """The fields that are more than a copy of one setting, given those that are. Its refusals
-    follow the folder's name."""
-    write: Callable[[Any], dict[str, Any]] = lambda shape: {}
-    """The settings that those fields came from."""
+    """Given `config.json` and the fields from `settings`, computes the remaining fields. Its error
+    messages are printed after the folder's name."""
+    write: Callable[[Any], dict[str, Any]] = lambda architecture: {}
+    """The inverse of `read`: given an architecture, computes the remaining keys."""
     renamed: Callable[[dict[str, Any]], Names] = lambda config: {}
-    """Where a folder with this config has other beginnings of names: those, and the tables'."""
+    """Given `config.json`, maps prefixes of the checkpoint's names to those in the tables."""
     id_keys: tuple[str, ...] = ("pad_token_id", "bos_token_id", "eos_token_id")
     boundary: str = ""
-    """If one token serves as every special token, and its tokenizer adds none: the usual one."""
+    """The default for a token that serves as every special token, such as `<|endoftext|>`."""
     pads_left: bool = False
     summary_head: str = ""
-    """A head whose pooler is ours only under certain `summary_` settings."""
+    """A head whose pooler matches ours only under certain `summary_*` settings."""
     sinusoids: str = ""
-    """The name of a table of positions that it stores, and that we compute."""
+    """The name of a table of positions that `transformers` stores, and that we compute."""
 
 
 BLOCK = "stack/blocks/"
@@ -77,7 +79,7 @@ TOKEN_HEADS = {
 
 
 def block(prefix: str, layers: str, ours: str = BLOCK) -> Names:
-    """`layers` are their names for the eight layers of BERT's block, in the order of use."""
+    """Builds a block's name table from the Hugging Face names of BERT's eight layers, in order."""
     attention = [f"attention/{name} dense" for name in ("query", "key", "value", "output")]
     rest = ["attention_norm norm", "ffn/expand dense", "ffn/contract dense", "ffn_norm norm"]
     pairs = zip(layers.split(), attention + rest, strict=True)
@@ -90,5 +92,6 @@ def size_aliases(width: str, heads: str, layers: str) -> dict[str, str]:
 
 
 def task_heads(sequence: Names, choice: Names | None = None) -> dict[str, Names]:
+    """Builds the tables of the task heads, from those for classification and multiple choice."""
     pooled = {"ForSequenceClassification": sequence, "ForMultipleChoice": choice or sequence}
     return TOKEN_HEADS | pooled

@@ -10,16 +10,16 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from clozejax.families.char_cnn import CharacterCNN, word_products
+from clozejax.families.char_cnn import CharacterCNN, word_multiply_adds
 from clozejax.families.family import Encoder, Family, Work, block_weights
-from clozejax.families.two_tower_words import TwoTowerArchitecture, TwoTowerWords
+from clozejax.families.two_tower_words import POSITIONS, TwoTowerArchitecture, TwoTowerWordHead
 from clozejax.layers.architecture import Batch, Features
 from clozejax.layers.attention import Attention, AttentionInputs
 from clozejax.layers.basic import FeedForward, Layer, gather
 from clozejax.layers.dropout import Seeds, branch, dropout
 from clozejax.layers.fused import MaskSpec
 from clozejax.layers.positions import absolute_sinusoids, sinusoids
-from clozejax.layers.stack import Stack, Stacked
+from clozejax.layers.stack import Stack, StackOutput
 
 _PAPER_POOLING_SCALE = 16
 
@@ -27,14 +27,16 @@ _PAPER_POOLING_SCALE = 16
 def _neighbours(
     forward_BLD: jax.Array, backward_BLD: jax.Array, segment_ids_BL: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
-    """F[i-1] and B[i+1], which are zero past the ends of each example."""
-    joined = (segment_ids_BL[:, 1:] == segment_ids_BL[:, :-1])[..., None]
-    left = jnp.pad(jnp.where(joined, forward_BLD[:, :-1], 0), [(0, 0), (1, 0), (0, 0)])
-    right = jnp.pad(jnp.where(joined, backward_BLD[:, 1:], 0), [(0, 0), (0, 1), (0, 0)])
+    """Returns F[i-1] and B[i+1] for each position i. They are zero past an example's ends."""
+    same_example = (segment_ids_BL[:, 1:] == segment_ids_BL[:, :-1])[..., None]
+    left = jnp.pad(jnp.where(same_example, forward_BLD[:, :-1], 0), [(0, 0), (1, 0), (0, 0)])
+    right = jnp.pad(jnp.where(same_example, backward_BLD[:, 1:], 0), [(0, 0), (0, 1), (0, 0)])
     return left, right
 
 
 class Combination(Layer):
+    """The layer that attends to both towers. With `cloze`, it sees only F[j < i] and B[j > i]."""
+
     architecture: TwoTowerArchitecture
 
     @nn.compact
@@ -46,29 +48,29 @@ class Combination(Layer):
         cloze: bool,
         seeds_B: Seeds,
     ) -> jax.Array:
-        shape = self.architecture
-        heads = shape.combination_heads or shape.heads
-        residual = shape.query == "residual"
+        config = self.architecture
+        heads = config.combination_heads or config.heads
+        residual = config.query == "residual"
 
         left, right = _neighbours(forward_BLD, backward_BLD, batch["segment_ids"])
-        query = left + right if shape.query == "sum" else jnp.concatenate([left, right], axis=-1)
+        query = left + right if config.query == "sum" else jnp.concatenate([left, right], axis=-1)
         if residual:
-            query = self.dense(shape.width, "merge")(query)
+            query = self.dense(config.width, "merge")(query)
 
-        waves_BLE = None
-        if shape.positions == "rotary":
-            waves_BLE = sinusoids(batch["positions"], shape.width // heads)
+        rope_BLE = None
+        if config.positions == "rotary":
+            rope_BLE = sinusoids(batch["positions"], config.width // heads)
         orders = ("before", "after") if cloze else ("all", "all")
-        geometry = AttentionInputs.of(MaskSpec(batch["segment_ids"], orders), waves_BLE)
+        attention_inputs = AttentionInputs.of(MaskSpec(batch["segment_ids"], orders), rope_BLE)
         keys_BKD = jnp.concatenate([forward_BLD, backward_BLD], axis=1)
-        attention = self.part(Attention, "attention", heads=heads, scaled=shape.scale_combination)
-        x_BLD = attention(query, keys_BKD, geometry, branch(seeds_B, 0))
-        x_BLD = dropout(x_BLD, shape.dropout, branch(seeds_B, 1))
+        attention = self.part(Attention, "attention", heads=heads, scaled=config.scale_combination)
+        x_BLD = attention(query, keys_BKD, attention_inputs, branch(seeds_B, 0))
+        x_BLD = dropout(x_BLD, config.dropout, branch(seeds_B, 1))
         if residual:
             x_BLD += query
 
         update = self.part(FeedForward, "ffn")(self.norm("ffn_norm")(x_BLD), branch(seeds_B, 2))
-        x_BLD += dropout(update, shape.dropout, branch(seeds_B, 3))
+        x_BLD += dropout(update, config.dropout, branch(seeds_B, 3))
         return self.norm("final_norm")(x_BLD) if residual else x_BLD
 
 
@@ -79,41 +81,45 @@ class TwoTower(Encoder):
     def __call__(
         self, batch: Batch, seeds_B: Seeds = None, all_layers: bool = False, cloze: bool = False
     ) -> Features:
-        """With `cloze`, position i knows every token but its own. Without, it knows them all."""
-        shape = self.architecture
-        if shape.characters:
+        """Encodes a batch. Each position sees every token or, with `cloze`, all but its own."""
+        config = self.architecture
+        if config.characters:
             x_BLD = self.part(CharacterCNN, "characters")(batch["bytes"])
         else:
-            x_BLD = self.table("embedding", shape.vocab_size)[batch["tokens"]]
-        x_BLD *= shape.width**0.5
-        waves_BLE = None
-        if shape.positions == "rotary":
-            waves_BLE = sinusoids(batch["positions"], shape.width // shape.heads)
+            x_BLD = self.table("embedding", config.vocab_size)[batch["tokens"]]
+        x_BLD *= config.width**0.5
+        rope_BLE = None
+        if config.positions == "rotary":
+            rope_BLE = sinusoids(batch["positions"], config.width // config.heads)
         else:
-            x_BLD += absolute_sinusoids(batch["positions"], shape.width)
-        x_BLD = dropout(x_BLD.astype(self.execution.dtype), shape.dropout, branch(seeds_B, 0))
+            x_BLD += absolute_sinusoids(batch["positions"], config.width)
+        x_BLD = dropout(x_BLD.astype(self.execution.dtype), config.dropout, branch(seeds_B, 0))
 
-        def tower(name: str, order: str, site: int) -> Stacked:
-            geometry = AttentionInputs.of(MaskSpec(batch["segment_ids"], (order,)), waves_BLE)
-            return self.part(Stack, name)(x_BLD, geometry, branch(seeds_B, site), all_layers)
+        def tower(name: str, order: str, site: int) -> StackOutput:
+            attention_inputs = AttentionInputs.of(
+                MaskSpec(batch["segment_ids"], (order,)), rope_BLE
+            )
+            return self.part(Stack, name)(
+                x_BLD, attention_inputs, branch(seeds_B, site), all_layers
+            )
 
         forward_BLD, forward_NBLD, raw_forward_BLD = tower("forward", "up to", 1)
         backward_BLD, backward_NBLD, raw_backward_BLD = tower("backward", "from", 2)
         directions = _neighbours(raw_forward_BLD, raw_backward_BLD, batch["segment_ids"])
 
-        if shape.combination:
+        if config.combination:
             tokens_BLD = self.part(Combination, "combination")(
                 forward_BLD, backward_BLD, batch, cloze, branch(seeds_B, 3)
             )
-            if shape.query == "residual" and not cloze:
+            if config.query == "residual" and not cloze:
                 # The query path was trained not to know its own word, which a task needs most.
                 tokens_BLD = (tokens_BLD + forward_BLD + backward_BLD) * 3**-0.5
         else:
             tokens_BLD = (forward_BLD + backward_BLD) * 2**-0.5
 
-        markers = gather(tokens_BLD, batch["pool_positions"])
-        pooled = markers.reshape(*markers.shape[:-2], -1)
-        if shape.combination and shape.query != "residual":
+        special_tokens = gather(tokens_BLD, batch["pool_positions"])
+        pooled = special_tokens.reshape(*special_tokens.shape[:-2], -1)
+        if config.combination and config.query != "residual":
             pooled *= _PAPER_POOLING_SCALE
         layers = None
         if forward_NBLD is not None and backward_NBLD is not None:
@@ -121,18 +127,18 @@ class TwoTower(Encoder):
         return Features(tokens_BLD, pooled, layers, directions=directions)
 
 
-def _products(shape: TwoTowerArchitecture, work: Work) -> float:
-    width, block, keys = shape.width, block_weights(shape), work.length * shape.width
-    products = 2 * shape.layers * (block + keys) + word_products(shape)
-    if shape.combination:
+def _multiply_adds(config: TwoTowerArchitecture, work: Work) -> float:
+    width, block, keys = config.width, block_weights(config), work.length * config.width
+    products = 2 * config.layers * (block + keys) + word_multiply_adds(config)
+    if config.combination:
         # Keys and values come from both towers, and so may the query.
-        joining = 2 + {"sum": 0, "concat": 1, "residual": 2}[shape.query]
-        products += block + joining * width**2 + 2 * keys
-    start, *tails = shape.clusters
+        extra_matrices = 2 + {"sum": 0, "concat": 1, "residual": 2}[config.query]
+        products += block + extra_matrices * width**2 + 2 * keys
+    start, *tails = config.clusters
     output = float((start + len(tails)) * width)
     for number, size in enumerate(tails, 1):
         # A tail counts by the share of words that Zipf's law gives it.
-        share = math.log(1 + size / start) / math.log(shape.vocab_size)
+        share = math.log(1 + size / start) / math.log(config.vocab_size)
         output += width // 4**number * (width + share * size)
         start += size
     return products + work.targets * output
@@ -140,12 +146,12 @@ def _products(shape: TwoTowerArchitecture, work: Work) -> float:
 
 FAMILY = Family(
     title="two_tower",
-    shape=TwoTowerArchitecture,
+    architecture=TwoTowerArchitecture,
     encoder=TwoTower,
-    word_head=TwoTowerWords,
+    word_head=TwoTowerWordHead,
     template="cls0* A0 cls0* | cls0* A0 sep0* B1 cls1*",
     objectives=("cloze", "bilm", "triplet"),
-    positions=("sinusoidal", "rotary"),
-    products=_products,
+    positions=POSITIONS,
+    multiply_adds=_multiply_adds,
     keys=("model.characters", "model.cutoffs"),
 )

@@ -1,4 +1,4 @@
-"""The two-tower model's shape, and its output layer: its word table, or an adaptive softmax."""
+"""The two-tower model's settings, and its word head: tied embeddings or an adaptive softmax."""
 
 import dataclasses
 import itertools
@@ -13,15 +13,21 @@ from clozejax.layers.architecture import Architecture
 from clozejax.layers.basic import Layer
 from clozejax.layers.cross_entropy import OutputLayer
 
+POSITIONS = ("sinusoidal", "rotary")
+
 
 @dataclasses.dataclass(frozen=True)
 class TwoTowerArchitecture(Architecture):
     query: str = "sum"
+    """How the combination layer makes its query from the towers: `sum`, `concat` or `residual`."""
     combination_heads: int = 0
     scale_combination: bool = True
     combination: bool = True
+    """Whether there is a combination layer. A `bilm` model has none."""
     characters: int = 0
+    """The width of the character CNN's byte embeddings, or 0 for an embedding table of tokens."""
     cutoffs: str = ""
+    """The ids at which an adaptive softmax's tails start, such as `60000,220000`."""
 
     @property
     def depth(self) -> int:
@@ -33,14 +39,16 @@ class TwoTowerArchitecture(Architecture):
 
     @property
     def clusters(self) -> list[int]:
-        """An adaptive softmax's head and tails. A small vocabulary has fewer tails."""
+        """The sizes of the adaptive softmax's head and tails. A small vocabulary has fewer."""
         starts = [int(part) for part in self.cutoffs.split(",") if part]
         bounds = [0, *(start for start in starts if start < self.vocab_size), self.vocab_size]
         return [end - start for start, end in itertools.pairwise(bounds)]
 
     @property
     def score_maps(self) -> int:
-        return max(self.heads, 2 * (self.combination_heads or self.heads) * self.combination)
+        if not self.combination:
+            return self.heads
+        return max(self.heads, 2 * (self.combination_heads or self.heads))
 
     def check(self) -> None:
         super().check()
@@ -56,21 +64,21 @@ class TwoTowerArchitecture(Architecture):
         return dataclasses.replace(self, combination=name != "bilm")
 
 
-class TwoTowerWords(Layer):
+class TwoTowerWordHead(Layer):
     architecture: TwoTowerArchitecture
 
     @nn.nowrap
     def _adaptive(self) -> AdaptiveSoftmax:
-        """Each tail is a quarter as wide as the cluster before it."""
-        width, (common, *rare) = self.architecture.width, self.architecture.clusters
+        """Builds the adaptive softmax. Each tail is a quarter as wide as the cluster before it."""
+        width, (frequent, *rare) = self.architecture.width, self.architecture.clusters
         tails = []
         for number, size in enumerate(rare, 1):
-            narrow = max(width // 4**number, 1)
+            tail_width = max(width // 4**number, 1)
             init = nn.initializers.xavier_uniform()
-            projection = self.param(f"tail_{number}_kernel", init, (width, narrow))
-            table = self.table(f"tail_{number}_embedding", size, narrow)
+            projection = self.param(f"tail_{number}_kernel", init, (width, tail_width))
+            table = self.table(f"tail_{number}_embedding", size, tail_width)
             tails.append(Tail(projection, OutputLayer(table)))
-        head = OutputLayer(self.table("output_embedding", common + len(rare)))
+        head = OutputLayer(self.table("output_embedding", frequent + len(rare)))
         return AdaptiveSoftmax(head, tuple(tails))
 
     @nn.compact
@@ -79,4 +87,4 @@ class TwoTowerWords(Layer):
     ) -> tuple[jax.Array, OutputLayer | AdaptiveSoftmax]:
         if self.architecture.characters or self.architecture.cutoffs:
             return x_BTD, self._adaptive()
-        return x_BTD, OutputLayer(self.execution.whole_rows(table_VD))
+        return x_BTD, OutputLayer(self.execution.unshard_columns(table_VD))

@@ -33,7 +33,7 @@ XLNET = HFMapping(
     other_keys={"clamp_len": int},
     aliases=size_aliases("d_model", "n_head", "n_layer") | {"n_token": "vocab_size"},
     read=lambda config, fields: {"max_distance": max(config.get("clamp_len", 0), 0)},
-    write=lambda shape: {"clamp_len": shape.max_distance or -1},
+    write=lambda architecture: {"clamp_len": architecture.max_distance or -1},
     encoder={
         "word_embedding.weight": "embedding",
         "mask_emb": "query_embedding row",

@@ -1,8 +1,9 @@
-"""The adaptive softmax (Grave et al., 2017), which computes a rare word's logits only for those.
+"""The adaptive softmax (Grave et al., 2017), which computes the logits of a cluster of rare words
+only for the targets in that cluster.
 
-A word in a tail has the probability of that tail in the head, times its own within the tail. Each
-row's targets in a tail are moved to its front, so only the first chunks are computed. If all its
-targets are there, all the chunks are, and none is ever dropped.
+The probability of a word in a tail is the head's probability of that tail, times the word's
+probability within the tail. A tail's targets are sorted to the front of each sequence, so the
+chunks behind them can be skipped. No target is ever dropped.
 """
 
 from collections.abc import Iterator
@@ -17,61 +18,67 @@ from clozejax.layers.products import einsum
 
 
 class Tail(NamedTuple):
+    """A cluster of rare words, with a projection to a smaller width and its own output layer."""
+
     projection_DE: jax.Array
     output: OutputLayer
 
-    def narrow(self, states: jax.Array) -> jax.Array:
+    def project(self, states: jax.Array) -> jax.Array:
         return einsum("...d,de->...e", states, self.projection_DE.astype(states.dtype))
 
 
 class _Cluster(NamedTuple):
+    """One softmax, with the targets that it has to score."""
+
     output: OutputLayer
     targets: tuple[jax.Array, jax.Array, jax.Array]
-    """States, labels, and which of them count."""
+    """The states, the labels and the loss mask."""
     order_BT: jax.Array | None
+    """The permutation that sorted the targets, or None if they are in their first order."""
 
 
 class AdaptiveSoftmax(NamedTuple):
-    """It has the methods of an `OutputLayer`. The head ends with a row for each tail."""
+    """Stands in for an `OutputLayer`. The head's last classes are the tails."""
 
     head: OutputLayer
     tails: tuple[Tail, ...]
 
     @property
-    def _common(self) -> int:
+    def _frequent_words(self) -> int:
         return self.head.size - len(self.tails)
 
     @property
     def size(self) -> int:
-        return self._common + sum(tail.output.size for tail in self.tails)
+        return self._frequent_words + sum(tail.output.size for tail in self.tails)
 
     def log_distribution(self, states: jax.Array) -> jax.Array:
         head = self.head.log_distribution(states)
         tails = [
-            head[..., row, None] + tail.output.log_distribution(tail.narrow(states))
-            for row, tail in enumerate(self.tails, self._common)
+            head[..., tail_class, None] + tail.output.log_distribution(tail.project(states))
+            for tail_class, tail in enumerate(self.tails, self._frequent_words)
         ]
-        return jnp.concatenate([head[..., : self._common], *tails], axis=-1)
+        return jnp.concatenate([head[..., : self._frequent_words], *tails], axis=-1)
 
     def _clusters(
-        self, states_BTD: jax.Array, labels_BT: jax.Array, counted_BT: jax.Array
+        self, states_BTD: jax.Array, labels_BT: jax.Array, loss_mask_BT: jax.Array
     ) -> Iterator[_Cluster]:
-        start, head_labels_BT = self._common, labels_BT
-        for row, tail in enumerate(self.tails, self._common):
-            inside_BT = (labels_BT >= start) & (labels_BT < start + tail.output.size)
-            head_labels_BT = jnp.where(inside_BT, row, head_labels_BT)
-            own_labels_BT = jnp.where(inside_BT, labels_BT - start, 0)
-            own = (tail.narrow(states_BTD), own_labels_BT, inside_BT & counted_BT)
-            order_BT = jnp.argsort(~own[2], axis=1)
-            yield _Cluster(tail.output, jax.tree.map(gather, own, (order_BT,) * 3), order_BT)
+        start, head_labels_BT = self._frequent_words, labels_BT
+        for tail_class, tail in enumerate(self.tails, self._frequent_words):
+            in_tail_BT = (labels_BT >= start) & (labels_BT < start + tail.output.size)
+            head_labels_BT = jnp.where(in_tail_BT, tail_class, head_labels_BT)
+            tail_labels_BT = jnp.where(in_tail_BT, labels_BT - start, 0)
+            states_BTE, tail_mask_BT = tail.project(states_BTD), in_tail_BT & loss_mask_BT
+            order_BT = jnp.argsort(~tail_mask_BT, axis=1)
+            targets = (states_BTE, tail_labels_BT, tail_mask_BT)
+            yield _Cluster(tail.output, jax.tree.map(gather, targets, (order_BT,) * 3), order_BT)
             start += tail.output.size
-        yield _Cluster(self.head, (states_BTD, head_labels_BT, counted_BT), None)
+        yield _Cluster(self.head, (states_BTD, head_labels_BT, loss_mask_BT), None)
 
     def log_probabilities(
-        self, states_BTD: jax.Array, labels_BT: jax.Array, counted_BT: jax.Array, chunks: int
+        self, states_BTD: jax.Array, labels_BT: jax.Array, loss_mask_BT: jax.Array, chunks: int
     ) -> jax.Array:
         total_BT = jnp.zeros(labels_BT.shape)
-        for output, targets, order_BT in self._clusters(states_BTD, labels_BT, counted_BT):
+        for output, targets, order_BT in self._clusters(states_BTD, labels_BT, loss_mask_BT):
             part_BT = output.log_probabilities(*targets, chunks)
             total_BT += part_BT if order_BT is None else gather(part_BT, jnp.argsort(order_BT))
         return total_BT
@@ -80,12 +87,12 @@ class AdaptiveSoftmax(NamedTuple):
         self,
         states_BTD: jax.Array,
         labels_BT: jax.Array,
-        counted_BT: jax.Array,
+        loss_mask_BT: jax.Array,
         chunks: int,
         shards: int = 1,
     ) -> jax.Array:
         losses = [
             output.loss(*targets, chunks, shards, mostly_full=output is self.head)
-            for output, targets, _ in self._clusters(states_BTD, labels_BT, counted_BT)
+            for output, targets, _ in self._clusters(states_BTD, labels_BT, loss_mask_BT)
         ]
         return jnp.stack(losses).sum()

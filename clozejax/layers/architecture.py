@@ -1,7 +1,7 @@
-"""What defines an encoder, and what every encoder takes and returns.
+"""The settings that define an encoder, and the types that every encoder takes and returns.
 
-Array names end in their axes: B rows, L positions, Q queries, K keys, T targets, M memory,
-D width, H heads, E a head's width, N layers, V vocabulary.
+Array names end in their axes: B batch, L sequence length, Q queries, K keys, T targets, M memory, D
+model width, H heads, E head width, N layers, V vocabulary, R relative distances.
 """
 
 import dataclasses
@@ -16,19 +16,26 @@ from clozejax.errors import require
 from clozejax.layers.fused import Kernel
 
 Batch = Mapping[str, Any]
-"""`tokens`, `segment_ids` (0 pads), `positions`, `type_ids` and `real` (false for special tokens),
-each [B, L]; and `pool_positions` [B, ..., A], the positions of the markers that each example pools.
-A character CNN also reads `bytes` [B, L, 50], as `text.spelling` makes them.
-A batch in `streams` also has `visible` [B, L, L], and `shift` [L, D] to add to the embeddings."""
+"""The arrays that an encoder reads. A sequence may hold several examples, packed end to end.
+
+`tokens`, `segment_ids` (the example's number from 1, and 0 for padding), `positions`, `type_ids`
+and `real` (false for special tokens and padding) are each [B, L]. `pool_positions` [B, ..., A] has
+the positions of the A special tokens at which each example is pooled. A character CNN also reads
+`bytes` [B, L, 50], from `text.spelling`. `layers.streams` adds two more arrays.
+"""
 
 Params = dict[str, Any]
+"""A model's weights, as nested dicts of arrays."""
+
+PyTree = Any
+"""Arrays in any nest of containers that `jax.tree` can walk."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Architecture:
     """Everything that decides an encoder's weights and outputs. It is saved with the model.
 
-    These are the fields of the shared layers. A family's own are in its subclass.
+    These are the fields that the shared layers read. Each family adds its own in a subclass.
     """
 
     encoder: str
@@ -51,32 +58,32 @@ class Architecture:
 
     @property
     def limit(self) -> int | None:
-        """The longest example, if the positions have an end."""
+        """The maximum sequence length, or None if the position encoding sets none."""
         return self.max_positions if self.positions == "learned" else None
 
     @property
     def depth(self) -> int:
-        """How many `layers` the features have."""
+        """The number of hidden states in `Features.layers`."""
         return self.layers + 1
 
     @property
     def spelt(self) -> bool:
-        """Whether it reads each word's bytes, and so has no table of words."""
+        """Whether the encoder reads each word's bytes, and so has no embedding table of words."""
         return False
 
     @property
     def word_width(self) -> int:
-        """Of a row in the table of words."""
+        """The width of a token's embedding."""
         return self.width
 
     @property
     def gated(self) -> bool:
-        """Whether a linear layer multiplies the feed-forward layer's activations."""
+        """Whether the feed-forward layer is a gated linear unit."""
         return self.activation == "swiglu"
 
     @property
-    def first_norm(self) -> bool:
-        """Whether the first block uses its attention's norm."""
+    def norm_in_first_block(self) -> bool:
+        """Whether the first block applies its attention norm."""
         return True
 
     @property
@@ -85,35 +92,36 @@ class Architecture:
         return False
 
     @property
-    def score_terms(self) -> int:
-        """How many dot products the scale of an attention score allows for."""
+    def attention_score_terms(self) -> int:
+        """The number of dot products in an attention score, which sets its scale."""
         return 1
 
     @property
     def biased_scores(self) -> bool:
-        """Whether attention adds something to its scores, which no fused kernel does here."""
+        """Whether attention adds a bias to its scores, which rules out the fused kernels."""
         return self.positions == "relative"
 
     @property
     def causal(self) -> bool:
-        """Whether a token knows only those before it."""
+        """Whether a token attends only to itself and to earlier tokens."""
         return False
 
     @property
     def clusters(self) -> list[int]:
-        """The sizes of the softmaxes that predict a word."""
+        """The sizes of the output softmax's clusters. A plain softmax has one."""
         return [self.vocab_size]
 
     @property
     def score_maps(self) -> int:
-        """How many [L, L] arrays of attention scores its widest layer holds for a row."""
+        """The most [L, L] arrays of attention scores that any layer holds for one sequence."""
         return self.heads
 
     def queries_at_once(self, length: int) -> int:
-        """How many of a row's queries have their scores at one time."""
+        """Returns how many of a sequence's queries have their scores in memory at one time."""
         return length
 
     def check(self) -> None:
+        """Raises `InputError` if the settings do not fit together."""
         require(self.width % 2 == 0, f"model.width={self.width} must be even.")
         self._check_heads("heads", self.heads)
 
@@ -126,17 +134,20 @@ class Architecture:
         )
 
     def for_objective(self, name: str, pooled: bool) -> Self:
-        """With the parts that an objective trains. `pooled` says that it reads those features."""
+        """Returns the architecture with the parts that the named objective trains.
+
+        `pooled` says whether the objective reads `Features.pooled`.
+        """
         return self
 
     def for_task(self, pooled: bool, frozen: bool) -> Self:
-        """With the parts that a task's head reads."""
+        """Returns the architecture with the parts that a task's head reads."""
         return self
 
 
 @dataclasses.dataclass(frozen=True)
 class ClassTokenArchitecture(Architecture):
-    """Of an encoder that pools an example at one token, as the published ones do."""
+    """The settings of an encoder that pools an example at one token, such as BERT's `[CLS]`."""
 
     token_types: int = 2
     position_offset: int = 0
@@ -148,7 +159,7 @@ class ClassTokenArchitecture(Architecture):
         return dataclasses.replace(self, pooler=self.pooler or pooled)
 
     def for_task(self, pooled: bool, frozen: bool) -> Self:
-        """A new pooler could learn nothing in a frozen encoder."""
+        """Keeps or adds a pooler, but adds none to a frozen encoder, where it could not learn."""
         return dataclasses.replace(self, pooler=pooled and (self.pooler or not frozen))
 
 
@@ -156,21 +167,22 @@ class ClassTokenArchitecture(Architecture):
 class Execution:
     """How an encoder is computed. These change speed and memory, and results only by rounding."""
 
-    dtype: Any = jnp.float32
+    dtype: jnp.dtype = jnp.float32
     remat: bool = False
     unroll: bool = False
     loss_chunks: int = 1
     shards: int = 1
-    """How many devices share a batch's rows. Work that mixes rows stays within each one's."""
+    """The number of shards of the batch axis. Work that mixes sequences stays within each."""
     shard_batch_axis: Callable[[jax.Array], jax.Array] = lambda x: x
-    """Tells the compiler that those devices share an array's first axis."""
-    whole_rows: Callable[[jax.Array], jax.Array] = lambda x: x
-    """Tells it to fetch a table's rows whole before they are used."""
+    """Constrains an array's first axis to be sharded over those devices."""
+    unshard_columns: Callable[[jax.Array], jax.Array] = lambda x: x
+    """Constrains an embedding table so that no row of it is split between devices."""
     kernel: Kernel | None = None
+    """The fused attention kernel, or None for plain attention."""
 
     @property
     def local_shards(self) -> int:
-        """How many devices share the rows at hand, which is one within a `shard_map`."""
+        """The number of batch shards that the traced code sees, which is 1 inside `shard_map`."""
         return 1 if jax.sharding.get_abstract_mesh().manual_axes else self.shards
 
 
@@ -178,14 +190,14 @@ class Features(flax.struct.PyTreeNode):
     """An encoder's output."""
 
     tokens: jax.Array
-    """[B, L, D]: the last layer."""
+    """[B, L, D]: the last hidden state."""
     pooled: jax.Array
     """[B, ..., P]: a vector for each example in `pool_positions`."""
     layers: jax.Array | None = None
-    """[N, B, L, D], on request: the embeddings, then every layer. The last is `tokens`."""
+    """[N, B, L, D], with `all_layers`: the embeddings, then each layer's output."""
     queries: jax.Array | None = None
     """[B, T, D]: XLNet's query stream, when there are targets."""
     directions: tuple[jax.Array, jax.Array] | None = None
     """[B, L, D] each: the towers' F[i-1] and B[i+1], before their last norms."""
     prepared: jax.Array | None = None
-    """[B, L, D]: what a task's head reads in place of `tokens`, if the family has a layer there."""
+    """[B, L, D]: `tokens` after the layers that ModernBERT puts before every task's head."""

@@ -1,4 +1,4 @@
-"""The one attention function, and the layer around it."""
+"""Dot-product attention, and the multi-head attention layer that every family uses."""
 
 import functools
 from collections.abc import Callable
@@ -12,198 +12,227 @@ import jax.numpy as jnp
 from clozejax.layers.basic import Layer, gather
 from clozejax.layers.dropout import Seeds
 from clozejax.layers.fused import Kernel, MaskSpec
-from clozejax.layers.local import Local, banded, chunked
+from clozejax.layers.local import AttentionFn, LocalAttention, banded, chunked
 from clozejax.layers.positions import align_distances, rotate
 from clozejax.layers.products import einsum
 from clozejax.layers.softmax import weighted_values
 
 
-class Relative(flax.struct.PyTreeNode):
-    """What Transformer-XL's attention knows of each query and key besides their content."""
+class RelativePositions(flax.struct.PyTreeNode):
+    """What Transformer-XL's attention needs to score relative positions and token types."""
 
-    waves_RD: jax.Array
+    sinusoids_RD: jax.Array
     other_type_BQK: jax.Array
     reversed_B: jax.Array | None
     targets_BT: jax.Array | None
 
 
-class Disentangled(flax.struct.PyTreeNode):
-    """DeBERTa's vectors for distances, which are scored against the queries and the keys."""
+class DisentangledPositions(flax.struct.PyTreeNode):
+    """DeBERTa's embeddings of relative positions, which are scored against queries and keys."""
 
     table_RD: jax.Array
-    rows_BQK: jax.Array
+    indices_BQK: jax.Array
+    """The table's row for each pair of a query and a key."""
     terms: tuple[str, ...] = flax.struct.field(pytree_node=False)
-    """`c2p` is a query's content against the distance, and `p2c` a key's."""
-    own_weights: bool = flax.struct.field(pytree_node=False)
-    """The vectors do not go through the projections of the content."""
+    """`c2p` is content-to-position attention, and `p2c` is position-to-content."""
+    separate_weights: bool = flax.struct.field(pytree_node=False)
+    """Whether the positions have their own query and key projections."""
 
 
 class AttentionInputs(flax.struct.PyTreeNode):
-    """Who sees whom, and where they stand. All layers of a stack share it."""
+    """The attention mask and the position information, which all blocks of a stack share."""
 
-    visible_BQK: jax.Array
-    query_waves_BQE: jax.Array | None = None
-    key_waves_BKE: jax.Array | None = None
-    relative: Relative | None = None
-    pattern: MaskSpec | None = None
-    """What `visible_BQK` was made of, if splash attention could use that."""
+    mask_BQK: jax.Array
+    query_rope_BQE: jax.Array | None = None
+    """The sines and cosines of the rotary position embedding (RoPE), if there is one."""
+    key_rope_BKE: jax.Array | None = None
+    relative: RelativePositions | None = None
+    mask_spec: MaskSpec | None = None
+    """The rule that `mask_BQK` was built from, if it has one. Splash attention needs it."""
     bias_BHQK: jax.Array | None = None
     """Added to the scores before they are scaled."""
-    disentangled: Disentangled | None = None
-    local: Local | None = None
+    disentangled: DisentangledPositions | None = None
+    local: LocalAttention | None = None
 
     @classmethod
-    def of(cls, pattern: MaskSpec, waves_BLE: jax.Array | None) -> "AttentionInputs":
-        key_waves = None if waves_BLE is None else jnp.tile(waves_BLE, (1, len(pattern.orders), 1))
-        return cls(pattern.visible(), waves_BLE, key_waves, pattern=pattern)
+    def of(cls, mask_spec: MaskSpec, rope_BLE: jax.Array | None) -> "AttentionInputs":
+        """Builds the mask from its rule, and repeats the RoPE for each set of keys."""
+        key_rope = None if rope_BLE is None else jnp.tile(rope_BLE, (1, len(mask_spec.orders), 1))
+        return cls(mask_spec.visible(), rope_BLE, key_rope, mask_spec=mask_spec)
 
     def at(self, queries_BT: jax.Array) -> "AttentionInputs":
-        """For some of the queries only. It holds no more than a mask and rotary turns."""
-        waves = self.query_waves_BQE
-        waves_BTE = None if waves is None else gather(waves, queries_BT)
-        return AttentionInputs(gather(self.visible_BQK, queries_BT), waves_BTE, self.key_waves_BKE)
+        """Selects the queries at these positions. Only the mask and the RoPE are kept."""
+        rope = self.query_rope_BQE
+        rope_BTE = None if rope is None else gather(rope, queries_BT)
+        return AttentionInputs(gather(self.mask_BQK, queries_BT), rope_BTE, self.key_rope_BKE)
 
-    def of_block(self, index: jax.Array) -> "AttentionInputs":
-        """Where blocks differ, that of one. In a short row, a local block only has another mask."""
-        if self.local is None or self.key_waves_BKE is None:
+    def for_block(self, index: jax.Array) -> "AttentionInputs":
+        """Returns the inputs of one block, in a stack that mixes local and global attention.
+
+        In a short sequence, a local block is a global one with a narrower mask.
+        """
+        if self.local is None or self.key_rope_BKE is None:
             return self
-        local = self.local.replace(is_global=index % self.local.every == 0)
-        waves_BLE = jnp.where(local.is_global, self.key_waves_BKE, local.waves_BLE)
+        local = self.local.replace(is_global=index % self.local.global_every == 0)
+        rope_BLE = jnp.where(local.is_global, self.key_rope_BKE, local.rope_BLE)
         if local.is_long:
             return AttentionInputs(
-                self.visible_BQK, waves_BLE, waves_BLE, pattern=self.pattern, local=local
+                self.mask_BQK, rope_BLE, rope_BLE, mask_spec=self.mask_spec, local=local
             )
         return AttentionInputs(
-            self.visible_BQK & local.within(local.places_BL), waves_BLE, waves_BLE
+            self.mask_BQK & local.window_mask(local.positions_BL), rope_BLE, rope_BLE
         )
 
 
-def _fuses(
-    kernel: Kernel, query: jax.Array, pattern: MaskSpec | None, rate: float, seeds_B: Seeds
+def _can_fuse(
+    kernel: Kernel,
+    query: jax.Array,
+    mask_spec: MaskSpec | None,
+    dropout_rate: float,
+    seeds_B: Seeds,
 ) -> bool:
-    return not (rate and seeds_B is not None) and kernel.takes(query, pattern)
+    return not (dropout_rate and seeds_B is not None) and kernel.takes(query, mask_spec)
 
 
 def attend(
     query_BQHE: jax.Array,
     key_BKHE: jax.Array,
     value_BKHE: jax.Array,
-    visible_BQK: jax.Array,
+    mask_BQK: jax.Array,
     *,
     scale: float,
     bias_BHQK: jax.Array | None = None,
     zero_slot: bool = False,
-    rate: float = 0.0,
+    dropout_rate: float = 0.0,
     seeds_B: Seeds = None,
-    pattern: MaskSpec | None = None,
+    mask_spec: MaskSpec | None = None,
     kernel: Kernel | None = None,
 ) -> jax.Array:
-    """Dot-product attention. `zero_slot` adds an all-zero key and value that every query sees.
+    """Computes dot-product attention, with the fused `kernel` where that is possible.
 
-    A query that sees nothing gets zero. With a kernel and a `pattern`, padding may get any finite
-    value instead.
+    `zero_slot` adds an all-zero key and value that every query sees. A query whose keys are all
+    masked gets zero. With a kernel and a `mask_spec`, padding may get any finite value instead.
     """
-    if kernel and bias_BHQK is None and _fuses(kernel, query_BQHE, pattern, rate, seeds_B):
-        return kernel(query_BQHE, key_BKHE, value_BKHE, visible_BQK, scale, pattern, zero_slot)
+    if (
+        kernel
+        and bias_BHQK is None
+        and _can_fuse(kernel, query_BQHE, mask_spec, dropout_rate, seeds_B)
+    ):
+        return kernel(query_BQHE, key_BKHE, value_BKHE, mask_BQK, scale, mask_spec, zero_slot)
     scores_BHQK = einsum("bqhe,bkhe->bhqk", query_BQHE * scale, key_BKHE).astype(jnp.float32)
     if bias_BHQK is not None:
         scores_BHQK += bias_BHQK * scale
     # With the values' own layout, `einsum` would transpose the weights, which are larger.
-    value_BHKE, mask_B1QK = value_BKHE.swapaxes(1, 2), visible_BQK[:, None]
-    mixed_BHQE = weighted_values(scores_BHQK, value_BHKE, mask_B1QK, seeds_B, rate, zero_slot)
-    return mixed_BHQE.swapaxes(1, 2)
+    value_BHKE, mask_B1QK = value_BKHE.swapaxes(1, 2), mask_BQK[:, None]
+    output_BHQE = weighted_values(
+        scores_BHQK, value_BHKE, mask_B1QK, seeds_B, dropout_rate, zero_slot
+    )
+    return output_BHQE.swapaxes(1, 2)
 
 
 def _disentangled_scores(
     query_BQHE: jax.Array,
     key_BKHE: jax.Array,
-    distances: Disentangled,
+    distances: DisentangledPositions,
     project: Callable[[jax.Array, str], jax.Array],
 ) -> jax.Array:
-    """The terms of the scores that join content and distance: [B, H, Q, K]."""
-    prefix, rows_B1QK = "distance_" * distances.own_weights, distances.rows_BQK[:, None]
+    """Returns DeBERTa's content-to-position and position-to-content scores: [B, H, Q, K]."""
+    prefix = "distance_" if distances.separate_weights else ""
+    indices_B1QK = distances.indices_BQK[:, None]
 
-    def term(content_BLHE: jax.Array, partner: str, rows_B1LL: jax.Array) -> jax.Array:
+    def term(content_BLHE: jax.Array, partner: str, indices_B1LL: jax.Array) -> jax.Array:
         table_RHE = project(distances.table_RD, prefix + partner)
         scores_BHLR = einsum("blhe,rhe->bhlr", content_BLHE, table_RHE).astype(jnp.float32)
-        return jnp.take_along_axis(scores_BHLR, rows_B1LL, -1, mode="promise_in_bounds")
+        return jnp.take_along_axis(scores_BHLR, indices_B1LL, -1, mode="promise_in_bounds")
 
     scores: Any = 0
     if "c2p" in distances.terms:
-        scores += term(query_BQHE, "key", rows_B1QK)
+        scores += term(query_BQHE, "key", indices_B1QK)
     if "p2c" in distances.terms:
-        scores += term(key_BKHE, "query", rows_B1QK.mT).mT
+        scores += term(key_BKHE, "query", indices_B1QK.mT).mT
     return scores
 
 
 class Attention(Layer):
+    """Multi-head attention, with whichever position encoding its `AttentionInputs` carry."""
+
     heads: int = 0
     zero_slot: bool = False
     scaled: bool = True
 
     @nn.compact
     def __call__(
-        self, queries_BQD: jax.Array, keys_BKD: jax.Array, geometry: AttentionInputs, seeds_B: Seeds
+        self, queries_BQD: jax.Array, keys_BKD: jax.Array, inputs: AttentionInputs, seeds_B: Seeds
     ) -> jax.Array:
-        shape = self.architecture
-        head_width = shape.width // self.heads
-        biased = geometry.relative is None
-
-        dense = functools.cache(lambda name: self.dense(shape.width, name, biased))
+        config = self.architecture
+        head_width = config.width // self.heads
+        use_bias = inputs.relative is None
+        # The cache lets DeBERTa use a projection twice, for content and for positions.
+        dense = functools.cache(lambda name: self.dense(config.width, name, use_bias))
 
         def project(x: jax.Array, name: str) -> jax.Array:
             return dense(name)(x).reshape(*x.shape[:-1], self.heads, head_width)
 
         query = project(queries_BQD, "query")
         key, value = project(keys_BKD, "key"), project(keys_BKD, "value")
-        if geometry.query_waves_BQE is not None and geometry.key_waves_BKE is not None:
-            query = rotate(query, geometry.query_waves_BQE)
-            key = rotate(key, geometry.key_waves_BKE)
-        bias = geometry.bias_BHQK
-        if geometry.relative is not None:
-            bias = self._relative_scores(query, geometry.relative)
+        if inputs.query_rope_BQE is not None and inputs.key_rope_BKE is not None:
+            query = rotate(query, inputs.query_rope_BQE)
+            key = rotate(key, inputs.key_rope_BKE)
+        bias = inputs.bias_BHQK
+        if inputs.relative is not None:
+            bias = self._relative_scores(query, inputs.relative)
             query += self._head_vectors("content_bias")
-        if geometry.disentangled is not None:
-            bias = _disentangled_scores(query, key, geometry.disentangled, project)
-        mix = functools.partial(
+        if inputs.disentangled is not None:
+            bias = _disentangled_scores(query, key, inputs.disentangled, project)
+        attention_fn = functools.partial(
             attend,
-            scale=(head_width * shape.score_terms) ** -0.5 if self.scaled else 1.0,
+            scale=(head_width * config.attention_score_terms) ** -0.5 if self.scaled else 1.0,
             bias_BHQK=bias,
             zero_slot=self.zero_slot,
-            rate=shape.attention_dropout,
+            dropout_rate=config.attention_dropout,
             kernel=self.execution.kernel,
         )
-        if geometry.local is None:
-            visible_BQK, pattern = geometry.visible_BQK, geometry.pattern
-            mixed_BQHE = mix(query, key, value, visible_BQK, seeds_B=seeds_B, pattern=pattern)
+        if inputs.local is None:
+            output_BQHE = attention_fn(
+                query, key, value, inputs.mask_BQK, seeds_B=seeds_B, mask_spec=inputs.mask_spec
+            )
         else:
-            mixed_BQHE = self._in_parts(mix, geometry, seeds_B, query, key, value)
-        return dense("output")(mixed_BQHE.reshape(*query.shape[:2], shape.width))
+            output_BQHE = self._attend_in_chunks(attention_fn, inputs, seeds_B, query, key, value)
+        return dense("output")(output_BQHE.reshape(*query.shape[:2], config.width))
 
     @nn.nowrap
-    def _in_parts(
-        self, mix: Any, geometry: AttentionInputs, seeds_B: Seeds, *inputs_BLHE: jax.Array
+    def _attend_in_chunks(
+        self,
+        attention_fn: AttentionFn,
+        inputs: AttentionInputs,
+        seeds_B: Seeds,
+        *qkv_BLHE: jax.Array,
     ) -> jax.Array:
-        """Over a long row, in a stack that has local blocks."""
-        local, pattern, kernel = geometry.local, geometry.pattern, self.execution.kernel
+        """Attends locally or globally over a long sequence, without holding all its scores."""
+        local, mask_spec, kernel = inputs.local, inputs.mask_spec, self.execution.kernel
         assert local is not None
-        if pattern is None:
+        if mask_spec is None:
 
-            def visible(queries_BC: jax.Array) -> jax.Array:
-                near_BCK = local.within(gather(local.places_BL, queries_BC))
-                return gather(geometry.visible_BQK, queries_BC) & near_BCK
+            def mask_of(queries_BC: jax.Array) -> jax.Array:
+                window_BCK = local.window_mask(gather(local.positions_BL, queries_BC))
+                return gather(inputs.mask_BQK, queries_BC) & window_BCK
 
-            return chunked(mix, visible, seeds_B, *inputs_BLHE)
+            return chunked(attention_fn, mask_of, seeds_B, *qkv_BLHE)
 
-        def whole(*inputs: jax.Array) -> jax.Array:
-            rate = self.architecture.attention_dropout
-            if kernel and _fuses(kernel, inputs[0], pattern, rate, seeds_B):
-                return mix(*inputs, pattern.visible(), pattern=pattern)
-            return chunked(mix, pattern.visible, seeds_B, *inputs)
+        def attend_globally(*qkv: jax.Array) -> jax.Array:
+            dropout_rate = self.architecture.attention_dropout
+            if kernel and _can_fuse(kernel, qkv[0], mask_spec, dropout_rate, seeds_B):
+                return attention_fn(*qkv, mask_spec.visible(), mask_spec=mask_spec)
+            return chunked(attention_fn, mask_spec.visible, seeds_B, *qkv)
 
-        band = functools.partial(banded, mix, pattern.segment_ids_BL, local.reach, seeds_B)
-        # What one branch keeps for the backward pass, every block would have to find room for.
-        return jax.lax.cond(local.is_global, jax.checkpoint(whole), band, *inputs_BLHE)
+        attend_locally = functools.partial(
+            banded, attention_fn, mask_spec.segment_ids_BL, local.window, seeds_B
+        )
+        # Without the checkpoint, local blocks would also reserve memory for what the global branch
+        # saves for the backward pass.
+        return jax.lax.cond(
+            local.is_global, jax.checkpoint(attend_globally), attend_locally, *qkv_BLHE
+        )
 
     @nn.nowrap
     def _head_vectors(self, name: str, *leading: int) -> jax.Array:
@@ -211,17 +240,17 @@ class Attention(Layer):
         return self.param(name, nn.initializers.normal(0.02), size).astype(self.execution.dtype)
 
     @nn.nowrap
-    def _relative_scores(self, query_BQHE: jax.Array, relative: Relative) -> jax.Array:
-        """The position and segment terms of the scores: [B, H, Q, K]."""
+    def _relative_scores(self, query_BQHE: jax.Array, relative: RelativePositions) -> jax.Array:
+        """Returns Transformer-XL's position and segment scores: [B, H, Q, K]."""
         project = self.dense(self.architecture.width, "distance", bias=False)
         by_head = (-1, *query_BQHE.shape[2:])
         query = query_BQHE + self._head_vectors("position_bias")
-        distance_RHE = project(relative.waves_RD).reshape(by_head)
+        distance_RHE = project(relative.sinusoids_RD).reshape(by_head)
         if relative.reversed_B is None:
             scores_BHQR = einsum("bqhe,rhe->bhqr", query, distance_RHE)
         else:
             # Negating a distance negates its sines.
-            sin, cos = jnp.split(relative.waves_RD, 2, axis=-1)
+            sin, cos = jnp.split(relative.sinusoids_RD, 2, axis=-1)
             negated_RHE = project(jnp.concatenate([-sin, cos], axis=-1)).reshape(by_head)
             flip = relative.reversed_B[:, None, None, None]
             distance_BRHE = jnp.where(flip, negated_RHE, distance_RHE)

@@ -1,4 +1,4 @@
-"""The small layers that every encoder is made of."""
+"""The activations, the feed-forward layer, the pooler, and the base class of all our modules."""
 
 import functools
 from collections.abc import Callable
@@ -32,7 +32,7 @@ def relu2(x: jax.Array) -> jax.Array:
 
 @relu2.defjvp
 def _relu2_jvp(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
-    """Takes the slope from the output, which the next layer keeps anyway."""
+    """Computes the derivative from the output, which the next layer saves anyway."""
     # The barrier keeps XLA from saving the input as well, to compute the output again.
     y = jax.lax.optimization_barrier(relu2(*primals))
     change = jax.checkpoint(lambda y, tangent: 2 * jnp.sqrt(y) * tangent, prevent_cse=False)
@@ -51,32 +51,41 @@ ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
 
 
 def _flat_product(
-    shard_batch_axis: Any, x: jax.Array, kernel: jax.Array, *_: Any, **__: Any
+    shard_batch_axis: Callable[[jax.Array], jax.Array],
+    x: jax.Array,
+    kernel: jax.Array,
+    *_: Any,
+    **__: Any,
 ) -> jax.Array:
-    """`x @ kernel` on two axes. With more, XLA's CPU back end copies `x` to get the gradient."""
+    """Computes `x @ kernel` with `x` flattened to two axes.
+
+    With more axes, XLA's CPU back end copies `x` to get the gradient.
+    """
     flat = einsum("rd,de->re", shard_batch_axis(x.reshape(-1, x.shape[-1])), kernel)
     return shard_batch_axis(flat).reshape(*x.shape[:-1], -1)
 
 
 class Layer(nn.Module):
-    """A module that builds its parts as the architecture says."""
+    """A Flax module with methods that build its submodules as the architecture says."""
 
     architecture: Architecture
     execution: Execution = Execution()
 
     @nn.nowrap
     def part(self, module: type["Layer"], name: str, **fields: Any) -> Any:
+        """Builds a submodule with the same architecture and execution settings."""
         return module(self.architecture, self.execution, name=name, **fields)
 
     @nn.nowrap
     def dense(self, width: int, name: str, bias: bool = True, **options: Any) -> nn.Dense:
-        normal = self.architecture.init == "normal"
+        if self.architecture.init == "normal":
+            kernel_init = nn.initializers.normal(0.02)
+        else:
+            kernel_init = nn.initializers.xavier_uniform()
         return nn.Dense(
             width,
             use_bias=bias and self.architecture.bias,
-            kernel_init=nn.initializers.normal(0.02)
-            if normal
-            else nn.initializers.xavier_uniform(),
+            kernel_init=kernel_init,
             dtype=self.execution.dtype,
             dot_general=functools.partial(_flat_product, self.execution.shard_batch_axis),
             name=name,
@@ -85,44 +94,50 @@ class Layer(nn.Module):
 
     @nn.nowrap
     def norm(self, name: str) -> LayerNorm:
-        shape = self.architecture
-        return LayerNorm(shape.norm_epsilon, shape.bias, self.execution.dtype, name=name)
+        config = self.architecture
+        return LayerNorm(config.norm_epsilon, config.bias, self.execution.dtype, name=name)
 
     @nn.nowrap
     def table(self, name: str, rows: int, width: int = 0) -> jax.Array:
-        """An embedding table [rows, D], or as many of its rows as the parameters hold."""
+        """Returns an embedding table [rows, width].
+
+        A table that exists is returned without a check of its size, since a sparse update passes in
+        only the rows that the batch uses.
+        """
         if self.has_variable("params", name):
-            return self.execution.whole_rows(jnp.asarray(self.get_variable("params", name)))
+            return self.execution.unshard_columns(jnp.asarray(self.get_variable("params", name)))
         width = width or self.architecture.width
         deviation = 0.02 if self.architecture.init == "normal" else width**-0.5
         return self.param(name, nn.initializers.normal(deviation), (rows, width))
 
 
 class FeedForward(Layer):
+    """The Transformer's feed-forward layer, plain or gated."""
+
     @nn.compact
     def __call__(self, x_BLD: jax.Array, seeds_B: Seeds) -> jax.Array:
-        shape = self.architecture
-        hidden_BLF = ACTIVATIONS[shape.activation](self.dense(shape.ffn_width, "expand")(x_BLD))
-        if shape.gated:
-            hidden_BLF *= self.dense(shape.ffn_width, "linear")(x_BLD)
-        hidden_BLF = dropout(hidden_BLF, shape.activation_dropout, seeds_B)
-        return self.dense(shape.width, "contract")(hidden_BLF)
+        config = self.architecture
+        hidden_BLF = ACTIVATIONS[config.activation](self.dense(config.ffn_width, "expand")(x_BLD))
+        if config.gated:
+            hidden_BLF *= self.dense(config.ffn_width, "linear")(x_BLD)
+        hidden_BLF = dropout(hidden_BLF, config.activation_dropout, seeds_B)
+        return self.dense(config.width, "contract")(hidden_BLF)
 
 
 def gather(x_BLD: jax.Array, positions: jax.Array) -> jax.Array:
-    """The vectors at `positions` [B, ...] of each row: [B, ..., D]."""
+    """Picks the vectors at `positions` [B, ...] from each sequence: [B, ..., D]."""
     return jax.vmap(lambda x_LD, index: x_LD[index])(x_BLD, positions)
 
 
 class Pooler(Layer):
-    """The class token's state, through a dense layer if the model has one."""
+    """Takes the class token's state, and applies a dense layer if the model has one."""
 
     architecture: ClassTokenArchitecture
 
     @nn.compact
     def __call__(self, x_BLD: jax.Array, pool_positions: jax.Array) -> jax.Array:
-        shape = self.architecture
+        config = self.architecture
         pooled = gather(x_BLD, pool_positions[..., 0])
-        if not shape.pooler:
+        if not config.pooler:
             return pooled
-        return ACTIVATIONS[shape.pooler_activation](self.dense(shape.width, "dense")(pooled))
+        return ACTIVATIONS[config.pooler_activation](self.dense(config.width, "dense")(pooled))

@@ -1,8 +1,8 @@
-"""Matrix products: true float32 everywhere, and bfloat16 in the form that a CPU does fast.
+"""Matrix products: true float32 everywhere, and bfloat16 in the form that is fast on a CPU.
 
 XLA's CPU back end uses a processor's bfloat16 instructions only for a product that has a float32
-result and a plain layout. It widens the operands of any other. Differentiation would give it
-float32 operands and transposes, so the backward products are spelt out here too.
+result and a plain layout. It converts the operands of any other to float32. Autodiff would produce
+float32 operands and transposes, so the backward products are written out here too.
 """
 
 import functools
@@ -12,13 +12,19 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.typing import DTypeLike
 
 # Without this, a float32 product runs in TF32 on recent GPUs and in bfloat16 on TPUs.
 EXACT = jax.lax.Precision.HIGHEST
 
 
-def einsum(spec: str, *operands: Any, preferred_element_type: Any = None) -> jax.Array:
-    """As NumPy's. Of two operands, each axis must be in the other one, in the result, or both."""
+def einsum(
+    spec: str, *operands: jax.Array, preferred_element_type: DTypeLike | None = None
+) -> jax.Array:
+    """Computes `jnp.einsum` at full precision, and with a fast path for bfloat16 on a CPU.
+
+    With two operands, each axis of one must also be in the other or in the result.
+    """
     # A 16-bit product is exact anyway, and asking for that would rule out a GPU's fusions.
     precision = EXACT if jnp.result_type(*operands).itemsize > 2 else None
     plain = functools.partial(
@@ -32,31 +38,36 @@ def einsum(spec: str, *operands: Any, preferred_element_type: Any = None) -> jax
     axes = [names.replace("...", leading) for names in (first, second, result)]
 
     def on_cpu(a: jax.Array, b: jax.Array) -> jax.Array:
-        return _wide(axes[0], axes[1], axes[2], a, b).astype(preferred_element_type or jnp.bfloat16)
+        return _float32_product(axes[0], axes[1], axes[2], a, b).astype(
+            preferred_element_type or jnp.bfloat16
+        )
 
     return jax.lax.platform_dependent(*operands, cpu=on_cpu, default=plain)
 
 
-def _laid_out(x: jax.Array, axes: str, *groups: list[str]) -> jax.Array:
-    """With one axis for each group. The barrier keeps XLA from folding that into the product."""
+def _grouped(x: jax.Array, axes: str, *groups: list[str]) -> jax.Array:
+    """Transposes and reshapes `x` to one axis for each group of axes.
+
+    The barrier keeps XLA from folding the transpose into the product.
+    """
     moved = x.transpose([axes.index(axis) for group in groups for axis in group])
     shape = [math.prod(x.shape[axes.index(axis)] for axis in group) for group in groups]
     return jax.lax.optimization_barrier(moved.reshape(1, *shape))[0]
 
 
 def _product(first: str, second: str, result: str, a: jax.Array, b: jax.Array) -> jax.Array:
-    # The first operand must end in the summed axes. If neither does, the smaller one is turned.
+    # The first operand must end in the summed axes. If neither does, the smaller is transposed.
     if first[-1] in result and (second[-1] not in result or b.size < a.size):
         first, second, a, b = second, first, b, a
     batch = [axis for axis in result if axis in first and axis in second]
     summed = [axis for axis in first if axis not in result]
     rows = [axis for axis in first if axis not in second]
     columns = [axis for axis in second if axis not in first]
-    across = second[-1] in summed
+    summed_last = second[-1] in summed
     product = jax.lax.dot_general(
-        _laid_out(a, first, batch, rows, summed),
-        _laid_out(b, second, batch, *((columns, summed) if across else (summed, columns))),
-        (((2,), (2 if across else 1,)), ((0,), (0,))),
+        _grouped(a, first, batch, rows, summed),
+        _grouped(b, second, batch, *((columns, summed) if summed_last else (summed, columns))),
+        (((2,), (2 if summed_last else 1,)), ((0,), (0,))),
         EXACT,
         jnp.float32,
     )
@@ -66,7 +77,7 @@ def _product(first: str, second: str, result: str, a: jax.Array, b: jax.Array) -
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1, 2))
-def _wide(first: str, second: str, result: str, a: jax.Array, b: jax.Array) -> jax.Array:
+def _float32_product(first: str, second: str, result: str, a: jax.Array, b: jax.Array) -> jax.Array:
     return _product(first, second, result, a, b)
 
 
@@ -82,4 +93,4 @@ def _backward(first: str, second: str, result: str, operands: Any, gradient: jax
     )
 
 
-_wide.defvjp(_forward, _backward)
+_float32_product.defvjp(_forward, _backward)

@@ -33,24 +33,26 @@ def _in_one_pass(x: jax.Array, floor: jax.Array) -> tuple[jax.Array, jax.Array]:
     return peak, total * jnp.exp(largest - peak)
 
 
-def peak_and_sum(x: jax.Array, floor: Any = _LOWEST) -> tuple[jax.Array, jax.Array]:
+def peak_and_sum(x: jax.Array, floor: jax.Array | float = _LOWEST) -> tuple[jax.Array, jax.Array]:
     """Returns the last axis's maximum, or `floor` if that is more, and the sum of exp(x − peak).
 
-    A GPU is bound by its memory, so it reads `x` once. A CPU vectorises only plain reductions.
+    A GPU is bound by memory bandwidth, so it reads `x` once. A CPU vectorises only plain
+    reductions, so it reads `x` twice.
     """
     floor = jnp.asarray(floor, x.dtype)
     return jax.lax.platform_dependent(x, floor, cuda=_in_one_pass, default=_in_two_passes)
 
 
 @jax.jit
-def masked_softmax(scores: jax.Array, visible: jax.Array, slot: float) -> jax.Array:
-    """Hidden keys get exactly 0, also if all are hidden. `slot` scores one more, unlisted key.
+def masked_softmax(scores: jax.Array, mask: jax.Array, extra_score: float) -> jax.Array:
+    """Computes a softmax in which masked keys get exactly 0, even if all keys are masked.
 
-    The ONNX export knows this function by its name.
+    `extra_score` is the score of one more key, which is in the denominator only. The ONNX export
+    recognises this function by its name.
     """
-    scores = jnp.where(visible, scores, -jnp.inf)
-    peak, total = peak_and_sum(scores, slot)
-    return jnp.exp(scores - peak) * (1 / (total + jnp.exp(slot - peak)))
+    scores = jnp.where(mask, scores, -jnp.inf)
+    peak, total = peak_and_sum(scores, extra_score)
+    return jnp.exp(scores - peak) * (1 / (total + jnp.exp(extra_score - peak)))
 
 
 def _forward(
@@ -63,19 +65,19 @@ def _forward(
 ) -> tuple[jax.Array, Any]:
     weights_BHQK = masked_softmax(scores_BHQK, mask_B1QK, 0.0 if zero_slot else _LOWEST)
     weights_BHQK = weights_BHQK.astype(value_BHKE.dtype)
-    mixed_BHQE = einsum("bhqk,bhke->bhqe", dropout(weights_BHQK, rate, seeds_B), value_BHKE)
-    return mixed_BHQE, (weights_BHQK, value_BHKE, mixed_BHQE, seeds_B)
+    output_BHQE = einsum("bhqk,bhke->bhqe", dropout(weights_BHQK, rate, seeds_B), value_BHKE)
+    return output_BHQE, (weights_BHQK, value_BHKE, output_BHQE, seeds_B)
 
 
 def _backward(rate: float, zero_slot: bool, saved: Any, gradient_BHQE: jax.Array) -> Any:
-    weights_BHQK, value_BHKE, mixed_BHQE, seeds_B = saved
-    # Or XLA would keep the scores as well, to compute the weights again.
+    weights_BHQK, value_BHKE, output_BHQE, seeds_B = saved
+    # Without the barrier, XLA would save the scores as well, to compute the weights again.
     weights_BHQK = jax.lax.optimization_barrier(weights_BHQK)
-    of_value = einsum("bhqk,bhqe->bhke", dropout(weights_BHQK, rate, seeds_B), gradient_BHQE)
-    of_weights = dropout(einsum("bhqe,bhke->bhqk", gradient_BHQE, value_BHKE), rate, seeds_B)
+    value_gradient = einsum("bhqk,bhqe->bhke", dropout(weights_BHQK, rate, seeds_B), gradient_BHQE)
+    weight_gradient = dropout(einsum("bhqe,bhke->bhqk", gradient_BHQE, value_BHKE), rate, seeds_B)
     # Σₖ weight × its gradient = output · its gradient, which spares a pass over the weights.
-    mean_BHQ1 = (mixed_BHQE.astype(jnp.float32) * gradient_BHQE).sum(-1, keepdims=True)
-    return weights_BHQK * (of_weights - mean_BHQ1), of_value, None, None
+    mean_BHQ1 = (output_BHQE.astype(jnp.float32) * gradient_BHQE).sum(-1, keepdims=True)
+    return weights_BHQK * (weight_gradient - mean_BHQ1), value_gradient, None, None
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(4, 5))

@@ -9,13 +9,13 @@ import jax.numpy as jnp
 
 from clozejax.layers.attention import Attention, AttentionInputs
 from clozejax.layers.basic import FeedForward, Layer, gather
-from clozejax.layers.dropout import Picked, Seeds, branch, dropout
+from clozejax.layers.dropout import PartialSeeds, Seeds, branch, dropout
 
-_Change = Callable[[jax.Array], jax.Array]
+_Transform = Callable[[jax.Array], jax.Array]
 
 
 class Block(Layer):
-    """Attention and a feed-forward layer. Its signature is that of a scan's body."""
+    """One Transformer block: attention, then a feed-forward layer. It is the body of a scan."""
 
     keep_output: bool = False
 
@@ -25,39 +25,45 @@ class Block(Layer):
         x_BQD: jax.Array,
         index: jax.Array,
         memory_BMD: jax.Array | None,
-        geometry: AttentionInputs,
+        attention_inputs: AttentionInputs,
         seeds_B: Seeds,
-        only_BT: jax.Array | None = None,
+        output_positions_BT: jax.Array | None = None,
     ) -> tuple[jax.Array, jax.Array | None]:
-        shape, row_BLD, geometry = self.architecture, x_BQD, geometry.of_block(index)
-        if only_BT is not None:
-            x_BQD, geometry = gather(row_BLD, only_BT), geometry.at(only_BT)
+        config, sequence_BLD = self.architecture, x_BQD
+        attention_inputs = attention_inputs.for_block(index)
+        if output_positions_BT is not None:
+            x_BQD = gather(sequence_BLD, output_positions_BT)
+            attention_inputs = attention_inputs.at(output_positions_BT)
             if isinstance(seeds_B, jax.Array):
-                seeds_B = Picked(seeds_B, only_BT, row_BLD.shape[1])
+                seeds_B = PartialSeeds(seeds_B, output_positions_BT, sequence_BLD.shape[1])
         seeds_B = branch(seeds_B, index)
 
-        def residual(x: jax.Array, norm: _Change, layer: _Change, site: int) -> jax.Array:
-            update = layer(norm(x) if shape.pre_norm else x)
-            x += dropout(update, shape.dropout, branch(seeds_B, site))
-            return x if shape.pre_norm else norm(x)
+        def residual(x: jax.Array, norm: _Transform, layer: _Transform, site: int) -> jax.Array:
+            update = layer(norm(x) if config.pre_norm else x)
+            x += dropout(update, config.dropout, branch(seeds_B, site))
+            return x if config.pre_norm else norm(x)
 
-        own_norm = self.norm("attention_norm")
-        attention = self.part(Attention, "attention", heads=shape.heads, zero_slot=shape.zero_slot)
+        norm_layer = self.norm("attention_norm")
+        attention = self.part(
+            Attention, "attention", heads=config.heads, zero_slot=config.zero_slot
+        )
         feed_forward = self.part(FeedForward, "ffn")
 
         def attention_norm(x: jax.Array) -> jax.Array:
-            return own_norm(x) if shape.first_norm else jnp.where(index > 0, own_norm(x), x)
+            if config.norm_in_first_block:
+                return norm_layer(x)
+            return jnp.where(index > 0, norm_layer(x), x)
 
         def self_attend(queries_BQD: jax.Array) -> jax.Array:
             keys_BKD = queries_BQD
-            if only_BT is not None:
-                keys_BKD = attention_norm(row_BLD) if shape.pre_norm else row_BLD
+            if output_positions_BT is not None:
+                keys_BKD = attention_norm(sequence_BLD) if config.pre_norm else sequence_BLD
             if memory_BMD is not None:
-                memory = attention_norm(memory_BMD) if shape.pre_norm else memory_BMD
+                memory = attention_norm(memory_BMD) if config.pre_norm else memory_BMD
                 keys_BKD = jnp.concatenate([memory.astype(keys_BKD.dtype), keys_BKD], axis=1)
-            # XLNet's query stream rides at the end of the row, and is never a key.
-            keys_BKD = keys_BKD[:, : geometry.visible_BQK.shape[-1]]
-            return attention(queries_BQD, keys_BKD, geometry, branch(seeds_B, 0))
+            # XLNet's query stream is appended to the sequence, and is never a key.
+            keys_BKD = keys_BKD[:, : attention_inputs.mask_BQK.shape[-1]]
+            return attention(queries_BQD, keys_BKD, attention_inputs, branch(seeds_B, 0))
 
         x_BQD = residual(x_BQD, attention_norm, self_attend, 1)
         x_BQD = residual(
@@ -66,10 +72,10 @@ class Block(Layer):
         return x_BQD, x_BQD if self.keep_output else None
 
 
-class Stacked(NamedTuple):
+class StackOutput(NamedTuple):
     output_BQD: jax.Array
     layers_NBQD: jax.Array | None
-    """On request: the input, followed by every block's output."""
+    """With `all_layers`: the input, followed by every block's output."""
     before_norm_BQD: jax.Array
 
 
@@ -80,16 +86,17 @@ class Stack(Layer):
     def __call__(
         self,
         x_BQD: jax.Array,
-        geometry: AttentionInputs,
+        attention_inputs: AttentionInputs,
         seeds_B: Seeds,
         all_layers: bool = False,
         memory_BNMD: jax.Array | None = None,
-        only_BT: jax.Array | None = None,
-        after_first: _Change | None = None,
-    ) -> Stacked:
-        """With `only_BT`, the last block is computed for those positions, and gives only them.
+        output_positions_BT: jax.Array | None = None,
+        after_first: _Transform | None = None,
+    ) -> StackOutput:
+        """Runs all the blocks.
 
-        Or else `after_first` may change the first block's output.
+        With `output_positions_BT`, the last block is computed only at those positions, and the
+        output holds only them. Otherwise, `after_first` may transform the first block's output.
         """
         depth, x_BQD = self.architecture.layers, self.execution.shard_batch_axis(x_BQD)
         shared, execution = self.architecture.one_block, self.execution
@@ -98,34 +105,40 @@ class Stack(Layer):
         blocks = nn.scan(
             block,
             variable_axes={} if shared else {"params": 0},
-            variable_broadcast=shared and "params",
+            variable_broadcast="params" if shared else False,
             split_rngs={"params": not shared},
             in_axes=(0, 1, nn.broadcast, nn.broadcast),
             unroll=depth if execution.unroll else 1,
             check_constancy_invariants=shared,
         )
 
-        def through(kind: Any, x_BLD: jax.Array, which: Any, *rest: jax.Array) -> Any:
-            module = kind(self.architecture, execution, keep_output=all_layers, parent=None)
+        def apply_blocks(
+            module_class: Any, x_BLD: jax.Array, selection: Any, *rest: jax.Array
+        ) -> Any:
+            module = module_class(self.architecture, execution, keep_output=all_layers, parent=None)
             params: Any = self.get_variable("params", name)
-            index = jnp.arange(depth)[which]
-            params = params if shared else jax.tree.map(lambda x: x[which], params)
-            return module.apply({"params": params}, x_BLD, index, None, geometry, seeds_B, *rest)
+            index = jnp.arange(depth)[selection]
+            params = params if shared else jax.tree.map(lambda x: x[selection], params)
+            return module.apply(
+                {"params": params}, x_BLD, index, None, attention_inputs, seeds_B, *rest
+            )
 
-        if only_BT is not None:
-            before_BLD = through(blocks, x_BQD, slice(-1))[0] if depth > 1 else x_BQD
-            last_BQD, layers_NBQD = through(Block, before_BLD, depth - 1, only_BT)[0], None
+        if output_positions_BT is not None:
+            before_BLD = apply_blocks(blocks, x_BQD, slice(-1))[0] if depth > 1 else x_BQD
+            last_BQD, _ = apply_blocks(Block, before_BLD, depth - 1, output_positions_BT)
+            layers_NBQD = None
         elif after_first and not self.is_initializing():
-            first_BQD = after_first(through(block, x_BQD, 0)[0])
-            last_BQD, rest_NBQD = through(blocks, first_BQD, slice(1, None))
+            first_BQD = after_first(apply_blocks(block, x_BQD, 0)[0])
+            last_BQD, rest_NBQD = apply_blocks(blocks, first_BQD, slice(1, None))
             layers_NBQD = jnp.concatenate([first_BQD[None], rest_NBQD]) if all_layers else None
         else:
             last_BQD, layers_NBQD = self.part(blocks, name, keep_output=all_layers)(
-                x_BQD, jnp.arange(depth), memory_BNMD, geometry, seeds_B
+                x_BQD, jnp.arange(depth), memory_BNMD, attention_inputs, seeds_B
             )
-            # Only so that it makes its weights.
-            last_BQD = after_first(last_BQD) if after_first else last_BQD
+            if after_first:
+                # This is reached only in `init`, where the call creates its parameters.
+                last_BQD = after_first(last_BQD)
         output_BQD = self.norm("final_norm")(last_BQD) if self.architecture.pre_norm else last_BQD
         if layers_NBQD is not None:
             layers_NBQD = jnp.concatenate([x_BQD[None], layers_NBQD[:-1], output_BQD[None]])
-        return Stacked(output_BQD, layers_NBQD, last_BQD)
+        return StackOutput(output_BQD, layers_NBQD, last_BQD)

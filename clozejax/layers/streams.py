@@ -1,8 +1,9 @@
-"""Three streams through one masked encoder, which then predicts every token in a single pass.
+"""Runs a masked language model in three streams, so that it predicts every token in one pass.
 
 Each position has a forward state, a backward state and a query, as in Transcormer (Song et al.,
-2022). Here they are three copies of the row, laid end to end, each at the token's own position.
-So an encoder needs only to honour a batch's `visible`, `shift` and `positions`.
+2022). Here they are three copies of the sequence, laid end to end, with the same position ids. To
+support this, an encoder only needs to use the batch's `positions`, its attention mask `stream_mask`
+[B, 3L, 3L], and its `stream_vectors` [3L, D], which are added to the embeddings.
 """
 
 import jax
@@ -16,45 +17,53 @@ STREAMS = 3
 _BY_POSITION = ("segment_ids", "positions", "type_ids", "real")
 
 
-def _visible(segment_ids_BL: jax.Array, real_BL: jax.Array) -> jax.Array:
-    """[B, 3L, 3L]: forward, backward and query. No path leads from a token to its own query."""
-    together_BLL = MaskSpec(segment_ids_BL).visible()
-    at_L = jnp.arange(real_BL.shape[1])
-    before_LL, itself_LL = at_L[:, None] > at_L, at_L[:, None] == at_L
+def _stream_mask(segment_ids_BL: jax.Array, real_BL: jax.Array) -> jax.Array:
+    """Builds the mask [B, 3L, 3L] over the forward, backward and query streams.
+
+    No path through it leads from a token to its own query.
+    """
+    same_example_BLL = MaskSpec(segment_ids_BL).visible()
+    index_L = jnp.arange(real_BL.shape[1])
+    before_LL, itself_LL = index_L[:, None] > index_L, index_L[:, None] == index_L
 
     def tower(order_LL: jax.Array) -> jax.Array:
-        # Published models park attention on the markers, so everything sees those. They in turn
-        # see no text, which they would carry to its query.
-        return together_BLL & (~real_BL[:, None, :] | (real_BL[:, :, None] & order_LL))
+        # Pretrained models use the special tokens as attention sinks, so every token sees those.
+        # They see no text in turn, since they would leak a token to its own query.
+        return same_example_BLL & (~real_BL[:, None, :] | (real_BL[:, :, None] & order_LL))
 
-    nothing_BLL = jnp.zeros_like(together_BLL)
+    nothing_BLL = jnp.zeros_like(same_example_BLL)
     return jnp.block(
         [
             [tower(before_LL | itself_LL), nothing_BLL, nothing_BLL],
             [nothing_BLL, tower(before_LL.T | itself_LL), nothing_BLL],
-            [together_BLL & order_LL for order_LL in (before_LL, before_LL.T, itself_LL)],
+            [same_example_BLL & order_LL for order_LL in (before_LL, before_LL.T, itself_LL)],
         ]
     )
 
 
-def in_streams(batch: Batch, mask: int, vectors_3D: jax.Array) -> Batch:
-    """The batch with rows three times as long. Position i has its query at 2L + i."""
+def in_streams(batch: Batch, mask_id: int, vectors_3D: jax.Array) -> Batch:
+    """Returns the batch with sequences three times as long. Token i has its query at 2L + i."""
     tokens_BL = batch["tokens"]
     return {name: jnp.tile(batch[name], STREAMS) for name in _BY_POSITION} | {
-        "tokens": jnp.hstack([tokens_BL, tokens_BL, jnp.full_like(tokens_BL, mask)]),
+        "tokens": jnp.hstack([tokens_BL, tokens_BL, jnp.full_like(tokens_BL, mask_id)]),
         "pool_positions": batch["pool_positions"],
-        "visible": _visible(batch["segment_ids"], batch["real"]),
-        "shift": jnp.tile(vectors_3D, tokens_BL.shape[1]).reshape(-1, vectors_3D.shape[1]),
+        "stream_mask": _stream_mask(batch["segment_ids"], batch["real"]),
+        "stream_vectors": jnp.tile(vectors_3D, tokens_BL.shape[1]).reshape(-1, vectors_3D.shape[1]),
     }
 
 
-def places_of(batch: Batch) -> jax.Array:
-    """[B, L], to take distances within an example by. Plain rows all have the same: [1, L]."""
-    return batch["positions"] if "visible" in batch else jnp.arange(batch["tokens"].shape[1])[None]
+def positions_of(batch: Batch) -> jax.Array:
+    """Returns positions whose differences are the distances within an example.
+
+    They are [B, L] for a batch in streams. Otherwise they are [1, L], the same for all sequences.
+    """
+    if "stream_mask" in batch:
+        return batch["positions"]
+    return jnp.arange(batch["tokens"].shape[1])[None]
 
 
-def geometry_of(batch: Batch, waves_BLE: jax.Array | None) -> AttentionInputs:
-    """Each example sees all of itself, unless the batch is in streams."""
-    if "visible" in batch:
-        return AttentionInputs(batch["visible"], waves_BLE, waves_BLE)
-    return AttentionInputs.of(MaskSpec(batch["segment_ids"]), waves_BLE)
+def attention_inputs_of(batch: Batch, rope_BLE: jax.Array | None) -> AttentionInputs:
+    """Returns inputs for bidirectional attention within each example, or for the three streams."""
+    if "stream_mask" in batch:
+        return AttentionInputs(batch["stream_mask"], rope_BLE, rope_BLE)
+    return AttentionInputs.of(MaskSpec(batch["segment_ids"]), rope_BLE)

@@ -1,4 +1,4 @@
-"""Pretraining objectives."""
+"""The pretraining objectives, by name."""
 
 from clozejax.families.family import Encoder
 from clozejax.objectives.causal import Causal

@@ -1,4 +1,4 @@
-"""A left-to-right model's objective: each token from those before it."""
+"""The causal language modelling objective, which predicts each token from those before it."""
 
 from typing import Any
 
@@ -13,7 +13,7 @@ from clozejax.problem import Carry, Hparams, Terms
 
 
 class Causal(Objective):
-    """Every example opens with a marker, so the position before a token is in its own example."""
+    """Every example starts with a special token, so no prediction crosses into another example."""
 
     one_pass = True
     conditioning = "left"
@@ -38,5 +38,5 @@ class Causal(Objective):
     def states_at(
         self, params: Params, batch: Batch, hidden_BL: jax.Array, targets_BT: jax.Array
     ) -> jax.Array:
-        """This model cannot hide a token from the later ones, so `hidden_BL` has no effect."""
+        """Returns the states before the targets. It cannot hide tokens, so ignores `hidden_BL`."""
         return self.encoder.features_at(params, batch, None, jnp.maximum(targets_BT - 1, 0)).tokens

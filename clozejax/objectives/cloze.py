@@ -13,7 +13,7 @@ from clozejax.problem import Carry, Hparams, Term, Terms
 
 
 class Cloze(Objective):
-    """Each token from all the others."""
+    """Predicts each token from all the others."""
 
     one_pass = True
     predictions = 1
@@ -21,11 +21,11 @@ class Cloze(Objective):
     def work(self, length: int) -> Work:
         return Work(length, self.predictions)
 
-    def _scored(self, features: Features) -> jax.Array:
+    def _scoring_states(self, features: Features) -> jax.Array:
         return features.tokens
 
     def _term(self, params: Params, states_BLD: jax.Array, batch: Batch) -> Term:
-        # Boundary markers are trivial to predict and would flatter the loss.
+        # Special tokens are trivial to predict, and would make the loss look better than it is.
         return self.word_term(params, states_BLD, batch["tokens"], batch["real"])["words"]
 
     def _directions(self, params: Params, features: Features, batch: Batch) -> list[Term]:
@@ -51,18 +51,18 @@ class Cloze(Objective):
     def states_at(
         self, params: Params, batch: Batch, hidden_BL: jax.Array, targets_BT: jax.Array
     ) -> jax.Array:
-        """This model cannot hide a token from the others, so `hidden_BL` has no effect."""
+        """Returns the targets' states. No other token can be hidden, so `hidden_BL` is unused."""
         features: Any = self.encoder.apply({"params": params}, batch, cloze=True)
-        return gather(self._scored(features), targets_BT)
+        return gather(self._scoring_states(features), targets_BT)
 
 
 class Bilm(Cloze):
-    """Each token from those before it and, apart, from those after it."""
+    """Predicts each token from those before it and, separately, from those after it."""
 
     conditioning = "left"
     predictions = 2
 
-    def _scored(self, features: Features) -> jax.Array:
+    def _scoring_states(self, features: Features) -> jax.Array:
         assert features.directions is not None
         return features.directions[0]
 
@@ -72,7 +72,7 @@ class Bilm(Cloze):
 
 
 class Triplet(Cloze):
-    """The cloze loss, plus a share of each direction's."""
+    """Adds a weighted loss for each direction to the cloze loss."""
 
     predictions = 3
 

@@ -1,4 +1,4 @@
-"""BERT's objective: hide a share of the tokens, and predict those."""
+"""BERT's masked language modelling objective: hide a share of the tokens, and predict those."""
 
 import functools
 import math
@@ -19,13 +19,19 @@ _WORD_SLACK = 4
 
 
 class Masking(NamedTuple):
+    """One sequence's corrupted tokens, the positions to predict, and which of those count."""
+
     tokens_L: jax.Array
     targets_T: jax.Array
-    counted_T: jax.Array
+    loss_mask_T: jax.Array
 
 
 class Masked(RecurrentObjective):
-    """The target buffer holds `settings.mask_share` of a row or, in training, `most_share`."""
+    """Masks tokens inside the step, so that the shares can change without a new compilation.
+
+    The array of targets has a fixed size: `settings.mask_share` of the sequence length or, in a
+    tuned run, `settings.most_share` of it.
+    """
 
     @property
     def hparams(self) -> dict[str, float]:
@@ -35,25 +41,29 @@ class Masked(RecurrentObjective):
     def work(self, length: int) -> Work:
         return Work(length, self.settings.mask_share, memory=self.settings.memory)
 
-    def draw(self, key: jax.Array, row: Batch, hparams: Hparams, train: bool = True) -> Masking:
-        """Chooses and corrupts the targets of one row."""
+    def draw(
+        self, key: jax.Array, sequence: Batch, hparams: Hparams, train: bool = True
+    ) -> Masking:
+        """Chooses and corrupts the targets of one sequence."""
         order_key, quota_key, action_key, token_key = jax.random.split(key, 4)
-        real_L = row["real"]
+        real_L = sequence["real"]
         length = len(real_L)
         slack = _WORD_SLACK if self.settings.whole_words else 0
-        share = (train and self.settings.most_share) or self.settings.mask_share
+        share = self.settings.mask_share
+        if train and self.settings.most_share:
+            share = self.settings.most_share
         capacity = min(length, math.ceil(share * length) + slack)
 
         # Put the units (tokens or words) in a random order, and take them up to the quota.
         unit_L = jnp.arange(length)
         if self.settings.whole_words:
-            unit_L = jnp.cumsum(row["word_starts"]) - 1
+            unit_L = jnp.cumsum(sequence["word_starts"]) - 1
         priority_L = jnp.where(real_L, jax.random.uniform(order_key, (length,))[unit_L], 2)
         order_L = jnp.argsort(priority_L)
         rank_L = jnp.zeros(length, int).at[order_L].set(jnp.arange(length))
         first_L = jax.ops.segment_min(rank_L, unit_L, length)[unit_L]
         last_L = jax.ops.segment_max(rank_L, unit_L, length)[unit_L]
-        # Rounding at random keeps the share exact on average, even in short rows.
+        # Rounding at random keeps the share exact on average, even in short sequences.
         quota = hparams["mask_share"] * real_L.sum() - jax.random.uniform(quota_key)
         chosen_L = real_L & ((first_L + last_L) / 2 < quota) & (last_L < capacity)
 
@@ -65,11 +75,11 @@ class Masked(RecurrentObjective):
         )
         changed_L = chosen_L & (action_L >= hparams["keep_share"])
         targets_T = order_L[:capacity]
-        tokens_L = jnp.where(changed_L, replaced_L, row["tokens"])
+        tokens_L = jnp.where(changed_L, replaced_L, sequence["tokens"])
         return Masking(tokens_L, targets_T, chosen_L[targets_T])
 
     def _random_tokens(self, key: jax.Array, count: int) -> jax.Array:
-        """Uniform over the tokens that are not special."""
+        """Draws tokens uniformly from those that are not special."""
         reserved = jnp.array(self.template.specials.reserved)
         ordinary = self.encoder.architecture.vocab_size - len(reserved)
         drawn = jax.random.randint(key, (count,), 0, ordinary)
@@ -85,7 +95,7 @@ class Masked(RecurrentObjective):
         train: bool = True,
     ) -> tuple[Terms, Carry]:
         draw = functools.partial(self.draw, hparams=hparams, train=train)
-        tokens_BL, targets_BT, counted_BT = jax.vmap(draw)(keys_B, batch)
+        tokens_BL, targets_BT, loss_mask_BT = jax.vmap(draw)(keys_B, batch)
         seeds_B = row_seeds(keys_B) if train else None
         corrupted = {**batch, "tokens": tokens_BL}
         if self.settings.memory:
@@ -94,7 +104,9 @@ class Masked(RecurrentObjective):
         else:
             features = self.encoder.features_at(params, corrupted, seeds_B, targets_BT)
             states_BTD = features.tokens
-        terms = self.word_term(params, states_BTD, gather(batch["tokens"], targets_BT), counted_BT)
+        terms = self.word_term(
+            params, states_BTD, gather(batch["tokens"], targets_BT), loss_mask_BT
+        )
         return terms | self.sentence_term(params, features, batch), carry
 
     def states_at(

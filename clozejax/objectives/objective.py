@@ -1,4 +1,4 @@
-"""What the pretraining objectives share: settings, the word head, and predicting hidden tokens."""
+"""The base class of the pretraining objectives, with their settings and their heads."""
 
 import abc
 import dataclasses
@@ -11,15 +11,17 @@ import jax.numpy as jnp
 from clozejax.corpus.batches import RowPlan
 from clozejax.families import family_of
 from clozejax.families.family import Encoder, Work
+from clozejax.layers.adaptive_softmax import AdaptiveSoftmax
 from clozejax.layers.architecture import Batch, Features, Params
 from clozejax.layers.basic import Layer
+from clozejax.layers.cross_entropy import OutputLayer
 from clozejax.problem import Problem, Term, Terms
 from clozejax.text.template import Template, stack_rows
 
 
 @dataclasses.dataclass(frozen=True)
 class ObjectiveSettings:
-    """The config's `objective` section, which explains each."""
+    """The config's `objective` section. `spec/keys.py` explains each field."""
 
     name: str
     mask_share: float = 0.15
@@ -36,36 +38,42 @@ class ObjectiveSettings:
     teacher: float = 0.0
     teacher_stride: int = 6
     most_share: float = 0.0
-    """If a tuner turns `mask_share`: the largest that it may choose."""
+    """The largest `mask_share` that a tuner may choose, or 0 if there is no tuner."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Objective(Problem):
+    """A problem that learns from text alone, by predicting its tokens."""
+
     encoder: Encoder
     template: Template
     settings: ObjectiveSettings
 
     one_pass: ClassVar[bool] = False
-    """Whether one pass predicts every token from all the others, so that none need be hidden."""
+    """Whether one pass predicts every token without seeing it, so that none needs masking."""
     conditioning: ClassVar[str] = "bidirectional"
+    """The context that a token's score depends on: `bidirectional` or `left`."""
     lr_multiplier: ClassVar[float] = 1.0
-    """Its peak rate, as a multiple of what suits trained weights."""
+    """Multiplies the default learning rate when training starts from trained weights."""
 
     @property
     def rows(self) -> RowPlan:
-        """The rows that this objective trains on."""
+        """How this objective's training sequences must be built."""
         settings = self.settings
         return RowPlan(settings.next_sentence, settings.reuse, settings.reverse)
 
     @abc.abstractmethod
     def work(self, length: int) -> Work:
-        """Describes what a sequence of this length asks of the encoder and the word head."""
+        """Describes the computation for one sequence of this length, for counting FLOPs."""
 
     @abc.abstractmethod
     def states_at(
         self, params: Params, batch: Batch, hidden_BL: jax.Array, targets_BT: jax.Array
     ) -> jax.Array:
-        """[B, T, D]: states at the targets that know neither their own token nor a hidden one."""
+        """Returns the states [B, T, D] that predict the targets.
+
+        They have seen neither their own token nor any token in `hidden_BL`.
+        """
 
     def init(self, key: jax.Array) -> Params:
         encoder_key, word_key, sentence_key = jax.random.split(key, 3)
@@ -75,43 +83,48 @@ class Objective(Problem):
         head = self._word_head.init(word_key, features.tokens, params.get("embedding"))
         head = dict(head.get("params", {}))
         if self.settings.next_sentence:
-            head["next_sentence"] = self._sentence_head.init(sentence_key, features.pooled)[
-                "params"
-            ]
+            variables = self._sentence_head.init(sentence_key, features.pooled)
+            head["next_sentence"] = variables["params"]
         return (params | {"head": head}) if head else params
 
     @property
     def _word_head(self) -> Layer:
-        shape = self.encoder.architecture
-        return family_of(shape).word_head(shape, self.encoder.execution)
+        config = self.encoder.architecture
+        return family_of(config).word_head(config, self.encoder.execution)
 
     @property
     def _sentence_head(self) -> nn.Dense:
         return nn.Dense(2, kernel_init=nn.initializers.normal(0.02), precision="highest")
 
-    def read_out(self, params: Params, states_BTD: jax.Array) -> Any:
-        """The states after the head, and the output layer that turns those into logits."""
+    def read_out(
+        self, params: Params, states_BTD: jax.Array
+    ) -> tuple[jax.Array, OutputLayer | AdaptiveSoftmax]:
+        """Applies the word head. Returns its states, and the layer that turns them into logits."""
         variables = {"params": params.get("head", {})}
-        return self._word_head.apply(variables, states_BTD, params.get("embedding"))
+        result: Any = self._word_head.apply(variables, states_BTD, params.get("embedding"))
+        return result
 
-    def sentence_logits(self, params: Params, pooled: jax.Array) -> Any:
-        """[..., 2]. The first says that the second text follows the first."""
-        return self._sentence_head.apply({"params": params["head"]["next_sentence"]}, pooled)
+    def sentence_logits(self, params: Params, pooled: jax.Array) -> jax.Array:
+        """Returns next-sentence logits [..., 2]. Class 0 says that the second text follows."""
+        variables = {"params": params["head"]["next_sentence"]}
+        return jnp.asarray(self._sentence_head.apply(variables, pooled))
 
     def word_term(
-        self, params: Params, states_BTD: jax.Array, labels_BT: jax.Array, counted_BT: jax.Array
+        self, params: Params, states_BTD: jax.Array, labels_BT: jax.Array, loss_mask_BT: jax.Array
     ) -> Terms:
+        """Returns the cross-entropy of the labels, as the loss term `words`."""
         states_BTD, output = self.read_out(params, states_BTD)
         execution = self.encoder.execution
         total = output.loss(
-            states_BTD, labels_BT, counted_BT, execution.loss_chunks, execution.local_shards
+            states_BTD, labels_BT, loss_mask_BT, execution.loss_chunks, execution.local_shards
         )
-        return {"words": Term(total, counted_BT.sum())}
+        return {"words": Term(total, loss_mask_BT.sum())}
 
     def sentence_term(self, params: Params, features: Features, batch: Batch) -> Terms:
+        """Returns the loss term `next_sentence`, or no term if that task is off."""
         if not self.settings.next_sentence:
             return {}
-        log_odds_BS2 = jax.nn.log_softmax(self.sentence_logits(params, features.pooled))
-        picked_BS = jnp.where(batch["random_next"], log_odds_BS2[..., 1], log_odds_BS2[..., 0])
+        logprobs_BS2 = jax.nn.log_softmax(self.sentence_logits(params, features.pooled))
+        picked_BS = jnp.where(batch["random_next"], logprobs_BS2[..., 1], logprobs_BS2[..., 0])
         paired_BS = batch["paired"]
         return {"next_sentence": Term(-jnp.where(paired_BS, picked_BS, 0).sum(), paired_BS.sum())}

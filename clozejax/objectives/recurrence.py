@@ -1,7 +1,7 @@
 """Transformer-XL's memory, carried from each step to the next.
 
-A lane advances by `reuse` tokens a step, and the states of those tokens become memory. They must
-not see the rest of their row, which holds the next step's targets.
+Each sequence advances through the text by `reuse` tokens a step, and the states of those tokens
+become memory. They must not see the rest of the sequence, which holds the next step's targets.
 """
 
 from typing import Any
@@ -19,11 +19,11 @@ from clozejax.problem import Carry
 class RecurrentObjective(Objective):
     """An objective that keeps a memory if its settings ask for one."""
 
-    def init_carry(self, rows: int) -> Carry:
+    def init_carry(self, batch_size: int) -> Carry:
         if not self.settings.memory:
             return ()
-        shape = self.encoder.architecture
-        size = (rows, shape.layers, self.settings.memory, shape.width)
+        config = self.encoder.architecture
+        size = (batch_size, config.layers, self.settings.memory, config.width)
         return {"memory": jnp.zeros(size, self.encoder.execution.dtype)}
 
     def encode(

@@ -1,4 +1,7 @@
-"""Teaching a trained masked model to predict every token in one pass, through three streams."""
+"""The objective that adapts a trained masked model to predict every token in one pass.
+
+`layers/streams.py` describes the three streams that it uses.
+"""
 
 import dataclasses
 import math
@@ -16,12 +19,12 @@ from clozejax.objectives.objective import Objective
 from clozejax.problem import Carry, Hparams, Term, Terms
 
 TEACHER = "teacher"
-"""Where a run keeps its copy of the original's weights."""
+"""The key of the original model's frozen weights, which are kept for distillation."""
 _LONGEST_AT_ONCE = 128
 
 
 class Streams(Objective):
-    """The streams' vectors belong to the head, so the encoder is still the masked model's."""
+    """Trains the three streams. Their vectors are in the head, so the encoder keeps its form."""
 
     one_pass = True
     lr_multiplier = 2.0
@@ -37,7 +40,7 @@ class Streams(Objective):
         return Work(length, targets=1, queries=STREAMS - 1)
 
     def is_trainable(self, part: str) -> bool:
-        """A short text has too few of the words and positions to move their tables evenly."""
+        """Freezes the teacher, and the embeddings, which a short text would update unevenly."""
         return part != TEACHER and not part.endswith("embedding")
 
     def init(self, key: jax.Array) -> Params:
@@ -53,7 +56,7 @@ class Streams(Objective):
     def kept(self, params: Params) -> Params:
         return {part: x for part, x in params.items() if part != TEACHER}
 
-    def _queries(
+    def _query_states(
         self, params: Params, batch: Batch, seeds_B: Seeds, targets_BT: jax.Array
     ) -> jax.Array:
         streams = in_streams(batch, self.template.specials.mask, params["head"]["streams"])
@@ -63,17 +66,18 @@ class Streams(Objective):
     def states_at(
         self, params: Params, batch: Batch, hidden_BL: jax.Array, targets_BT: jax.Array
     ) -> jax.Array:
-        """The streams cannot hide a token from the others, so `hidden_BL` has no effect."""
-        rows, length = hidden_BL.shape
+        """Returns the query stream. No other token can be hidden, so `hidden_BL` is unused."""
+        batch_size, length = hidden_BL.shape
         if jax.export.is_symbolic_dim(length) or length <= _LONGEST_AT_ONCE:
-            return self._queries(params, batch, None, targets_BT)
+            return self._query_states(params, batch, None, targets_BT)
 
-        # The streams have nine times the attention scores, so eighths take a plain pass's memory.
-        # They are cut by hand, since JAX cannot `vmap` cuDNN's attention with a mask.
-        size = math.gcd(rows, max(rows // 8, 1))
+        # The streams have nine times as many attention scores, so an eighth of the batch takes
+        # about the memory of a plain pass. JAX cannot `vmap` cuDNN's attention with a mask, which
+        # rules out the `batch_size` of `lax.map`.
+        size = math.gcd(batch_size, max(batch_size // 8, 1))
         parts = jax.tree.map(lambda x: x.reshape(-1, size, *x.shape[1:]), (batch, targets_BT))
-        states = jax.lax.map(lambda part: self._queries(params, part[0], None, part[1]), parts)
-        return states.reshape(rows, *states.shape[2:])
+        states = jax.lax.map(lambda part: self._query_states(params, part[0], None, part[1]), parts)
+        return states.reshape(batch_size, *states.shape[2:])
 
     def loss(
         self,
@@ -86,7 +90,7 @@ class Streams(Objective):
     ) -> tuple[Terms, Carry]:
         real_BL, execution = batch["real"], self.encoder.execution
         all_BL = jnp.broadcast_to(jnp.arange(real_BL.shape[1]), real_BL.shape)
-        states_BLD = self._queries(params, batch, row_seeds(keys_B) if train else None, all_BL)
+        states_BLD = self._query_states(params, batch, row_seeds(keys_B) if train else None, all_BL)
         states_BLD, output = self.read_out(params, states_BLD)
         output = jax.lax.stop_gradient(output)
         total = output.loss(
@@ -95,17 +99,22 @@ class Streams(Objective):
         if not (train and self.settings.teacher):
             return {"words": Term(total, real_BL.sum())}, carry
 
-        targets_BT, counted_BT, taught_BTV = self._lesson(params, batch, keys_B)
-        learnt_BTV = output.log_distribution(gather(states_BLD, targets_BT))
-        divergence_BT = (jnp.exp(taught_BTV) * (taught_BTV - learnt_BTV)).sum(-1)
+        targets_BT, loss_mask_BT, teacher_BTV = self._teacher_predictions(params, batch, keys_B)
+        student_BTV = output.log_distribution(gather(states_BLD, targets_BT))
+        divergence_BT = (jnp.exp(teacher_BTV) * (teacher_BTV - student_BTV)).sum(-1)
         share = self.settings.teacher
         return {
             "words": Term((1 - share) * total, real_BL.sum()),
-            "teacher": Term(share * (divergence_BT * counted_BT).sum(), counted_BT.sum()),
+            "teacher": Term(share * (divergence_BT * loss_mask_BT).sum(), loss_mask_BT.sum()),
         }, carry
 
-    def _lesson(self, params: Params, batch: Batch, keys_B: jax.Array) -> tuple[jax.Array, ...]:
-        """The original's log-probabilities, in one strided pass: where, which count, and what."""
+    def _teacher_predictions(
+        self, params: Params, batch: Batch, keys_B: jax.Array
+    ) -> tuple[jax.Array, ...]:
+        """Runs the original model with every `teacher_stride`-th token masked.
+
+        Returns the masked positions, their loss mask, and the model's log-probabilities there.
+        """
         stride, length = self.settings.teacher_stride, batch["tokens"].shape[1]
         first_B1 = jax.vmap(lambda key: jax.random.randint(key, (1,), 0, stride))(keys_B)
         hidden_BL = batch["real"] & (jnp.arange(length) % stride == first_B1)
@@ -114,5 +123,5 @@ class Streams(Objective):
         teacher = params | params[TEACHER]
         states_BTD = self.masked.states_at(teacher, batch, hidden_BL, targets_BT)
         states_BTD, output = self.read_out(teacher, states_BTD)
-        counted_BT = inside_BT & gather(hidden_BL, targets_BT)
-        return targets_BT, counted_BT, output.log_distribution(states_BTD)
+        loss_mask_BT = inside_BT & gather(hidden_BL, targets_BT)
+        return targets_BT, loss_mask_BT, output.log_distribution(states_BTD)

@@ -1,1 +1,1 @@
-"""The one training loop, and what surrounds it."""
+"""The training loop, the step and the optimisers, which train any problem."""

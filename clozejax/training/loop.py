@@ -1,4 +1,4 @@
-"""The one loop that trains any problem."""
+"""The training loop, which trains any problem and knows no config file and no path."""
 
 import collections
 import contextlib
@@ -26,32 +26,35 @@ from clozejax.training.tuning.masking import MaskingTuner
 log = logging.getLogger(__name__)
 
 # More than a float16 loss scale needs to fall from its start to 1.
-_MOST_BAD_STEPS = 20
+_MAX_BAD_STEPS = 20
 
 
 class Validation(NamedTuple):
+    """The result of one pass over the validation data."""
+
     metrics: dict[str, float]
     """`loss`, and any others."""
     found: Any = None
-    """Whatever else goes with the model, if this one is kept."""
+    """What the callbacks need to save beside the model, if this one turns out to be the best."""
 
 
 @dataclasses.dataclass(frozen=True)
 class LoopConfig:
-    """An interval of 0 means the last step only."""
+    """How long to train, and how often to log, validate and save. 0 means the last step only."""
 
     steps: int
     log_every: int = 0
     eval_every: int = 0
     save_every: tuple[int, ...] = ()
     metric: str | None = None
-    """What a validation must gain in, for a run with `patience` to go on."""
+    """The validation metric that picks the best model, and that early stopping watches."""
     patience: int = 0
+    """The number of validations without improvement that stops the run. 0 never stops it."""
     validate_first: bool = False
 
 
 def gains(metric: str, valid: dict[str, float], best: dict[str, float] | None) -> bool:
-    """The loss decides between equals."""
+    """Says whether a validation improves on the best one. A tie goes to the lower loss."""
     return best is None or (valid[metric], -valid["loss"]) > (best[metric], -best["loss"])
 
 
@@ -60,41 +63,44 @@ class Progress:
     """The host's part of a run's state. It is checkpointed with the devices' part."""
 
     knobs: dict[str, float]
-    controller: Any = None
+    """The problem's current hyperparameters, which a tuner may change."""
+    controller: dict[str, Any] | None = None
     """The tuner's state."""
     step: int = 0
     tokens: int = 0
     seconds: float = 0.0
     bad_steps: int = 0
-    """How many updates in a row were skipped because they were not finite."""
+    """The number of consecutive updates that were skipped because they were not finite."""
     best: dict[str, float] | None = None
     """The step of the best validation after the start, and its metrics."""
     stale: int = 0
-    """Validations since then."""
+    """The number of validations since the best one."""
     start: dict[str, float] | None = None
     """The validation before the first step."""
 
 
-class Journal(Protocol):
-    """Where a run's numbers and states go."""
+class Callbacks(Protocol):
+    """What the loop calls to report its metrics and to save its state."""
 
     def trace(self, step: int) -> None:
-        """Comes before each step."""
+        """Is called before each step, and may start or stop the profiler."""
 
     def advance(self, step: int, loss: float, speed: float, step_seconds: float) -> None:
-        """Comes after each."""
+        """Is called after each step, to show progress. `speed` is in tokens per second."""
 
-    def write(self, line: dict[str, Any], step_seconds: float) -> None: ...
+    def write(self, line: dict[str, Any], step_seconds: float) -> None:
+        """Logs one line of metrics."""
 
-    def save(self, state: TrainState, progress: Progress) -> None: ...
+    def save(self, state: TrainState, progress: Progress) -> None:
+        """Saves a checkpoint."""
 
     def offer(self, params: Params, step: int, validation: Validation) -> None:
         """Keeps the model if it is the best so far."""
 
 
 @dataclasses.dataclass
-class _Window:
-    """Training since the last logged line, without validation and saving."""
+class _SinceLastLog:
+    """Totals since the last logged line, without the time for validation and saving."""
 
     tokens: int = 0
     seconds: float = 0.0
@@ -103,9 +109,9 @@ class _Window:
 
 
 def usual_seconds(steps: Sequence[float]) -> float:
-    """The mean time of steps, without those that compiled: each new row length makes one."""
-    most = 16 * statistics.median_low(steps)
-    return statistics.fmean(seconds for seconds in steps if seconds <= most)
+    """Returns the mean time of a step, leaving out the slow steps that compiled a new shape."""
+    limit = 16 * statistics.median_low(steps)
+    return statistics.fmean(seconds for seconds in steps if seconds <= limit)
 
 
 @contextlib.contextmanager
@@ -120,8 +126,8 @@ def fit(
     trainer: Trainer,
     batches: Batches,
     validate: Callable[[Trainer, Params], Validation],
-    schedule: LoopConfig,
-    journal: Journal,
+    config: LoopConfig,
+    callbacks: Callbacks,
     state: TrainState,
     progress: Progress,
     *,
@@ -132,63 +138,63 @@ def fit(
 
     Once `stop` is true, it saves and raises `Stopped`.
     """
-    loop = _Loop(trainer, validate, schedule, journal, progress, tuner)
+    loop = _Loop(trainer, validate, config, callbacks, progress, tuner)
     return state if loop.ended else loop.train(state, batches, stop)
 
 
 @dataclasses.dataclass
 class _Loop:
     _trainer: Trainer
-    _validator: Callable[[Trainer, Params], Validation]
-    _schedule: LoopConfig
-    _journal: Journal
+    _validate_fn: Callable[[Trainer, Params], Validation]
+    _config: LoopConfig
+    _callbacks: Callbacks
     _progress: Progress
     _tuner: MaskingTuner | None
-    _window: _Window = dataclasses.field(default_factory=_Window)
+    _since_log: _SinceLastLog = dataclasses.field(default_factory=_SinceLastLog)
     _clock: float = 0.0
     _recent: list[float] = dataclasses.field(default_factory=list)
-    """The seconds of the last few steps."""
+    """The durations of the last 50 steps, in seconds."""
 
     @property
     def ended(self) -> bool:
-        progress, schedule = self._progress, self._schedule
-        return progress.step >= schedule.steps or 0 < schedule.patience <= progress.stale
+        progress, config = self._progress, self._config
+        return progress.step >= config.steps or 0 < config.patience <= progress.stale
 
-    def _begin(self, state: TrainState) -> None:
-        validation = self._validator(self._trainer, state.params)
+    def _validate_start(self, state: TrainState) -> None:
+        validation = self._validate_fn(self._trainer, state.params)
         valid = validation.metrics
         self._tune(valid["loss"])
-        if self._schedule.validate_first and all(map(math.isfinite, valid.values())):
+        if self._config.validate_first and all(map(math.isfinite, valid.values())):
             self._progress.start = valid
-            if self._schedule.metric:
-                self._journal.offer(state.params, 0, validation)
+            if self._config.metric:
+                self._callbacks.offer(state.params, 0, validation)
             log.info("  ".join(["step 0", *(f"valid_{k} {x:.4f}" for k, x in valid.items())]))
 
     def train(self, state: TrainState, batches: Batches, stop: Callable[[], bool]) -> TrainState:
-        trainer, schedule, progress = self._trainer, self._schedule, self._progress
-        steps = range(progress.step, schedule.steps)
-        running: collections.deque[tuple[Metrics, int]] = collections.deque()
-        if not progress.step and (self._tuner or schedule.validate_first):
-            self._begin(state)
+        trainer, config, progress = self._trainer, self._config, self._progress
+        steps = range(progress.step, config.steps)
+        in_flight: collections.deque[tuple[Metrics, int]] = collections.deque()
+        if not progress.step and (self._tuner or config.validate_first):
+            self._validate_start(state)
         self._clock = time.perf_counter()
         with _prefetch(batches, steps, local_rows(trainer.mesh, trainer.batch_size)) as data:
             for done in steps:
-                self._journal.trace(done + 1)
-                asked = time.perf_counter()
+                self._callbacks.trace(done + 1)
+                wait_start = time.perf_counter()
                 batch = put_batch(trainer.mesh, next(data))
-                self._window.waited += time.perf_counter() - asked
-                rate, seed = trainer.schedule(done), np.uint32(trainer.seed)
-                state, metrics = trainer.update(state, batch, progress.knobs, seed, rate)
-                running.append((metrics, batch["tokens"].shape[-1]))
+                self._since_log.waited += time.perf_counter() - wait_start
+                learning_rate, seed = trainer.schedule(done), np.uint32(trainer.seed)
+                state, metrics = trainer.update(state, batch, progress.knobs, seed, learning_rate)
+                in_flight.append((metrics, batch["tokens"].shape[-1]))
 
                 step, stopping = done + 1, stop()
-                validating = self._due(step, schedule.eval_every) or self._ends_interaction(step)
-                saving = stopping or self._due(step, *schedule.save_every)
+                validating = self._is_due(step, config.eval_every) or self._ends_interaction(step)
+                saving = stopping or self._is_due(step, *config.save_every)
                 # Metrics are read one step late, so that the devices always have work queued.
-                while len(running) > (0 if validating or saving else 1):
-                    self._finish_step(*running.popleft(), state, validating and not running)
-                if (saving or self.ended) and self._healthy(state):
-                    self._journal.save(state, progress)
+                while len(in_flight) > (0 if validating or saving else 1):
+                    self._finish_step(*in_flight.popleft(), state, validating and not in_flight)
+                if (saving or self.ended) and self._is_healthy(state):
+                    self._callbacks.save(state, progress)
                     self._clock = time.perf_counter()
                 if self.ended:
                     break
@@ -196,26 +202,27 @@ class _Loop:
                     raise Stopped(f"Stopped at step {step}. Run it again to resume.")
         return state
 
-    def _due(self, step: int, *intervals: int) -> bool:
-        last = step == self._schedule.steps
+    def _is_due(self, step: int, *intervals: int) -> bool:
+        last = step == self._config.steps
         return last or any(every and step % every == 0 for every in intervals)
 
     def _ends_interaction(self, step: int) -> bool:
+        """Says whether the tuner makes a decision after this step."""
         return self._tuner is not None and step % self._tuner.every == 0
 
     def _tune(self, loss: float) -> dict[str, float]:
-        """Sets the knobs for the next interaction, and gives what to log about the last."""
+        """Lets the tuner choose the next hyperparameters, and returns the metrics to log."""
         progress, tuner = self._progress, self._tuner
         if tuner is None or not math.isfinite(loss):
             return {}
         # Hosts might round differently, and must all play the same arm.
-        decided = hosts.from_leader(lambda: tuner.decide(progress.controller, loss))
-        progress.controller, hparams, logged = decided
+        decision = hosts.from_leader(lambda: tuner.decide(progress.controller, loss))
+        progress.controller, hparams, logged = decision
         progress.knobs = progress.knobs | hparams
         return logged
 
-    def _healthy(self, state: TrainState) -> bool:
-        """False while updates fail for another reason than a loss scale that is too high."""
+    def _is_healthy(self, state: TrainState) -> bool:
+        """Is false while updates are not finite, unless a high loss scale may be the cause."""
         scale = state.loss_scale
         return not self._progress.bad_steps or (scale.dynamic and float(scale.value) > 1)
 
@@ -223,44 +230,46 @@ class _Loop:
         self, metrics: Metrics, length: int, state: TrainState, validating: bool
     ) -> None:
         values = {name: value.item() for name, value in jax.device_get(metrics).items()}
-        progress, window, now = self._progress, self._window, time.perf_counter()
+        progress, since_log, now = self._progress, self._since_log, time.perf_counter()
         finite = math.isfinite(values["loss"]) and math.isfinite(values["grad_norm"])
         progress.bad_steps = 0 if finite else progress.bad_steps + 1
         progress.step += 1
-        for tally in (progress, window):
-            tally.tokens += values["tokens"]
-            tally.seconds += now - self._clock
-        window.flops += values["tokens"] * self._trainer.problem.flops_per_token(length)
+        for counter in (progress, since_log):
+            counter.tokens += values["tokens"]
+            counter.seconds += now - self._clock
+        since_log.flops += values["tokens"] * self._trainer.problem.flops_per_token(length)
         self._recent, self._clock = [*self._recent[-49:], now - self._clock], now
-        speed, step_seconds = window.tokens / window.seconds, usual_seconds(self._recent)
-        self._journal.advance(progress.step, values["loss"], speed, step_seconds)
+        speed, step_seconds = since_log.tokens / since_log.seconds, usual_seconds(self._recent)
+        self._callbacks.advance(progress.step, values["loss"], speed, step_seconds)
 
-        valid, tuned = {}, dict(progress.knobs) if self._tuner else {}
+        valid = {}
+        tuned = dict(progress.knobs) if self._tuner else {}
         if validating:
             valid = self._validate(state)
-            tuned |= self._tune(valid["loss"]) if self._ends_interaction(progress.step) else {}
+            if self._ends_interaction(progress.step):
+                tuned |= self._tune(valid["loss"])
             self._clock = time.perf_counter()
-        if validating or self._due(progress.step, self._schedule.log_every):
+        if validating or self._is_due(progress.step, self._config.log_every):
             line = {"step": progress.step, **values}
             line |= {
                 "learning_rate": float(self._trainer.schedule(progress.step - 1)),
                 "tokens": progress.tokens,
                 "tokens_per_second": speed,
                 "seconds": progress.seconds,
-                "data_wait": window.waited / window.seconds,
+                "data_wait": since_log.waited / since_log.seconds,
             }
             if peak := self._trainer.peak_flops:
-                line["mfu"] = window.flops / window.seconds / peak
+                line["mfu"] = since_log.flops / since_log.seconds / peak
             line |= {f"valid_{name}": value for name, value in valid.items()}
-            self._journal.write(line | tuned, step_seconds)
-            self._window = _Window()
+            self._callbacks.write(line | tuned, step_seconds)
+            self._since_log = _SinceLastLog()
         self._check_finite(state, valid.get("loss", 0.0))
 
     def _validate(self, state: TrainState) -> dict[str, float]:
-        validation = self._validator(self._trainer, state.params)
-        valid, progress, name = validation.metrics, self._progress, self._schedule.metric
+        validation = self._validate_fn(self._trainer, state.params)
+        valid, progress, name = validation.metrics, self._progress, self._config.metric
         if name and math.isfinite(valid["loss"]):
-            self._journal.offer(state.params, progress.step, validation)
+            self._callbacks.offer(state.params, progress.step, validation)
             progress.stale += 1
             if gains(name, valid, progress.best):
                 progress.best, progress.stale = {"step": progress.step} | valid, 0
@@ -268,8 +277,8 @@ class _Loop:
 
     def _check_finite(self, state: TrainState, valid_loss: float) -> None:
         progress = self._progress
-        ended_badly = progress.step == self._schedule.steps and not self._healthy(state)
-        if progress.bad_steps >= _MOST_BAD_STEPS or ended_badly or not math.isfinite(valid_loss):
+        ended_badly = progress.step == self._config.steps and not self._is_healthy(state)
+        if progress.bad_steps >= _MAX_BAD_STEPS or ended_badly or not math.isfinite(valid_loss):
             first = progress.step - max(progress.bad_steps - 1, 0)
             raise Diverged(
                 f"The loss or its gradient has been NaN or infinite since step {first}. Earlier "

@@ -1,7 +1,5 @@
 """The dynamic loss scale, which keeps float16's gradients from underflowing."""
 
-from typing import Any
-
 import flax.struct
 import jax
 import jax.numpy as jnp
@@ -11,20 +9,23 @@ _GROWTH_INTERVAL = 1000
 
 
 class LossScale(flax.struct.PyTreeNode):
-    """Halves after an overflow, and doubles after a long stretch without one."""
+    """A factor on the loss that halves after an overflow, and doubles after 1,000 good steps."""
 
     value: jax.Array
     good_steps: jax.Array
     dynamic: bool = flax.struct.field(pytree_node=False)
 
     @classmethod
-    def create(cls, dtype: Any) -> "LossScale":
+    def create(cls, dtype: jnp.dtype) -> "LossScale":
         dynamic = dtype == jnp.float16
         value = jnp.asarray(_FIRST_SCALE if dynamic else 1.0, jnp.float32)
         return cls(value, jnp.zeros((), jnp.int32), bool(dynamic))
 
     def resumed(self) -> "LossScale":
-        """With `train.precision=auto`, a run may come to float16 from devices that had no scale."""
+        """Starts the scale afresh if a run that had none is resumed in float16.
+
+        That can happen with `train.precision=auto`, when the run moves to other devices.
+        """
         unused = self.dynamic and (self.value, self.good_steps) == (1, 0)
         return self.replace(value=self.value * _FIRST_SCALE) if unused else self
 

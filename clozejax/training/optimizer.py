@@ -1,7 +1,7 @@
-"""Optimisers and the schedule of their rate.
+"""The optimisers and the learning rate schedules.
 
-An optimiser here gives a direction, and the step multiplies it by the schedule. The rate is then
-a function of the step alone, also after an update that was skipped.
+An optimiser here gives a direction, and the step multiplies it by the learning rate. That is then a
+function of the step alone, also after an update that was skipped.
 """
 
 import collections
@@ -18,17 +18,17 @@ from jax.sharding import Mesh
 
 from clozejax.devices.collectives import shard_over_devices
 from clozejax.devices.mesh import path_name, shardings
-from clozejax.layers.architecture import Params
+from clozejax.layers.architecture import Params, PyTree
 from clozejax.layers.products import einsum
 from clozejax.training.sparse import TABLE, scale_rows
 
-_BLOCK = 4096
+_SCHEDULE_BLOCK = 4096
 _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
 
 
 @dataclasses.dataclass(frozen=True)
 class OptimizerSettings:
-    """The config's `optimizer` section, which explains each."""
+    """The config's `optimizer` section. `spec/keys.py` explains each field."""
 
     name: str = "adamw"
     learning_rate: float = 1e-3
@@ -48,15 +48,15 @@ class OptimizerSettings:
 
 
 def build_schedule(settings: OptimizerSettings, steps: int) -> Callable[[int], np.float32]:
-    """The rate of the update that follows so many finished ones, as a number on the host."""
+    """Returns the function from the number of finished steps to the next learning rate."""
     schedule = jax.jit(_schedule(settings, steps))
 
-    # Asking a device for each rate would make the loop wait for it.
+    # The values are computed a block at a time, since fetching each would stall the loop.
     @functools.lru_cache(2)
     def block(index: int) -> np.ndarray:
-        return np.asarray(schedule(np.arange(_BLOCK) + index * _BLOCK))
+        return np.asarray(schedule(np.arange(_SCHEDULE_BLOCK) + index * _SCHEDULE_BLOCK))
 
-    return lambda done: block(done // _BLOCK)[done % _BLOCK]
+    return lambda step: block(step // _SCHEDULE_BLOCK)[step % _SCHEDULE_BLOCK]
 
 
 def _schedule(settings: OptimizerSettings, steps: int) -> optax.Schedule:
@@ -71,12 +71,12 @@ def _schedule(settings: OptimizerSettings, steps: int) -> optax.Schedule:
         decay = optax.linear_schedule(peak, final, rest - rest // 2, transition_begin=rest // 2)
     if not warmup:
         return decay
-    rise = optax.linear_schedule(settings.start_rate, peak, warmup)
-    # Counting from 1 keeps the first update from being wasted on a rate of 0.
-    return optax.join_schedules([lambda count: rise(count + 1), decay], [warmup])
+    warmup_schedule = optax.linear_schedule(settings.start_rate, peak, warmup)
+    # Counting from 1 keeps the first update from being wasted on a learning rate of 0.
+    return optax.join_schedules([lambda count: warmup_schedule(count + 1), decay], [warmup])
 
 
-def _by_path(params: Params, rule: Any) -> Any:
+def _map_paths(params: Params, rule: Callable[[str], Any]) -> PyTree:
     return jax.tree.map_with_path(lambda path, _: rule(path_name(path)), params)
 
 
@@ -95,19 +95,20 @@ def _adam(settings: OptimizerSettings) -> optax.GradientTransformation:
 
 
 def _newton_schulz(x_NSL: jax.Array) -> jax.Array:
+    """Approximately orthogonalises N matrices, each with a short side S and a long side L."""
     # The iteration is rough by design, so float32 keeps a device's own quicker products.
-    narrow = x_NSL.dtype == jnp.bfloat16
-    times: Any = functools.partial(einsum, "nst,ntl->nsl") if narrow else jnp.matmul
+    is_bfloat16 = x_NSL.dtype == jnp.bfloat16
+    matmul: Any = functools.partial(einsum, "nst,ntl->nsl") if is_bfloat16 else jnp.matmul
 
     def iterate(_: int, x_NSL: jax.Array) -> jax.Array:
         a, b, c = _NEWTON_SCHULZ
-        gram_NSS = einsum("nsl,ntl->nst", x_NSL, x_NSL) if narrow else x_NSL @ x_NSL.mT
-        return a * x_NSL + times(b * gram_NSS + times(c * gram_NSS, gram_NSS), x_NSL)
+        gram_NSS = einsum("nsl,ntl->nst", x_NSL, x_NSL) if is_bfloat16 else x_NSL @ x_NSL.mT
+        return a * x_NSL + matmul(b * gram_NSS + matmul(c * gram_NSS, gram_NSS), x_NSL)
 
     return jax.lax.fori_loop(0, 5, iterate, x_NSL)
 
 
-def _matrix_axes(mesh: Mesh | None, kernels: Any) -> list[tuple[str | None, ...]]:
+def _matrix_axes(mesh: Mesh | None, kernels: PyTree) -> list[tuple[str | None, ...]]:
     """Returns, for each kernel, the mesh axes that divide its rows and its columns."""
     if mesh is None:
         return [(None, None) for _ in jax.tree.leaves(kernels)]
@@ -115,8 +116,8 @@ def _matrix_axes(mesh: Mesh | None, kernels: Any) -> list[tuple[str | None, ...]
     return [tuple(x if x and mesh.shape[x] > 1 else None for x in spec[-2:]) for spec in specs]
 
 
-def _orthogonalised(dtype: Any, mesh: Mesh | None, kernels: Any, params: Any) -> Any:
-    """Runs Muon's iteration on all like matrices at once. Their norms are at most 1."""
+def _orthogonalised(dtype: jnp.dtype, mesh: Mesh | None, kernels: PyTree, params: PyTree) -> PyTree:
+    """Runs Muon's iteration on all matrices of one shape at once. Their norms must be at most 1."""
     leaves, structure = jax.tree.flatten(kernels)
     groups = collections.defaultdict(list)
     for index, (x, axes) in enumerate(zip(leaves, _matrix_axes(mesh, kernels), strict=True)):
@@ -127,12 +128,12 @@ def _orthogonalised(dtype: Any, mesh: Mesh | None, kernels: Any, params: Any) ->
         wide = [leaves[i] if leaves[i].shape[-2:] == shape else leaves[i].mT for i in members]
         flat = [x.reshape(-1, *shape).astype(dtype) for x in wide]
         if mesh is None or mesh.size == 1:
-            done = _newton_schulz(jnp.concatenate(flat))
+            result = _newton_schulz(jnp.concatenate(flat))
         else:
-            done = shard_over_devices(mesh, _newton_schulz, jnp.concatenate(flat), axes)
+            result = shard_over_devices(mesh, _newton_schulz, jnp.concatenate(flat), axes)
         # An orthogonal matrix has an RMS of 1/√(longer side). Adam's updates have about 0.2.
-        done = done.astype(jnp.float32) * (0.2 * shape[1] ** 0.5)
-        parts = jnp.split(done, np.cumsum([len(x) for x in flat[:-1]], dtype=int))
+        result = result.astype(jnp.float32) * (0.2 * shape[1] ** 0.5)
+        parts = jnp.split(result, np.cumsum([len(x) for x in flat[:-1]], dtype=int))
         for index, x, part in zip(members, wide, parts, strict=True):
             part = part.reshape(x.shape)
             leaves[index] = part if part.shape == leaves[index].shape else part.mT
@@ -140,9 +141,9 @@ def _orthogonalised(dtype: Any, mesh: Mesh | None, kernels: Any, params: Any) ->
 
 
 def _muon(
-    settings: OptimizerSettings, dtype: Any, mesh: Mesh | None
+    settings: OptimizerSettings, dtype: jnp.dtype, mesh: Mesh | None
 ) -> optax.GradientTransformation:
-    """Muon for the encoder's matrices, and Adam for embeddings, norms, biases and heads."""
+    """Builds Muon for the encoder's matrices, with Adam for embeddings, norms, biases and heads."""
 
     def matrix_axes(kernels: Any) -> Any:
         numbers = optax.contrib.MuonDimensionNumbers
@@ -158,7 +159,7 @@ def _muon(
     iteration = optax.stateless(functools.partial(_orthogonalised, dtype, mesh))
     return optax.partition(
         {"muon": optax.chain(muon, iteration), "adam": _adam(settings)},
-        lambda params: _by_path(params, label),
+        lambda params: _map_paths(params, label),
     )
 
 
@@ -166,15 +167,18 @@ def _nesterov(settings: OptimizerSettings) -> optax.GradientTransformation:
     return optax.trace(settings.momentum, nesterov=True)
 
 
-def _by_depth(settings: OptimizerSettings) -> optax.GradientTransformation:
-    """Scales the updates, since Adam would undo a scale on the gradients."""
-    decay, rate = settings.layer_decay, settings.learning_rate
+def _layerwise_scale(settings: OptimizerSettings) -> optax.GradientTransformation:
+    """Applies layer-wise learning rate decay, and the head's own learning rate.
+
+    It scales the updates, since Adam would undo a scale on the gradients.
+    """
+    decay, learning_rate = settings.layer_decay, settings.learning_rate
     if settings.head_rate is None and decay == 1:
         return optax.identity()
 
     def init(params: Any) -> jax.Array:
-        """The head's share is state, so that runs with other rates have the same program."""
-        return jnp.float32(1 if settings.head_rate is None else settings.head_rate / rate)
+        """Keeps the head's factor as state, so that other learning rates need no compilation."""
+        return jnp.float32(1 if settings.head_rate is None else settings.head_rate / learning_rate)
 
     def update(updates: Any, head: Any, params: Any = None) -> tuple[Any, Any]:
         named = {path_name(path): x for path, x in jax.tree.leaves_with_path(updates)}
@@ -189,30 +193,33 @@ def _by_depth(settings: OptimizerSettings) -> optax.GradientTransformation:
                 return (decay**below_top).reshape(-1, *[1] * (named[name].ndim - 1))
             return decay**depth if "embedding" in name else 1.0
 
-        return jax.tree.map(lambda x, share: x * share, updates, _by_path(updates, factor)), head
+        return jax.tree.map(lambda x, scale: x * scale, updates, _map_paths(updates, factor)), head
 
     return optax.GradientTransformation(init, update)
 
 
 def build_optimizer(
-    settings: OptimizerSettings, dtype: Any = jnp.float32, mesh: Mesh | None = None
-) -> Any:
-    """Gradients in, the direction to descend out. Muon iterates in `dtype`, all over the mesh."""
+    settings: OptimizerSettings, dtype: jnp.dtype = jnp.float32, mesh: Mesh | None = None
+) -> optax.GradientTransformation:
+    """Builds the transformation from gradients to the direction of descent.
+
+    Muon's iteration runs in `dtype`, and is spread over the mesh's devices.
+    """
 
     def decayed(params: Params) -> Any:
-        return _by_path(params, lambda name: name.endswith(("kernel", "embedding")))
+        return _map_paths(params, lambda name: name.endswith(("kernel", "embedding")))
 
     muon = functools.partial(_muon, dtype=dtype, mesh=mesh)
-    cores: dict[str, Any] = {"sgd": _nesterov, "adamw": _adam, "muon": muon}
-    core = cores[settings.name](settings)
+    optimizers: dict[str, Any] = {"sgd": _nesterov, "adamw": _adam, "muon": muon}
+    optimizer = optimizers[settings.name](settings)
     if settings.sparse:
-        core = optax.partition(
-            {"table": scale_rows(settings.beta2, settings.epsilon), "rest": core},
+        optimizer = optax.partition(
+            {"table": scale_rows(settings.beta2, settings.epsilon), "rest": optimizer},
             lambda params: {name: "table" if name == TABLE else "rest" for name in params},
         )
     return optax.chain(
         optax.clip_by_global_norm(settings.clip_norm) if settings.clip_norm else optax.identity(),
-        core,
+        optimizer,
         optax.add_decayed_weights(settings.weight_decay, decayed),
-        _by_depth(settings),
+        _layerwise_scale(settings),
     )

@@ -8,53 +8,58 @@ from typing import Any
 import flax.struct
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from clozejax.devices.collectives import compiler_options, has_whole_replicas, per_replica
 from clozejax.devices.mesh import ROWS, path_name, shardings, to_global_array
 from clozejax.devices.targets import peak_flops
-from clozejax.layers.architecture import Batch, Params
+from clozejax.layers.architecture import Batch, Params, PyTree
 from clozejax.problem import Carry, Hparams, Problem, Term, Terms, mean_loss
 from clozejax.training.loss_scale import LossScale
 from clozejax.training.optimizer import OptimizerSettings, build_optimizer, build_schedule
-from clozejax.training.sparse import TABLE, narrowed, widened
+from clozejax.training.sparse import TABLE, gather_rows, scatter_rows
 
 Metrics = dict[str, jax.Array]
-_Rows = tuple[Carry, Batch, jax.Array]
+_Inputs = tuple[Carry, Batch, jax.Array]
 """What a loss takes for each sequence: its carry, its tokens and its random key."""
 
-_BY_REPLICA, _SAME = PartitionSpec("data"), PartitionSpec()
+_BY_REPLICA, _REPLICATED = PartitionSpec("data"), PartitionSpec()
 
 
 class TrainState(flax.struct.PyTreeNode):
+    """The devices' part of a run's state, which a checkpoint stores."""
+
     step: jax.Array
     params: Params
-    optimizer: Any
+    optimizer: optax.OptState
     carry: Carry
     loss_scale: LossScale
 
 
-def _row_keys(key: jax.Array, first: int | jax.Array, batch: Batch) -> jax.Array:
-    rows_B = first + jnp.arange(len(batch["tokens"]))
-    return jax.vmap(jax.random.fold_in, (None, 0))(key, rows_B)
+def _sequence_keys(key: jax.Array, first: int | jax.Array, batch: Batch) -> jax.Array:
+    indices_B = first + jnp.arange(len(batch["tokens"]))
+    return jax.vmap(jax.random.fold_in, (None, 0))(key, indices_B)
 
 
-def _joined(parts: Any) -> Any:
-    return jax.tree.map(lambda x: x.swapaxes(0, 1).reshape(-1, *x.shape[2:]), parts)
+def _join_microbatches(microbatches: PyTree) -> PyTree:
+    return jax.tree.map(lambda x: x.swapaxes(0, 1).reshape(-1, *x.shape[2:]), microbatches)
 
 
 @dataclasses.dataclass(frozen=True)
 class Trainer:
+    """Compiles a problem and an optimiser into sharded functions for training and validation."""
+
     problem: Problem
     optimizer: optax.GradientTransformation
-    schedule: Callable[[int], Any]
+    schedule: Callable[[int], np.float32]
     mesh: Mesh
     batch_size: int
     accumulate: int = 1
     seed: int = 0
     sparse: bool = False
-    """Whether the optimiser was built to update only the batch's rows of the word table."""
+    """Whether the optimiser was built to update only the batch's rows of the embedding table."""
 
     @classmethod
     def of(
@@ -67,7 +72,10 @@ class Trainer:
         accumulate: int = 1,
         seed: int = 0,
     ) -> "Trainer":
-        """`settings.sparse` means nothing to a problem that trains no word table."""
+        """Builds a trainer with its optimiser and schedule.
+
+        `settings.sparse` is ignored for a problem that trains no embedding table.
+        """
         sparse = settings.sparse and problem.is_trainable(TABLE)
         sparse &= not problem.encoder.architecture.spelt
         settings = dataclasses.replace(settings, sparse=sparse)
@@ -83,10 +91,10 @@ class Trainer:
         )
         return peak and peak * self.mesh.size
 
-    def _fresh_state(self, key: jax.Array, given: Params | None = None) -> TrainState:
+    def _fresh_state(self, key: jax.Array, pretrained: Params | None = None) -> TrainState:
         params = self.problem.init(key)
-        if given is not None:
-            params = jax.tree.map(lambda new, old: new if old is None else old, params, given)
+        if pretrained is not None:
+            params = jax.tree.map(lambda new, old: new if old is None else old, params, pretrained)
         return TrainState(
             step=jnp.zeros((), jnp.int32),
             params=params,
@@ -112,64 +120,66 @@ class Trainer:
             self._shardings,
         )
 
-    def init(self, given: Params | None = None) -> TrainState:
-        """A state that is sharded from birth. Where `given` has None, parameters are new."""
-        if given is not None:
-            given = jax.tree.map(
+    def init(self, pretrained: Params | None = None) -> TrainState:
+        """Creates the state, already sharded. Parameters that are None in `pretrained` are new."""
+        if pretrained is not None:
+            pretrained = jax.tree.map(
                 lambda sharding, x: None if x is None else to_global_array(x, sharding),
                 self._shardings.params,
-                given,
+                pretrained,
             )
         create = jax.jit(self._fresh_state, out_shardings=self._shardings)
-        return create(jax.random.key(self.seed), given)
+        return create(jax.random.key(self.seed), pretrained)
 
     @functools.cached_property
     def fresh_carry(self) -> Callable[[], Carry]:
         create = functools.partial(self.problem.init_carry, self.batch_size)
         return jax.jit(create, out_shardings=self._shardings.carry)
 
-    def _parted(self, rows: Any) -> Any:
-        """Part p takes every `accumulate`-th row, so that no row leaves its device."""
+    def _split_microbatches(self, inputs: PyTree) -> PyTree:
+        """Splits a batch into interleaved microbatches, so that no sequence leaves its device."""
         count = self.accumulate
-        return jax.tree.map(lambda x: x.reshape(-1, count, *x.shape[1:]).swapaxes(0, 1), rows)
+        return jax.tree.map(lambda x: x.reshape(-1, count, *x.shape[1:]).swapaxes(0, 1), inputs)
 
-    def _in_parts(self, function: Callable[..., Any], *rows: Any) -> Any:
-        """The backward pass computes each part again, and adds up their gradients."""
-        of_part = jax.checkpoint(lambda part: function(*part), prevent_cse=False)
+    def _in_microbatches(self, function: Callable[..., PyTree], *inputs: PyTree) -> PyTree:
+        """Maps `function` over microbatches, each of which the backward pass computes again."""
+        on_microbatch = jax.checkpoint(lambda microbatch: function(*microbatch), prevent_cse=False)
 
-        def of_replica(rows: Any) -> Any:
-            return _joined(jax.lax.map(of_part, self._parted(rows)))
+        def on_replica(inputs: PyTree) -> PyTree:
+            return _join_microbatches(jax.lax.map(on_microbatch, self._split_microbatches(inputs)))
 
         if not has_whole_replicas(self.mesh):
-            return of_replica(rows)
-        return per_replica(self.mesh, of_replica, _BY_REPLICA, _BY_REPLICA)(rows)
+            return on_replica(inputs)
+        return per_replica(self.mesh, on_replica, _BY_REPLICA, _BY_REPLICA)(inputs)
 
     def _gradients(
         self,
         params: Params,
-        rows: _Rows,
+        inputs: _Inputs,
         hparams: Hparams,
         scale: jax.Array,
         counts: dict[str, jax.Array] | None = None,
     ) -> tuple[Params, Terms, Carry]:
-        """Differentiates the scaled mean loss. For a part of a batch, give the batch's `counts`."""
+        """Differentiates the scaled mean loss. A microbatch needs the whole batch's `counts`."""
 
-        def scaled_loss(learning: Params) -> tuple[jax.Array, tuple[Terms, Carry]]:
+        def scaled_loss(trainable: Params) -> tuple[jax.Array, tuple[Terms, Carry]]:
             if self.problem.coupled and self.accumulate > 1:
-                terms = self.problem.coupled_loss(params | learning, *rows[1:], self._in_parts)
-                carry = rows[0]
+                terms = self.problem.coupled_loss(
+                    params | trainable, *inputs[1:], self._in_microbatches
+                )
+                carry = inputs[0]
             else:
-                terms, carry = self.problem.loss(params | learning, *rows, hparams=hparams)
-            shares = terms
+                terms, carry = self.problem.loss(params | trainable, *inputs, hparams=hparams)
+            averaged = terms
             if counts is not None:
-                shares = {name: Term(term.total, counts[name]) for name, term in terms.items()}
-            return mean_loss(shares) * scale, (terms, carry)
+                averaged = {name: Term(term.total, counts[name]) for name, term in terms.items()}
+            return mean_loss(averaged) * scale, (terms, carry)
 
         gradients, outputs = jax.grad(scaled_loss, has_aux=True)(self.problem.trainable(params))
         return gradients, *outputs
 
     def _sum_over_replicas(self, gradients: Params) -> Params:
-        """Sends the matrices' gradients in the compute precision, as the compiler does unasked."""
+        """Sums gradients over the replicas. Like XLA, it sends matrices in the compute dtype."""
         dtype = self.problem.encoder.execution.dtype
 
         def summed(path: Any, x: jax.Array) -> jax.Array:
@@ -179,100 +189,112 @@ class Trainer:
         return jax.tree.map_with_path(summed, gradients)
 
     def _accumulated_gradients(
-        self, params: Params, rows: _Rows, hparams: Hparams, scale: jax.Array
+        self, params: Params, inputs: _Inputs, hparams: Hparams, scale: jax.Array
     ) -> tuple[Params, Terms, Carry]:
-        """Computes the gradient in `accumulate` parts.
+        """Accumulates the gradient over `accumulate` microbatches.
 
-        Whole replicas exchange only the parts' sum. A sharded model sends something for each part.
+        Unsharded replicas exchange only the final sum. A sharded model communicates for each
+        microbatch.
         """
         # Only the counts of this call are used, so the compiler drops its pass through the model.
-        whole_terms, _ = self.problem.loss(params, *rows, hparams)
-        counts = {name: term.count for name, term in whole_terms.items()}
+        batch_terms, _ = self.problem.loss(params, *inputs, hparams)
+        counts = {name: term.count for name, term in batch_terms.items()}
         replicated = has_whole_replicas(self.mesh)
 
-        def of_replica(params: Params, rows: _Rows, shared: Any) -> tuple[Params, Terms, Carry]:
-            def add_part(total: Params, part: _Rows) -> tuple[Params, Any]:
-                gradients, *outputs = self._gradients(params, part, *shared)
+        def on_replica(params: Params, inputs: _Inputs, shared: Any) -> tuple[Params, Terms, Carry]:
+            def add_microbatch(total: Params, microbatch: _Inputs) -> tuple[Params, Any]:
+                gradients, *outputs = self._gradients(params, microbatch, *shared)
                 return jax.tree.map(jnp.add, total, gradients), outputs
 
             zeros = jax.tree.map(jnp.zeros_like, self.problem.trainable(params))
-            gradients, (terms, carry) = jax.lax.scan(add_part, zeros, self._parted(rows))
+            gradients, (terms, carry) = jax.lax.scan(
+                add_microbatch, zeros, self._split_microbatches(inputs)
+            )
             terms = jax.tree.map(jnp.sum, terms)
             if replicated:
                 gradients, terms = self._sum_over_replicas(gradients), jax.lax.psum(terms, "data")
-            return gradients, terms, _joined(carry)
+            return gradients, terms, _join_microbatches(carry)
 
         if not replicated:
-            return of_replica(params, rows, (hparams, scale, counts))
-        specs = (_SAME, _BY_REPLICA, _SAME), (_SAME, _SAME, _BY_REPLICA)
-        return per_replica(self.mesh, of_replica, *specs)(params, rows, (hparams, scale, counts))
+            return on_replica(params, inputs, (hparams, scale, counts))
+        specs = (_REPLICATED, _BY_REPLICA, _REPLICATED), (_REPLICATED, _REPLICATED, _BY_REPLICA)
+        return per_replica(self.mesh, on_replica, *specs)(params, inputs, (hparams, scale, counts))
 
     def _update(
-        self, state: TrainState, batch: Batch, hparams: Hparams, seed: jax.Array, rate: jax.Array
+        self,
+        state: TrainState,
+        batch: Batch,
+        hparams: Hparams,
+        seed: jax.Array,
+        learning_rate: jax.Array,
     ) -> tuple[TrainState, Metrics]:
         key = jax.random.fold_in(jax.random.key(seed), state.step)
-        rows = (state.carry, batch, _row_keys(key, 0, batch))
+        inputs = (state.carry, batch, _sequence_keys(key, 0, batch))
         at_once = self.accumulate == 1 or self.problem.coupled
         differentiate = self._gradients if at_once else self._accumulated_gradients
-        gradients, terms, carry = differentiate(state.params, rows, hparams, state.loss_scale.value)
+        gradients, terms, carry = differentiate(
+            state.params, inputs, hparams, state.loss_scale.value
+        )
         gradients = jax.tree.map(lambda x: x / state.loss_scale.value, gradients)
         loss, norm = mean_loss(terms), optax.tree.norm(gradients)
         finite = jnp.isfinite(loss) & jnp.isfinite(norm)
 
-        learning = self.problem.trainable(state.params)
-        direction, optimizer = self.optimizer.update(gradients, state.optimizer, learning)
-        moved = jax.tree.map(lambda x, change: x - rate * change, learning, direction)
-        moved, optimizer, carry = jax.tree.map(
+        trainable = self.problem.trainable(state.params)
+        direction, optimizer = self.optimizer.update(gradients, state.optimizer, trainable)
+        updated = jax.tree.map(lambda x, change: x - learning_rate * change, trainable, direction)
+        updated, optimizer, carry = jax.tree.map(
             lambda new, old: jnp.where(finite, new, old),
-            (moved, optimizer, carry),
-            (learning, state.optimizer, state.carry),
+            (updated, optimizer, carry),
+            (trainable, state.optimizer, state.carry),
         )
         scale = state.loss_scale.adjusted(finite)
         metrics = {"loss": loss, "grad_norm": norm, "tokens": batch["real"].sum()}
         if scale.dynamic:
             metrics["loss_scale"] = scale.value
-        return TrainState(state.step + 1, state.params | moved, optimizer, carry, scale), metrics
+        return TrainState(state.step + 1, state.params | updated, optimizer, carry, scale), metrics
 
     def _sparse_update(
         self, state: TrainState, batch: Batch, *rest: Any
     ) -> tuple[TrainState, Metrics]:
-        narrow, batch, ids = narrowed(state, batch)
-        narrow, metrics = self._update(narrow, batch, *rest)
-        return widened(state, narrow, ids), metrics
+        small_state, batch, ids = gather_rows(state, batch)
+        small_state, metrics = self._update(small_state, batch, *rest)
+        return scatter_rows(state, small_state, ids), metrics
 
     @functools.cached_property
     def update(self) -> Any:
-        """`(state, batch, hparams, seed, rate) -> (state, metrics)`. It consumes the old state.
+        """The jitted step: `(state, batch, hparams, seed, learning_rate) -> (state, metrics)`.
 
-        The seed and the rate are arguments so that runs which differ in those share one program.
+        The old state is donated. The seed and the learning rate are arguments, so that runs which
+        differ only in those share one compiled program.
         """
-        everywhere = NamedSharding(self.mesh, PartitionSpec())
-        rows = NamedSharding(self.mesh, ROWS)
+        replicated = NamedSharding(self.mesh, PartitionSpec())
+        by_batch = NamedSharding(self.mesh, ROWS)
         return jax.jit(
             self._sparse_update if self.sparse else self._update,
-            in_shardings=(self._shardings, rows, everywhere, everywhere, everywhere),
-            out_shardings=(self._shardings, everywhere),
+            in_shardings=(self._shardings, by_batch, replicated, replicated, replicated),
+            out_shardings=(self._shardings, replicated),
             donate_argnums=0,
             compiler_options=compiler_options(self.mesh),
         )
 
     @functools.cached_property
     def validate(self) -> Callable[[Params, Carry, Batch, int], tuple[Terms, Carry]]:
-        """`(params, carry, batch, index of its first row) -> (terms, carry)`.
+        """The jitted validation step: `(params, carry, batch, first_index) -> (terms, carry)`.
 
-        Masks depend on a row's index alone, so every run is judged on the same ones.
+        Masks depend only on a sequence's index in the data, so every run is judged on the same
+        ones.
         """
 
         def terms(params: Params, carry: Carry, batch: Batch, first: int) -> tuple[Terms, Carry]:
-            keys_B = _row_keys(jax.random.key(0), first, batch)
+            keys_B = _sequence_keys(jax.random.key(0), first, batch)
             return self.problem.loss(
                 params, carry, batch, keys_B, self.problem.hparams, train=False
             )
 
-        rows = NamedSharding(self.mesh, ROWS)
-        everywhere = NamedSharding(self.mesh, PartitionSpec())
+        by_batch = NamedSharding(self.mesh, ROWS)
+        replicated = NamedSharding(self.mesh, PartitionSpec())
         return jax.jit(
             terms,
-            in_shardings=(self._shardings.params, rows, rows, everywhere),
-            out_shardings=(everywhere, rows),
+            in_shardings=(self._shardings.params, by_batch, by_batch, replicated),
+            out_shardings=(replicated, by_batch),
         )

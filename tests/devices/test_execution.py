@@ -37,12 +37,12 @@ def refusing(run, *inputs):
     raise NotImplementedError("No execution plans\nsupport the graph.")
 
 
-def leaking(run, query, key, value, visible):
-    return run(query, key, value, visible.at[:, :, -1].set(True))
+def leaking(run, query, key, value, mask):
+    return run(query, key, value, mask.at[:, :, -1].set(True))
 
 
-def wrong_backward(run, query, key, value, visible):
-    return run(query, jax.lax.stop_gradient(key), value, visible)
+def wrong_backward(run, query, key, value, mask):
+    return run(query, jax.lax.stop_gradient(key), value, mask)
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from clozejax.families.char_cnn import CharacterCNN, _each_once, distinct_words
+from clozejax.families.char_cnn import CharacterCNN, _encode_distinct, distinct_words
 from clozejax.layers.architecture import Execution
 from clozejax.text.spelling import spell_words
 from tests import samples
@@ -66,7 +66,7 @@ def test_only_the_distinct_words_are_encoded_and_repeats_add_their_gradients():
         return scale * chunk[..., :1]
 
     spelt = spell_words([b"a", b"b", b"c", b"d"] * 8)[None]
-    total = jax.jit(lambda scale: _each_once(encode, scale, spelt).sum())
+    total = jax.jit(lambda scale: _encode_distinct(encode, scale, spelt).sum())
     assert jax.block_until_ready(total(1.0)) == 8 * (98 + 99 + 100 + 101)
     assert sorted(encoded) == [98, 99, 100, 101]
     assert jax.jit(jax.grad(total))(1.0) == 8 * (98 + 99 + 100 + 101)

@@ -14,8 +14,10 @@ OUTPUT = OutputLayer(rng.normal(size=(50, 8)).astype(np.float32), rng.random(50,
 LABELS, COUNTED = rng.integers(50, size=(3, 10)), rng.random((3, 10)) < 0.7
 
 
-def chunked(chunks, counted=COUNTED, shards=1):
-    return lambda states, output: 3 * cross_entropy(states, output, LABELS, counted, chunks, shards)
+def chunked(chunks, loss_mask=COUNTED, shards=1):
+    return lambda states, output: (
+        3 * cross_entropy(states, output, LABELS, loss_mask, chunks, shards)
+    )
 
 
 @pytest.mark.parametrize(("chunks", "shards"), [(1, 1), (3, 1), (99, 1), (3, 3)])

@@ -18,16 +18,16 @@ SEGMENTS = np.array([[1] * 100 + [2] * 3 + [3] * 152 + [0], [1] * 130 + [0] * 12
 CASES = [(("all",), False), (("up to",), True), (("from",), True), (("before", "after"), False)]
 
 
-def assert_equals_the_plain_form(kernel, visible, width, **options):
-    random, (rows, queries, keys) = np.random.default_rng(0), visible.shape
+def assert_equals_the_plain_form(kernel, mask, width, **options):
+    random, (rows, queries, keys) = np.random.default_rng(0), mask.shape
     query, weights = random.normal(size=(2, rows, queries, 2, width)).astype(np.float32)
     key, value = random.normal(size=(2, rows, keys, 2, width)).astype(np.float32)
-    assert kernel.takes(query, options.get("pattern"))
+    assert kernel.takes(query, options.get("mask_spec"))
 
     def total(kernel, *inputs):
-        mixed = attend(*inputs, visible, scale=0.125, kernel=kernel, **options)
+        mixed = attend(*inputs, mask, scale=0.125, kernel=kernel, **options)
         # A kernel may leave any finite value at padding. Times zero, any other would be NaN.
-        mixed *= (SEGMENTS > 0)[..., None, None] if "pattern" in options else 1
+        mixed *= (SEGMENTS > 0)[..., None, None] if "mask_spec" in options else 1
         return (mixed * weights).sum(), mixed
 
     found, expected = (
@@ -40,16 +40,16 @@ def assert_equals_the_plain_form(kernel, visible, width, **options):
 @pytest.mark.parametrize("platform", ["gpu", "tpu"])
 @pytest.mark.parametrize(("orders", "zero_slot"), [*CASES, (("up to",), False)], ids=str)
 def test_a_kernel_equals_the_plain_form_on_packed_examples(platform, orders, zero_slot):
-    pattern, kernel = MaskSpec(SEGMENTS, orders), Kernel(platform, interpret=True)
-    visible = np.asarray(pattern.visible())
-    assert_equals_the_plain_form(kernel, visible, 64, zero_slot=zero_slot, pattern=pattern)
+    mask_spec, kernel = MaskSpec(SEGMENTS, orders), Kernel(platform, interpret=True)
+    mask = np.asarray(mask_spec.visible())
+    assert_equals_the_plain_form(kernel, mask, 64, zero_slot=zero_slot, mask_spec=mask_spec)
 
 
 @pytest.mark.parametrize(("keys", "zero_slot"), [(37, False), (37, True), (128, True)])
 def test_the_gpus_form_takes_any_mask_and_any_length(keys, zero_slot):
-    visible = np.random.default_rng(1).random((2, 5, keys)) < 0.3
-    visible[0, 2] = False
-    assert_equals_the_plain_form(Kernel("gpu", interpret=True), visible, 8, zero_slot=zero_slot)
+    mask = np.random.default_rng(1).random((2, 5, keys)) < 0.3
+    mask[0, 2] = False
+    assert_equals_the_plain_form(Kernel("gpu", interpret=True), mask, 8, zero_slot=zero_slot)
 
 
 def test_cudnn_never_gets_an_odd_length_or_a_query_that_sees_nothing(monkeypatch):

@@ -13,16 +13,16 @@ from tests import samples
 @pytest.mark.parametrize("zero_slot", [False, True])
 def test_attention_and_its_gradients_equal_the_textbook_form(zero_slot):
     inputs = tuple(np.random.default_rng(0).normal(size=(3, 2, 5, 2, 4)).astype(np.float32))
-    visible = np.tril(np.ones((2, 5, 5), bool))
+    mask = np.tril(np.ones((2, 5, 5), bool))
 
     def textbook(query, key, value):
         pad = [(0, 0), (0, int(zero_slot)), (0, 0), (0, 0)]
-        mask = np.pad(visible, [(0, 0), (0, 0), (0, int(zero_slot))], constant_values=True)
+        padded_mask = np.pad(mask, [(0, 0), (0, 0), (0, int(zero_slot))], constant_values=True)
         key, value = jnp.pad(key, pad), jnp.pad(value, pad)
-        return jax.nn.dot_product_attention(query, key, value, mask=mask[:, None])
+        return jax.nn.dot_product_attention(query, key, value, mask=padded_mask[:, None])
 
     def ours(*inputs):
-        return attend(*inputs, visible, scale=0.5, zero_slot=zero_slot)
+        return attend(*inputs, mask, scale=0.5, zero_slot=zero_slot)
 
     found, expected = (
         jax.jit(jax.value_and_grad(lambda x, f=f: jnp.sin(f(*x)).sum()))(inputs)

@@ -32,13 +32,13 @@ def loss_and_gradients(shape, execution=None, train=False):
 def test_bands_and_chunks_equal_a_mask_over_the_whole_row(execution, monkeypatch):
     shape = samples.architecture("modernbert", window=7)
     found = loss_and_gradients(shape, execution)
-    monkeypatch.setattr(local, "QUERIES_AT_ONCE", LENGTH)
+    monkeypatch.setattr(local, "QUERY_CHUNK_SIZE", LENGTH)
     expected = loss_and_gradients(shape)
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5), found, expected)
 
 
 def test_each_chunk_of_a_row_has_its_own_dropout():
-    def mix(query, key, value, visible, seeds_B):
+    def mix(query, key, value, mask, seeds_B):
         return query + seeds_B[:, None, None, None]
 
     zeros, seeds = np.zeros((2, 600, 1, 1), np.uint32), jax.numpy.array([1, 2], np.uint32)

@@ -28,9 +28,9 @@ def test_no_state_that_predicts_a_token_has_seen_it(name, inputs, monkeypatch):
     problem, params = problem_of(name, **INPUTS[inputs])
     given = []
 
-    def word_term(self, params, states, labels, counted):
+    def word_term(self, params, states, labels, loss_mask):
         given.append(states)
-        return original(self, params, states, labels, counted)
+        return original(self, params, states, labels, loss_mask)
 
     original = type(problem).word_term
     monkeypatch.setattr(type(problem), "word_term", word_term)

@@ -17,11 +17,11 @@ def draws(masked, hparams=None, word=1):
     example = masked.template.lay_out([ids], [np.arange(24) % word == 0])
     row = masked.template.pack([example, example], LENGTH)
     draw = jax.jit(jax.vmap(masked.draw, (0, None, None)))
-    tokens, targets, counted = map(
+    tokens, targets, loss_mask = map(
         np.asarray, draw(samples.row_keys(ROWS), row, hparams or masked.hparams)
     )
     chosen = np.zeros((ROWS, LENGTH), bool)
-    np.put_along_axis(chosen, targets, counted, axis=1)
+    np.put_along_axis(chosen, targets, loss_mask, axis=1)
     return row, tokens, chosen
 
 

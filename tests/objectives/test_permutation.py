@@ -39,8 +39,8 @@ def test_a_target_sees_what_precedes_it_and_never_itself_or_anything_later(parti
         lambda batch: queries(problem, params, problem.init_carry(LENGTH + 1), batch, order)
     )
     states = np.asarray(run(each_token_changed(row))[0])
-    moved = (states[:-1] != states[-1]).any(-1).T[order.counted_T]
-    targets, precedes = order.targets_T[order.counted_T], order.precedes_LL
+    moved = (states[:-1] != states[-1]).any(-1).T[order.loss_mask_T]
+    targets, precedes = order.targets_T[order.loss_mask_T], order.precedes_LL
 
     np.testing.assert_array_equal(moved, precedes[targets])
     # The targets stand in one strict order, after all the other text of their part of the row.
@@ -94,9 +94,9 @@ def drawn_targets(word, **settings):
     example = problem.template.lay_out([samples.random_ids(510)], [np.arange(510) % word == 0])
     row = problem.template.pack([example], 512)
     draw = jax.jit(jax.vmap(lambda key: problem.draw(key, row)[1:]))
-    targets, counted = map(np.asarray, draw(samples.row_keys(600)))
+    targets, loss_mask = map(np.asarray, draw(samples.row_keys(600)))
     chosen = np.zeros((600, 512), bool)
-    np.put_along_axis(chosen, targets, counted, axis=1)
+    np.put_along_axis(chosen, targets, loss_mask, axis=1)
     return chosen
 
 

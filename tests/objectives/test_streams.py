@@ -44,7 +44,7 @@ def slow_queries(shape, params, tokens):
     params = jax.tree.map(lambda x: np.asarray(x, np.float64), params)
     places, markers = range(len(tokens)), (0, len(tokens) - 1)
 
-    def embedded(stream, i):
+    def embed(stream, i):
         x = params["embedding"][samples.SPECIALS.mask if stream == "Q" else tokens[i]]
         x = x + params["head"]["streams"]["FBQ".index(stream)]
         if shape.token_types:
@@ -62,7 +62,7 @@ def slow_queries(shape, params, tokens):
     def norm(p, x, before):
         return reference.norm(shape, p, x) if before == shape.pre_norm else x
 
-    xs = {(stream, i): embedded(stream, i) for stream in "FBQ" for i in places}
+    xs = {(stream, i): embed(stream, i) for stream in "FBQ" for i in places}
     for layer in range(shape.layers):
         p = jax.tree.map(lambda x, layer=layer: x[layer], params["stack"]["blocks"])
         inputs = {name: norm(p["attention_norm"], x, True) for name, x in xs.items()}
@@ -118,7 +118,10 @@ def test_an_encoder_goes_by_the_batchs_positions_and_mask_and_not_by_columns(fam
     order, shift = np.random.default_rng(0).permutation(LENGTH), params["head"]["streams"][0]
     shuffled = {name: x if name == "pool_positions" else x[:, order] for name, x in batch.items()}
     ids = shuffled["segment_ids"]
-    shuffled |= {"visible": ids[:, :, None] == ids[:, None], "shift": np.tile(shift, (LENGTH, 1))}
+    shuffled |= {
+        "stream_mask": ids[:, :, None] == ids[:, None],
+        "stream_vectors": np.tile(shift, (LENGTH, 1)),
+    }
     run = jax.jit(lambda params, batch: problem.encoder.apply({"params": params}, batch).tokens)
     expected = run(params | {"embedding": params["embedding"] + shift}, batch)[:, order]
     np.testing.assert_allclose(run(params, shuffled)[ids > 0], expected[ids > 0], atol=2e-5)

@@ -1,1 +1,1 @@
-"""Tuning a run's knobs while it runs. Nothing here knows more than arms and rewards."""
+"""Tuning the masking hyperparameters during a run, with a multi-armed bandit."""

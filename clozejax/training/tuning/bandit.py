@@ -24,7 +24,7 @@ def grid_arms(dimensions: int) -> np.ndarray:
 
 @dataclasses.dataclass(frozen=True)
 class Bandit:
-    """A decision depends on the seed and the history alone, so there is no other state to save."""
+    """Chooses an arm from the seed and the history alone, so there is no other state to save."""
 
     arms: np.ndarray
     seed: int = 0
@@ -35,7 +35,7 @@ class Bandit:
     def posterior(
         self, played: Sequence[int], rewards: Sequence[float]
     ) -> tuple[np.ndarray, np.ndarray, float]:
-        """The mean and covariance of each arm's part of the reward, and the unit of those."""
+        """Returns the mean and covariance of the arms' standardised rewards, and their unit."""
         unit = float(np.std(rewards)) or 1.0
         values = (np.asarray(rewards) - np.mean(rewards)) / unit
         kernels, inputs = [_OVER_ARMS], [self.arms[list(played)]]
@@ -52,7 +52,7 @@ class Bandit:
         return *process.posterior(self.arms), unit
 
     def choose(self, played: Sequence[int], rewards: Sequence[float]) -> int:
-        """The index of the arm to play next."""
+        """Returns the index of the arm to play next."""
         random = np.random.default_rng([self.seed, len(played)])
         if self.at_random or not played:
             return int(random.integers(len(self.arms)))

@@ -26,7 +26,7 @@ class Kernel:
         return self.scale**2 * np.exp(-squared_distances / (2 * self.length**2))
 
 
-def _squared(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+def _squared_distances(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return distance.cdist(first, second, "sqeuclidean")
 
 
@@ -34,26 +34,26 @@ def _squared(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 class GaussianProcess:
     kernels: Sequence[Kernel]
     noise: float
-    """Its standard deviation."""
+    """The standard deviation of the observations' noise."""
     inputs: Sequence[np.ndarray]
     """For each kernel, [observations, dimensions]."""
     values: np.ndarray
 
     def _parts(self, squares: Sequence[np.ndarray]) -> list[np.ndarray]:
-        parts = [kernel.of(own) for kernel, own in zip(self.kernels, squares, strict=True)]
+        parts = [kernel.of(square) for kernel, square in zip(self.kernels, squares, strict=True)]
         return [*parts, self.noise**2 * np.eye(len(self.values))]
 
-    def _with(self, logs: np.ndarray) -> "GaussianProcess":
+    def _with_log_hyperparameters(self, logs: np.ndarray) -> "GaussianProcess":
         *pairs, noise = np.exp(logs)
         kernels = map(Kernel, pairs[::2], pairs[1::2], (kernel.lengths for kernel in self.kernels))
         return dataclasses.replace(self, kernels=list(kernels), noise=noise)
 
     def fitted(self, scales: tuple[float, float], noises: tuple[float, float]) -> "GaussianProcess":
-        """With the scales, lengths and noise of the highest marginal likelihood, within bounds."""
-        squares = [_squared(own, own) for own in self.inputs]
+        """Fits the scales, lengths and noise by maximum marginal likelihood, within bounds."""
+        squares = [_squared_distances(x, x) for x in self.inputs]
 
         def cost(logs: np.ndarray) -> tuple[float, np.ndarray]:
-            process = self._with(logs)
+            process = self._with_log_hyperparameters(logs)
             *parts, noise = process._parts(squares)
             factor = linalg.cho_factor(sum(parts) + noise, lower=True)
             inverse = linalg.cho_solve(factor, np.eye(len(self.values)))
@@ -61,10 +61,10 @@ class GaussianProcess:
             # The cost's derivative is half of the sum of this times the covariance's derivative.
             slope = inverse - np.outer(weights, weights)
             gradient = []
-            for kernel, part, own in zip(process.kernels, parts, squares, strict=True):
+            for kernel, part, square in zip(process.kernels, parts, squares, strict=True):
                 gradient += [
                     np.sum(slope * part),
-                    np.sum(slope * part * own) / kernel.length**2 / 2,
+                    np.sum(slope * part * square) / kernel.length**2 / 2,
                 ]
             gradient.append(np.sum(slope * noise))
             return self.values @ weights / 2 + np.log(np.diag(factor[0])).sum(), np.array(gradient)
@@ -72,18 +72,18 @@ class GaussianProcess:
         start = [x for kernel in self.kernels for x in (kernel.scale, kernel.length)] + [self.noise]
         bounds = [x for kernel in self.kernels for x in (scales, kernel.lengths)] + [noises]
         best = optimize.minimize(cost, np.log(start), jac=True, bounds=np.log(bounds), tol=1e-6)
-        return self._with(best.x)
+        return self._with_log_hyperparameters(best.x)
 
     def posterior(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The mean and covariance of the first kernel's part at the points."""
-        covariance = sum(self._parts([_squared(own, own) for own in self.inputs]))
-        cross = self.kernels[0].of(_squared(self.inputs[0], points))
+        """Returns the mean and covariance of the first kernel's part at the points."""
+        covariance = sum(self._parts([_squared_distances(x, x) for x in self.inputs]))
+        cross = self.kernels[0].of(_squared_distances(self.inputs[0], points))
         weights = linalg.solve(covariance, cross, assume_a="pos")
-        prior = self.kernels[0].of(_squared(points, points))
+        prior = self.kernels[0].of(_squared_distances(points, points))
         return weights.T @ self.values, prior - cross.T @ weights
 
 
 def sample(mean: np.ndarray, covariance: np.ndarray, random: np.random.Generator) -> np.ndarray:
-    """One joint draw. Neighbouring arms are so alike that the covariance is nearly singular."""
+    """Draws one joint sample. The jitter is needed, since neighbouring arms are nearly alike."""
     factor = linalg.cholesky(covariance + _JITTER * np.eye(len(mean)), lower=True)
     return mean + factor @ random.standard_normal(len(mean))

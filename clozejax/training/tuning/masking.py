@@ -1,12 +1,25 @@
-"""The bandit as a run's controller: its arms are masking shares, and a falling loss its reward."""
+"""Tunes the masking shares with a bandit, whose reward is the fall in the validation loss."""
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from clozejax.training.tuning.bandit import Bandit, grid_arms
 
 KNOBS = {"mask_share": ("mask_share",), "all": ("mask_share", "keep_share", "random_share")}
+
+
+class TunerSettings(Protocol):
+    """The config's `tuner` section. `spec/keys.py` explains each field."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def every(self) -> int: ...
+    @property
+    def knobs(self) -> str: ...
+    @property
+    def trend(self) -> bool: ...
 
 
 class Decision(NamedTuple):
@@ -14,7 +27,7 @@ class Decision(NamedTuple):
     """JSON, for the checkpoint: the last `loss`, the arms `played`, and their `rewards`."""
     hparams: dict[str, float]
     logged: dict[str, float]
-    """About the interaction that has just ended."""
+    """The metrics of the interaction that has just ended."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,11 +35,10 @@ class MaskingTuner:
     bandit: Bandit
     names: tuple[str, ...]
     every: int
-    """Updates in an interaction."""
+    """The number of steps in an interaction, which is the time between two decisions."""
 
     @classmethod
-    def of(cls, settings: Any, seed: int) -> "MaskingTuner":
-        """`settings` has the `tuner` keys as attributes."""
+    def of(cls, settings: TunerSettings, seed: int) -> "MaskingTuner":
         names, at_random = KNOBS[settings.knobs], settings.name == "random"
         bandit = Bandit(grid_arms(len(names)), seed, settings.trend, at_random)
         return cls(bandit, names, settings.every)
@@ -35,7 +47,7 @@ class MaskingTuner:
         return dict(zip(self.names, self.bandit.arms[arm].tolist(), strict=True))
 
     def decide(self, state: Mapping[str, Any] | None, loss: float) -> Decision:
-        """Takes the validation loss before the first interaction, and then after each."""
+        """Chooses the next arm from the latest validation loss. `state` is None at the start."""
         played, rewards, logged = [], [], {}
         if state:
             played, before = state["played"], state["loss"]
