@@ -9,14 +9,16 @@ import math
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from jax.typing import ArrayLike
 
+from clozejax.errors import require
 from clozejax.families.char_cnn import CharacterCNN, word_multiply_adds
 from clozejax.families.family import Encoder, Family, Work, block_weights
 from clozejax.families.two_tower_words import POSITIONS, TwoTowerArchitecture, TwoTowerWordHead
 from clozejax.layers.architecture import Batch, Features
 from clozejax.layers.attention import Attention, AttentionInputs
 from clozejax.layers.basic import FeedForward, Layer, gather
-from clozejax.layers.dropout import Seeds, branch, dropout
+from clozejax.layers.dropout import Seeds, branch, dropout, row_seeds
 from clozejax.layers.fused import MaskSpec
 from clozejax.layers.positions import absolute_sinusoids, sinusoids
 from clozejax.layers.stack import Stack, StackOutput
@@ -75,6 +77,13 @@ class Combination(Layer):
 
 
 class TwoTower(Encoder):
+    """The two-tower encoder, as a Flax module: `TwoTower(TwoTowerConfig(vocab_size=...))`.
+
+    To predict tokens, apply the method `cloze_logits` or `cloze_states`. The plain call gives the
+    features for fine-tuning, in which each token sees itself, so it must not be trained to predict
+    them.
+    """
+
     architecture: TwoTowerArchitecture
 
     @nn.compact
@@ -125,6 +134,57 @@ class TwoTower(Encoder):
         if forward_NBLD is not None and backward_NBLD is not None:
             layers = jnp.concatenate([(forward_NBLD + backward_NBLD) / 2, tokens_BLD[None]])
         return Features(tokens_BLD, pooled, layers, directions=directions)
+
+    def cloze_states(self, batch: Batch, dropout_key: jax.Array | None = None) -> jax.Array:
+        """Returns states [B, L, D] in which no position has seen its own token.
+
+        `dropout_key` turns dropout on. A `bilm` model has no layer that joins its towers, so its
+        states are those that it scores text with, which have seen only the earlier tokens.
+        """
+        seeds_B = None
+        if dropout_key is not None:
+            seeds_B = row_seeds(jax.random.split(dropout_key, len(batch["tokens"])))
+        features = self(batch, seeds_B, cloze=True)
+        assert features.directions is not None
+        return features.tokens if self.architecture.combination else features.directions[0]
+
+    @nn.compact
+    def cloze_logits(self, batch: Batch, dropout_key: jax.Array | None = None) -> jax.Array:
+        """Returns float32 logits [B, L, V] that predict each token from the other tokens.
+
+        The label at position i is `batch["tokens"][:, i]`, with no shift.
+        """
+        states_BLD = self.cloze_states(batch, dropout_key)
+        head = self.part(TwoTowerWordHead, "head")
+        states_BLD, output = head(states_BLD, self.get_variable("params", "embedding"))
+        return output.logits(states_BLD)
+
+
+def make_batch(token_ids: ArrayLike, attention_mask: ArrayLike) -> Batch:
+    """Makes a batch for `TwoTower` from padded token ids [B, L]. It also works under `jit`.
+
+    `attention_mask` [B, L] is true or 1 for tokens, and false or 0 for padding on either side.
+    No special tokens are added. Each sequence is pooled at its first and its last token.
+    """
+    tokens_BL, mask_BL = jnp.asarray(token_ids), jnp.asarray(attention_mask, bool)
+    require(
+        tokens_BL.ndim == 2 and jnp.issubdtype(tokens_BL.dtype, jnp.integer),
+        f"token_ids must be integers of the shape [batch, length], not {tokens_BL.dtype} of the "
+        f"shape {tokens_BL.shape}.",
+    )
+    require(
+        mask_BL.shape == tokens_BL.shape,
+        f"attention_mask has the shape {mask_BL.shape}, but token_ids has {tokens_BL.shape}.",
+    )
+    count_BL = jnp.cumsum(mask_BL, axis=1)
+    return {
+        # A padding id may lie outside the vocabulary, where it would be no valid label.
+        "tokens": jnp.where(mask_BL, tokens_BL, 0).astype(jnp.int32),
+        "segment_ids": mask_BL.astype(jnp.int32),
+        "positions": jnp.maximum(count_BL - 1, 0),
+        "real": mask_BL,
+        "pool_positions": jnp.stack([mask_BL.argmax(1), count_BL.argmax(1)], axis=1),
+    }
 
 
 def _multiply_adds(config: TwoTowerArchitecture, work: Work) -> float:

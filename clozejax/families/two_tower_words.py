@@ -10,10 +10,16 @@ import jax
 from clozejax.errors import require
 from clozejax.layers.adaptive_softmax import AdaptiveSoftmax, Tail
 from clozejax.layers.architecture import Architecture
-from clozejax.layers.basic import Layer
+from clozejax.layers.basic import ACTIVATIONS, Layer
 from clozejax.layers.cross_entropy import OutputLayer
 
 POSITIONS = ("sinusoidal", "rotary")
+_CHOICES = {
+    "activation": tuple(ACTIVATIONS),
+    "positions": POSITIONS,
+    "query": ("sum", "concat", "residual"),
+    "init": ("xavier", "normal"),
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,6 +68,35 @@ class TwoTowerArchitecture(Architecture):
 
     def for_objective(self, name: str, pooled: bool) -> Self:
         return dataclasses.replace(self, combination=name != "bilm")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TwoTowerConfig(TwoTowerArchitecture):
+    """The settings for building `TwoTower` by hand. Only `vocab_size` is required.
+
+    The other fields are the config's `model` keys. The kind of block is that of the `cloze` preset.
+    """
+
+    vocab_size: int
+    encoder: str = "two_tower"
+    width: int = 256
+    layers: int = 4
+    heads: int = 4
+    ffn_width: int = 0
+    """The feed-forward layer's width. 0 is 3 × `width`."""
+    activation: str = "relu2"
+    bias: bool = False
+    positions: str = "rotary"
+    query: str = "residual"
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "ffn_width", self.ffn_width or 3 * self.width)
+        for name in ("vocab_size", "width", "layers", "heads", "ffn_width"):
+            require(getattr(self, name) > 0, f"{name}={getattr(self, name)} must be positive.")
+        for name, choices in _CHOICES.items():
+            value = getattr(self, name)
+            require(value in choices, f"{name}={value!r} must be one of {', '.join(choices)}.")
+        self.check()
 
 
 class TwoTowerWordHead(Layer):

@@ -59,6 +59,10 @@ class AdaptiveSoftmax(NamedTuple):
         ]
         return jnp.concatenate([head[..., : self._frequent_words], *tails], axis=-1)
 
+    def logits(self, states: jax.Array) -> jax.Array:
+        """Returns the log-probabilities, since the clusters' own logits are not comparable."""
+        return self.log_distribution(states)
+
     def _clusters(
         self, states_BTD: jax.Array, labels_BT: jax.Array, loss_mask_BT: jax.Array
     ) -> Iterator[_Cluster]:
