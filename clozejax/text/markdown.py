@@ -34,7 +34,7 @@ _CODE_TAGS = ("code", "kbd", "samp", "tt", "var")
 _SPACES = re.compile(r"[ \t]*")
 
 
-class Span(NamedTuple):
+class _TextRun(NamedTuple):
     """A run of text as it reads, with its start and end in the source."""
 
     text: str
@@ -88,8 +88,10 @@ def _html_parser() -> MarkdownIt:
     return parser.enable(["html_inline", "entity"]).disable("text_join")
 
 
-def _spans(tokens: Sequence[Token], content: str, offset: int = 0) -> Iterator[Span | Token]:
-    """Locates each inline token in `content`, and yields its span. An HTML tag stays a token."""
+def _text_runs(
+    tokens: Sequence[Token], content: str, offset: int = 0
+) -> Iterator[_TextRun | Token]:
+    """Locates each inline token in `content`, and yields its text. An HTML tag stays a token."""
     in_autolink = False
     for token in tokens:
         kind, size = token.type, len(token.content)
@@ -97,35 +99,35 @@ def _spans(tokens: Sequence[Token], content: str, offset: int = 0) -> Iterator[S
             in_autolink = kind == "link_open"
             if in_autolink:
                 end = content.index(">", offset)
-                yield Span(content[offset + 1 : end], offset + 1, end, is_prose=False)
+                yield _TextRun(content[offset + 1 : end], offset + 1, end, is_prose=False)
                 offset = end + 1
         elif in_autolink:
             continue
         elif kind == "text":
-            yield Span(token.content, offset, offset + size)
+            yield _TextRun(token.content, offset, offset + size)
             offset += size
         elif kind == "text_special":
             end = offset + len(token.markup)
-            yield Span(token.content, end - size if token.info == "escape" else offset, end)
+            yield _TextRun(token.content, end - size if token.info == "escape" else offset, end)
             offset = end
         elif kind in ("softbreak", "hardbreak"):
             offset = content.index("\n", offset)
-            yield Span("\n", offset, offset + 1)
+            yield _TextRun("\n", offset, offset + 1)
             offset = _SPACES.match(content, offset + 1).end()  # type: ignore[union-attr]
         elif kind == "code_inline":
             offset, closed = offset + len(token.markup), token.content + token.markup
             # The parser takes a space off each end, if both have one.
             padding = int(content[offset : offset + len(closed)].replace("\n", " ") != closed)
-            yield Span(token.content, offset + padding, offset + padding + size, is_prose=False)
+            yield _TextRun(token.content, offset + padding, offset + padding + size, is_prose=False)
             offset += len(closed) + 2 * padding
         elif kind == "html_inline":
             token.meta["start"] = offset
             yield token
             offset += size
         elif kind == "image":
-            for span in _spans(token.children or [], token.content):
-                if isinstance(span, Span):
-                    yield span._replace(start=span.start + offset + 2, end=span.end + offset + 2)
+            for run in _text_runs(token.children or [], token.content):
+                if isinstance(run, _TextRun):
+                    yield run._replace(start=run.start + offset + 2, end=run.end + offset + 2)
             offset = token.meta.get("end", offset)
         elif kind == "link_close":
             offset = token.meta.get("end", offset)
@@ -133,16 +135,16 @@ def _spans(tokens: Sequence[Token], content: str, offset: int = 0) -> Iterator[S
             offset += len(token.markup or "[")
 
 
-def _without_tags(parts: list[Span | Token], is_block: bool) -> Iterator[list[Span]]:
-    """Yields runs of text, split at tags such as `<p>`, without what `<pre>` and the like hold."""
+def _without_tags(parts: list[_TextRun | Token], is_block: bool) -> Iterator[list[_TextRun]]:
+    """Groups runs of text, split at tags such as `<p>`, without what `<pre>` and the like hold."""
     tags = {index: _TAG.match(x.content) for index, x in enumerate(parts) if isinstance(x, Token)}
     last_closed = {tag[2].lower(): index for index, tag in tags.items() if tag and tag[1]}
-    spans: list[Span] = []
+    runs: list[_TextRun] = []
     open_tag = ""
     for index, part in enumerate(parts):
-        if isinstance(part, Span):
+        if isinstance(part, _TextRun):
             if open_tag not in _UNREAD_TAGS:
-                spans.append(part._replace(is_prose=False) if open_tag else part)
+                runs.append(part._replace(is_prose=False) if open_tag else part)
             continue
         if not (tag := tags[index]):
             continue
@@ -153,17 +155,17 @@ def _without_tags(parts: list[Span | Token], is_block: bool) -> Iterator[list[Sp
             # In a sentence, a tag that is never closed is being talked about.
             open_tag = name if is_block or last_closed.get(name, index) > index else ""
         elif name == "br":
-            spans.append(Span("\n", part.meta["start"], part.meta["start"] + 1))
+            runs.append(_TextRun("\n", part.meta["start"], part.meta["start"] + 1))
         elif name in block_names:
-            yield spans
-            spans = []
-    yield spans
+            yield runs
+            runs = []
+    yield runs
 
 
-def _passage(spans: list[Span], offsets: list[int]) -> Passage:
-    """Joins spans into a passage. `offsets` maps the block's content to the source."""
+def _passage(runs: list[_TextRun], offsets: list[int]) -> Passage:
+    """Joins runs of text into a passage. `offsets` maps the block's content to the source."""
     starts, ends, is_prose = [], [], []
-    for text, start, end, span_is_prose in spans:
+    for text, start, end, span_is_prose in runs:
         if len(text) == end - start:
             starts += offsets[start:end]
             ends += [offset + 1 for offset in offsets[start:end]]
@@ -171,7 +173,7 @@ def _passage(spans: list[Span], offsets: list[int]) -> Passage:
             starts += [offsets[start]] * len(text)
             ends += [offsets[end - 1] + 1] * len(text)
         is_prose += [span_is_prose] * len(text)
-    return Passage("".join(span.text for span in spans), starts, ends, is_prose)
+    return Passage("".join(run.text for run in runs), starts, ends, is_prose)
 
 
 def _offsets_in_lines(content: str, lines: Sequence[re.Match[str]]) -> list[int]:
@@ -237,7 +239,7 @@ def passages_in(markdown: str, indented_code: bool) -> Iterator[Passage]:
             offsets = _offsets_in_lines(content, block_lines)
         if is_block := token.type == "html_block":
             inline = _html_parser().parseInline(content)[0].children
-        parts = list(_spans(inline or [], content))
+        parts = list(_text_runs(inline or [], content))
         if is_block and not any(isinstance(part, Token) for part in parts):
             continue  # A comment or a tag that is never closed.
-        yield from (_passage(spans, offsets) for spans in _without_tags(parts, is_block) if spans)
+        yield from (_passage(runs, offsets) for runs in _without_tags(parts, is_block) if runs)

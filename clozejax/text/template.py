@@ -28,6 +28,11 @@ class Specials:
     reserved: tuple[int, ...]
     """Every id that never stands for text, in rising order."""
 
+    @property
+    def unknown(self) -> int:
+        """The id for text that cannot be read: `unk`, or `mask` in a vocabulary without one."""
+        return self.mask if self.unk is None else self.unk
+
 
 @dataclasses.dataclass(frozen=True)
 class TokenSequence:

@@ -27,14 +27,9 @@ _BYTES = re.compile(r" ?\ufffd+|<0x[89A-F][0-9A-F]>")
 _MANY_TOKENS, _LARGE_SHARE, _MANY_SUBWORDS = 1000, 0.05, 50
 
 
-def _unknown_id(tokenizer: Tokenizer) -> int:
-    specials = tokenizer.specials
-    return specials.mask if specials.unk is None else specials.unk
-
-
 def is_unknown(tokenizer: Tokenizer, ids: np.ndarray) -> np.ndarray:
     """Says of each id whether it stands for text outside the vocabulary."""
-    return (ids == _unknown_id(tokenizer)) | (ids >= tokenizer.vocab_size)
+    return (ids == tokenizer.specials.unknown) | (ids >= tokenizer.vocab_size)
 
 
 def _dropped_characters(tokenizer: Tokenizer, texts: Sequence[str]) -> str:
@@ -61,7 +56,7 @@ def encode_all(tokenizer: Tokenizer, texts: Sequence[str]) -> list[Encoded]:
         if spans := [run.span() for run in runs.finditer(text)]:
             indices = np.searchsorted(tokens.offsets[:, 0], [start for start, _ in spans])
             encoded[index] = Encoded(
-                np.insert(tokens.ids, indices, _unknown_id(tokenizer)),
+                np.insert(tokens.ids, indices, tokenizer.specials.unknown),
                 np.insert(tokens.word_starts, indices, True),
                 np.insert(tokens.offsets, indices, spans, axis=0),
             )

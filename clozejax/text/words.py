@@ -50,8 +50,7 @@ def encode_words(
 
     A word that the tokenizer reduces to nothing becomes the unknown token, and keeps its place.
     """
-    specials = tokenizer.specials
-    unknown = specials.mask if specials.unk is None else specials.unk
+    unknown = tokenizer.specials.unknown
     texts = list(map(Sentence.of_words, sentences))
     for sentence, encoded in zip(texts, tokenizer.encode([s.text for s in texts]), strict=True):
         word_ids, words = word_of_each_token(sentence.spans, encoded.offsets), len(sentence.spans)

@@ -10,7 +10,8 @@ from clozejax.layers.architecture import ClassTokenArchitecture
 
 Arrays = dict[str, np.ndarray]
 
-# What a layer's form expands to: the end of their name, the end of our path, and its own form.
+# Each kind of layer has two weights: the suffix of the name in `transformers`, the suffix of our
+# path, and the form of the conversion.
 _LAYERS = {
     "dense": [(".weight", "/kernel", "transposed"), (".bias", "/bias", "")],
     "rotary": [(".weight", "/kernel", "transposed_pairs"), (".bias", "/bias", "pairs")],
