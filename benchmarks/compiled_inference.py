@@ -22,7 +22,7 @@ from clozejax.layers.fused import Kernel
 from clozejax.model import embedding, scoring
 from clozejax.model.runner import Request, Runner
 from clozejax.objectives import Objective, ObjectiveSettings, build_objective
-from clozejax.text.template import Specials, Template
+from clozejax.text.template import SpecialIds, Template
 
 DEVICES, ROWS_PER_DEVICE, VOCABULARY = 8, 32, 30522
 BERT_BASE = {"width": 768, "layers": 12, "heads": 12, "ffn_width": 3072, "max_positions": 512}
@@ -32,7 +32,7 @@ def objective_of(name: str, kernel: Kernel | None) -> Objective:
     shape = architecture_of(
         "bert", vocab_size=VOCABULARY, positions="learned", pre_norm=False, **BERT_BASE
     ).for_objective(name, False)
-    template = Template(family_of(shape).template, Specials(0, 1, 2, 3, 4, (0, 1, 2, 3, 4)))
+    template = Template(family_of(shape).template, SpecialIds(0, 1, 2, 3, 4, (0, 1, 2, 3, 4)))
     encoder = build_encoder(shape, Execution(jnp.dtype("bfloat16"), kernel=kernel))
     return build_objective(encoder, template, ObjectiveSettings(name))
 

@@ -24,7 +24,7 @@ from timing import Work, products, ratio, summary, take_turns
 
 from clozejax.cli.runtime import keep_freed_memory
 from clozejax.corpus.pack_index import pack_spans
-from clozejax.devices.execution import proven_kernel
+from clozejax.devices.execution import tested_kernel
 from clozejax.devices.mesh import put_batch
 from clozejax.devices.precision import compute_dtype
 from clozejax.families import build_encoder, family_of
@@ -32,7 +32,7 @@ from clozejax.families.bert import BertArchitecture
 from clozejax.families.two_tower_words import TwoTowerArchitecture
 from clozejax.layers.architecture import Architecture, Execution
 from clozejax.objectives import ObjectiveSettings, build_objective
-from clozejax.text.template import WORD_START, Specials, Template, stack_rows
+from clozejax.text.template import WORD_START, SpecialIds, Template, stack_rows
 from clozejax.training.optimizer import OptimizerSettings, build_optimizer
 from clozejax.training.step import Trainer
 
@@ -58,11 +58,11 @@ def ours(
     shape: Architecture, length: int, texts: Sequence[np.ndarray], arguments: Any, precision: str
 ) -> tuple[Work, dict[str, Any]]:
     dtype, name = jnp.dtype(precision), family_of(shape).objectives[0]
-    kernel, fault = (None, "") if arguments.plain else proven_kernel(dtype, shape, length)
+    kernel, fault = (None, "") if arguments.plain else tested_kernel(dtype, shape, length)
     execution = Execution(
         dtype, unroll=not arguments.scan, loss_chunks=arguments.chunks, kernel=kernel
     )
-    template = Template(family_of(shape).template, Specials(0, 2, 3, 4, 1, (0, 1, 2, 3, 4)))
+    template = Template(family_of(shape).template, SpecialIds(0, 2, 3, 4, 1, (0, 1, 2, 3, 4)))
     problem = build_objective(build_encoder(shape, execution), template, ObjectiveSettings(name))
     optimizer = OptimizerSettings("adamw" if name == "masked" else "muon", weight_decay=0.01)
     mesh = jax.sharding.Mesh(np.reshape(jax.devices()[:1], (1, 1, 1)), ("data", "fsdp", "tensor"))

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+from clozejax.tasks.tag.entities import entity_f1
 from runs import SMALL_BERT, best, train
 
 import clozejax
@@ -24,7 +25,6 @@ from clozejax.tasks import TASKS
 from clozejax.tasks.parse.evalb import bracket_f1
 from clozejax.tasks.qa.task import answer_scores
 from clozejax.tasks.reader import Item, Reading
-from clozejax.tasks.tag.entities import entity_f1
 from clozejax.text.trees import Span
 
 # The rate that is chosen for trained weights would be far too low for random ones.

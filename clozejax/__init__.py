@@ -9,18 +9,60 @@ from clozejax.errors import InputError
 
 if TYPE_CHECKING:
     from clozejax import config
+    from clozejax.families.two_tower import TwoTower, make_batch
+    from clozejax.families.two_tower_words import TwoTowerConfig
+    from clozejax.io.find import Files
+    from clozejax.io.options import ReadOptions
+    from clozejax.io.shares import Share
+    from clozejax.model.filling import Blank, Filler
     from clozejax.model.model import Model
+    from clozejax.model.proofreading import Finding, Proofread
+    from clozejax.model.rescoring import Rescoring
+    from clozejax.model.results import Score, Word
 
-__all__ = ["InputError", "Model", "config", "load", "train"]
+# Most of these modules import JAX, which `import clozejax` alone does not wait for.
+_NAMES_BY_MODULE = {
+    "families.two_tower": "TwoTower make_batch",
+    "families.two_tower_words": "TwoTowerConfig",
+    "io.find": "Files",
+    "io.options": "ReadOptions",
+    "io.shares": "Share",
+    "model.filling": "Blank Filler",
+    "model.model": "Model",
+    "model.proofreading": "Finding Proofread",
+    "model.rescoring": "Rescoring",
+    "model.results": "Score Word",
+}
+
+__all__ = [
+    "Blank",
+    "Files",
+    "Filler",
+    "Finding",
+    "InputError",
+    "Model",
+    "Proofread",
+    "ReadOptions",
+    "Rescoring",
+    "Score",
+    "Share",
+    "TwoTower",
+    "TwoTowerConfig",
+    "Word",
+    "config",
+    "load",
+    "make_batch",
+    "train",
+]
 __version__ = "0.3.0"
 
 
 def __getattr__(name: str) -> Any:
-    """These import JAX, which `import clozejax` alone does not wait for."""
     if name == "config":
         return importlib.import_module("clozejax.config")
-    if name == "Model":
-        return importlib.import_module("clozejax.model.model").Model
+    for module, names in _NAMES_BY_MODULE.items():
+        if name in names.split():
+            return getattr(importlib.import_module(f"clozejax.{module}"), name)
     raise AttributeError(f"module 'clozejax' has no attribute {name!r}")
 
 

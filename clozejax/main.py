@@ -11,7 +11,7 @@ from typing import Any
 
 from clozejax import __version__
 from clozejax.cli import runtime
-from clozejax.errors import InputError, explain, in_a_shell, suggestion
+from clozejax.errors import InputError, explain, in_a_shell, printable, suggestion
 
 _BERT = "hf:distilbert/distilbert-base-uncased"
 _MINILM = "hf:sentence-transformers/all-MiniLM-L6-v2"
@@ -28,7 +28,7 @@ COMMANDS = {
         f"--config.init_from={_BERT} \\\n--config.data.train=tickets.csv",
     ),
     "sweep": (
-        "fine-tune with several rates and seeds, and keep the best",
+        "fine-tune with several learning rates and seeds, and keep the best",
         "--config finetune:classify --rates 3e-5,1e-4 --seeds 0,1 \\\n"
         f"--config.init_from={_BERT} \\\n--config.data.train=tickets.csv",
     ),
@@ -51,7 +51,7 @@ COMMANDS = {
         f"{_BERT} notes.md --passes 6",
     ),
     "rescore": ("the best hypothesis of each n-best list", "runs/demo test.jsonl --tune dev.jsonl"),
-    "fill": ("the likeliest pieces for each [MASK]", "runs/demo 'Return a [MASK] of the list.'"),
+    "fill": ("the likeliest tokens for each [MASK]", "runs/demo 'Return a [MASK] of the list.'"),
     "embed": ("a vector for each line", f"{_MINILM} faq.txt --out faq.npy"),
     "search": (
         "the nearest documents for each query",
@@ -71,6 +71,9 @@ class _CurrentStderr(logging.StreamHandler[Any]):
     def emit(self, record: logging.LogRecord) -> None:
         self.stream = sys.stderr
         super().emit(record)
+
+    def format(self, record: logging.LogRecord) -> str:
+        return printable(super().format(record))
 
 
 def _end_with_example(parser: argparse.ArgumentParser, example: str) -> None:

@@ -63,7 +63,7 @@ class Problem(abc.ABC):
     def init(self, key: jax.Array) -> Params:
         """Returns newly initialised parameters."""
 
-    def starting_from(self, pretrained: Params) -> Params:
+    def initial_params(self, pretrained: Params) -> Params:
         """Returns the arrays that replace new ones at the start of a run, where they fit."""
         return pretrained
 

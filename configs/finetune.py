@@ -4,7 +4,6 @@ from typing import Any
 
 from clozejax.config import default_config, pick_variant
 from clozejax.tasks import TASKS
-from clozejax.tasks.task import HEAD_RATE
 
 
 def get_config(task: str = "classify") -> Any:
@@ -17,8 +16,8 @@ def get_config(task: str = "classify") -> Any:
     config.task.name = task
     config.data.hold_out = 0.1
     config.optimizer.update(
-        name="adamw", head_rate=HEAD_RATE, warmup=0.1, schedule="linear", weight_decay=0.01
+        name="adamw", head_rate=1e-3, warmup=0.1, schedule="linear", weight_decay=0.01
     )
     config.optimizer.sparse = True
-    config.update_from_flattened_dict(pick_variant(TASKS, task).preset)
+    config.update_from_flattened_dict(pick_variant(TASKS, task).defaults.preset)
     return config

@@ -13,7 +13,7 @@ from clozejax.families import architecture_of, build_encoder, family_of
 from clozejax.layers.architecture import Execution
 from clozejax.objectives import ObjectiveSettings, build_objective
 from clozejax.text.spelling import Lexicon
-from clozejax.text.template import Specials, Template, stack_rows
+from clozejax.text.template import SpecialIds, Template, stack_rows
 
 ROOT = Path(__file__).parent.parent
 REAL_DATA = ROOT.parent / "shared" / "data"
@@ -21,7 +21,7 @@ needs_real_data = pytest.mark.skipif(not REAL_DATA.is_dir(), reason="no ../share
 COMMAND = [sys.executable, "-m", "clozejax.main"]
 
 VOCAB = 40
-SPECIALS = Specials(pad=0, unk=1, cls=2, sep=3, mask=4, reserved=(0, 1, 2, 3, 4))
+SPECIALS = SpecialIds(pad=0, unk=1, cls=2, sep=3, mask=4, reserved=(0, 1, 2, 3, 4))
 SOUNDS = {"cat": "purrs", "dog": "barks", "cow": "moos", "owl": "hoots"}
 PLACES = ["in the barn", "at night", "by the river", "on the hill", "all day"]
 
@@ -94,7 +94,7 @@ def objective(shape, name=None, execution=None, **settings):
     name = name or family_of(shape).objectives[0]
     encoder = build_encoder(shape, execution or Execution())
     lexicon = Lexicon([f"w{index}" for index in range(VOCAB)], 0, (2, 3), 1)
-    template = Template(family_of(shape).template, SPECIALS, lexicon if shape.spelt else None)
+    template = Template(family_of(shape).template, SPECIALS, lexicon if shape.reads_bytes else None)
     return build_objective(encoder, template, ObjectiveSettings(name, **settings))
 
 

@@ -1,29 +1,37 @@
-"""The arguments that several commands share, and their output."""
+"""The arguments that several commands share."""
 
 import argparse
-import contextlib
-from collections.abc import Callable, Iterable, Iterator
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import clozejax
-from clozejax.disk import atomic
-from clozejax.disk.json_text import json_text
-from clozejax.disk.ownership import check_not_input, check_outside_runs, check_replaceable
 from clozejax.disk.paths import as_path
-from clozejax.disk.privacy import make_private, must_be_private
-from clozejax.io.files import STDIN, find_files
-from clozejax.io.records import Record
-from clozejax.model.texts import with_fields
+from clozejax.io.find import Files, find_sources
+from clozejax.io.options import FLAGS
 
 if TYPE_CHECKING:
     from clozejax.model.model import Model
+
+Group = Any
+"""A parser, or a group of its arguments, whose classes argparse keeps private."""
+
+FILE_HELP = "plain lines, a table or JSON; a folder or a glob; - for standard input"
 
 
 def positive(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"must be a whole number above 0, not {text!r}")
     return int(text)
+
+
+def existing(name: str) -> Files:
+    """Returns the files that an argument names. It refuses missing ones before a model loads."""
+    find_sources(name)
+    return Files(name)
+
+
+def pick(arguments: argparse.Namespace, *names: str) -> dict[str, Any]:
+    """Returns these flags as the keywords of the same names."""
+    return {name: getattr(arguments, name) for name in names}
 
 
 def add_config(parser: argparse.ArgumentParser) -> None:
@@ -39,9 +47,9 @@ def add_config(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(overrides={})
 
 
-def add_processes(parser: Any) -> None:
-    parser.add_argument("--num-processes", type=positive, metavar="N")
-    parser.add_argument("--process-id", type=int, metavar="I", help="from 0 to N - 1")
+def add_processes(group: Group) -> None:
+    group.add_argument("--num-processes", type=positive, metavar="N")
+    group.add_argument("--process-id", type=int, metavar="I", help="from 0 to N - 1")
 
 
 def add_model(parser: argparse.ArgumentParser, computes: bool = True) -> None:
@@ -50,7 +58,7 @@ def add_model(parser: argparse.ArgumentParser, computes: bool = True) -> None:
     )
     if computes:
         parser.add_argument(
-            "--batch-size", type=positive, default=32, help="rows at once on each device"
+            "--batch-size", type=positive, default=32, help="sequences at once on each device"
         )
         parser.add_argument(
             "--precision", choices=["float32", "bfloat16", "float16", "auto"], default="float32"
@@ -58,60 +66,74 @@ def add_model(parser: argparse.ArgumentParser, computes: bool = True) -> None:
 
 
 def load_model(arguments: argparse.Namespace) -> "Model":
-    return clozejax.load(
-        arguments.model, precision=arguments.precision, batch_size=arguments.batch_size
-    )
+    return clozejax.load(arguments.model, **pick(arguments, "precision", "batch_size"))
 
 
-def add_input(parser: argparse.ArgumentParser, several: bool = False, tasks: bool = False) -> None:
-    parser.add_argument(
-        "file",
-        metavar="FILE",
-        nargs="+" if several else None,
-        help="plain lines, CSV, TSV or JSON Lines; a folder or a glob; - for standard input",
-    )
-    parser.add_argument("--text-column", help="the field that holds the text (default: text)")
-    parser.add_argument("--encoding", default="utf-8")
-    parser.add_argument(
-        "--input-format",
-        choices=["lines", "csv", "tsv", "jsonl", *["conll", "brackets"] * tasks],
-        default="",
-        help="how to read FILE (default: by its extension, else lines)",
-    )
+def add_read_options(group: Group, *names: str) -> None:
+    """Adds a flag for each of these fields of `ReadOptions`."""
+    for field in map(FLAGS.__getitem__, names):
+        how: dict[str, Any] = {
+            "default": field.default,
+            "choices": field.metadata["choices"] or None,
+        }
+        if field.type is bool:
+            how = {"action": "store_true"}
+        elif field.type is int:
+            how["type"] = positive
+        elif field.name.endswith("_column"):
+            how["metavar"] = "NAME"
+        group.add_argument(f"--{field.name.replace('_', '-')}", help=field.metadata["help"], **how)
+
+
+def add_input(parser: argparse.ArgumentParser, several: bool = False) -> None:
+    parser.add_argument("file", metavar="FILE", nargs="+" if several else None, help=FILE_HELP)
+    add_read_options(parser, "text_column", "encoding", "input_format")
 
 
 def add_within_word(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--within-word",
         action="store_true",
-        help="BERT and XLNet: also hide the later pieces of each token's word",
+        help="BERT and XLNet: also hide the later subwords of each token's word",
     )
 
 
-@contextlib.contextmanager
-def writing(
-    out: Path, is_ours: Callable[[Path], bool], *sources: str, read: Iterable[Path] = ()
-) -> Iterator[Path]:
-    """Gives a local file to write, which becomes `out` once it is whole.
-
-    It is made from `sources`, as the user named them, and from the files that were `read`.
-    """
-    inputs = [*read, *(path for source in sources for path in find_files(source))]
-    check_not_input(out, [path for path in inputs if path != STDIN])
-    check_outside_runs(out)
-    check_replaceable(out, is_ours)
-    with atomic.replacing_file(out) as partial:
-        if must_be_private(out, inputs):
-            partial.touch(mode=0o600)
-            make_private(partial)
-        yield partial
+def add_passes(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--passes",
+        type=positive,
+        metavar="K",
+        help="a masked model hides every K-th token at once (default: one token at a time)",
+    )
 
 
-def print_result(result: dict[str, Any], record: Record, *used: str | None) -> None:
-    print_json(with_fields(result, record, *used))
+def add_html(group: Group) -> None:
+    group.add_argument(
+        "--html",
+        nargs="?",
+        const="-",
+        metavar="OUT.html",
+        help="in place of JSON, a page coloured by surprise (default: to stdout)",
+    )
 
 
-def print_json(value: Any) -> None:
-    line = json_text(value, ensure_ascii=False)
-    # JSON allows these raw, but many readers would take them for the end of the line.
-    print(line.translate({code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}))
+def add_task(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("fine-tuned models")
+    add_read_options(group, "pair_column", "label_column", "depth", "query_ids")
+    group.add_argument("--max-length", type=positive, help="in tokens (default: as trained)")
+    group.add_argument(
+        "--null-threshold", type=float, help="qa: answer nothing when that wins by more than this"
+    )
+    group.add_argument(
+        "--task",
+        help="regress or rank: how to use a published head's one output; embed: use no head",
+    )
+
+
+def add_prompts(parser: argparse.ArgumentParser) -> None:
+    for role in ("query", "document"):
+        parser.add_argument(
+            f"--{role}-prompt",
+            metavar="TEXT",
+            help=f"put this before each {role} (default: the embedding model's own)",
+        )

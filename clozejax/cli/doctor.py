@@ -3,7 +3,7 @@
 import argparse
 import dataclasses
 
-from clozejax.cli import arguments as shared
+from clozejax.cli.output import print_json
 from clozejax.cli.processes import add_cluster, distributed_context
 from clozejax.disk.paths import as_path
 from clozejax.errors import RunError, require
@@ -28,7 +28,7 @@ def run(arguments: argparse.Namespace) -> None:
 
         found = examine(arguments.workdir)
         if is_leader() and arguments.json:
-            shared.print_json(dataclasses.asdict(found))
+            print_json(dataclasses.asdict(found))
         elif is_leader():
             versions = ", ".join(f"{name} {version}" for name, version in found.versions.items())
             print(f"{'Versions':<12}{versions}")

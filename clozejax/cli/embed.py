@@ -5,19 +5,18 @@ import logging
 import re
 from pathlib import Path
 
+from clozejax import ReadOptions, Share
 from clozejax.cli import arguments as shared
+from clozejax.cli.output import writing
 from clozejax.cli.processes import add_share, share_of
 from clozejax.disk.ownership import first_bytes
 from clozejax.disk.paths import as_path
 from clozejax.errors import InputError
-from clozejax.io.shares import Share
-from clozejax.io.streams import texts_in
 
 log = logging.getLogger(__name__)
 
 # The format allows any multiple of 64. NumPy gives a matrix 128, so this marks a file as ours.
 _HEADER_BYTES = 192
-_OPTIONS = ("layer", "pool", "normalize", "prompt", "prompt_name")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -63,21 +62,15 @@ def _is_ours(path: Path) -> bool:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    column, kind = arguments.text_column or "text", arguments.input_format
-    share, rows = share_of(arguments), 0
-    groups = texts_in(arguments.file, column, arguments.encoding, kind).checked().groups(share)
+    share, rows, width = share_of(arguments), 0, 0
+    inputs = shared.existing(arguments.file), ReadOptions.of(vars(arguments)), share
+    how = shared.pick(arguments, "layer", "pool", "normalize", "prompt", "prompt_name")
     _check_holds_no_other_share(arguments.out, share)
-    with (
-        shared.writing(arguments.out, _is_ours, arguments.file) as partial,
-        partial.open("wb") as file,
-    ):
-        model = shared.load_model(arguments)
-        options = {name: getattr(arguments, name) for name in _OPTIONS}
-        width = model.embed([], **options).shape[1]
+    with writing(arguments.out, _is_ours, arguments.file) as partial, partial.open("wb") as file:
         file.seek(_HEADER_BYTES)
-        for group in groups:
-            file.write(model.embed([text for _, text in group], **options).tobytes())
-            rows += len(group)
+        for vectors in shared.load_model(arguments).iter_embeddings(*inputs, **how):
+            file.write(vectors.tobytes())
+            rows, width = rows + len(vectors), vectors.shape[1]
         file.seek(0)
         file.write(_header(rows, width, share))
         _check_holds_no_other_share(arguments.out, share)

@@ -6,33 +6,31 @@ import re
 from pathlib import Path
 
 from clozejax.cli import arguments as shared
-from clozejax.cli import scoring_arguments as scoring
-from clozejax.cli.task_arguments import add_prompts, add_task, options_of
+from clozejax.cli.output import print_json, writing
 from clozejax.disk.paths import as_path
-from clozejax.io.files import find_files
+from clozejax.io.options import FLAGS
 
 _OPTIONS = (
-    *("pairs", "good_column", "bad_column", "paragraphs", "context_column", "within_word"),
-    *("passes", "query_prompt", "document_prompt"),
+    *("task", "max_length", "null_threshold", "query_prompt", "document_prompt"),
+    *("within_word", "passes", "pairs"),
 )
 _SCORED_PAIR = re.compile(rb'\{.*"pll_good": \S+, "pll_bad": \S+, "correct": (true|false)\}\r?\n')
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     shared.add_model(parser)
-    shared.add_input(parser, several=True, tasks=True)
-    scoring.add_reading(parser)
+    shared.add_input(parser, several=True)
+    shared.add_read_options(parser, "paragraphs", "context_column")
     shared.add_within_word(parser)
-    scoring.add_passes(parser)
+    shared.add_passes(parser)
     group = parser.add_argument_group("minimal pairs")
     group.add_argument("--pairs", action="store_true", help="how often the good sentence wins")
-    group.add_argument("--good-column", metavar="NAME", help="default: sentence_good")
-    group.add_argument("--bad-column", metavar="NAME", help="default: sentence_bad")
+    shared.add_read_options(group, "good_column", "bad_column")
     group.add_argument(
         "--pair-scores", type=as_path, metavar="OUT.jsonl", help="write each pair with its scores"
     )
-    add_task(parser)
-    add_prompts(parser)
+    shared.add_task(parser)
+    shared.add_prompts(parser)
 
 
 def _holds_scored_pairs(path: Path) -> bool:
@@ -41,16 +39,14 @@ def _holds_scored_pairs(path: Path) -> bool:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    for source in arguments.file:
-        find_files(source)
-    own = {name: getattr(arguments, name) for name in _OPTIONS}
+    files, out = list(map(shared.existing, arguments.file)), arguments.pair_scores
+    options = shared.pick(arguments, *_OPTIONS, *(name for name in FLAGS if name in arguments))
     with contextlib.ExitStack() as stack:
-        if out := arguments.pair_scores:
-            partial = stack.enter_context(shared.writing(out, _holds_scored_pairs, *arguments.file))
-        model, options = shared.load_model(arguments), options_of(arguments)
-        result = model.evaluate(*arguments.file, pair_scores=bool(out), **options | own)
         if out:
-            with partial.open("w", encoding="utf-8") as file, contextlib.redirect_stdout(file):
-                for line in result.pop("pair_scores"):
-                    shared.print_json(line)
-    shared.print_json(result)
+            partial = stack.enter_context(writing(out, _holds_scored_pairs, *arguments.file))
+        report = shared.load_model(arguments).evaluate(*files, pair_scores=bool(out), **options)
+        if out:
+            with partial.open("w", encoding="utf-8") as file:
+                for line in report.pop("pair_scores"):
+                    print_json(line, file)
+    print_json(report)

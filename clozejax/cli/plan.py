@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from clozejax.cli import arguments as shared
+from clozejax.cli.output import print_json
 from clozejax.errors import require
 
 if TYPE_CHECKING:
@@ -115,7 +116,7 @@ def run(arguments: argparse.Namespace) -> None:
         )
     if arguments.json:
         extra = {"compiled": dataclasses.asdict(compiled)} if compiled else {}
-        shared.print_json(dataclasses.asdict(planned) | extra)
+        print_json(dataclasses.asdict(planned) | extra)
         return
     _print_plan(planned)
     if compiled:

@@ -3,6 +3,7 @@
 import argparse
 
 from clozejax.cli import arguments as shared
+from clozejax.cli.output import print_json
 from clozejax.cli.processes import share_of
 from clozejax.cli.run_arguments import read_run
 
@@ -22,10 +23,10 @@ def run(arguments: argparse.Namespace) -> None:
         ready, parts = prepare_share(spec, workdir, share.index, share.count)
         if ready < parts:
             # The process that finishes last packs the rows.
-            shared.print_json({"parts": parts, "parts_ready": ready})
+            print_json({"parts": parts, "parts_ready": ready})
             return
     model, job = prepare(spec, workdir)
-    shared.print_json(
+    print_json(
         {
             "vocab_size": model.tokenizer.vocab_size,
             "rows": len(job.batches),

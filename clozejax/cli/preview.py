@@ -5,6 +5,8 @@ import collections
 import json
 
 from clozejax.cli import arguments as shared
+from clozejax.cli.output import print_json
+from clozejax.errors import printable
 
 _LABELS_SHOWN, _RECORD_WIDTH = 30, 400
 
@@ -23,13 +25,14 @@ def run(arguments: argparse.Namespace) -> None:
 
     found = preview(spec)
     if arguments.json:
-        shared.print_json(found)
+        print_json(found)
         return
     labels = collections.Counter(found["labels"]).most_common(_LABELS_SHOWN)
     more = len(found["labels"]) - len(labels)
     records = (json.dumps(record, ensure_ascii=False) for record in found["records"])
     sections = {
         "Examples": [f"{found['examples']:,}{' or more' * (not found['complete'])}"],
+        "Formats": [f"{n:,} read as {name}" for name, n in found["formats"].items()],
         "Skipped": [f"{n:,} that {reason}" for reason, n in found["skipped_by_reason"].items()],
         "Columns": [f"{role}: {name!r}" for role, name in found["columns"].items()],
         "Labels": [f"{n:>{len(f'{labels[0][1]:,}')},}  {label}" for label, n in labels]
@@ -43,4 +46,4 @@ def run(arguments: argparse.Namespace) -> None:
     }
     for title, lines in sections.items():
         for index, line in enumerate(lines):
-            print(f"{'' if index else title:<10}{line}")
+            print(printable(f"{'' if index else title:<10}{line}"))

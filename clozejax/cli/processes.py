@@ -6,9 +6,9 @@ import re
 from pathlib import Path
 from typing import Any
 
+from clozejax import Share
 from clozejax.cli import arguments as shared
 from clozejax.errors import InputError
-from clozejax.io.shares import Share
 
 
 def add_share(parser: argparse.ArgumentParser) -> None:
@@ -17,7 +17,7 @@ def add_share(parser: argparse.ArgumentParser) -> None:
 
 
 def share_of(arguments: argparse.Namespace) -> Share:
-    return Share.from_flags(arguments.num_processes, arguments.process_id)
+    return Share.of(arguments.num_processes, arguments.process_id)
 
 
 def add_cluster(parser: argparse.ArgumentParser) -> None:

@@ -3,7 +3,7 @@
 import argparse
 import logging
 
-from clozejax.cli.arguments import writing
+from clozejax.cli.output import writing
 from clozejax.disk.links import check_no_links
 from clozejax.disk.ownership import is_page
 from clozejax.disk.paths import as_path

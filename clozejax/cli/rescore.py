@@ -4,9 +4,8 @@ import argparse
 import logging
 
 from clozejax.cli import arguments as shared
-from clozejax.cli.scoring_arguments import add_passes
+from clozejax.cli.output import print_json
 from clozejax.disk.json_text import json_text
-from clozejax.io.files import find_files
 
 log = logging.getLogger(__name__)
 
@@ -15,7 +14,7 @@ _OPTIONS = "tune references tune_references weight length_bonus normalise costs 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     shared.add_model(parser)
-    parser.add_argument("nbest", metavar="NBEST", help="an ESPnet folder, or JSON Lines")
+    parser.add_argument("nbest", metavar="NBEST", help="an ESPnet folder, or records")
     parser.add_argument("--tune", metavar="DEV", help="lists with references, to tune weights on")
     parser.add_argument("--references", metavar="FILE", help="`id text` lines, or a .trn file")
     parser.add_argument("--tune-references", metavar="FILE", help="the same for DEV")
@@ -23,7 +22,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--length-bonus", type=float, help="added for each word (default: 0)")
     parser.add_argument(
         "--normalise",
-        "--normalize",
         choices=["auto", "sentence", "lower", "none"],
         default="auto",
         help="what the model sees; auto is `sentence` for hypotheses that are all in upper case",
@@ -33,17 +31,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action=argparse.BooleanOptionalAction,
         help="whether the first pass's scores are costs, of which the lowest is best",
     )
-    add_passes(parser)
+    shared.add_passes(parser)
     parser.add_argument("--summary", action="store_true", help="print only weights and error rates")
-    parser.add_argument("--encoding", default="utf-8")
+    shared.add_read_options(parser, "encoding")
 
 
 def run(arguments: argparse.Namespace) -> None:
-    find_files(arguments.nbest)
-    options = {name: getattr(arguments, name) for name in _OPTIONS.split()}
-    rescored = shared.load_model(arguments).rescore(arguments.nbest, **options)
+    nbest, options = shared.existing(arguments.nbest), shared.pick(arguments, *_OPTIONS.split())
+    rescored = shared.load_model(arguments).rescore(nbest, **options)
     if arguments.summary:
-        return shared.print_json(rescored.summary)
+        return print_json(rescored.summary)
     for line in rescored.best:
-        shared.print_json(line)
+        print_json(line)
     log.info("%s", json_text(rescored.summary))

@@ -4,16 +4,21 @@ import atexit
 import contextlib
 import ctypes
 import gc
+import glob
 import importlib.util
 import logging
 import os
 import platform
+import re
 import resource
 import sys
+import warnings
+from pathlib import Path
 from typing import Any
 
 from clozejax.disk.cache import cache_root
 
+_UNREADABLE_PROGRAM = re.compile(r"Error reading persistent compilation cache entry for '([^'/]+)'")
 _OPEN_FILES = 2**15
 # From glibc's malloc.h.
 _TRIM_THRESHOLD, _MMAP_MAX, _ARENA_MAX = -1, -4, -8
@@ -22,10 +27,30 @@ _TRIM_THRESHOLD, _MMAP_MAX, _ARENA_MAX = -1, -4, -8
 def cache_compilations() -> None:
     """Call this before importing JAX. Variables that the user has set are left alone."""
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache_root() / "compiled"))
+    _replace_damaged_programs(cache_root() / "compiled")
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
     if "://" in os.environ["JAX_COMPILATION_CACHE_DIR"]:
         # XLA would put its autotuning cache there too, and writes only to local paths.
         os.environ.setdefault("JAX_PERSISTENT_CACHE_ENABLE_XLA_CACHES", "none")
+
+
+def _replace_damaged_programs(folder: Path) -> None:
+    """Removes a cached program that JAX cannot read, since it never overwrites one."""
+    show = warnings.showwarning
+
+    def remove_or_show(message: Warning | str, *where: Any, **options: Any) -> None:
+        match = _UNREADABLE_PROGRAM.match(str(message))
+        # The warning names the function, and not which of its programs it was.
+        damaged = list(folder.glob(f"{glob.escape(match[1])}-*-cache")) if match else []
+        with contextlib.suppress(OSError):
+            if damaged:
+                for path in damaged:
+                    path.unlink()
+                return
+        show(message, *where, **options)
+
+    warnings.filterwarnings("always", _UNREADABLE_PROGRAM.pattern)
+    warnings.showwarning = remove_or_show
 
 
 def collect_less() -> None:
@@ -35,7 +60,7 @@ def collect_less() -> None:
 
 
 def allow_open_files() -> None:
-    """A large corpus has a thousand shards, which shuffled rows all draw on."""
+    """A large corpus has a thousand shards, which shuffled sequences all draw on."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with contextlib.suppress(ValueError, OSError):
         wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(_OPEN_FILES, hard)

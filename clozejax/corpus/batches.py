@@ -10,7 +10,7 @@ from clozejax.text.template import WORD_START, Row, Template, TokenSequence
 
 
 @dataclasses.dataclass(frozen=True)
-class RowPlan:
+class SequencePlan:
     """How to build an objective's training sequences from a corpus."""
 
     pairs: bool = False

@@ -26,7 +26,7 @@ class BucketedBatches:
         """
         self._class_ids = np.asarray(class_id)
         self._lengths, self._make_sequence = np.asarray(lengths), make_sequence
-        self._batch_size, self._seed = batch_size, seed
+        self.batch_size, self._seed = batch_size, seed
         self._epoch = functools.lru_cache(2)(self._plan_epoch)
 
     def __len__(self) -> int:
@@ -34,12 +34,12 @@ class BucketedBatches:
 
     @property
     def steps_per_epoch(self) -> int:
-        return math.ceil(len(self) / self._batch_size)
+        return math.ceil(len(self) / self.batch_size)
 
     def _plan_epoch(self, epoch: int) -> list[np.ndarray]:
         if self._seed is None:
             order = np.argsort(self._lengths, kind="stable")
-            return np.split(order, range(self._batch_size, len(self), self._batch_size))
+            return np.split(order, range(self.batch_size, len(self), self.batch_size))
         random = np.random.default_rng([self._seed, epoch])
         order = random.permutation(len(self))
         if len(self._class_ids):
@@ -67,7 +67,7 @@ class BucketedBatches:
     def longest(self) -> Row:
         """Returns a batch with the shapes of the longest one."""
         index = int(self._lengths.argmax())
-        return stack_rows([self._make_sequence(index, int(self._lengths[index]))], self._batch_size)
+        return stack_rows([self._make_sequence(index, int(self._lengths[index]))], self.batch_size)
 
     def at(self, step: int, rows: Sequence[int]) -> Row:
         members = self.members(step).tolist()

@@ -4,23 +4,17 @@ import dataclasses
 import functools
 import io
 from collections.abc import Iterator, Sequence
-from pathlib import Path
-from typing import Any, NamedTuple, TextIO
+from typing import NamedTuple, TextIO
 
 from clozejax.disk.cache import Cache
-from clozejax.disk.paths import size_of
 from clozejax.errors import InputError
-from clozejax.io import tfds
-from clozejax.io.digests import digest
-from clozejax.io.files import STDIN, Source, check_text, find_files, open_text
-from clozejax.io.notes import Notes
-from clozejax.io.records import (
-    READER_VERSION,
-    container_of,
-    has_fields,
-    read_texts,
-    require_fields,
-)
+from clozejax.io.detect import detect
+from clozejax.io.find import find_sources
+from clozejax.io.formats import Format
+from clozejax.io.options import READER_VERSION, ReadOptions
+from clozejax.io.record import Record, check_text
+from clozejax.io.source import Data, Source
+from clozejax.io.texts import record_texts, require_fields
 from clozejax.text.sentences import sentence_ends
 
 LONGEST_EXAMPLE = 8192
@@ -33,7 +27,7 @@ class Passage(NamedTuple):
 
 
 def _cut(text: str) -> list[str]:
-    """Parts an over-long text. The last part is its unfinished remainder."""
+    """Splits an over-long text. The last part is its unfinished remainder."""
     ends = sentence_ends(text)
     # Where there are no blank lines, a line that ends with a sentence probably ends a paragraph.
     cuts = [end for end in ends if text[end] == "\n"] or ends[-1:]
@@ -44,7 +38,7 @@ def _cut(text: str) -> list[str]:
 
 
 def split_examples(file: TextIO, by_line: bool, where: str) -> Iterator[str]:
-    """Paragraphs (which blank lines separate) or lines, with their white space made plain."""
+    """Yields paragraphs, which blank lines separate, or lines. Runs of white space become one."""
 
     def parts() -> Iterator[str]:
         pending, number, line_is_blank = "", 1, True
@@ -68,88 +62,88 @@ def split_examples(file: TextIO, by_line: bool, where: str) -> Iterator[str]:
 
 @dataclasses.dataclass(frozen=True)
 class Corpus:
-    """A document is a text file, or a record of a file that has fields."""
+    """A document is a text file, or a record of a source that has fields."""
 
-    source: Source
-    text_column: str = "text"
-    encoding: str = "utf-8"
+    name: str
+    sources: Sequence[Source]
+    options: ReadOptions
     by_line: bool = False
-    kind: str = ""
-    chosen: tuple[Path, ...] = ()
-    """If any, it is only these of the source's files."""
-    notes: Notes = dataclasses.field(default_factory=Notes, compare=False)
-    legacy: bool = False
-    """Whether it is read as `READER_VERSION` 1 did, for a run that began so."""
+    """Whether an example is a line, and not a paragraph."""
+    is_whole: bool = True
+    """Whether it has all of the data's sources, and so must hold some text."""
 
     @classmethod
-    def of(
-        cls, source: Source, data: Any, notes: Notes | None = None, legacy: bool = False
-    ) -> "Corpus":
-        """As that section of a config says."""
-        column, by_line = data.text_column or "text", data.examples == "line"
-        return cls(source, column, data.encoding, by_line, notes=notes or Notes(), legacy=legacy)
+    def of(cls, data: Data, options: ReadOptions | None = None, by_line: bool = False) -> "Corpus":
+        options = options or ReadOptions()
+        sources = [shard for source in find_sources(data, options) for shard in source.shards()]
+        if pipes := [source for source in sources if source.is_pipe]:
+            raise InputError(f"{pipes[0]}: a corpus is read more than once, so it must be a file.")
+        corpus = cls(str(data), sources, options, by_line)
+        if options.text_column:
+            require_fields(sources[0], corpus.formats, options.text_column)
+        return corpus
 
     @functools.cached_property
-    def files(self) -> list[Path]:
-        if self.chosen:
-            return list(self.chosen)
-        files: list[Any] = []
-        for found in find_files(self.source):
-            files += found.slices() if isinstance(found, tfds.DatasetSplit) else [found]
-        for file in files:
-            if file == STDIN or not file.is_file():
-                raise InputError(f"{file}: a corpus is read more than once, so it must be a file.")
-        require_fields(files, self.text_column, self.kind)
-        return files
+    def formats(self) -> list[Format]:
+        return [detect(source, self.options) for source in self.sources]
 
-    def only(self, files: Sequence[Path]) -> "Corpus":
-        return dataclasses.replace(self, chosen=tuple(files))
+    @property
+    def size(self) -> int:
+        return sum(source.size for source in self.sources)
 
-    def parts(self, least: int) -> list["Corpus"]:
-        """Runs of files that hold at least so many bytes, but for the last. 0 gives the whole."""
-        groups: list[list[Path]] = []
+    def only(self, sources: Sequence[Source]) -> "Corpus":
+        return dataclasses.replace(self, sources=sources, is_whole=False)
+
+    def parts(self, least_bytes: int) -> list["Corpus"]:
+        """Splits it into runs of files that each have at least this size. 0 gives the whole."""
+        groups: list[list[Source]] = []
         size = 0
-        for file in self.files:
-            if not groups or 0 < least <= size:
+        for source in self.sources:
+            if not groups or 0 < least_bytes <= size:
                 groups.append([])
                 size = 0
-            groups[-1].append(file)
-            size += size_of(file)
+            groups[-1].append(source)
+            size += source.size
         return [self] if len(groups) == 1 else list(map(self.only, groups))
 
     def identity(self, cache: Cache) -> list[object]:
-        """All that decides the examples. Paths are no part of it, so a corpus may move."""
-        contents = [[has_fields(file), digest(file, cache)] for file in self.files]
-        identity = [contents, self.text_column, self.encoding, self.by_line]
-        # Other files are read alike by both versions, so their cached tokens still serve.
-        if not self.legacy and any(container_of(file) in ("csv", "xlsx") for file in self.files):
+        """Returns all that decides the examples. Paths are no part of it, so a corpus may move."""
+        options, pairs = self.options, zip(self.sources, self.formats, strict=True)
+        contents = [[format.has_fields, source.fingerprint(cache)] for source, format in pairs]
+        identity = [contents, options.text_column or "text", options.encoding, self.by_line]
+        # Other formats are read alike by both versions, so their cached tokens still serve.
+        if not options.legacy and {Format.CSV, Format.SPREADSHEET} & set(self.formats):
             identity.append(READER_VERSION)
         return identity
 
-    def _documents(self) -> Iterator[Iterator[str]]:
-        for path in self.files:
-            if has_fields(path, self.kind):
-                how = self.encoding, self.kind, self.notes, self.legacy
-                for record, text in read_texts(path, self.text_column, *how):
-                    file = io.StringIO(text, newline=None)
-                    yield split_examples(file, self.by_line, record.where)
-            else:
-                yield self._text_file(path)
-
-    def _text_file(self, path: Path) -> Iterator[str]:
-        with open_text(path, self.encoding) as file:
-            yield from split_examples(file, self.by_line, str(path))
-
     def __iter__(self) -> Iterator[Passage]:
-        empty = True
-        for document in self._documents():
-            for index, text in enumerate(document):
-                if not index and text.startswith('<doc id="'):
-                    self.notes.warn(
-                        "The corpus has <doc> tags, which are learnt as text. With --json, "
-                        "WikiExtractor writes records that are read without them."
-                    )
-                empty = False
-                yield Passage(text, index == 0)
-        if empty and not self.chosen:
-            raise InputError(f"{self.source} holds no text.")
+        is_empty = True
+        for source in self.sources:
+            for _, examples in documents(source, self.options, self.by_line):
+                for index, text in enumerate(examples):
+                    if not index and text.startswith('<doc id="'):
+                        self.options.notes.warn(
+                            "The corpus has <doc> tags, which are learnt as text. With --json, "
+                            "WikiExtractor writes records that are read without them."
+                        )
+                    is_empty = False
+                    yield Passage(text, index == 0)
+        if is_empty and self.is_whole:
+            raise InputError(f"{self.name} holds no text.")
+
+
+def documents(
+    source: Source, options: ReadOptions, by_line: bool = False
+) -> Iterator[tuple[Record, Iterator[str]]]:
+    """Yields each document's record with its examples. A text file's record has no fields."""
+    if (format := detect(source, options)).has_fields:
+        for record, text in record_texts(source, format, options):
+            yield record, split_examples(io.StringIO(text, newline=None), by_line, record.where)
+    else:
+        yield Record({}, source.name), _file_examples(source, options.encoding, by_line)
+
+
+def _file_examples(source: Source, encoding: str, by_line: bool) -> Iterator[str]:
+    assert source.file
+    with source.file.open_text(encoding) as file:
+        yield from split_examples(file, by_line, source.name)

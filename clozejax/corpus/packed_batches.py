@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import grain
 import numpy as np
 
-from clozejax.corpus.batches import RowPlan, Text, backwards, lay_out
+from clozejax.corpus.batches import SequencePlan, Text, backwards, lay_out
 from clozejax.corpus.pack_index import cut_point, load_packing
 from clozejax.corpus.split import Split
 from clozejax.text.template import SENTENCE_START, Row, Template, stack_rows
@@ -22,7 +22,7 @@ class PackedBatches:
         self,
         split: Split,
         template: Template,
-        plan: RowPlan,
+        plan: SequencePlan,
         length: int,
         batch_size: int,
         seed: int | None,

@@ -14,7 +14,9 @@ _WORTH_COMPILING = 0.1
 _QUADRATIC_FROM = 200
 
 
-def row_lengths(lengths: Sequence[int], limit: int, max_buckets: int, step: int = 8) -> list[int]:
+def bucket_lengths(
+    lengths: Sequence[int], limit: int, max_buckets: int, step: int = 8
+) -> list[int]:
     """Returns the length to pad each example to.
 
     The lengths are multiples of `step`, at most `max_buckets` of them, chosen to waste little work.

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from clozejax.corpus.token_store import STORE_VERSION
 from clozejax.disk.cache import Cache, cached_folder, fingerprint
-from clozejax.io.files import Source
+from clozejax.io.source import Data
 
 SOURCE = "python-docs:"
 """`python-docs:train` and `python-docs:valid` name this corpus in a config."""
@@ -76,8 +76,8 @@ def write_python_docs(folder: Path) -> None:
         (folder / f"{part}.jsonl").write_text("".join(records), encoding="utf-8")
 
 
-def located(source: Source, cache: str) -> Source:
-    """The file of a source that names these documents, written if need be. Any other, as it is."""
+def locate(source: Data, cache: str) -> Data:
+    """Returns the file of these documents, which it writes if need be. Other data is unchanged."""
     if not (isinstance(source, str) and source.startswith(SOURCE)):
         return source
     folder = Cache.at(cache).local / "python-docs" / fingerprint(STORE_VERSION, sys.version)

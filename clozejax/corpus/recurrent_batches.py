@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from clozejax.corpus.batches import RowPlan, Text, backwards, lay_out
+from clozejax.corpus.batches import SequencePlan, Text, backwards, lay_out
 from clozejax.corpus.split import Split
 from clozejax.text.template import SENTENCE_START, Row, Template, stack_rows
 
@@ -21,7 +21,7 @@ class RecurrentBatches:
         self,
         split: Split,
         template: Template,
-        plan: RowPlan,
+        plan: SequencePlan,
         length: int,
         batch_size: int,
         seed: int | None,

@@ -44,7 +44,7 @@ def _test_kernel(dtype: jnp.dtype, config: Architecture, length: int) -> tuple[K
     return kernel if widths else None, max(faults, default="")
 
 
-def proven_kernel(dtype: jnp.dtype, config: Architecture, length: int) -> tuple[Kernel | None, str]:
+def tested_kernel(dtype: jnp.dtype, config: Architecture, length: int) -> tuple[Kernel | None, str]:
     """Returns the fused kernel if it passes its trial on every host, and otherwise any fault."""
     kernel, fault = _test_kernel(dtype, config, length)
     verdicts = hosts.gather((kernel is not None, fault))
@@ -96,7 +96,7 @@ def execution_for(
     sizes = axis_sizes(mesh_sizes[0], mesh_sizes[1], mesh_sizes[2], devices)
     dtype, kernel = agreed_dtype(precision), None
     if fused and not devices:
-        kernel, fault = proven_kernel(dtype, architecture, length)
+        kernel, fault = tested_kernel(dtype, architecture, length)
         if fault:
             log.warning("Training with plain attention, since %s", fault)
     shards = sizes["data"] * sizes["fsdp"]

@@ -69,7 +69,7 @@ def _errors(
     def with_gradients(kernel: Kernel | None, mask_spec: MaskSpec, *arrays: jax.Array) -> Any:
         options: Any = {"zero_slot": zero_slot, "mask_spec": mask_spec, "kernel": kernel}
         output, backward = jax.vjp(
-            lambda q, k, v: attend(q, k, v, mask_spec.visible(), scale=width**-0.5, **options),
+            lambda q, k, v: attend(q, k, v, mask_spec.mask(), scale=width**-0.5, **options),
             *arrays[:3],
         )
         # Nothing reads padding, where a kernel may leave any finite value.

@@ -151,7 +151,7 @@ def to_global_array(array: np.ndarray | jax.Array, sharding: NamedSharding) -> j
 
 
 @functools.cache
-def local_rows(mesh: Mesh, batch_size: int) -> tuple[int, ...]:
+def local_batch_indices(mesh: Mesh, batch_size: int) -> tuple[int, ...]:
     """Returns the indices in a global batch that this host holds. On a TPU they have gaps."""
     held = NamedSharding(mesh, ROWS).addressable_devices_indices_map((batch_size,))
     return tuple(sorted({row for at in held.values() if at for row in range(batch_size)[at[0]]}))
@@ -160,7 +160,7 @@ def local_rows(mesh: Mesh, batch_size: int) -> tuple[int, ...]:
 def put_batch(mesh: Mesh, batch: dict[str, np.ndarray]) -> Batch:
     """Builds the global batch from this host's part of it."""
     sharding, shards = NamedSharding(mesh, ROWS), _batch_shards(mesh)
-    size = len(batch["tokens"]) * shards // len(local_rows(mesh, shards))
+    size = len(batch["tokens"]) * shards // len(local_batch_indices(mesh, shards))
     return {
         name: jax.make_array_from_process_local_data(sharding, x, (size, *x.shape[1:]))
         for name, x in batch.items()

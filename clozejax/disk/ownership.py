@@ -36,7 +36,7 @@ def json_object(path: Path) -> JsonObject:
     return values if isinstance(values, dict) else {}
 
 
-def own_record(path: Path) -> JsonObject:
+def read_our_json(path: Path) -> JsonObject:
     """Reads a metadata file such as `model.json`. It gives `{}` unless clozejax wrote the file."""
     values = json_object(path)
     is_ours = (
@@ -63,18 +63,18 @@ def unchanged(folder: Path, names: Iterable[str], checksums: object) -> list[str
 
 
 def is_run(folder: Path) -> bool:
-    return bool(own_record(folder / "run.json"))
+    return bool(read_our_json(folder / "run.json"))
 
 
 def is_sweep(folder: Path) -> bool:
-    return bool(own_record(folder / "sweep.json"))
+    return bool(read_our_json(folder / "sweep.json"))
 
 
 def is_workdir(folder: Path) -> bool:
     return is_run(folder) or is_sweep(folder)
 
 
-def is_of_a_run(path: Path) -> bool:
+def is_run_entry(path: Path) -> bool:
     """Returns whether `path` lies in a workdir, under one of the names that a run writes."""
     return bool(_RUN_ENTRY.fullmatch(path.name)) and is_workdir(path.parent)
 

@@ -26,9 +26,9 @@ def must_be_private(target: Path, sources: Iterable[object]) -> bool:
     statuses = (folder.stat() for folder in above_target if folder.is_dir())
     groups = {status.st_gid for status in statuses if status.st_mode & _ALL_ENTER == stat.S_IXGRP}
 
-    def is_open_to_all(path: Path, for_group: int, for_others: int) -> bool:
+    def is_open_to_all(path: Path, for_group: int, for_export: int) -> bool:
         status = path.stat()
-        is_for_others = status.st_mode & for_others or status.st_gid in groups
+        is_for_others = status.st_mode & for_export or status.st_gid in groups
         return bool(status.st_mode & for_group and is_for_others)
 
     # A closed folder that holds the target too, such as a home, guards both alike.

@@ -41,7 +41,7 @@ class BertArchitecture(ClassTokenArchitecture):
         return self.embedding_width or self.width
 
     @property
-    def one_block(self) -> bool:
+    def shares_one_block(self) -> bool:
         return self.shared_weights
 
     def for_task(self, pooled: bool, frozen: bool) -> Self:

@@ -13,9 +13,10 @@ from clozejax.families.bert import BertArchitecture, BertWordHead
 from clozejax.families.family import Encoder, Family, Work, bert_multiply_adds
 from clozejax.families.modernbert_names import MODERNBERT
 from clozejax.layers.architecture import Batch, Features, Params
-from clozejax.layers.basic import ACTIVATIONS, Layer, einsum, gather
+from clozejax.layers.basic import ACTIVATIONS, Layer, gather
 from clozejax.layers.dropout import Seeds, branch, dropout
 from clozejax.layers.local import QUERY_CHUNK_SIZE, LocalAttention
+from clozejax.layers.pooling import pool
 from clozejax.layers.positions import sinusoids
 from clozejax.layers.stack import Stack
 from clozejax.layers.streams import attention_inputs_of, positions_of
@@ -64,9 +65,8 @@ class PredictionHead(Layer):
 def _mean_pool(x_BLD: jax.Array, segment_ids_BL: jax.Array, positions: jax.Array) -> jax.Array:
     """Averages the states of each example that holds one of the `positions` [B, ...]."""
     ids_BS = gather(segment_ids_BL, positions).reshape(positions.shape[0], -1)
-    in_example_BSL = (ids_BS[:, :, None] == segment_ids_BL[:, None]).astype(jnp.float32)
-    weights_BSL = in_example_BSL / in_example_BSL.sum(-1, keepdims=True)
-    means_BSD = einsum("bsl,bld->bsd", weights_BSL, x_BLD.astype(jnp.float32))
+    in_example_BSL = ids_BS[:, :, None] == segment_ids_BL[:, None]
+    means_BSD = pool(x_BLD.astype(jnp.float32), in_example_BSL, "mean")
     return means_BSD.reshape(*positions.shape, x_BLD.shape[-1]).astype(x_BLD.dtype)
 
 

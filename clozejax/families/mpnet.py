@@ -27,7 +27,7 @@ class MPNetArchitecture(bert.BertArchitecture):
     word_activation: str = "gelu"
 
     @property
-    def biased_scores(self) -> bool:
+    def has_attention_bias(self) -> bool:
         return True
 
 

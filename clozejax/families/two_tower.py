@@ -18,7 +18,7 @@ from clozejax.families.two_tower_words import POSITIONS, TwoTowerArchitecture, T
 from clozejax.layers.architecture import Batch, Features
 from clozejax.layers.attention import Attention, AttentionInputs
 from clozejax.layers.basic import FeedForward, Layer, gather
-from clozejax.layers.dropout import Seeds, branch, dropout, row_seeds
+from clozejax.layers.dropout import Seeds, branch, dropout, dropout_seeds
 from clozejax.layers.fused import MaskSpec
 from clozejax.layers.positions import absolute_sinusoids, sinusoids
 from clozejax.layers.stack import Stack, StackOutput
@@ -143,7 +143,7 @@ class TwoTower(Encoder):
         """
         seeds_B = None
         if dropout_key is not None:
-            seeds_B = row_seeds(jax.random.split(dropout_key, len(batch["tokens"])))
+            seeds_B = dropout_seeds(jax.random.split(dropout_key, len(batch["tokens"])))
         features = self(batch, seeds_B, cloze=True)
         assert features.directions is not None
         return features.tokens if self.architecture.combination else features.directions[0]

@@ -40,7 +40,7 @@ class TwoTowerArchitecture(Architecture):
         return self.layers + 2
 
     @property
-    def spelt(self) -> bool:
+    def reads_bytes(self) -> bool:
         return bool(self.characters)
 
     @property
@@ -51,7 +51,7 @@ class TwoTowerArchitecture(Architecture):
         return [end - start for start, end in itertools.pairwise(bounds)]
 
     @property
-    def score_maps(self) -> int:
+    def attention_maps(self) -> int:
         if not self.combination:
             return self.heads
         return max(self.heads, 2 * (self.combination_heads or self.heads))

@@ -57,7 +57,7 @@ class XLNet(Encoder):
         query_start_1D = self.table("query_embedding", 1)
 
         itself_LL = jnp.eye(length, dtype=bool)
-        allowed_BLL = MaskSpec(batch["segment_ids"]).visible()
+        allowed_BLL = MaskSpec(batch["segment_ids"]).mask()
         if precedes_BLL is not None:
             allowed_BLL &= precedes_BLL
         mask_BQK = allowed_BLL | itself_LL

@@ -1,4 +1,4 @@
-"""The values that a table's cells spell."""
+"""Reading the values in a table's cells: lists, objects, whole numbers and blanks."""
 
 import ast
 import contextlib
@@ -7,7 +7,9 @@ import re
 import warnings
 from typing import Any
 
+from clozejax.errors import InputError
 from clozejax.io.memory import as_json
+from clozejax.io.record import Record, check_text
 
 _TOKEN = re.compile(
     r"""(?P<value>'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")|(?P<dtype>,\s*dtype=[^)]*)"""
@@ -20,18 +22,19 @@ _WHOLE = re.compile(r"\s*(-?[0-9]{1,15})(\.0*)?\s*")
 
 
 def _as_python(text: str) -> str:
-    """NumPy prints `array([1], dtype=int32)` and `['a' 'b']`, which Python would read as 'ab'."""
+    """Rewrites NumPy's `array([1], dtype=int32)` and `['a' 'b']` as Python literals."""
     tokens: list[str] = []
     for match in _TOKEN.finditer(text):
         token = "(" if match["call"] else match[0]
         if tokens and tokens[-1] not in "[({,:" and token not in "])},:" and not match["dtype"]:
             tokens.append(",")
-        tokens += [] if match["dtype"] else [token]
+        if not match["dtype"]:
+            tokens.append(token)
     return "".join(tokens)
 
 
-def spelt(cell: Any) -> Any:
-    """The list or the object that JSON, Python, NumPy or R wrote in a cell; else the cell."""
+def parse_cell(cell: Any) -> Any:
+    """Returns the list or object that JSON, Python, NumPy or R wrote in a cell, or the cell."""
     text = cell.strip() if isinstance(cell, str) else ""
     if text in ("set()", "character(0)"):
         return []
@@ -49,13 +52,23 @@ def spelt(cell: Any) -> Any:
 
 
 def is_blank(cell: Any) -> bool:
-    """Python's `json` writes a missing number as NaN, which alone differs from itself."""
+    """Tells whether a cell is empty, null or NaN, which alone differs from itself."""
     return cell is None or cell != cell or (isinstance(cell, str) and not cell.strip())
 
 
-def whole(cell: Any) -> int | None:
-    """The integer that it is or spells, also as `1.0`."""
+def whole_number(cell: Any) -> int | None:
+    """Returns the integer in a cell, which may be written as `1` or `1.0`."""
     if isinstance(cell, int):
         return int(cell)
     match = _WHOLE.fullmatch(str(cell)) if isinstance(cell, str | float) else None
     return int(match[1]) if match else None
+
+
+def strings_in(record: Record, *names: str) -> tuple[str, ...]:
+    """Returns a field that must be a list of strings, or a cell in which one is written."""
+    values = parse_cell(record.get(*names))
+    if not isinstance(values, list | tuple) or not all(isinstance(x, str) for x in values):
+        raise InputError(
+            f"{record.where}: {names[0]!r} must be a list of strings, not {values!r:.40}."
+        )
+    return tuple(check_text(value, record.where) for value in values)

@@ -1,52 +1,74 @@
-"""Records in memory, which every reader takes for a JSON Lines file.
+"""Records in memory: strings, dicts, a dict of columns, a DataFrame or a `datasets.Dataset`.
 
-Tables are known by their methods, so none of their libraries is imported.
+Tables are recognised by their methods, so none of their libraries is imported.
 """
 
 import dataclasses
 import datetime
 import decimal
-import io
+import functools
+import hashlib
 import json
 import math
-import types
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from clozejax.disk.cache import Cache
 from clozejax.errors import InputError
-
-Classes = Mapping[str, tuple[str, ...]]
-"""For each column whose integers stand for names, those names in order."""
+from clozejax.io.formats import Format
+from clozejax.io.options import ReadOptions
+from clozejax.io.record import ClassNames, Record
+from clozejax.io.source import Source
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class InMemory:
-    """It has as much of a path's interface as the readers use."""
+class MemorySource(Source):
+    """Its size and fingerprint are those of a JSON Lines file of the same records."""
 
-    title: str
-    lines: bytes = dataclasses.field(repr=False)
-    classes: Classes = dataclasses.field(default_factory=dict)
+    _name: str
+    rows: Sequence[dict[str, Any]] = dataclasses.field(repr=False)
+    _class_names: ClassNames = dataclasses.field(default_factory=dict)
 
-    name = "records.jsonl"
-    suffix = ".jsonl"
+    @classmethod
+    def of(cls, data: Any, name: str, has_lists: bool = False) -> "MemorySource":
+        """Copies the records. See `rows_in` for `has_lists`."""
+        features = data.features if hasattr(data, "with_format") else None
+        names = class_names_in(features and features.to_dict())
+        return cls(name, rows_in(data, name, has_lists), names)
 
-    def __str__(self) -> str:
-        return self.title
+    @property
+    def name(self) -> str:
+        return self._name
 
-    def is_file(self) -> bool:
-        return True
+    @property
+    def class_names(self) -> ClassNames:
+        return self._class_names
 
-    def stat(self) -> Any:
-        return types.SimpleNamespace(st_size=len(self.lines))
+    @functools.cached_property
+    def size(self) -> int:
+        return sum(map(len, map(json_line, self.rows)))
 
-    def open(self, mode: str = "rb") -> io.BytesIO:
-        return io.BytesIO(self.lines)
+    def records(
+        self, options: ReadOptions, columns: Sequence[str] = ("text",), format: Format | None = None
+    ) -> Iterator[Record]:
+        for index, row in enumerate(self.rows):
+            yield Record(row, f"{self.name}[{index}]", classes=self.class_names)
+
+    def fingerprint(self, cache: Cache) -> str:
+        digest = hashlib.sha256()
+        for row in self.rows:
+            digest.update(json_line(row))
+        return digest.hexdigest()
+
+
+def json_line(row: Mapping[str, Any]) -> bytes:
+    return json.dumps(row).encode() + b"\n"
 
 
 def as_json(value: Any) -> Any:
-    """What a JSON file would hold in its place. Every library's missing value is None."""
+    """Returns what a JSON file would hold for a value. Every library's missing value is None."""
     if value is None or type(value) in (str, int, bool):
         return value
     if isinstance(value, Mapping):
@@ -73,8 +95,8 @@ def as_json(value: Any) -> Any:
     return {"type": type(value).__name__}
 
 
-def classes_in(features: Any) -> Classes:
-    """From the description that `datasets` keeps of its columns, as plain dicts."""
+def class_names_in(features: Any) -> ClassNames:
+    """Finds the `ClassLabel`s in the description that `datasets` keeps of its columns."""
 
     def names(feature: Any) -> tuple[str, ...]:
         if isinstance(feature, list):
@@ -85,7 +107,8 @@ def classes_in(features: Any) -> Classes:
             return tuple(map(str, feature.get("names") or ()))
         return names(list(feature.values()))
 
-    return {column: found for column, own in (features or {}).items() if (found := names(own))}
+    by_column = {column: names(feature) for column, feature in (features or {}).items()}
+    return {column: classes for column, classes in by_column.items() if classes}
 
 
 def _is_series(value: Any) -> bool:
@@ -93,55 +116,48 @@ def _is_series(value: Any) -> bool:
     return sized and not isinstance(value, str | bytes | Mapping)
 
 
-def _rows(given: Any, title: str, one_record: bool) -> Iterable[Any]:
-    if isinstance(given, Mapping):
-        columns = list(given.values())
+def _iterate(data: Any, name: str, has_lists: bool) -> Iterable[Any]:
+    if isinstance(data, Mapping):
+        columns = list(data.values())
         if any(hasattr(part, "features") or hasattr(part, "columns") for part in columns):
             raise InputError(
-                f"{title} holds several splits: {list(given)}. Give one, such as "
-                f"data[{next(iter(given))!r}]."
+                f"{name} holds several splits: {list(data)}. Give one, such as "
+                f"data[{next(iter(data))!r}]."
             )
         if not columns or not all(map(_is_series, columns)):
-            return [given]
-        if one_record and not any(_is_series(cell) for column in columns for cell in column):
-            return [given]
+            return [data]
+        if has_lists and not any(_is_series(cell) for column in columns for cell in column):
+            return [data]
         if len(set(map(len, columns))) > 1:
-            lengths = {name: len(column) for name, column in given.items()}
-            raise InputError(f"{title} is a dict of columns of unequal lengths: {lengths}.")
-        return (dict(zip(given, row, strict=True)) for row in zip(*columns, strict=True))
-    if hasattr(given, "with_format"):  # datasets
-        return given.with_format(None)
+            lengths = {key: len(column) for key, column in data.items()}
+            raise InputError(f"{name} is a dict of columns of unequal lengths: {lengths}.")
+        return (dict(zip(data, row, strict=True)) for row in zip(*columns, strict=True))
+    if hasattr(data, "with_format"):  # datasets
+        return data.with_format(None)
     for method in ("to_pylist", "to_dicts"):  # Arrow and Polars
-        if hasattr(type(given), method):
-            return getattr(given, method)()
-    if hasattr(given, "itertuples"):  # pandas
-        names = list(given.columns)
+        if hasattr(type(data), method):
+            return getattr(data, method)()
+    if hasattr(data, "itertuples"):  # pandas
+        names = list(data.columns)
         if len(set(names)) < len(names):
-            raise InputError(f"{title} has two columns of the same name: {names}.")
-        rows = given.itertuples(index=False, name=None)
+            raise InputError(f"{name} has two columns of the same name: {names}.")
+        rows = data.itertuples(index=False, name=None)
         return (dict(zip(names, row, strict=True)) for row in rows)
-    return given if isinstance(given, Iterable) and not isinstance(given, str | bytes) else [given]
+    return data if isinstance(data, Iterable) and not isinstance(data, str | bytes) else [data]
 
 
-def records_in(given: Any, title: str, one_record: bool = False) -> list[dict[str, Any]]:
-    """From strings, dicts, a dict of columns, a DataFrame, a Series or a `datasets.Dataset`.
+def rows_in(data: Any, name: str, has_lists: bool = False) -> list[dict[str, Any]]:
+    """Turns any form of records into dicts. A string or a missing value is a record's `text`.
 
-    A string is a record's `text`, and so is a missing value. A dict that holds only lists is a
-    table's columns. With `one_record`, it is so only if they are lists of lists, since flat ones
-    are then a sentence's words and tags.
+    A dict that holds only lists is a table's columns. But if a record `has_lists` itself, as a
+    sentence has words and tags, a dict of flat lists is one record.
     """
     records = []
-    for index, row in enumerate(_rows(given, title, one_record)):
+    for index, row in enumerate(_iterate(data, name, has_lists)):
         record = as_json(row)
         if record is None or isinstance(record, str):
             record = {"text": record}
         elif not isinstance(row, Mapping):
-            raise InputError(f"{title} {index} is not a string or a dict: {row!r:.40}")
+            raise InputError(f"{name}[{index}] is not a string or a dict: {row!r:.40}")
         records.append(record)
     return records
-
-
-def in_memory(given: Any, title: str, one_record: bool = False) -> InMemory:
-    lines = (json.dumps(record) + "\n" for record in records_in(given, title, one_record))
-    features: Any = given.features if hasattr(given, "with_format") else None
-    return InMemory(title, "".join(lines).encode(), classes_in(features and features.to_dict()))

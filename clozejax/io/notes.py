@@ -1,33 +1,38 @@
-"""What a reader decided and what it left out, for the user to see."""
+"""What a reader decided and what it left out. This is the one way that readers tell the user."""
 
 import collections
 import logging
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-log = logging.getLogger(__name__)
+from clozejax.errors import printable
+from clozejax.io.formats import Format
 
+log = logging.getLogger(__name__)
 Row = TypeVar("Row")
 
 
 class Notes:
+    """Keeps each note once, though a file may be read twice. `preview` prints them."""
+
     def __init__(self, logged: bool = True) -> None:
-        self.said: dict[str, None] = {}
+        self.messages: dict[str, None] = {}
         self.skipped: collections.Counter[str] = collections.Counter()
-        """By reason, in words that follow "rows that"."""
+        """The rows that were left out, by reason. A reason follows the words "rows that"."""
+        self.formats: dict[str, Format] = {}
+        """The format that each source was read in, by its name."""
         self._logged = logged
 
-    def apart(self) -> "Notes":
-        """For other data: the same notes, with counts of its own."""
+    def with_new_counts(self) -> "Notes":
+        """Returns notes for other data, which share these messages but count their own rows."""
         other = Notes(self._logged)
-        other.said = self.said
+        other.messages = self.messages
         return other
 
     def add(self, note: str, level: int = logging.INFO) -> None:
-        """Each note is kept once, though a file may be read twice."""
-        if self._logged and note not in self.said:
-            log.log(level, "%s", note)
-        self.said[note] = None
+        if self._logged and note not in self.messages:
+            log.log(level, "%s", printable(note))
+        self.messages[note] = None
 
     def warn(self, note: str) -> None:
         self.add(note, logging.WARNING)
@@ -36,6 +41,7 @@ class Notes:
         self.skipped[reason] += 1
 
     def keep(self, rows: Sequence[Row], is_kept: Callable[[Row], object], reason: str) -> list[Row]:
+        """Filters the rows, and counts the others as skipped for this reason."""
         kept = list(filter(is_kept, rows))
         self.skipped += collections.Counter({reason: len(rows) - len(kept)})
         return kept

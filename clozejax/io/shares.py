@@ -2,10 +2,10 @@
 
 import dataclasses
 import numbers
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import TypeVar
 
-from clozejax.errors import require
+from clozejax.errors import flag, require
 
 Input = TypeVar("Input")
 
@@ -14,7 +14,7 @@ _OVERHEAD = 20
 
 
 def input_size(characters: int) -> int:
-    """Gives the work that an input of so many characters counts as."""
+    """Returns the work that an input of so many characters counts as."""
     return characters + _OVERHEAD
 
 
@@ -29,10 +29,12 @@ class Share:
     count: int = 1
 
     @classmethod
-    def from_flags(cls, num_processes: int | None, process_id: int | None) -> "Share":
+    def of(cls, num_processes: int | None, process_id: int | None) -> "Share":
         if num_processes is None and process_id is None:
             return cls()
-        message = "Give both --num-processes N and --process-id I, from 0 to N - 1."
+        message = (
+            f"Give both {flag('num_processes')} N and {flag('process_id')} I, from 0 to N - 1."
+        )
         require(isinstance(num_processes, numbers.Integral), message)
         require(process_id in range(num_processes or 0), message)
         return cls(int(process_id or 0), int(num_processes or 1))
@@ -55,9 +57,3 @@ class Share:
                 owner = owners.setdefault(together(item), owner)
             yield owner, item
             start += input_size(characters(item))
-
-    def of_list(self, inputs: Sequence[Input], characters: Callable[[Input], int]) -> list[Input]:
-        """Gives this process's inputs."""
-        total = sum(input_size(characters(item)) for item in inputs)
-        owned = self.with_owners(inputs, characters, total)
-        return [item for owner, item in owned if owner == self.index]

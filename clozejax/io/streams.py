@@ -3,49 +3,58 @@
 import dataclasses
 import queue
 import threading
-from collections.abc import Callable, Hashable, Iterable, Iterator
-from pathlib import Path
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
-from clozejax.errors import InputError
-from clozejax.io.files import STDIN, Source, find_files
-from clozejax.io.memory import records_in
-from clozejax.io.notes import Notes
-from clozejax.io.records import Record, read_texts, require_fields
+from clozejax.errors import InputError, flag
+from clozejax.io.find import find_sources
+from clozejax.io.memory import MemorySource
+from clozejax.io.options import ReadOptions
 from clozejax.io.shares import Share, input_size
+from clozejax.io.source import Data, Source
 
 Input = TypeVar("Input")
-
-LONGEST_TEXT = 2**24
-"""In characters, of one input to a model."""
 
 _GROUP_RECORDS, _GROUP_CHARACTERS = 4096, 2**19
 _KEPT_CHARACTERS, _CHARACTERS_A_RECORD = 2**26, 1000
 # How long a pipe may be silent before what it has sent so far is answered.
 _PATIENCE_SECONDS = 0.05
-_WHOLE = Share()
 
 
 @dataclasses.dataclass(frozen=True)
 class Stream(Generic[Input]):
-    source: Source
-    read: Callable[[list[Path]], Iterable[Input]]
+    """The inputs that `read` gives from some sources. Only a pipe cannot be iterated twice."""
+
+    name: str
+    sources: Sequence[Source]
+    read: Callable[[Sequence[Source]], Iterable[Input]]
     characters: Callable[[Input], int]
     kept: list[Input] | None = None
     total: int = 0
     """The summed `input_size` of its inputs, once they have been checked."""
 
+    @classmethod
+    def of(
+        cls,
+        data: Data,
+        options: ReadOptions,
+        read: Callable[[Sequence[Source]], Iterable[Input]],
+        characters: Callable[[Input], int],
+    ) -> "Stream[Input]":
+        return cls(str(data), find_sources(data, options), read, characters)
+
     @property
     def is_pipe(self) -> bool:
-        return any(path == STDIN or not path.is_file() for path in find_files(self.source))
+        return any(source.is_pipe for source in self.sources)
 
     def __iter__(self) -> Iterator[Input]:
-        empty = True
-        for item in self.kept or self.read(find_files(self.source)):
-            empty = False
+        """Yields the inputs. Files that hold none are refused, but an empty list is in order."""
+        is_empty = True
+        for item in self.kept or self.read(self.sources):
+            is_empty = False
             yield item
-        if empty:
-            raise InputError(f"{self.source} holds no text.")
+        if is_empty and not isinstance(self.sources[0], MemorySource):
+            raise InputError(f"{self.name} holds no text.")
 
     def checked(self) -> "Stream[Input]":
         """Reads files through once, so that a bad line is refused before any work is done.
@@ -64,10 +73,10 @@ class Stream(Generic[Input]):
         return dataclasses.replace(self, kept=kept if is_small else None, total=total)
 
     def groups(
-        self, share: Share = _WHOLE, together: Callable[[Input], Hashable] | None = None
+        self, share: Share | None = None, together: Callable[[Input], Hashable] | None = None
     ) -> Iterator[list[Input]]:
-        """Gives a share of the inputs, in groups. See `Share.with_owners` for `together`."""
-        if share.count == 1:
+        """Yields a share of the inputs, in groups. See `Share.with_owners` for `together`."""
+        if not share or share.count == 1:
             return self._grouped(_with_pauses(iter(self)) if self.is_pipe else self)
         owned = self._with_owners(share, together)
         return self._grouped(item for owner, item in owned if owner == share.index)
@@ -83,8 +92,8 @@ class Stream(Generic[Input]):
     ) -> Iterator[tuple[int, Input]]:
         if self.is_pipe:
             raise InputError(
-                "--num-processes cannot split a pipe, whose length is not known. Name the files, "
-                "which may be compressed."
+                f"{flag('num_processes')} cannot split a pipe, whose length is not known. Name the "
+                "files, which may be compressed."
             )
         total = self.total or self.checked().total
         return share.with_owners(self, self.characters, total, together)
@@ -103,35 +112,8 @@ class Stream(Generic[Input]):
             yield group
 
 
-def check_length(text: str, where: str) -> str:
-    if len(text) > LONGEST_TEXT:
-        raise InputError(
-            f"{where}: has {len(text):,} characters, and the limit for one text is "
-            f"{LONGEST_TEXT:,}. Part it into several."
-        )
-    return text
-
-
-def texts_of(given: Any, title: str = "Text") -> list[str]:
-    """The texts of any form of records in memory."""
-    records = (Record(x, f"{title} {at}") for at, x in enumerate(records_in(given, title)))
-    return [check_length(record.text("text"), record.where) for record in records]
-
-
-def texts_in(source: Source, column: str, encoding: str, kind: str) -> Stream[tuple[Record, str]]:
-    notes = Notes()
-
-    def read(paths: list[Path]) -> Iterator[tuple[Record, str]]:
-        require_fields(paths, column, kind)
-        for path in paths:
-            for record, text in read_texts(path, column, encoding, kind, notes):
-                yield record, check_length(text, record.where)
-
-    return Stream(source, read, lambda item: len(item[1]))
-
-
 def _with_pauses(items: Iterator[Any]) -> Iterator[Any]:
-    """The items, and None wherever the next one is slow to come."""
+    """Yields the items, and None wherever the next one is slow to come."""
     arrived: queue.Queue[Any] = queue.Queue(_GROUP_RECORDS)
 
     def read() -> None:

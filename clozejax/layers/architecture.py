@@ -67,7 +67,7 @@ class Architecture:
         return self.layers + 1
 
     @property
-    def spelt(self) -> bool:
+    def reads_bytes(self) -> bool:
         """Whether the encoder reads each word's bytes, and so has no embedding table of words."""
         return False
 
@@ -87,7 +87,7 @@ class Architecture:
         return True
 
     @property
-    def one_block(self) -> bool:
+    def shares_one_block(self) -> bool:
         """Whether all the layers share a single block's weights."""
         return False
 
@@ -97,7 +97,7 @@ class Architecture:
         return 1
 
     @property
-    def biased_scores(self) -> bool:
+    def has_attention_bias(self) -> bool:
         """Whether attention adds a bias to its scores, which rules out the fused kernels."""
         return self.positions == "relative"
 
@@ -112,7 +112,7 @@ class Architecture:
         return [self.vocab_size]
 
     @property
-    def score_maps(self) -> int:
+    def attention_maps(self) -> int:
         """The most [L, L] arrays of attention scores that any layer holds for one sequence."""
         return self.heads
 

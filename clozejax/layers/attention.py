@@ -58,7 +58,7 @@ class AttentionInputs(flax.struct.PyTreeNode):
     def of(cls, mask_spec: MaskSpec, rope_BLE: jax.Array | None) -> "AttentionInputs":
         """Builds the mask from its rule, and repeats the RoPE for each set of keys."""
         key_rope = None if rope_BLE is None else jnp.tile(rope_BLE, (1, len(mask_spec.orders), 1))
-        return cls(mask_spec.visible(), rope_BLE, key_rope, mask_spec=mask_spec)
+        return cls(mask_spec.mask(), rope_BLE, key_rope, mask_spec=mask_spec)
 
     def at(self, queries_BT: jax.Array) -> "AttentionInputs":
         """Selects the queries at these positions. Only the mask and the RoPE are kept."""
@@ -222,8 +222,8 @@ class Attention(Layer):
         def attend_globally(*qkv: jax.Array) -> jax.Array:
             dropout_rate = self.architecture.attention_dropout
             if kernel and _can_fuse(kernel, qkv[0], mask_spec, dropout_rate, seeds_B):
-                return attention_fn(*qkv, mask_spec.visible(), mask_spec=mask_spec)
-            return chunked(attention_fn, mask_spec.visible, seeds_B, *qkv)
+                return attention_fn(*qkv, mask_spec.mask(), mask_spec=mask_spec)
+            return chunked(attention_fn, mask_spec.mask, seeds_B, *qkv)
 
         attend_locally = functools.partial(
             banded, attention_fn, mask_spec.segment_ids_BL, local.window, seeds_B

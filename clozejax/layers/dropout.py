@@ -32,7 +32,7 @@ def _hash(bits: jax.Array) -> jax.Array:
     return bits ^ (bits >> 16)
 
 
-def row_seeds(keys_B: jax.Array) -> jax.Array:
+def dropout_seeds(keys_B: jax.Array) -> jax.Array:
     """Derives a dropout seed from each sequence's PRNG key."""
     return jax.vmap(lambda key: jax.random.bits(jax.random.fold_in(key, 0xD0)))(keys_B)
 

@@ -47,7 +47,7 @@ class MaskSpec(flax.struct.PyTreeNode):
         index_L = numpy.arange(self.segment_ids_BL.shape[1])
         return numpy.hstack([_ORDERS[order](index_L[:, None], index_L) for order in self.orders])
 
-    def visible(self, queries_BT: jax.Array | None = None) -> jax.Array:
+    def mask(self, queries_BT: jax.Array | None = None) -> jax.Array:
         """Builds the mask [B, L, K], or [B, T, K] for some queries. Nothing sees padding."""
         ids_BQ = self.segment_ids_BL
         keys_B1K = jnp.tile(self.segment_ids_BL, len(self.orders))[:, None]

@@ -1,4 +1,6 @@
-"""One vector for each example of a packed row. The axis S is the row's slots."""
+"""Pooling: from token features to one vector for each text. The axis S is a sequence's texts."""
+
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -7,17 +9,27 @@ import numpy as np
 from clozejax.layers.architecture import Batch
 from clozejax.layers.basic import einsum
 
-
-def unit(vectors: np.ndarray) -> np.ndarray:
-    """On the host: each at length 1, unless it is zero."""
-    return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-12)
+Array = TypeVar("Array", np.ndarray, jax.Array)
 
 
-def pool_marked(x_BLD: jax.Array, batch: Batch, pool: str) -> jax.Array:
-    """[B, S, D]: the `max` over the positions that are `marked`, or else their mean."""
-    numbers_S1 = jnp.arange(1, batch["used"].shape[1] + 1)[:, None]
-    pooled_BSL = (batch["segment_ids"][:, None] == numbers_S1) & batch["marked"][:, None]
-    if pool == "max":
-        return jnp.where(pooled_BSL[..., None], x_BLD[:, None], -jnp.inf).max(2)
-    shares_BSL = pooled_BSL / jnp.maximum(pooled_BSL.sum(2, keepdims=True), 1)
-    return einsum("bsl,bld->bsd", shares_BSL, x_BLD)
+def pool(x_BLD: jax.Array, mask_BSL: jax.Array, mode: str) -> jax.Array:
+    """Returns [B, S, D]: the `max` over each text's masked positions, or else their mean.
+
+    Training, inference and the ONNX export all pool here. `cls` is the mean over that one token.
+    """
+    if mode == "max":
+        return jnp.where(mask_BSL[..., None], x_BLD[:, None], -jnp.inf).max(2)
+    weights_BSL = mask_BSL / jnp.maximum(mask_BSL.sum(2, keepdims=True), 1)
+    return einsum("bsl,bld->bsd", weights_BSL, x_BLD)
+
+
+def marked_by_text(batch: Batch) -> jax.Array:
+    """Returns a packed batch's mask for `pool`: the `marked` positions of each of its texts."""
+    segments_S1 = jnp.arange(1, batch["used"].shape[1] + 1)[:, None]
+    return (batch["segment_ids"][:, None] == segments_S1) & batch["marked"][:, None]
+
+
+def normalize(vectors: Array) -> Array:
+    """Scales each vector to length 1, unless it is zero. It works on the host and on a device."""
+    xp = jnp if isinstance(vectors, jax.Array) else np
+    return vectors / xp.maximum(xp.sqrt((vectors * vectors).sum(-1, keepdims=True)), 1e-12)

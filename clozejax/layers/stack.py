@@ -99,7 +99,7 @@ class Stack(Layer):
         output holds only them. Otherwise, `after_first` may transform the first block's output.
         """
         depth, x_BQD = self.architecture.layers, self.execution.shard_batch_axis(x_BQD)
-        shared, execution = self.architecture.one_block, self.execution
+        shared, execution = self.architecture.shares_one_block, self.execution
         name = "block" if shared else "blocks"
         block = nn.remat(Block, prevent_cse=execution.unroll) if execution.remat else Block
         blocks = nn.scan(

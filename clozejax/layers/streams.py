@@ -22,7 +22,7 @@ def _stream_mask(segment_ids_BL: jax.Array, real_BL: jax.Array) -> jax.Array:
 
     No path through it leads from a token to its own query.
     """
-    same_example_BLL = MaskSpec(segment_ids_BL).visible()
+    same_example_BLL = MaskSpec(segment_ids_BL).mask()
     index_L = jnp.arange(real_BL.shape[1])
     before_LL, itself_LL = index_L[:, None] > index_L, index_L[:, None] == index_L
 

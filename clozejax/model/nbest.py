@@ -1,4 +1,4 @@
-"""N-best lists and their references, from ESPnet's folders or JSON Lines."""
+"""N-best lists and their references, from ESPnet's folders or from records."""
 
 import dataclasses
 import itertools
@@ -10,14 +10,20 @@ from pathlib import Path
 from typing import Any
 
 from clozejax.disk.paths import as_path
-from clozejax.errors import InputError
-from clozejax.io.files import Source, check_text, find_files, open_text
-from clozejax.io.json_files import json_objects
-from clozejax.io.records import Record
+from clozejax.errors import InputError, flag
+from clozejax.io.cells import parse_cell
+from clozejax.io.detect import Guess, detect
+from clozejax.io.files import File
+from clozejax.io.find import find_sources
+from clozejax.io.formats import Format
+from clozejax.io.options import ReadOptions
+from clozejax.io.record import Record, check_text
+from clozejax.io.source import Data, Source
 
 _RANK_FOLDER = re.compile(r"(\d+)best_recog")
 _TENSOR = re.compile(r"tensor\(([^,()]*).*\)")
 _TRN_LINE = re.compile(r"(.*)\((\S+)\)\s*")
+_REFERENCES = ("ref.trn", "ref_wer.trn")
 _LISTS = ("hypotheses", "hyps", "nbest")
 
 
@@ -42,20 +48,20 @@ def _score(value: Any, where: str) -> float:
 
 
 def _by_id(path: Path, encoding: str) -> dict[str, tuple[str, str]]:
-    """Each id's text and place, from Kaldi's `id text` or sclite's `text (id)`."""
-    with open_text(path, encoding) as file:
-        lines = [(f"{path}, line {n}", line) for n, line in enumerate(file, 1) if line.strip()]
+    """Returns each id's text and place, from Kaldi's `id text` or sclite's `text (id)`."""
+    numbered = enumerate(File(path).lines(encoding), 1)
+    lines = [(f"{path}, line {number}", line) for number, line in numbered if line.strip()]
     id_last = ".trn" in path.suffixes
-    found: dict[str, tuple[str, str]] = {}
+    texts: dict[str, tuple[str, str]] = {}
     for where, line in lines:
         match = _TRN_LINE.fullmatch(check_text(line, where))
         if id_last and not match:
             raise InputError(f"{where}: expected `text (id)`.")
         name, text = (match[2], match[1]) if match and id_last else [*line.split(None, 1), ""][:2]
-        if name in found:
+        if name in texts:
             raise InputError(f"{where}: the id {name!r} is used twice.")
-        found[name] = text.strip(), where
-    return found
+        texts[name] = text.strip(), where
+    return texts
 
 
 def _espnet(folders: list[Path], encoding: str) -> list[NBest]:
@@ -71,15 +77,23 @@ def _espnet(folders: list[Path], encoding: str) -> list[NBest]:
     return list(lists.values())
 
 
-def _json_lists(path: Path, encoding: str) -> Iterator[NBest]:
-    for number, (where, fields) in enumerate(json_objects(path, encoding)):
-        record = Record(fields, where)
-        given = record.get(*_LISTS)
-        if not given or not isinstance(given, list) or not all(isinstance(x, dict) for x in given):
+def _lists_in(source: Source, options: ReadOptions) -> Iterator[NBest]:
+    format = detect(
+        source,
+        options,
+        [Guess(Format.JSON, lambda x: x.first_line.lstrip()[:1] == "["), Guess(Format.JSON_LINES)],
+    )
+    for number, record in enumerate(source.records(options, _LISTS, format)):
+        fields, where, listed = record.fields, record.where, parse_cell(record.get(*_LISTS))
+        if (
+            not listed
+            or not isinstance(listed, list)
+            or not all(isinstance(x, dict) for x in listed)
+        ):
             raise InputError(f'{where}: the hypotheses must be a list of {{"text", "score"}}.')
-        hypotheses = [Record(hypothesis, where) for hypothesis in given]
-        name, reference = record.find(["id"]), record.find(["reference", "ref"])
-        used = (name, reference, record.find(_LISTS))
+        hypotheses = [Record(hypothesis, where) for hypothesis in listed]
+        name, reference = record.find("id"), record.find("reference", "ref")
+        used = (name, reference, record.find(*_LISTS))
         yield NBest(
             fields[name] if name else number,
             [hypothesis.text("text") for hypothesis in hypotheses],
@@ -90,7 +104,7 @@ def _json_lists(path: Path, encoding: str) -> Iterator[NBest]:
 
 
 def _with_references(lists: list[NBest], path: Path, encoding: str) -> list[NBest]:
-    """ESPnet puts a speaker's name before each id, so an id may also end one of the file's."""
+    """Adds references. ESPnet puts a speaker before each id, so an id may end one in the file."""
     texts = {name: text for name, (text, _) in _by_id(path, encoding).items()}
     by_ending: dict[str, list[str]] = {}
     for name, text in texts.items():
@@ -99,44 +113,44 @@ def _with_references(lists: list[NBest], path: Path, encoding: str) -> list[NBes
     joined = []
     for nbest in lists:
         name = str(nbest.id)
-        found = [texts[name]] if name in texts else by_ending.get(name, [])
-        if len(found) != 1:
-            raise InputError(f"{path} has {len(found)} references for {name!r}.")
-        joined.append(dataclasses.replace(nbest, reference=found[0]))
+        matches = [texts[name]] if name in texts else by_ending.get(name, [])
+        if len(matches) != 1:
+            raise InputError(f"{path} has {len(matches)} references for {name!r}.")
+        joined.append(dataclasses.replace(nbest, reference=matches[0]))
     return joined
 
 
-def _refuse_rising_scores(lists: Sequence[NBest], source: Source | Path) -> None:
+def _refuse_rising_scores(lists: Sequence[NBest], source: Data) -> None:
     """Refuses scores that rise down the lists: they are costs, or the lists come worst first."""
     steps = [b - a for nbest in lists for a, b in itertools.pairwise(nbest.scores) if a != b]
     if sum(step > 0 for step in steps) > 0.75 * len(steps):
         raise InputError(
-            f"{source}: the scores rise down each list, as costs do. Add --costs if a lower one is "
-            "better, or --no-costs if a higher one is."
+            f"{source}: the scores rise down each list, as costs do. Add {flag('costs', True)} if "
+            f"a lower one is better, or {flag('costs', False)} if a higher one is."
         )
 
 
 def read_nbest(
-    source: Source,
+    data: Data,
     references: str | os.PathLike[str] | None = None,
-    encoding: str = "utf-8",
+    options: ReadOptions | None = None,
     costs: bool | None = None,
 ) -> list[NBest]:
     """Without `references`, an ESPnet folder's own `ref.trn` or `ref_wer.trn` is read."""
-    files = find_files(source)
-    parents = {path.parent for path in files if hasattr(path, "parent")}
-    folders = [folder for folder in parents if _RANK_FOLDER.fullmatch(folder.name)]
-    if folders:
-        by_source: dict[Any, list[NBest]] = {source: _espnet(folders, encoding)}
-        # ESPnet also scores characters and pieces, in folders beside score_wer.
-        own = [path for path in files if re.fullmatch(r"ref(_wer)?\.trn", path.name)]
-        own = [path for path in own if path.parent.name not in ("score_cer", "score_ter")]
-        references = references or (str(own[0]) if own else None)
+    options = options or ReadOptions()
+    sources, encoding = find_sources(data, options), options.encoding
+    paths = [source.path for source in sources if source.path]
+    by_source: dict[Data, list[NBest]]
+    if folders := {path.parent for path in paths if _RANK_FOLDER.fullmatch(path.parent.name)}:
+        by_source = {data: _espnet(list(folders), encoding)}
+        # ESPnet also scores characters and tokens, in folders beside score_wer.
+        of_words = (path for path in paths if path.parent.name not in ("score_cer", "score_ter"))
+        references = references or next((x for x in of_words if x.name in _REFERENCES), None)
     else:
-        by_source = {path: list(_json_lists(path, encoding)) for path in files}
+        by_source = {source: list(_lists_in(source, options)) for source in sources}
     lists = list(itertools.chain.from_iterable(by_source.values()))
     if not lists:
-        raise InputError(f"{source} holds no n-best lists.")
+        raise InputError(f"{data} holds no n-best lists.")
     if costs:
         lists = [dataclasses.replace(one, scores=[0 - x for x in one.scores]) for one in lists]
     elif costs is None:
@@ -145,5 +159,5 @@ def read_nbest(
     if references:
         return _with_references(lists, as_path(references), encoding)
     if 0 < (missing := sum(nbest.reference is None for nbest in lists)) < len(lists):
-        raise InputError(f"{source}: {missing} of its {len(lists)} lists have no reference.")
+        raise InputError(f"{data}: {missing} of its {len(lists)} lists have no reference.")
     return lists

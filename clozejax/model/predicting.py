@@ -1,11 +1,11 @@
-"""Running a fine-tuned model on a task's items, and measuring it."""
+"""Running a fine-tuned model on a task's examples, and measuring it."""
 
 import collections
 import dataclasses
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -13,206 +13,220 @@ import jax.numpy as jnp
 import numpy as np
 
 from clozejax.corpus.bucketed_batches import BucketedBatches
-from clozejax.corpus.packing import row_lengths
+from clozejax.corpus.packing import bucket_lengths
 from clozejax.devices.replicas import Program
-from clozejax.errors import InputError
-from clozejax.layers.architecture import Batch, Params
-from clozejax.model.runner import Request, Runner, refuse_nan, with_files
+from clozejax.errors import InputError, flag, require
+from clozejax.io.csv_output import csv_lines
+from clozejax.io.options import ReadOptions
+from clozejax.io.record import merge_fields
+from clozejax.io.shares import Share
+from clozejax.io.source import Data
+from clozejax.io.streams import Stream
+from clozejax.layers.architecture import Batch, Params, PyTree
+from clozejax.model.runner import Request, Runner, refuse_nan
 from clozejax.tasks import TASKS
-from clozejax.tasks.reader import Columns, Item, Reading
-from clozejax.tasks.task import Answered, Instance, Prediction, Task
+from clozejax.tasks.metrics import Report
+from clozejax.tasks.reader import AnyReader, Example
+from clozejax.tasks.task import AnyTask, Instance, Outputs, Prediction
 from clozejax.text.tokenizer import Tokenizer
 
-# How many row lengths a call compiles at most, and what they are multiples of.
-_ROW_LENGTHS = 4, 16
+# A call compiles at most this many sequence lengths, which are multiples of that.
+_MOST_LENGTHS, _LENGTH_STEP = 4, 16
 
 
-def batches_of(
-    task: Task, instances: Sequence[Instance], widths: Sequence[int], size: int, seed: int | None
-) -> BucketedBatches:
-    class_id = [instance.class_id for instance in instances if instance.class_id is not None]
-    return BucketedBatches(
-        widths, lambda at, width: task.row(instances[at].parts, width), size, seed, class_id
-    )
-
-
-def widths_of(task: Task, instances: Sequence[Instance], most: int, step: int = 8) -> list[int]:
-    """Each one's row length. A row of several texts may be longer than any one text may be."""
-    lengths = [instance.length for instance in instances]
-    return row_lengths(lengths, max([task.settings.max_length, *lengths]), most, step)
-
-
-def _whole(answers: Any) -> Any:
-    return answers
-
-
-def gather_answers(
-    batches: BucketedBatches,
+def padded_batches(
+    task: AnyTask,
     instances: Sequence[Instance],
-    items: int,
-    run: Callable[[int], Any],
-    keep: Callable[[Any], Any] = _whole,
-) -> list[Answered]:
-    """For each item, what `keep` takes from the rows that `run(step)` gave for it."""
-    rows = {}
-    for step in range(batches.steps_per_epoch):
-        answers = jax.device_get(run(step))
-        for row, index in enumerate(batches.members(step).tolist()):
-            own = tuple(x[row] for x in answers) if type(answers) is tuple else answers[row]
-            rows[index] = keep(own)
-    return _by_item(instances, items, rows)
-
-
-def _by_item(instances: Sequence[Instance], items: int, rows: Mapping[int, Any]) -> list[Answered]:
-    answered: list[Any] = [[] for _ in range(items)]
-    for index, instance in enumerate(instances):
-        answered[instance.item].append((instance, rows[index]))
-    return answered
-
-
-def measure_parts(
-    task: Task, parts: Mapping[str, Sequence[Item]], predictions: Sequence[Prediction]
-) -> dict[str, Any]:
-    """The metrics of all the parts together, and of each."""
-
-    def summary(items: Sequence[Item], found: Sequence[Prediction]) -> dict[str, Any]:
-        return {"examples": len(items)} | task.measure(items, found)
-
-    pooled = summary([item for items in parts.values() for item in items], predictions)
-    waiting, apart = iter(predictions), parts.items() if len(parts) > 1 else []
-    by_file = {name: summary(its, list(itertools.islice(waiting, len(its)))) for name, its in apart}
-    return with_files(pooled, by_file)
-
-
-@functools.partial(jax.jit, static_argnums=0)
-def _answers(task: Task, params: Params, batch: Batch) -> tuple[Any, jax.Array]:
-    """Gives the answers and [B] faults: NaN unless the scores are finite, which a tree hides."""
-    scores = task.logits(params, batch)
-    finite = jnp.array([jnp.isfinite(x).all() for x in jax.tree.leaves(scores)]).all()
-    return task.answers(scores, batch), jnp.full(
-        len(batch["tokens"]), jnp.where(finite, 0, jnp.nan)
+    batch_size: int,
+    most_lengths: int,
+    length_step: int = 8,
+    seed: int | None = None,
+) -> BucketedBatches:
+    """Pads the instances to a few sequence lengths. With a seed, the batches are for training."""
+    lengths = [instance.length for instance in instances]
+    # A sequence of several texts may be longer than any one text may be.
+    longest = max([task.settings.max_length, *lengths])
+    return BucketedBatches(
+        bucket_lengths(lengths, longest, most_lengths, length_step),
+        lambda index, length: task.row(instances[index].inputs, length),
+        batch_size,
+        seed,
+        [instance.class_id for instance in instances if instance.class_id is not None],
     )
 
 
+def split_rows(indices: Sequence[int], outputs: PyTree) -> Iterator[tuple[int, Any]]:
+    """Yields each instance's index with its row of a batch's `Task.outputs`."""
+    for row, index in enumerate(indices):
+        yield index, tuple(x[row] for x in outputs) if type(outputs) is tuple else outputs[row]
+
+
+def by_example(instances: Sequence[Instance], count: int, rows: Mapping[int, Any]) -> list[Outputs]:
+    outputs: list[Any] = [[] for _ in range(count)]
+    for index, instance in enumerate(instances):
+        outputs[instance.example].append((instance, rows[index]))
+    return outputs
+
+
+def with_by_file(report: Report, by_file: Report) -> Report:
+    return report | {"by_file": by_file} if len(by_file) > 1 else report
+
+
+def compute_metrics(
+    task: AnyTask, parts: Mapping[str, Sequence[Example]], predictions: Sequence[Prediction]
+) -> Report:
+    """Returns the metrics of all the parts together and, if there are several, of each."""
+
+    def report(examples: Sequence[Example], predictions: Iterable[Prediction]) -> Report:
+        metrics = task.metrics(task).compute(examples, list(predictions))
+        return {"examples": len(examples)} | metrics
+
+    overall = report([example for part in parts.values() for example in part], predictions)
+    if len(parts) > 1:
+        waiting = iter(predictions)
+        overall["by_file"] = {
+            name: report(part, itertools.islice(waiting, len(part))) for name, part in parts.items()
+        }
+    return overall
+
+
 @functools.partial(jax.jit, static_argnums=0)
-def _packed_answers(task: Task, params: Params, batch: Batch) -> Any:
-    """For each slot or, from a head that scores words, each position."""
+def _outputs(task: AnyTask, params: Params, batch: Batch) -> tuple[Any, jax.Array]:
+    """Also returns [B] NaNs if any logit is not finite, which an argmax or a tree would hide."""
+    logits = task.logits(params, batch)
+    is_finite = jnp.array([jnp.isfinite(x).all() for x in jax.tree.leaves(logits)]).all()
+    faults_B = jnp.full(len(batch["tokens"]), jnp.where(is_finite, 0, jnp.nan))
+    return task.outputs(logits, batch), faults_B
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _packed_outputs(task: AnyTask, params: Params, batch: Batch) -> jax.Array:
+    """Returns an output for each slot or, from a head that scores words, for each position."""
     everywhere_BL = jnp.indices(batch["tokens"].shape)[1]
-    answers, faults_B = _answers(task, params, {**batch, "word_at": everywhere_BL})
-    return answers + faults_B[0]
+    outputs, faults_B = _outputs(task, params, {**batch, "word_at": everywhere_BL})
+    return outputs + faults_B[0]
 
 
 @dataclasses.dataclass(frozen=True)
 class Predictor:
-    task: Task
+    task: AnyTask
     tokenizer: Tokenizer
     runner: Runner
-    asked: Reading = dataclasses.field(default_factory=lambda: Reading(labelled=False))
-    """What the user has said of the input."""
 
-    def configured(
+    def changed(
         self,
-        *,
-        text_column: str | None = None,
-        pair_column: str | None = None,
-        label_column: str | None = None,
-        encoding: str = "utf-8",
-        input_format: str = "",
-        depth: int = 100,
-        query_ids: str = "auto",
+        task: str | None = None,
         max_length: int | None = None,
         null_threshold: float | None = None,
-        task: str | None = None,
     ) -> "Predictor":
-        """With the options of `predict` and `evaluate`. None leaves a thing as it was trained."""
-        own, shape = self.task, self.task.encoder.architecture
-        takers = [name for name, kind in TASKS.items() if kind.takes_one_output]
-        task = None if task == own.settings.name else task
-        if task and not ({task, own.settings.name} <= set(takers) and own.head.pooled):
-            raise InputError(
-                f"--task {task} does not apply to this model, whose task is {own.settings.name}."
+        """Returns it with these options of `predict` and `evaluate`. None leaves one as trained."""
+        old, config = self.task, self.task.encoder.architecture
+        if task and task != old.settings.name:
+            takes_it = task in TASKS and TASKS[task].takes_one_output
+            require(
+                takes_it and old.takes_one_output and old.head.pooled,
+                f"{flag('task', task)} does not apply to this model, whose task is "
+                f"{old.settings.name}.",
             )
-        chosen: Any = {"name": task, "max_length": max_length, "null_threshold": null_threshold}
-        chosen = {name: value for name, value in chosen.items() if value is not None}
-        settings = dataclasses.replace(own.settings, **chosen)
-        if not 8 <= settings.max_length <= (shape.limit or math.inf):
-            raise InputError(
-                f"--max-length must be from 8 to {shape.max_positions} for this model."
-            )
-        if depth < 1 or query_ids not in ("auto", "number", "position"):
-            raise InputError("depth must be above 0, and query_ids auto, number or position.")
-        names = (str(name or "") for name in (text_column, pair_column, label_column))
-        asked = Reading(
-            labelled=False,
-            named=Columns(*names),  # type: ignore[arg-type]
-            encoding=encoding,
-            kind=input_format,
-            depth=depth,
-            query_ids=query_ids,
+        changes: Any = {"name": task, "max_length": max_length, "null_threshold": null_threshold}
+        changes = {name: value for name, value in changes.items() if value is not None}
+        settings = dataclasses.replace(old.settings, **changes)
+        require(
+            8 <= settings.max_length <= (config.limit or math.inf),
+            f"{flag('max_length')} must be from 8 to {config.max_positions} for this model.",
         )
-        changed = TASKS[settings.name](own.encoder, own.template, settings, pooling=own.pooling)
-        return dataclasses.replace(self, task=changed, asked=asked)
+        new = TASKS[settings.name](old.encoder, old.template, settings, pooling=old.pooling)
+        return dataclasses.replace(self, task=new)
 
-    def reading(self, labelled: bool) -> Reading:
-        """How to read the input, so that it is read as the training data was."""
+    def reader(self, options: ReadOptions, labelled: bool) -> AnyReader:
+        """Returns a reader that reads the input as the training data was read."""
         settings = self.task.settings
-        return dataclasses.replace(
-            self.asked,
-            labelled=labelled,
+        return self.task.reader(
+            options,
+            labelled,
             columns=settings.columns,
+            known_labels=settings.labels,
             multi_label=settings.multi_label,
-            known=settings.labels,
-            parting=settings.parting,
+            splitter=settings.parting,
             markers=self.tokenizer.markers,
         )
 
-    def predict(self, items: Sequence[Item]) -> list[Prediction]:
-        return list(self.predictions(items))
+    def predict(self, examples: Sequence[Example]) -> Iterator[Prediction]:
+        """Decodes each when it is asked for, since it may be far larger than its output."""
+        return map(self.task.decode, examples, self._outputs(examples, lambda output: output))
 
-    def predictions(self, items: Sequence[Item]) -> Iterator[Prediction]:
-        """Each is decoded when it is asked for, since it may be far larger than its answers."""
-        return map(self.task.decode, items, self._answered(items, _whole))
+    def evaluate(self, parts: Mapping[str, Sequence[Example]]) -> Report:
+        metrics = self.task.metrics(self.task)
+        examples = [example for part in parts.values() for example in part]
+        predictions = list(map(metrics.decode, examples, self._outputs(examples, metrics.compact)))
+        return compute_metrics(self.task, parts, predictions)
 
-    def evaluate(self, parts: Mapping[str, Sequence[Item]]) -> dict[str, Any]:
-        task, items = self.task, [item for items in parts.values() for item in items]
-        verdicts = list(map(task.verdict, items, self._answered(items, task.gist)))
-        return measure_parts(task, parts, verdicts)
+    def _outputs(self, examples: Sequence[Example], keep: Callable[[Any], Any]) -> list[Outputs]:
+        instances = self.task.encode(self.tokenizer, examples)
+        is_packable = instances and self.task.packable(instances[0].inputs)
+        rows = self._run_packed(instances) if is_packable else self._run_padded(instances)
+        return by_example(instances, len(examples), {index: keep(row) for index, row in rows})
 
-    def _answered(self, items: Sequence[Item], keep: Callable[[Any], Any]) -> list[Answered]:
-        instances = self.task.instances(self.tokenizer, items)
-        packable = instances and self.task.packable(instances[0].parts)
-        return (self._packed if packable else self._one_to_a_row)(instances, len(items), keep)
-
-    def _packed(
-        self, instances: Sequence[Instance], items: int, keep: Callable[[Any], Any]
-    ) -> list[Answered]:
+    def _run_packed(self, instances: Sequence[Instance]) -> Iterator[tuple[int, np.ndarray]]:
         task, by_word = self.task, not self.task.head.pooled
-        laid_out: Any = [task.packable(instance.parts) for instance in instances]
-        # An example that repeats is computed once, so rounding cannot tell its copies apart.
+        inputs: Any = [task.packable(instance.inputs) for instance in instances]
+        # An input that repeats is computed once, so rounding cannot tell its copies apart.
         copies = collections.defaultdict(list)
-        for index, (example, _) in enumerate(laid_out):
-            copies[example.tokens.tobytes() + example.type_ids.tobytes()].append(index)
-        requests = (Request(own, laid_out[own[0]][0]) for own in copies.values())
+        for index, (sequence, _) in enumerate(inputs):
+            copies[sequence.tokens.tobytes() + sequence.type_ids.tobytes()].append(index)
+        requests = (Request(indices, inputs[indices[0]][0]) for indices in copies.values())
         runner = dataclasses.replace(self.runner, max_length=task.settings.max_length)
-        outputs = runner.run(Program(_packed_answers, (task,)), requests, by_word)
-        rows = {
-            index: keep(output[laid_out[index][1]] if by_word else output)
-            for request, output in outputs
-            for index in request.key
-        }
-        return _by_item(instances, items, rows)
+        for request, output in runner.run_packed(
+            Program(_packed_outputs, (task,)), requests, by_word
+        ):
+            for index in request.key:
+                yield index, output[inputs[index][1]] if by_word else output
 
-    def _one_to_a_row(
-        self, instances: Sequence[Instance], items: int, keep: Callable[[Any], Any]
-    ) -> list[Answered]:
-        task, runner = self.task, self.runner
-        widths = widths_of(task, instances, *_ROW_LENGTHS)
-        size = runner.batch_rows(len(instances), runner.batch_size)
-        batches = batches_of(task, instances, widths, size, None)
+    def _run_padded(self, instances: Sequence[Instance]) -> Iterator[tuple[int, Any]]:
+        size = self.runner.batch_size_for(len(instances), self.runner.batch_size)
+        batches = padded_batches(self.task, instances, size, _MOST_LENGTHS, _LENGTH_STEP)
+        program = Program(_outputs, (self.task,))
+        for indices, (outputs, faults) in self.runner.run_padded(program, batches):
+            refuse_nan(faults)
+            yield from split_rows(indices, outputs)
 
-        def run(step: int) -> Any:
-            answers, faults = runner.call(Program(_answers, (task,)), batches.at(step, range(size)))
-            refuse_nan(np.asarray(faults))
-            return answers
+    # From the user's data to what `predict` prints.
 
-        return gather_answers(batches, instances, items, run, keep)
+    def _read(self, data: Data, options: ReadOptions) -> Stream[Example]:
+        read = self.reader(options, labelled=False).examples
+        return Stream.of(data, options, read, lambda example: example.characters).checked()
+
+    def _results(self, groups: Iterable[list[Example]]) -> Iterator[tuple[Example, Prediction]]:
+        return (pair for group in groups for pair in zip(group, self.predict(group), strict=True))
+
+    def records(self, data: Data, options: ReadOptions, share: Share) -> Iterator[Prediction]:
+        """Yields each prediction, with its record's other fields."""
+        for example, prediction in self._results(self._read(data, options).groups(share)):
+            fields = example.record.fields
+            echoed = [name for name in self.task.echoed if fields.get(name) == prediction[name]]
+            yield merge_fields(prediction, fields, *echoed)
+
+    def lines(self, format: str, data: Data, options: ReadOptions, share: Share) -> Iterator[str]:
+        """Returns the lines of a CSV file, or of the task's customary format."""
+        task = self.task
+        if format not in (formats := [*task.writers, "csv"]):
+            raise InputError(
+                f"For {task.settings.name}, {flag('format')} must be json or "
+                f"{' or '.join(formats)}."
+            )
+        if format == "csv":
+            stream = self._read(data, options)
+            results = self._results(stream.groups(share))
+            rows = ((x.record.fields, task.csv_cells(prediction)) for x, prediction in results)
+            # All processes need the same columns, also one that only another's records have.
+            columns = (name for x in stream for name in x.record.fields) if share.count > 1 else ()
+            return csv_lines(rows, columns, with_header=share.index == 0)
+        writer = task.writers[format]
+        require(
+            writer.can_be_joined or share.count == 1,
+            f"{flag('format', format)} is one JSON object, which cannot be joined from several "
+            f"processes. Leave out {flag('format')} to get a line for each question.",
+        )
+        stream = self._read(data, options)
+        results = self._results(stream.groups(share, writer.together))
+        return writer.lines(task.settings, results, stream.count_before(share))

@@ -7,11 +7,12 @@ import itertools
 import math
 import re
 from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
 
 from clozejax.errors import InputError
 from clozejax.model.filling import check_reads_both_sides
 from clozejax.model.scoring import Scorer
-from clozejax.model.weighing import Weighed, weigh_words
+from clozejax.model.word_odds import WordOdds, word_odds
 from clozejax.text.prose import Syntax, sentences_in
 
 THRESHOLD = 5.0
@@ -36,10 +37,28 @@ class Finding:
     word: str
     suggestion: str
     log_odds: float
+    file: str | None = None
+    """The file that it is in, where several were read."""
+
+    def to_dict(self) -> dict[str, Any]:
+        """Returns the line that the command prints."""
+        line = dataclasses.asdict(self)
+        del line["file"]
+        return {"file": self.file} | line if self.file else line
 
 
-def _may_be_wrong(word: Weighed) -> bool:
-    """Not code, a number or a mark; nor a name, which a capital within a sentence shows."""
+class Proofread(NamedTuple):
+    """One text, with what the model makes of it."""
+
+    name: str
+    is_one_of_several: bool
+    text: str
+    words: Iterator[tuple[WordOdds, Finding | None]]
+    """Every word in order, with its finding if it has one."""
+
+
+def _may_be_wrong(word: WordOdds) -> bool:
+    """Rules out code, numbers, marks, and names, which a capital within a sentence shows."""
     text = word.word
     is_name = text[1:] != text[1:].lower() or (text[0].isupper() and not word.opens_sentence)
     is_word = text[0].isalpha() and len(text) <= _LONGEST_WORD and not re.search(r"\d", text)
@@ -47,14 +66,14 @@ def _may_be_wrong(word: Weighed) -> bool:
 
 
 def _likeness(word: str, other: str) -> float:
-    """The share of their letters that match. One more at the end, as in `an`, is always alike."""
+    """Returns the share of letters that match. One more at the end, as in `an`, is always alike."""
     word, other = word.lower(), other.lower()
     share = difflib.SequenceMatcher(None, word, other).ratio()
     return max(share, _ALIKE) if word == other[:-1] or other == word[:-1] else share
 
 
-def _suggestion(word: Weighed) -> tuple[float, str]:
-    """The log-odds of the best word for its place, and that word."""
+def _suggestion(word: WordOdds) -> tuple[float, str]:
+    """Returns the log-odds of the best word for its place, and that word."""
     options = []
     for other, logprob in word.others.items():
         if logprob < word.logprob:
@@ -71,14 +90,18 @@ def _suggestion(word: Weighed) -> tuple[float, str]:
 
 
 def judge(
-    prose: str, words: Iterable[Weighed], threshold: float, is_uncased: bool
-) -> Iterator[tuple[Weighed, Finding | None]]:
+    prose: str,
+    words: Iterable[WordOdds],
+    threshold: float,
+    is_uncased: bool,
+    file: str | None = None,
+) -> Iterator[tuple[WordOdds, Finding | None]]:
     lines = [int(prose.startswith("\ufeff")), *(x.end() for x in re.finditer("\r\n?|\n", prose))]
     nothing = (-math.inf, "")
     judged = ((word, *(_suggestion(word) if _may_be_wrong(word) else nothing)) for word in words)
     padded = itertools.chain([(None, *nothing)], judged, [(None, *nothing)])
-    for (before, own), (_, after) in itertools.pairwise(itertools.pairwise(padded)):
-        word, log_odds, suggestion = own
+    for (before, current), (_, after) in itertools.pairwise(itertools.pairwise(padded)):
+        word, log_odds, suggestion = current
         assert word is not None
         # A mistake also makes its neighbours unlikely. A misspelling is one in its own right.
         if log_odds < threshold or (log_odds < max(before[1], after[1]) and not word.is_rare):
@@ -88,18 +111,23 @@ def judge(
             suggestion = suggestion.capitalize()
         line = bisect.bisect_right(lines, word.start)
         place = line, word.start - lines[line - 1] + 1, word.start, word.end
-        yield word, Finding(*place, prose[word.start : word.end], suggestion, log_odds)
+        yield word, Finding(*place, prose[word.start : word.end], suggestion, log_odds, file)
 
 
 def proofread(
-    scorer: Scorer, prose: str, threshold: float | None, syntax: Syntax = Syntax.PASTED
-) -> Iterator[tuple[Weighed, Finding | None]]:
-    """Every word in order, with its finding if it has one."""
+    scorer: Scorer,
+    prose: str,
+    threshold: float | None,
+    syntax: Syntax,
+    name: str = "",
+    is_one_of_several: bool = False,
+) -> Proofread:
     check_reads_both_sides(scorer.objective)
     threshold = THRESHOLD if threshold is None else threshold
     if not 0 <= threshold < math.inf:
         raise InputError(f"The threshold is in nats, and must be 0 or more, not {threshold}.")
     upper, lower = (ids.tolist() for ids in scorer.tokenizer.ids(["The", "the"]))
     sentences = sentences_in(prose, syntax)
-    words = weigh_words(scorer, sentences, lambda x: -x.logprob >= threshold and _may_be_wrong(x))
-    return judge(prose, words, threshold, upper == lower)
+    words = word_odds(scorer, sentences, lambda x: -x.logprob >= threshold and _may_be_wrong(x))
+    judged = judge(prose, words, threshold, upper == lower, name if is_one_of_several else None)
+    return Proofread(name, is_one_of_several, prose, judged)

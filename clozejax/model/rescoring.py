@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from clozejax.errors import InputError
-from clozejax.io.records import Record
+from clozejax.errors import InputError, flag
+from clozejax.io.record import merge_fields
 from clozejax.model.comparing import Rival, comparable_plls
 from clozejax.model.nbest import NBest
-from clozejax.model.texts import with_fields
+from clozejax.model.results import Score
 
 log = logging.getLogger(__name__)
 
@@ -31,17 +31,24 @@ class Weights(NamedTuple):
 
 
 def as_sentence(text: str) -> str:
-    """`I SAID I'D GO` as `I said I'd go.`"""
+    """Rewrites `I SAID I'D GO` as `I said I'd go.`"""
     text = re.sub(r"\bi\b(?!\.\w)", "I", text.lower().strip())
-    return text[:1].upper() + text[1:] + "." * text[-1:].isalnum()
+    text = text[:1].upper() + text[1:]
+    return f"{text}." if text[-1:].isalnum() else text
 
 
-_NORMALISERS: dict[str, Any] = {"none": str, "lower": str.lower, "sentence": as_sentence}
+_NORMALISERS: dict[str, Callable[[str], str]] = {
+    "none": str,
+    "lower": str.lower,
+    "sentence": as_sentence,
+}
 
 
 def _normaliser(name: str, lists: Sequence[NBest]) -> Callable[[str], str]:
     if name not in ("auto", *_NORMALISERS):
-        raise InputError(f"normalise must be auto, {', '.join(_NORMALISERS)}; not {name!r}.")
+        raise InputError(
+            f"{flag('normalise')} must be auto, {', '.join(_NORMALISERS)}; not {name!r}."
+        )
     if name == "auto":
         shouted = "".join(text for nbest in lists for text in nbest.texts)
         name = "sentence" if re.sub(r"<\w+>", "", shouted).isupper() else "none"
@@ -51,7 +58,7 @@ def _normaliser(name: str, lists: Sequence[NBest]) -> Callable[[str], str]:
 
 
 def word_errors(reference: str, hypothesis: str) -> int:
-    """The fewest substitutions, insertions and deletions of words."""
+    """Counts the fewest substitutions, insertions and deletions of words."""
     words = np.array(hypothesis.split(), object)
     steps = row = np.arange(len(words) + 1)
     for word in reference.split():
@@ -71,7 +78,9 @@ class Rescored:
     errors: np.ndarray
 
     @classmethod
-    def of(cls, lists: Sequence[NBest], score: Callable[..., Any], normalise: str) -> "Rescored":
+    def of(
+        cls, lists: Sequence[NBest], score: Callable[[list[str]], list[Score]], normalise: str
+    ) -> "Rescored":
         """`score` is a model's. Errors are counted on the hypotheses as they were written."""
         plain = _normaliser(normalise, lists)
         texts = list(dict.fromkeys(plain(text) for nbest in lists for text in nbest.texts))
@@ -96,7 +105,7 @@ class Rescored:
         return self.errors[np.arange(len(self.lists)), self.totals(weights).argmax(1)].sum()
 
     def tune(self) -> Weights:
-        """The fewest errors. Among equals, the weights that change the first pass least."""
+        """Finds the weights with the fewest errors. Among equals, the smallest win."""
         grid = itertools.starmap(Weights, itertools.product(_WEIGHTS, _LENGTH_BONUSES))
         return min(grid, key=self._errors_with)
 
@@ -118,16 +127,19 @@ class Rescoring:
 
 
 def rescore_lists(
-    score: Callable[..., Any],
+    score: Callable[[list[str]], list[Score]],
     lists: Sequence[NBest],
     dev: Sequence[NBest] | None,
     weight: float | None,
     length_bonus: float | None,
     normalise: str,
 ) -> Rescoring:
-    given = [x for x in (weight, length_bonus) if x is not None]
-    if (dev and given) or not all(map(math.isfinite, given)):
-        raise InputError("Give either --tune, or numbers for --weight and --length-bonus.")
+    numbers = [x for x in (weight, length_bonus) if x is not None]
+    if (dev and numbers) or not all(map(math.isfinite, numbers)):
+        raise InputError(
+            f"Give either {flag('tune')}, or numbers for {flag('weight')} and "
+            f"{flag('length_bonus')}."
+        )
     weights = Weights(_UNTUNED_WEIGHT if weight is None else weight, length_bonus or 0.0)
     if dev:
         weights = Rescored.of(dev, score, normalise).tune()
@@ -140,5 +152,5 @@ def rescore_lists(
         at = int(totals.argmax())
         result = {"id": nbest.id, "text": nbest.texts[at], "index": at, "score": float(totals[at])}
         result |= {"first_pass": nbest.scores[at], "pll": float(pll[at])}
-        best.append(with_fields(result, Record(nbest.other_fields, "")))
+        best.append(merge_fields(result, nbest.other_fields))
     return Rescoring(summary, best)

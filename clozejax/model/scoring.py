@@ -11,128 +11,34 @@ import jax.numpy as jnp
 import numpy as np
 
 from clozejax.devices.replicas import Program
-from clozejax.errors import InputError
+from clozejax.errors import InputError, flag
 from clozejax.layers.architecture import Batch, Params
 from clozejax.layers.basic import gather
 from clozejax.layers.cross_entropy import over_chunks
-from clozejax.model.runner import Request, Runner, View
+from clozejax.model.results import Alternatives, Score
+from clozejax.model.runner import Request, Runner, TextWindow
 from clozejax.objectives import Objective
 from clozejax.text.spaces import collapse_spaces, original_offsets
 from clozejax.text.tokenizer import Encoded, Tokenizer
 from clozejax.text.unreadable import (
-    encode_all,
+    encode_with_unknowns,
     is_spelt_in_bytes,
     is_spelt_in_letters,
     is_unknown,
     spelling_logprob,
 )
-from clozejax.text.words import joined, words_with_pieces
+from clozejax.text.words import joined
 
 # How many logits a device holds at once. A CPU's should stay in its cache. An accelerator waits for
 # the host after each chunk, so it takes few, of 512 MiB.
 _CPU_LOGITS, _ACCELERATOR_LOGITS = 2**20, 2**27
 
 
-@dataclasses.dataclass(frozen=True)
-class Word:
-    word: str
-    start: int
-    end: int
-    surprisal: float
-    """In bits."""
-
-
-class Preference(NamedTuple):
-    """The likeliest pieces in a token's place."""
-
-    tokens: list[str]
-    logprobs: list[float]
-    for_unknown: bool
-
-
-@dataclasses.dataclass(frozen=True)
-class Score:
-    text: str
-    tokens: list[str]
-    token_logprobs: list[float]
-    unknown: int
-    conditioning: str
-    offsets: np.ndarray = dataclasses.field(repr=False, compare=False)
-    ids: np.ndarray = dataclasses.field(repr=False, compare=False)
-    unknown_characters: int = dataclasses.field(repr=False)
-    """How many characters its unknown tokens stand for."""
-    is_spelt_out: bool = dataclasses.field(repr=False)
-    """Whether most of it is read in bytes, or in the single letters of a foreign script."""
-    preferred: Sequence[Preference] = dataclasses.field(default=(), repr=False)
-    split_punctuation: bool = dataclasses.field(default=False, repr=False)
-
-    @property
-    def pll(self) -> float:
-        return math.fsum(self.token_logprobs)
-
-    @property
-    def mean(self) -> float | None:
-        """Per token. A text without tokens has none, since 0 would be the best of all."""
-        return self.charged_pll / self.counted_tokens if self.tokens else None
-
-    @property
-    def per_character(self) -> float | None:
-        """Unlike `mean`, it does not favour a text for being cut into many small tokens."""
-        return self.charged_pll / self.characters if self.tokens else None
-
-    @property
-    def charged_pll(self) -> float:
-        """What the averages divide. A text that is spelt out pays for that, as unknown words do.
-
-        A model copies bytes and letters from their neighbours, even in a script that it lacks.
-        """
-        if self.is_spelt_out:
-            return self.pll + spelling_logprob(collapse_spaces(self.text))
-        return self.pll
-
-    @property
-    def counted_tokens(self) -> int:
-        """What `mean` divides by.
-
-        One byte or letter of a word is easy to guess from the rest. So in a text that is spelt
-        out, each word counts as one token, as it would if it were unknown.
-        """
-        if self.is_spelt_out:
-            spans, _ = words_with_pieces(self.text, self.tokens, self.offsets, False)
-            return len(spans)
-        return len(self.tokens)
-
-    @property
-    def characters(self) -> int:
-        """How many were scored. A run of white space is one."""
-        return len(collapse_spaces(self.text)) if self.tokens else 0
-
-    @property
-    def unreadable(self) -> float:
-        """The share of the text that the model cannot read, from 0 to 1."""
-        if not self.tokens or self.is_spelt_out:
-            return 1.0
-        return min(self.unknown_characters / sum(map(len, self.text.split())), 1.0)
-
-    @property
-    def words(self) -> list[Word]:
-        """Each with the summed surprisal of its own pieces."""
-        spans, owners = words_with_pieces(
-            self.text, self.tokens, self.offsets, self.split_punctuation
-        )
-        bits = -np.array(self.token_logprobs) / math.log(2)
-        sums = np.bincount(owners + 1, bits, len(spans) + 1)[1:]
-        return [
-            Word(self.text[start:end], start, end, float(total))
-            for (start, end), total in zip(spans, sums, strict=True)
-        ]
-
-
 class Method(NamedTuple):
     """How tokens are hidden from a model that cannot predict them all in one pass."""
 
     within_word: bool = False
-    """The later pieces of a token's word are hidden along with it."""
+    """The later tokens of a token's word are hidden along with it."""
     passes: int | None = None
     """Every K-th token is hidden at once. Otherwise each has a pass of its own."""
 
@@ -147,14 +53,14 @@ def _to_word_ends(marked_BL: jax.Array, word_starts_BL: jax.Array) -> jax.Array:
 def _marked_logprobs(
     objective: Objective,
     method: Method,
-    prefer: int,
+    alternatives: int,
     logits_at_once: int,
     params: Params,
     batch: Batch,
 ) -> jax.Array:
-    """[B, L, 1]: at each marked position, the log-probability of its token.
+    """Returns [B, L, 1]: at each marked position, the log-probability of its token.
 
-    The last axis goes on with the `prefer` likeliest pieces, and then their log-probabilities.
+    The last axis goes on with the likeliest `alternatives`, and then their log-probabilities.
     """
     marked_BL = batch["marked"]
     rows, length = marked_BL.shape
@@ -165,46 +71,46 @@ def _marked_logprobs(
         hidden_BL = marked_BL
         if method.within_word:
             hidden_BL = _to_word_ends(marked_BL, batch["word_starts"])
-        # An example of n tokens has ⌈n / K⌉ marked, and a row has at most one example a slot.
+        # An example of n tokens has ⌈n / K⌉ marked, and a slot has at most one example.
         most = batch["used"].shape[1] + (length // method.passes if method.passes else 0)
         targets_BT = jnp.argsort(~marked_BL, axis=1)[:, :most]
-    counted_BT = gather(marked_BL, targets_BT)
+    is_target_BT = gather(marked_BL, targets_BT)
     states_BTD = objective.states_at(params, batch, hidden_BL, targets_BT)
-    states_BTD, output = objective.read_out(params, states_BTD)
-    # As one row with the counted targets first, so that no logits are computed for the others.
-    order_T = jnp.argsort(~counted_BT.ravel())
+    states_BTD, output = objective.apply_word_head(params, states_BTD)
+    # The real targets go first, in one sequence, so that no logits are computed for the others.
+    order_T = jnp.argsort(~is_target_BT.ravel())
     targets: Any = [
         x.reshape(-1, *x.shape[2:])[None, order_T]
-        for x in (states_BTD, gather(batch["tokens"], targets_BT), counted_BT)
+        for x in (states_BTD, gather(batch["tokens"], targets_BT), is_target_BT)
     ]
     chunks = math.ceil(len(order_T) / max(logits_at_once // output.size, 1))
 
     def one_chunk(_: None, states_CD: jax.Array, labels_C: jax.Array, __: jax.Array) -> Any:
         all_CV = output.log_distribution(states_CD)
         text_CV = all_CV.at[:, objective.template.specials.reserved].set(-jnp.inf)
-        best_CK, pieces_CK = jax.lax.top_k(text_CV, prefer)
-        return None, jnp.concatenate([gather(all_CV, labels_C)[:, None], pieces_CK, best_CK], -1)
+        best_CK, ids_CK = jax.lax.top_k(text_CV, alternatives)
+        return None, jnp.concatenate([gather(all_CV, labels_C)[:, None], ids_CK, best_CK], -1)
 
-    states, labels, counted = targets
-    if prefer:
-        found = over_chunks(one_chunk, None, states, labels, counted, chunks)[1]
+    states, labels, loss_mask = targets
+    if alternatives:
+        values = over_chunks(one_chunk, None, states, labels, loss_mask, chunks)[1]
     else:
-        found = output.log_probabilities(states, labels, counted, chunks)
-    found_BTK = found[0, jnp.argsort(order_T)].reshape(*targets_BT.shape, -1)
-    by_position_BLK = jnp.zeros((rows, length, found_BTK.shape[-1]), found_BTK.dtype)
-    return by_position_BLK.at[jnp.arange(rows)[:, None], targets_BT].set(found_BTK)
+        values = output.log_probabilities(states, labels, loss_mask, chunks)
+    values_BTK = values[0, jnp.argsort(order_T)].reshape(*targets_BT.shape, -1)
+    by_position_BLK = jnp.zeros((rows, length, values_BTK.shape[-1]), values_BTK.dtype)
+    return by_position_BLK.at[jnp.arange(rows)[:, None], targets_BT].set(values_BTK)
 
 
 def _requests(
-    views: Iterable[View], firsts: Sequence[int], passes: int | None
+    windows: Iterable[TextWindow], first_scored: Sequence[int], passes: int | None
 ) -> Iterator[Request]:
-    """A pass over a view for each share of its tokens, from its text's first that is scored."""
-    for view in views:
-        skipped = max(firsts[view.text] - view.window.owned.start, 0)
-        tokens, positions = view.window.owned[skipped:], view.owned[skipped:]
+    """Yields a pass over a window for each set of tokens that are hidden together."""
+    for part in windows:
+        skipped = max(first_scored[part.text] - part.window.owned.start, 0)
+        tokens, positions = part.window.owned[skipped:], part.owned[skipped:]
         stride = min(passes or len(tokens), len(tokens))
         for at in range(stride):
-            yield Request((view.text, tokens[at::stride]), view.example, positions[at::stride])
+            yield Request((part.text, tokens[at::stride]), part.sequence, positions[at::stride])
 
 
 class _ModelInput(NamedTuple):
@@ -215,7 +121,7 @@ class _ModelInput(NamedTuple):
     """The first character that is scored."""
 
     def first_token(self, tokens: Encoded) -> int:
-        """Gives the first token that is scored. The space before a word is that word's."""
+        """Returns the first token that is scored. The space before a word is that word's."""
         context = self.text[: self.start].rstrip()
         return int((tokens.offsets[:, 1] <= len(context)).sum()) if context else 0
 
@@ -238,7 +144,7 @@ class Scorer:
         within_word, passes = self.method
         is_whole = isinstance(passes, int | np.integer) and not isinstance(passes, bool)
         if passes is not None and not (is_whole and passes > 0):
-            raise InputError(f"passes must be a whole number above 0, not {passes!r}.")
+            raise InputError(f"{flag('passes')} must be a whole number above 0, not {passes!r}.")
         if within_word and self.objective.one_pass:
             raise InputError(
                 "Within-word scoring needs BERT or XLNet: a one-pass model cannot hide several "
@@ -246,17 +152,19 @@ class Scorer:
             )
 
     def score(
-        self, texts: Sequence[str], contexts: Sequence[str] = (), prefer: int = 0
+        self, texts: Sequence[str], contexts: Sequence[str] = (), alternatives: int = 0
     ) -> list[Score]:
         """Scores each text after its context, which is read but not scored."""
         pairs = zip(contexts or [""] * len(texts), texts, strict=True)
         inputs = [_model_input(context, text) for context, text in pairs]
         # A text that repeats is scored once, so rounding cannot tell its copies apart.
         distinct = list(dict.fromkeys(inputs))
-        encoded = encode_all(self.tokenizer, [one.text for one in distinct])
-        firsts = [one.first_token(tokens) for one, tokens in zip(distinct, encoded, strict=True)]
-        values = self._logprobs(encoded, firsts, min(prefer, self.tokenizer.vocab_size))
-        results = dict(zip(distinct, zip(encoded, firsts, values, strict=True), strict=True))
+        encoded = encode_with_unknowns(self.tokenizer, [one.text for one in distinct])
+        first_scored = [
+            one.first_token(tokens) for one, tokens in zip(distinct, encoded, strict=True)
+        ]
+        values = self._logprobs(encoded, first_scored, min(alternatives, self.tokenizer.vocab_size))
+        results = dict(zip(distinct, zip(encoded, first_scored, values, strict=True), strict=True))
         scores = []
         for text, one in zip(texts, inputs, strict=True):
             tokens, first, logprobs = results[one]
@@ -268,17 +176,23 @@ class Scorer:
     def _method(self) -> Method:
         return Method(passes=1) if self.objective.one_pass else self.method
 
-    def program(self, prefer: int = 0) -> Program:
-        """Gives what each device runs on its rows of a batch."""
+    def program(self, alternatives: int = 0) -> Program:
+        """Returns what each device runs on its part of a batch."""
         logits_at_once = _CPU_LOGITS if self.runner.on_cpu else _ACCELERATOR_LOGITS
-        return Program(_marked_logprobs, (self.objective, self._method, prefer, logits_at_once))
+        return Program(
+            _marked_logprobs, (self.objective, self._method, alternatives, logits_at_once)
+        )
 
-    def _logprobs(self, texts: list[Encoded], firsts: list[int], prefer: int) -> list[np.ndarray]:
-        requests = _requests(self.runner.views(texts), firsts, self._method.passes)
-        logprobs = [np.zeros((len(text), 1 + 2 * prefer), np.float32) for text in texts]
-        for request, found in self.runner.run(self.program(prefer), requests, by_position=True):
+    def _logprobs(
+        self, texts: list[Encoded], first_scored: list[int], alternatives: int
+    ) -> list[np.ndarray]:
+        requests = _requests(self.runner.windows(texts), first_scored, self._method.passes)
+        logprobs = [np.zeros((len(text), 1 + 2 * alternatives), np.float32) for text in texts]
+        for request, values in self.runner.run_packed(
+            self.program(alternatives), requests, by_position=True
+        ):
             index, tokens = request.key
-            logprobs[index][tokens] = found[request.marked]
+            logprobs[index][tokens] = values[request.marked]
         return logprobs
 
     def _score(self, text: str, ids: np.ndarray, offsets: np.ndarray, values: np.ndarray) -> Score:
@@ -287,8 +201,10 @@ class Scorer:
         unknown_words = [collapse_spaces(text[start:end]) for start, end in offsets[unknown]]
         token_logprobs = values[:, 0].astype(float)
         token_logprobs[unknown] += list(map(spelling_logprob, unknown_words))
-        pieces, logprobs = np.split(values[:, 1:], 2, axis=1)
-        preferred = zip(pieces.astype(int), logprobs, unknown, strict=True) if pieces.size else ()
+        other_ids, logprobs = np.split(values[:, 1:], 2, axis=1)
+        likeliest = (
+            zip(other_ids.astype(int), logprobs, unknown, strict=True) if other_ids.size else ()
+        )
         tokens = list(map(spell, ids.tolist()))
         in_letters = is_spelt_in_letters(self.tokenizer, text, offsets[~unknown])
         return Score(
@@ -301,8 +217,8 @@ class Scorer:
             offsets=offsets,
             ids=ids,
             unknown_characters=sum(map(len, unknown_words)),
-            preferred=[
-                Preference(list(map(spell, own.tolist())), odds.tolist(), bool(for_unknown))
-                for own, odds, for_unknown in preferred
+            alternatives=[
+                Alternatives(list(map(spell, row.tolist())), odds.tolist(), bool(for_unknown))
+                for row, odds, for_unknown in likeliest
             ],
         )

@@ -1,116 +1,121 @@
-"""The texts to score: lines, fields or paragraphs, each with its context if it has one."""
+"""The texts that a model is given: lines, fields, paragraphs or whole files of prose."""
 
-import dataclasses
-import io
 import os
-from collections.abc import Iterator
-from pathlib import Path
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
 
-from clozejax.corpus.corpus import split_examples
-from clozejax.errors import InputError
-from clozejax.io.files import STDIN, Source, check_text, kind_of, open_text
-from clozejax.io.memory import in_memory
-from clozejax.io.records import Record, has_fields, require_fields
-from clozejax.io.streams import LONGEST_TEXT, Stream, texts_in, texts_of
+from clozejax.corpus.corpus import documents
+from clozejax.errors import InputError, flag, require
+from clozejax.io.detect import Guess, detect
+from clozejax.io.files import STDIN
+from clozejax.io.formats import Format
+from clozejax.io.limits import LONGEST_TEXT, check_length
+from clozejax.io.memory import MemorySource
+from clozejax.io.options import ReadOptions
+from clozejax.io.record import Record, check_text
+from clozejax.io.source import Data, Source
+from clozejax.io.streams import Stream
+from clozejax.io.texts import record_texts, require_fields
 from clozejax.text.prose import Syntax
 
-_NO_FIELDS = Record({}, "")
-_MARKDOWN_EXTENSIONS = ("md", "markdown", "mdown", "mkd", "mkdn", "mdx", "qmd", "rmd")
+_MARKDOWN = ("md", "markdown", "mdown", "mkd", "mkdn", "mdx", "qmd", "rmd")
+_DATA_EXTENSIONS = {
+    *_MARKDOWN,
+    *("txt", "text", "csv", "tsv", "json", "jsonl", "ndjson", "parquet", "arrow", "feather"),
+    *("xlsx", "xls", "ods", "conll", "conllu", "ptb", "mrg", "gz", "bz2", "xz", "zst"),
+}
+
+
+class Table(Protocol):
+    """A DataFrame, a `pyarrow.Table` or a `datasets.Dataset`."""
+
+    def __len__(self) -> int: ...
+
+
+Records = str | os.PathLike[str] | Iterable[str | Mapping[str, Any]] | Mapping[str, Any] | Table
+"""What Python's methods read: strings, dicts, a dict of columns, a table, or a path."""
+
+
+def refuse_file_name(text: object, name: str, other_way: str = ", or a list with the text") -> None:
+    """Refuses a lone string that is the name of a data file, which would be taken for a text."""
+    if not isinstance(text, str) or not text.strip("./ "):
+        return
+    extension = os.path.splitext(text)[1].lower().lstrip(".")
+    is_data = extension in _DATA_EXTENSIONS or ("/" in text and not extension)
+    if is_data and os.path.exists(os.path.expanduser(text)):
+        raise InputError(
+            f"{name}={text!r} is the name of a file, but a string is a text here. Pass "
+            f"Path({text!r}) to read the file{other_way}."
+        )
+
+
+def as_texts(texts: Records, name: str, has_lists: bool = False) -> Data:
+    """Takes a Python argument in which a string is one text, and only a `Path` is a path."""
+    if isinstance(texts, os.PathLike):
+        return os.fspath(texts)
+    refuse_file_name(texts, name)
+    return MemorySource.of(texts, name, has_lists)
+
+
+def checked_text(text: object, where: str) -> str:
+    if not isinstance(text, str):
+        raise InputError(f"{where} is not a string: {text!r:.40}")
+    return check_text(check_length(text, where), where)
 
 
 class Text(NamedTuple):
-    record: Record
     text: str
-    context: str = ""
+    context: str
+    """What comes before it, which the model reads but does not score."""
+    fields: Mapping[str, Any]
+    """The other fields of its record."""
 
     def characters(self) -> int:
         return len(self.text) + len(self.context)
 
 
-@dataclasses.dataclass(frozen=True)
-class TextReading:
-    text_column: str | None = None
-    context_column: str | None = None
-    paragraphs: bool = False
-    encoding: str = "utf-8"
-    input_format: str = ""
-
-    @property
-    def column(self) -> str:
-        return self.text_column or "text"
-
-    def stream(self, source: Source) -> Stream[Text]:
-        if self.paragraphs and self.context_column:
-            raise InputError("Give --paragraphs or --context-column, not both.")
-        records = texts_in(source, self.column, self.encoding, self.input_format).read
-
-        def lines(paths: list[Path]) -> Iterator[Text]:
-            if self.context_column and not all(has_fields(p, self.input_format) for p in paths):
-                raise InputError(
-                    f"{source} is read as plain text, so it has no column {self.context_column!r}. "
-                    "Name it .jsonl, .csv or .tsv, or give --input-format."
-                )
-            return (
-                Text(record, text, context_of(record, self.context_column))
-                for record, text in records(paths)
-            )
-
-        def paragraphs(paths: list[Path]) -> Iterator[Text]:
-            require_fields(paths, self.column, self.input_format)
-            for path in paths:
-                if has_fields(path, self.input_format):
-                    for record, text in records([path]):
-                        parts = split_examples(io.StringIO(text, newline=None), False, record.where)
-                        yield from (Text(record, part) for part in parts)
-                else:
-                    with open_text(path, self.encoding) as file:
-                        parts = split_examples(file, False, str(path))
-                        yield from (Text(_NO_FIELDS, part) for part in parts)
-
-        read = paragraphs if self.paragraphs else lines
-        return Stream(source, read, Text.characters)
-
-    def listed(self, given: Any) -> list[Text]:
-        """From a `Path` or from records in memory. A string is one text, never a file's name."""
-        if isinstance(given, os.PathLike):
-            return list(self.stream(os.fspath(given)))
-        if self == TextReading():
-            return [Text(_NO_FIELDS, text) for text in texts_of(given)]
-        records = in_memory(given, "Texts")
-        return list(self.stream(records)) if records.lines else []
+def _text(record: Record, text: str, options: ReadOptions) -> Text:
+    column = record.find(options.text_column or "text")
+    context = record.text(options.context_column) if options.context_column else ""
+    fields = {name: value for name, value in record.fields.items() if name != column}
+    return Text(check_length(text, record.where), context, fields)
 
 
-def read_prose(path: Path, encoding: str) -> str:
-    """A file's characters, with its own line ends, but without a byte-order mark."""
-    if has_fields(path):
-        raise InputError(f"{path} holds records, not prose. Save their texts as plain text.")
-    with open_text(path, encoding, newline="") as file:
-        prose = check_text(file.read(LONGEST_TEXT + 1), str(path))
+def texts_in(sources: Sequence[Source], options: ReadOptions) -> Iterator[Text]:
+    require(
+        not (options.paragraphs and options.context_column),
+        f"Give {flag('paragraphs')} or {flag('context_column')}, not both.",
+    )
+    formats = [detect(source, options) for source in sources]
+    require_fields(sources[0], formats, options.text_column)
+    for source, format in zip(sources, formats, strict=True):
+        require_fields(source, [format], options.context_column)
+        if options.paragraphs:
+            for record, paragraphs in documents(source, options):
+                yield from (_text(record, text, options) for text in paragraphs)
+        else:
+            yield from (_text(*pair, options) for pair in record_texts(source, format, options))
+
+
+def read_texts(data: Data, options: ReadOptions) -> Stream[Text]:
+    return Stream.of(data, options, lambda sources: texts_in(sources, options), Text.characters)
+
+
+def read_prose(source: Source, options: ReadOptions) -> tuple[str, Syntax]:
+    """Returns a file's characters with its own line ends, and whether they are Markdown."""
+    is_markdown = Guess(Format.MARKDOWN, lambda head: head.file.extension in _MARKDOWN)
+    format = detect(source, options, [is_markdown])
+    if format.has_fields or not source.file:
+        raise InputError(f"{source} holds records, not prose. Save their texts as plain text.")
+    with source.file.open_text(options.encoding, newline="") as file:
+        prose = check_text(file.read(LONGEST_TEXT + 1), source.name)
     if len(prose) > LONGEST_TEXT:
         raise InputError(
-            f"{path} has over {LONGEST_TEXT:,} characters. Part it into several files."
+            f"{source} has over {LONGEST_TEXT:,} characters. Split it into several files."
         )
-    return prose
-
-
-def syntax_of(path: Path) -> Syntax:
-    """A file is Markdown by its extension. Standard input has none, and is read as a string is."""
-    if path in (STDIN, Path("/dev/stdin")):
-        return Syntax.PASTED
-    return Syntax.MARKDOWN if kind_of(path) in _MARKDOWN_EXTENSIONS else Syntax.PLAIN
-
-
-def context_of(record: Record, column: str | None) -> str:
-    return record.text(column) if column else ""
-
-
-def with_fields(result: dict[str, Any], record: Record, *used: str | None) -> dict[str, Any]:
-    """Adds the record's other fields. One that a result would overwrite becomes `input_NAME`."""
-    fields = {}
-    for name, value in record.fields.items():
-        if name not in used:
-            while name in result or name in fields:
-                name = f"input_{name}"
-            fields[name] = value
-    return fields | result
+    if source.name in (
+        str(STDIN),
+        "/dev/stdin",
+    ):  # It has no extension, and is read as a string is.
+        return prose, Syntax.PASTED
+    return prose, Syntax.MARKDOWN if format == Format.MARKDOWN else Syntax.PLAIN

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 
 from clozejax.families.family import Work
 from clozejax.layers.architecture import Batch, Params
-from clozejax.layers.dropout import row_seeds
+from clozejax.layers.dropout import dropout_seeds
 from clozejax.objectives.objective import Objective
 from clozejax.problem import Carry, Hparams, Terms
 
@@ -30,10 +30,10 @@ class Causal(Objective):
         hparams: Hparams,
         train: bool = True,
     ) -> tuple[Terms, Carry]:
-        seeds_B = row_seeds(keys_B) if train else None
+        seeds_B = dropout_seeds(keys_B) if train else None
         features: Any = self.encoder.apply({"params": params}, batch, seeds_B)
         states_BLD = jnp.roll(features.tokens, 1, axis=1)
-        return self.word_term(params, states_BLD, batch["tokens"], batch["real"]), carry
+        return self.word_loss(params, states_BLD, batch["tokens"], batch["real"]), carry
 
     def states_at(
         self, params: Params, batch: Batch, hidden_BL: jax.Array, targets_BT: jax.Array

@@ -7,7 +7,7 @@ import jax
 from clozejax.families.family import Work
 from clozejax.layers.architecture import Batch, Features, Params
 from clozejax.layers.basic import gather
-from clozejax.layers.dropout import row_seeds
+from clozejax.layers.dropout import dropout_seeds
 from clozejax.objectives.objective import Objective
 from clozejax.problem import Carry, Hparams, Term, Terms
 
@@ -26,7 +26,7 @@ class Cloze(Objective):
 
     def _term(self, params: Params, states_BLD: jax.Array, batch: Batch) -> Term:
         # Special tokens are trivial to predict, and would make the loss look better than it is.
-        return self.word_term(params, states_BLD, batch["tokens"], batch["real"])["words"]
+        return self.word_loss(params, states_BLD, batch["tokens"], batch["real"])["words"]
 
     def _directions(self, params: Params, features: Features, batch: Batch) -> list[Term]:
         assert features.directions is not None
@@ -44,7 +44,7 @@ class Cloze(Objective):
         hparams: Hparams,
         train: bool = True,
     ) -> tuple[Terms, Carry]:
-        seeds_B = row_seeds(keys_B) if train else None
+        seeds_B = dropout_seeds(keys_B) if train else None
         features: Any = self.encoder.apply({"params": params}, batch, seeds_B, cloze=True)
         return self._terms(params, features, batch), carry
 

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from clozejax.families.family import Work
 from clozejax.layers.architecture import Batch, Params
 from clozejax.layers.basic import gather
-from clozejax.layers.dropout import row_seeds
+from clozejax.layers.dropout import dropout_seeds
 from clozejax.objectives.recurrence import RecurrentObjective
 from clozejax.problem import Carry, Hparams, Terms
 
@@ -30,7 +30,7 @@ class Masked(RecurrentObjective):
     """Masks tokens inside the step, so that the shares can change without a new compilation.
 
     The array of targets has a fixed size: `settings.mask_share` of the sequence length or, in a
-    tuned run, `settings.most_share` of it.
+    tuned run, `settings.max_mask_share` of it.
     """
 
     @property
@@ -50,8 +50,8 @@ class Masked(RecurrentObjective):
         length = len(real_L)
         slack = _WORD_SLACK if self.settings.whole_words else 0
         share = self.settings.mask_share
-        if train and self.settings.most_share:
-            share = self.settings.most_share
+        if train and self.settings.max_mask_share:
+            share = self.settings.max_mask_share
         capacity = min(length, math.ceil(share * length) + slack)
 
         # Put the units (tokens or words) in a random order, and take them up to the quota.
@@ -96,7 +96,7 @@ class Masked(RecurrentObjective):
     ) -> tuple[Terms, Carry]:
         draw = functools.partial(self.draw, hparams=hparams, train=train)
         tokens_BL, targets_BT, loss_mask_BT = jax.vmap(draw)(keys_B, batch)
-        seeds_B = row_seeds(keys_B) if train else None
+        seeds_B = dropout_seeds(keys_B) if train else None
         corrupted = {**batch, "tokens": tokens_BL}
         if self.settings.memory:
             features, carry = self.encode(params, carry, corrupted, seeds_B)
@@ -104,7 +104,7 @@ class Masked(RecurrentObjective):
         else:
             features = self.encoder.features_at(params, corrupted, seeds_B, targets_BT)
             states_BTD = features.tokens
-        terms = self.word_term(
+        terms = self.word_loss(
             params, states_BTD, gather(batch["tokens"], targets_BT), loss_mask_BT
         )
         return terms | self.sentence_term(params, features, batch), carry

@@ -8,7 +8,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from clozejax.corpus.batches import RowPlan
+from clozejax.corpus.batches import SequencePlan
 from clozejax.families import family_of
 from clozejax.families.family import Encoder, Work
 from clozejax.layers.adaptive_softmax import AdaptiveSoftmax
@@ -37,7 +37,7 @@ class ObjectiveSettings:
     direction_weight: float = 0.15
     teacher: float = 0.0
     teacher_stride: int = 6
-    most_share: float = 0.0
+    max_mask_share: float = 0.0
     """The largest `mask_share` that a tuner may choose, or 0 if there is no tuner."""
 
 
@@ -57,10 +57,10 @@ class Objective(Problem):
     """Multiplies the default learning rate when training starts from trained weights."""
 
     @property
-    def rows(self) -> RowPlan:
+    def rows(self) -> SequencePlan:
         """How this objective's training sequences must be built."""
         settings = self.settings
-        return RowPlan(settings.next_sentence, settings.reuse, settings.reverse)
+        return SequencePlan(settings.next_sentence, settings.reuse, settings.reverse)
 
     @abc.abstractmethod
     def work(self, length: int) -> Work:
@@ -96,7 +96,7 @@ class Objective(Problem):
     def _sentence_head(self) -> nn.Dense:
         return nn.Dense(2, kernel_init=nn.initializers.normal(0.02), precision="highest")
 
-    def read_out(
+    def apply_word_head(
         self, params: Params, states_BTD: jax.Array
     ) -> tuple[jax.Array, OutputLayer | AdaptiveSoftmax]:
         """Applies the word head. Returns its states, and the layer that turns them into logits."""
@@ -109,11 +109,11 @@ class Objective(Problem):
         variables = {"params": params["head"]["next_sentence"]}
         return jnp.asarray(self._sentence_head.apply(variables, pooled))
 
-    def word_term(
+    def word_loss(
         self, params: Params, states_BTD: jax.Array, labels_BT: jax.Array, loss_mask_BT: jax.Array
     ) -> Terms:
         """Returns the cross-entropy of the labels, as the loss term `words`."""
-        states_BTD, output = self.read_out(params, states_BTD)
+        states_BTD, output = self.apply_word_head(params, states_BTD)
         execution = self.encoder.execution
         total = output.loss(
             states_BTD, labels_BT, loss_mask_BT, execution.loss_chunks, execution.local_shards

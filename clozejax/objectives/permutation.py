@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from clozejax.families.family import Work
 from clozejax.layers.architecture import Batch, Params
 from clozejax.layers.basic import gather
-from clozejax.layers.dropout import row_seeds
+from clozejax.layers.dropout import dropout_seeds
 from clozejax.objectives.recurrence import RecurrentObjective
 from clozejax.problem import Carry, Hparams, Terms
 
@@ -79,13 +79,13 @@ class Permutation(RecurrentObjective):
         train: bool = True,
     ) -> tuple[Terms, Carry]:
         precedes_BLL, targets_BT, loss_mask_BT = jax.vmap(self.draw)(keys_B, batch)
-        seeds_B = row_seeds(keys_B) if train else None
+        seeds_B = dropout_seeds(keys_B) if train else None
         features, carry = self.encode(
             params, carry, batch, seeds_B, precedes_BLL=precedes_BLL, targets_BT=targets_BT
         )
         assert features.queries is not None
         labels_BT = gather(batch["tokens"], targets_BT)
-        terms = self.word_term(params, features.queries, labels_BT, loss_mask_BT)
+        terms = self.word_loss(params, features.queries, labels_BT, loss_mask_BT)
         return terms | self.sentence_term(params, features, batch), carry
 
     def states_at(

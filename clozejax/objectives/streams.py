@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from clozejax.families.family import Work
 from clozejax.layers.architecture import Batch, Params
 from clozejax.layers.basic import gather
-from clozejax.layers.dropout import Seeds, row_seeds
+from clozejax.layers.dropout import Seeds, dropout_seeds
 from clozejax.layers.streams import STREAMS, in_streams
 from clozejax.objectives.masked import Masked
 from clozejax.objectives.objective import Objective
@@ -44,11 +44,11 @@ class Streams(Objective):
         return part != TEACHER and not part.endswith("embedding")
 
     def init(self, key: jax.Array) -> Params:
-        params = self.starting_from(super().init(key))
+        params = self.initial_params(super().init(key))
         vectors_3D = jnp.zeros((STREAMS, self.encoder.architecture.word_width))
         return params | {"head": params["head"] | {"streams": vectors_3D}}
 
-    def starting_from(self, pretrained: Params) -> Params:
+    def initial_params(self, pretrained: Params) -> Params:
         if not self.settings.teacher:
             return pretrained
         return pretrained | {TEACHER: {k: x for k, x in pretrained.items() if self.is_trainable(k)}}
@@ -90,8 +90,10 @@ class Streams(Objective):
     ) -> tuple[Terms, Carry]:
         real_BL, execution = batch["real"], self.encoder.execution
         all_BL = jnp.broadcast_to(jnp.arange(real_BL.shape[1]), real_BL.shape)
-        states_BLD = self._query_states(params, batch, row_seeds(keys_B) if train else None, all_BL)
-        states_BLD, output = self.read_out(params, states_BLD)
+        states_BLD = self._query_states(
+            params, batch, dropout_seeds(keys_B) if train else None, all_BL
+        )
+        states_BLD, output = self.apply_word_head(params, states_BLD)
         output = jax.lax.stop_gradient(output)
         total = output.loss(
             states_BLD, batch["tokens"], real_BL, execution.loss_chunks, execution.local_shards
@@ -122,6 +124,6 @@ class Streams(Objective):
         inside_BT, targets_BT = targets_BT < length, jnp.minimum(targets_BT, length - 1)
         teacher = params | params[TEACHER]
         states_BTD = self.masked.states_at(teacher, batch, hidden_BL, targets_BT)
-        states_BTD, output = self.read_out(teacher, states_BTD)
+        states_BTD, output = self.apply_word_head(teacher, states_BTD)
         loss_mask_BT = inside_BT & gather(hidden_BL, targets_BT)
         return targets_BT, loss_mask_BT, output.log_distribution(states_BTD)

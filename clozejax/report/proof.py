@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterable, Iterator
 
 from clozejax.model.proofreading import Finding
-from clozejax.model.scoring import Score
-from clozejax.model.weighing import Weighed
+from clozejax.model.results import Score
+from clozejax.model.word_odds import WordOdds
 from clozejax.report.page import Markup, element, opening
 
 _BLANK_LINES = re.compile(r"(?:\r?\n[ \t]*+)+\r?\n")
@@ -60,7 +60,7 @@ def scored_line(score: Score) -> Markup:
     for start, end, indices in _token_spans(score):
         written = score.text[start:end].lstrip()
         bits = -math.fsum(score.token_logprobs[index] for index in indices) / math.log(2)
-        (token, *_), (logprob, *_), unknown = score.preferred[indices[0]]
+        (token, *_), (logprob, *_), unknown = score.alternatives[indices[0]]
         token, lead_bits = token.strip(), (logprob - score.token_logprobs[indices[0]]) / math.log(2)
         title = f"{bits:.1f} bits; prefers “{token}” ({math.exp(logprob):.0%})"
         marked = {"class_": "unknown"} if unknown else {}
@@ -73,7 +73,7 @@ def scored_line(score: Score) -> Markup:
 
 
 def proofread_text(
-    prose: str, words: Iterable[tuple[Weighed, Finding | None]], heading: str | None
+    prose: str, words: Iterable[tuple[WordOdds, Finding | None]], heading: str | None
 ) -> str:
     """Renders a proofread text as it was written, with one element for each paragraph."""
     paragraphs: list[list[str]] = [[]]

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from clozejax.disk.json_text import JsonObject
-from clozejax.disk.ownership import is_run, own_record
+from clozejax.disk.ownership import is_run, read_our_json
 from clozejax.errors import InputError
 from clozejax.report.charts import Series, chart, colour
 from clozejax.report.mistakes import mistakes_section
@@ -17,7 +17,7 @@ from clozejax.spec.keys import KEYS, RunSpec
 from clozejax.spec.reading import stored_spec
 from clozejax.store.runs import RUN_FILE, RunRecord, read_metrics
 from clozejax.training.tuning.bandit import GRID
-from clozejax.training.tuning.masking import KNOBS, MaskingTuner
+from clozejax.training.tuning.masking import TUNED_HPARAMS, MaskingTuner
 
 _CAPTIONS = {
     "loss": "Training loss",
@@ -118,7 +118,7 @@ def _mistakes(runs: Sequence[_Run], folders: Sequence[Path]) -> Iterator[Markup]
     """Yields the mistakes of each run that was named, and of the best run of each sweep."""
     shown = set(folders)
     for folder in folders:
-        if best := own_record(folder / "sweep.json").get("best"):
+        if best := read_our_json(folder / "sweep.json").get("best"):
             shown.add(folder / best["workdir"])
     for run in runs:
         if run.record.review and run.workdir in shown:
@@ -170,7 +170,7 @@ def _posteriors(run: _Run) -> dict[str, Series]:
 
 def _bandit(runs: Sequence[_Run]) -> Iterator[Markup]:
     posteriors = list(map(_posteriors, runs))
-    for name in KNOBS["all"]:
+    for name in TUNED_HPARAMS["all"]:
         if series := [curves[name] for curves in posteriors if name in curves]:
             yield from _overlay(runs, name, f"Arms played: {name}", "interaction", dots=True)
             yield chart("Posterior: reward above the mean, ± 2σ", name, series)

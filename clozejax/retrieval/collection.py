@@ -1,37 +1,53 @@
-"""The files of a retrieval collection: documents, queries, judgments and a first-stage run.
+"""A retrieval collection: documents, queries, judgments and a first-stage run.
 
-They may be TREC's, BEIR's or MS MARCO's. Each file's part is told from its first lines.
+The files may be TREC's, BEIR's or MS MARCO's. Each file's role is told from its first lines.
 """
 
 import dataclasses
-import html
 import itertools
-import math
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
-from clozejax.errors import InputError
-from clozejax.io.files import check_text, first_lines, is_json_lines, open_text
-from clozejax.io.json_files import json_objects
-from clozejax.io.records import Record, container_of
+import numpy as np
 
-if TYPE_CHECKING:
-    from clozejax.tasks.reader import Reading
+from clozejax.errors import InputError, config_key, flag
+from clozejax.io.cells import is_blank
+from clozejax.io.detect import Guess, Head, detect
+from clozejax.io.formats import Format
+from clozejax.io.options import ReadOptions
+from clozejax.io.record import Record
+from clozejax.io.source import Source
+from clozejax.retrieval import trec
+from clozejax.retrieval.bm25 import bm25_scores
+from clozejax.retrieval.id_tables import id_and_text_records
 
-_QUERIES_NAME = re.compile(r"quer|qry|topic", re.IGNORECASE)
-_SIGNS = [
-    ("documents", re.compile(r"<doc>", re.IGNORECASE)),
-    ("queries", re.compile(r"<top>|<topic\b", re.IGNORECASE)),
-    ("run", re.compile(r"\s*\S+[ \t]+(Q0|0)[ \t]+\S+[ \t]+\d+[ \t]+\S+[ \t]+\S+[ \t]*$", re.M)),
-    ("judgments", re.compile(r"\s*(\S+[ \t]+Q?\d+[ \t]+\S+[ \t]+-?\d+|query-id\t.*)[ \t]*$", re.M)),
-]
 SPLIT_NAME = re.compile(r"(?<![a-z])(?:(train)(?:ing)?|(dev|val)(?:id|idation)?|(test))(?![a-z])")
 # For each use, the splits that may serve it, the best first.
-_SPLITS = {"train": ["train", "unnamed", "dev", "test"], "dev": ["dev", "test", "unnamed", "train"]}
-_SPLITS["test"] = ["test", "dev", "unnamed", "train"]
-_UNREAD_FIELDS = r"<(docno|docid|dochdr|author|bib)>.*?</\1>"
+_SPLITS = {
+    "train": ["train", "unnamed", "dev", "test"],
+    "dev": ["dev", "test", "unnamed", "train"],
+    "test": ["test", "dev", "unnamed", "train"],
+}
+_QUERIES_NAME = re.compile(r"quer|qry|topic", re.IGNORECASE)
+_ROLES = {
+    Format.TREC_DOCUMENTS: "documents",
+    Format.TREC_TOPICS: "queries",
+    Format.TREC_RUN: "run",
+    Format.JUDGMENTS: "judgments",
+}
+
+
+def _has_two_columns(head: Head) -> bool:
+    cells = head.first_line.lower().split("\t")
+    return len(cells) == 2 and "query" not in map(str.strip, cells)
+
+
+_GUESSES = (
+    *trec.TAGGED,
+    *trec.NUMBERS,
+    Guess(Format.ID_AND_TEXT, _has_two_columns, instead_of=(Format.LINES, Format.TSV)),
+)
 
 
 @dataclasses.dataclass
@@ -39,164 +55,161 @@ class Collection:
     documents: dict[str, str] = dataclasses.field(default_factory=dict)
     queries: dict[str, str] = dataclasses.field(default_factory=dict)
     judgments: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
+    """For each query, its documents' grades."""
     run: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
-    """The last two map a query to its documents' grades or scores."""
+    """For each query, its documents' scores in the first stage."""
+
+    def holds_query_as_document(self, query_id: str) -> bool:
+        """Tells whether the document with a query's id is that query, and is not relevant."""
+        is_relevant = self.judgments.get(query_id, {}).get(query_id, 0) > 0
+        is_same = self.documents.get(query_id, "\0").endswith(self.queries[query_id])
+        return is_same and not is_relevant
+
+    def top_hits(
+        self, query_id: str, ranked: Iterable[tuple[str, float]], depth: int
+    ) -> dict[str, float]:
+        """Returns a ranking's first documents with their scores, leaving out the query itself."""
+        itself = query_id if self.holds_query_as_document(query_id) else None
+        return dict(itertools.islice((hit for hit in ranked if hit[0] != itself), depth))
+
+    def bm25_run(self, depth: int) -> dict[str, dict[str, float]]:
+        ids, run = list(self.documents), {}
+        scored = bm25_scores(list(self.documents.values()), list(self.queries.values()))
+        for query_id, scores in zip(self.queries, scored, strict=True):
+            ranked = ((ids[at], float(scores[at])) for at in np.argsort(-scores, kind="stable"))
+            run[query_id] = self.top_hits(query_id, ranked, depth)
+        return run
 
 
-def part_of(path: Path, encoding: str) -> str | None:
-    """The field of `Collection` that the file fills, if it is one of a collection's."""
-    if not path.is_file() or container_of(path) not in ("", "tsv", "jsonl"):
+def role_of(source: Source, options: ReadOptions) -> str | None:
+    """Returns the field of `Collection` that a source fills, if it is part of a collection."""
+    if source.is_pipe:
         return None
-    with open_text(path, encoding) as file:
-        top = "".join(itertools.islice(filter(str.strip, file), 20))
-    by_name = "queries" if _QUERIES_NAME.search(path.name) else "documents"
-    if is_json_lines(path):
-        _, fields = next(json_objects(path, encoding), ("", {}))
-        return None if Record(fields, "").find(["query"]) else by_name
-    for part, sign in _SIGNS:
-        if sign.search(top) if top.lstrip().startswith("<") else sign.match(top):
-            return part
-    first = top.partition("\n")[0].lower().split("\t")
-    return by_name if len(first) == 2 and "query" not in map(str.strip, first) else None
+    format = detect(source, options, _GUESSES)
+    is_named_queries = source.path and _QUERIES_NAME.search(source.path.name)
+    by_name = "queries" if is_named_queries else "documents"
+    if format in (Format.JSON_LINES, Format.JSON, Format.RECORDS, Format.PARQUET, Format.ARROW):
+        first = next(source.records(options, format=format), Record({}))
+        is_columnar = format in (Format.PARQUET, Format.ARROW)
+        return None if first.find("query") or (is_columnar and not first.find("_id")) else by_name
+    return by_name if format == Format.ID_AND_TEXT else _ROLES.get(format)
 
 
-def is_judged(paths: Sequence[Path], reading: "Reading") -> bool:
-    """Whether these files are a collection with judgments."""
-    if len(paths) < 2 or reading.kind or reading.named.text:
+def is_judged(sources: Sequence[Source], options: ReadOptions) -> bool:
+    """Tells whether these sources are a collection with judgments."""
+    if len(sources) < 2 or options.input_format or options.text_column:
         return False
-    parts = {part_of(path, reading.encoding) for path in paths}
+    roles = {role_of(source, options) for source in sources}
     # A line of prose can look like a judgment: `Chapter 1 verse 1`.
-    return "judgments" in parts and bool(parts & {"documents", "queries"})
+    return "judgments" in roles and bool(roles & {"documents", "queries"})
 
 
-def one_split(paths: Sequence[Path], reading: "Reading") -> list[Path]:
-    """Without the judgments and runs of other splits, which BEIR keeps side by side."""
-    splits = {}
-    for path in paths:
-        folder, name = Path(str(path)).parent.name.lower(), path.name.lower()
-        named = SPLIT_NAME.search(re.sub("qrels?|set", " ", name)) or SPLIT_NAME.fullmatch(folder)
-        part = part_of(path, reading.encoding)
-        if part == "judgments" or (named and part == "run"):
-            splits[path] = part, (named[1] or named[3] or "dev") if named else "unnamed"
-    judged = {path: split for path, (part, split) in splits.items() if part == "judgments"}
-    if set(judged.values()) == {"unnamed"}:
+def _split_of(source: Source) -> str:
+    assert source.path
+    name = re.sub("qrels?|set", " ", source.path.name.lower())
+    match = SPLIT_NAME.search(name) or SPLIT_NAME.fullmatch(source.path.parent.name.lower())
+    return (match[1] or match[3] or "dev") if match else "unnamed"
+
+
+def sources_of_split(sources: Sequence[Source], options: ReadOptions, split: str) -> list[Source]:
+    """Leaves out the judgments and runs of other splits, which BEIR keeps side by side."""
+    roles = {source: role_of(source, options) for source in sources}
+    judged = {x: _split_of(x) for x in sources if roles[x] == "judgments"}
+    if set(judged.values()) <= {"unnamed"}:
         if len(judged) > 1:
-            reading.notes.warn(
+            options.notes.warn(
                 f"The judgments of {', '.join(map(str, judged))} are merged. If some are held "
                 "out, put train, dev or test in their names."
             )
-        return list(paths)
-    for chosen in [split for split in _SPLITS[reading.split] if split in judged.values()][:1]:
-        own = ", ".join(str(path) for path in judged if judged[path] == chosen)
-        tell = reading.notes.add if chosen == reading.split else reading.notes.warn
-        tell(f"The judgments are those of the {chosen} split alone: {own}.")
-        if len(set(judged.values())) > 1:
-            return [path for path in paths if path not in splits or splits[path][1] == chosen]
-    return list(paths)
+        return list(sources)
+    chosen = next(name for name in _SPLITS[split] if name in judged.values())
+    names = ", ".join(str(source) for source in judged if judged[source] == chosen)
+    tell = options.notes.add if chosen == split else options.notes.warn
+    tell(f"The judgments are those of the {chosen} split alone: {names}.")
+    if len(set(judged.values())) == 1:
+        return list(sources)
+    others = {x for x in judged if judged[x] != chosen}
+    others |= {x for x in sources if roles[x] == "run" and _split_of(x) not in (chosen, "unnamed")}
+    return [source for source in sources if source not in others]
 
 
-def _plain(markup: str) -> str:
-    return " ".join(html.unescape(re.sub(r"</?[A-Za-z][^<>]*>", " ", markup)).split())
+def with_title(record: Record, text: str) -> str:
+    title = record.optional("title")
+    return text if is_blank(title) or not title else f"{title} {text}".strip()
 
 
-def _field(block: str, name: str) -> str:
-    """TREC's topics leave their tags open, so a field ends at the next tag."""
-    found = re.search(rf"<{name}>\s*(?:Number:|Topic:)?([^<]*)", block, re.IGNORECASE)
-    return _plain(found[1]) if found else ""
+def _texts_with_ids(source: Source, options: ReadOptions) -> Iterator[Record]:
+    match format := detect(source, options, _GUESSES):
+        case Format.TREC_DOCUMENTS | Format.TREC_TOPICS:
+            yield from trec.tagged_records(source, options.encoding)
+        case Format.ID_AND_TEXT:
+            yield from id_and_text_records(source, options)
+        case _:
+            for record in source.records(options, format=format):
+                name = str(record.get("_id", "id", "doc_id", "query_id"))
+                text = record.text("text", "contents")
+                if options.legacy:  # It took a title of NaN for a word.
+                    text = f"{record.fields.get('title') or ''} {text}"
+                else:
+                    text = with_title(record, text)
+                yield Record({"id": name, "text": text}, record.where)
 
 
-def is_marked_up(path: Path, encoding: str) -> bool:
-    """Whether it holds TREC's documents or topics."""
-    return _opens_a_tag(path, encoding) and part_of(path, encoding) in ("documents", "queries")
+def _is_cranfield(ids: list[str]) -> bool:
+    """Tells whether these are Cranfield's queries, all 225 or the first 180, with none missing."""
+    first = ["1", "2", "4", "8", "9", "10", "12", "13", "15", "18", "22", "23"]
+    return ids[: len(first)] == first and (len(ids), ids[-1]) in ((225, "365"), (180, "273"))
 
 
-def _opens_a_tag(path: Path, encoding: str) -> bool:
-    return "".join(first_lines(path, 1, encoding)).lstrip().startswith("<")
+def _queries_by_id(collection: Collection, options: ReadOptions) -> Mapping[str, str]:
+    """Returns the queries under the ids that the judgments and the run use."""
+    used, by_number = collection.judgments.keys() | collection.run.keys(), collection.queries
+    if not used <= by_number.keys():
+        by_number = {re.sub("^0+(?=[0-9]+$)", "", name): x for name, x in by_number.items()}
+    by_position = {str(at): text for at, text in enumerate(collection.queries.values(), 1)}
+    may_be_positions = not used <= by_number.keys() and used <= by_position.keys()
+    queries = by_position if options.query_ids == "position" else by_number
+    may_guess = options.legacy or _is_cranfield(list(by_number))
+    if options.query_ids == "auto" and may_be_positions and may_guess:
+        options.notes.add("The judgments give each topic by its position among the queries.")
+        queries = by_position
+    if missing := sorted(used - queries.keys()):
+        way_out = "Add those queries, or remove their judgments."
+        if may_be_positions:
+            way_out += (
+                " If a topic's number is its position among the queries, give "
+                f"{flag('query_ids', 'position')}, or {config_key('data.query_ids')}=position for "
+                "training."
+            )
+        raise InputError(
+            f"{len(missing)} topic(s) have no query, such as {missing[0]!r}. {way_out}"
+        )
+    return queries
 
 
-def _marked_up(text: str, path: Path, line: int) -> Iterator[tuple[str, str, str]]:
-    """`text` begins on that line of the file."""
-    flags, at = re.IGNORECASE | re.DOTALL, 0
-    starts = list(re.finditer(r"<(doc|top|topic)\b([^<>]*)>", text, flags))
-    for start, end in zip(starts, [*(s.start() for s in starts[1:]), len(text)], strict=False):
-        line, at = line + text.count("\n", at, start.start()), start.start()
-        block, where = text[start.end() : end], f"{path}, line {line}"
-        if not re.search(f"</{start[1]}>", block, flags):
-            raise InputError(f"{where}: this <{start[1]}> is never closed.")
-        if start[1].lower() == "doc":
-            name, title = _field(block, "docno"), _field(block, "title")
-            body = _plain(re.sub(_UNREAD_FIELDS, " ", block, flags=flags))
-            # Cranfield's abstracts begin with their own titles.
-            body = body.removeprefix(f"{title} ") if body.startswith(f"{title} {title}") else body
-        else:
-            name = _field(block, "num") or "".join(re.findall(r'number="([^"]*)"', start[2]))
-            body = _field(block, "title") or _field(block, "query") or _field(block, "desc")
-        yield where, name, body
-
-
-def texts_with_ids(path: Path, encoding: str) -> Iterator[tuple[str, str, str]]:
-    """The place, id and text of each document or query."""
-    if is_json_lines(path):
-        for where, fields in json_objects(path, encoding):
-            record = Record(fields, where)
-            name = str(record.get("_id", "id", "doc_id", "query_id"))
-            yield where, name, f"{fields.get('title') or ''} {record.text('text', 'contents')}"
-        return
-    with open_text(path, encoding) as file:
-        lines = (check_text(line, str(path)) for line in file)
-        yield from (_tagged if _opens_a_tag(path, encoding) else _tabbed)(lines, path)
-
-
-def _tagged(lines: Iterable[str], path: Path) -> Iterator[tuple[str, str, str]]:
-    """It holds only the lines since the last that closed a document."""
-    waiting, first = [], 1
-    for number, line in enumerate(lines, 1):
-        waiting.append(line)
-        if line.rstrip()[-6:].lower() == "</doc>":
-            yield from _marked_up("".join(waiting), path, first)
-            waiting, first = [], number + 1
-    yield from _marked_up("".join(waiting), path, first)
-
-
-def _tabbed(lines: Iterable[str], path: Path) -> Iterator[tuple[str, str, str]]:
-    for number, line in enumerate(lines, 1):
-        name, tab, body = line.removesuffix("\n").partition("\t")
-        is_header = number == 1 and re.fullmatch(r"(doc|query|[pq])?[-_ ]?id", name.strip().lower())
-        if line.strip() and not is_header:
-            yield f"{path}, line {number}", name if tab else "", body
-
-
-def _numbers(path: Path, encoding: str, part: str) -> Iterator[tuple[str, str, str, float]]:
-    """The place, query, document, and grade or score of each line."""
-    form = "query Q0 document rank score name" if part == "run" else "query 0 document grade"
-    with open_text(path, encoding) as file:
-        widths = (len(form.split()),)
-        for number, line in enumerate(file, 1):
-            cells, where = line.split(), f"{path}, line {number}"
-            if cells[:1] == ["query-id"]:
-                widths = (3,)
-            elif cells:
-                try:
-                    value = float(cells[4]) if part == "run" else int(cells[-1])
-                except (ValueError, IndexError):
-                    value = math.nan
-                if len(cells) not in widths or not math.isfinite(value):
-                    raise InputError(f"{where}: expected `{form}`, found {line.strip()!r:.60}.")
-                yield where, cells[0], cells[1 if len(cells) == 3 else 2], value
-
-
-def read_collection(paths: Sequence[Path], encoding: str) -> Collection:
+def read_collection(
+    sources: Sequence[Source], options: ReadOptions, split: str = "test", judged: bool = True
+) -> Collection:
+    """Reads one split of a collection. It keeps the `judged` queries, or those in the run."""
     collection = Collection()
-    for path in paths:
-        if (part := part_of(path, encoding)) is None:
-            raise InputError(f"{path} holds neither documents, queries, judgments nor a run.")
-        found = getattr(collection, part)
-        if part in ("run", "judgments"):
-            for where, query, document, value in _numbers(path, encoding, part):
-                if found.setdefault(query, {}).setdefault(document, value) != value:
-                    raise InputError(f"{where}: gives query {query} and {document} a second value.")
+    for source in sources_of_split(sources, options, split):
+        if (role := role_of(source, options)) is None:
+            raise InputError(f"{source} holds neither documents, queries, judgments nor a run.")
+        table = getattr(collection, role)
+        if role in ("run", "judgments"):
+            trec.read_numbers(source, options.encoding, role == "run", table)
             continue
-        for where, name, text in texts_with_ids(path, encoding):
-            if not name.strip() or found.setdefault(name.strip(), text.strip()) != text.strip():
-                raise InputError(f"{where}: its id {name!r} is missing, or was used before.")
+        for record in _texts_with_ids(source, options):
+            name, text = record.fields["id"], record.fields["text"].strip()
+            if not name.strip() or table.setdefault(name.strip(), text) != text:
+                raise InputError(f"{record.where}: its id {name!r} is missing, or was used before.")
+    for role in ("documents", "queries", "judgments") if judged else ("documents", "queries"):
+        if not getattr(collection, role):
+            raise InputError(
+                f"There are no {role} in {', '.join(map(str, sources))}. Give a collection's files "
+                "together: as a folder, or as a list with commas."
+            )
+    queries = _queries_by_id(collection, options)
+    wanted = collection.judgments if judged else collection.run or queries
+    collection.queries = {name: text for name, text in queries.items() if name in wanted}
     return collection

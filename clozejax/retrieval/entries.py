@@ -1,114 +1,128 @@
 """The documents and the queries of a search, each with its id. They are streamed."""
 
-import dataclasses
 import functools
-from collections.abc import Iterator
-from pathlib import Path
+import re
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from clozejax.errors import InputError, require
-from clozejax.io.cells import is_blank, whole
-from clozejax.io.files import Source, first_lines
-from clozejax.io.records import Record, container_of, has_fields, read_records, require_fields
-from clozejax.io.streams import Stream, check_length
-from clozejax.io.tables import plain
-from clozejax.retrieval import collection
-from clozejax.tasks.reader import Reading
+from clozejax.errors import InputError, flag
+from clozejax.io.cells import is_blank, whole_number
+from clozejax.io.detect import Guess, Head, detect
+from clozejax.io.formats import Format
+from clozejax.io.limits import check_length
+from clozejax.io.options import ReadOptions
+from clozejax.io.record import Record, column_key
+from clozejax.io.source import Data, Source
+from clozejax.io.streams import Stream
+from clozejax.io.texts import require_fields
+from clozejax.retrieval import trec
+from clozejax.retrieval.collection import is_judged, role_of, with_title
+from clozejax.retrieval.id_tables import ID_HEADER, id_and_text_records
 
-_TEXTS = {
+_TEXT_COLUMNS = {
     "documents": ("text", "contents", "content", "document", "passage", "body"),
     "queries": ("query", "text", "question"),
 }
-_IDS = {
+_ID_COLUMNS = {
     "documents": ("doc_id", "_id", "id", "docid", "pid"),
     "queries": ("query_id", "_id", "id", "qid"),
 }
-_FLAGS = {"documents": "--text-column", "queries": "--query-column"}
 
 
 class Entry(NamedTuple):
+    """A document or a query."""
+
     id: str | int
     text: str
 
 
-def _is_id_and_text(path: Path, encoding: str, names: tuple[str, ...]) -> bool:
-    """MS MARCO's tables have no header."""
-    rows = [line.rstrip("\n").split("\t") for line in first_lines(path, 3, encoding)]
-    is_header = any(plain(cell) in names for row in rows[:1] for cell in row)
-    return not is_header and all(len(row) == 2 and len(row[0].split()) == 1 for row in rows)
+def read_entries(data: Data, role: str, options: ReadOptions) -> Stream[Entry]:
+    """Returns the `documents` or the `queries`. Those without an id are numbered from 1."""
+    read = functools.partial(_entries, role, options)
+    return Stream.of(data, options, read, lambda entry: len(entry.text))
 
 
-@dataclasses.dataclass(frozen=True)
-class EntryReading:
-    text_column: str | None = None
-    query_column: str | None = None
-    id_column: str | None = None
-    query_ids: str = "auto"
-    encoding: str = "utf-8"
-    input_format: str = ""
-
-    def stream(self, source: Source, part: str) -> Stream[Entry]:
-        """`part` is `documents` or `queries`."""
-        require(
-            self.query_ids in ("auto", "number", "position"),
-            "query_ids must be auto, number or position.",
-        )
-        return Stream(source, functools.partial(self._entries, part), lambda entry: len(entry.text))
-
-    def _entries(self, part: str, paths: list[Path]) -> Iterator[Entry]:
-        reading = Reading(False, encoding=self.encoding, kind=self.input_format)
-        if collection.is_judged(paths, reading):
-            paths = [path for path in paths if collection.part_of(path, self.encoding) == part]
-        by_position = part == "queries" and self.query_ids == "position"
-        seen, position = set(), 0
-        for path in paths:
-            for number, (where, name, text) in enumerate(self._of_file(path, part), 1):
-                position += 1
-                if by_position:
-                    name = position
-                elif name is None:
-                    name = f"{path}:{number}" if paths[1:] else number
-                elif name == "" or str(name) in seen:
-                    raise InputError(f"{where}: its id {name!r} is missing, or was used before.")
-                else:
-                    seen.add(str(name))
-                yield Entry(name, check_length(text, where))
-
-    def _of_file(self, path: Path, part: str) -> Iterator[tuple[str, str | int | None, str]]:
-        """Each one's place, id if it has one, and text."""
-        named, kind = (
-            self.text_column if part == "documents" else self.query_column,
-            self.input_format,
-        )
-        names = (named,) if named else _TEXTS[part]
-        id_column = self.id_column if part == "documents" else None
-        for column in filter(None, (named, id_column)):
-            require_fields([path], column, kind)
-        if not (kind or named or id_column) and path.is_file():
-            is_table = container_of(path) == "tsv" and _is_id_and_text(path, self.encoding, names)
-            if is_table or collection.is_marked_up(path, self.encoding):
-                for where, name, text in collection.texts_with_ids(path, self.encoding):
-                    yield where, name.strip(), text.strip()
-                return
-        is_titled = part == "documents" and not named and has_fields(path, kind)
-        for record in read_records(path, names, self.encoding, kind):
-            if not record.find(names):
-                raise InputError(
-                    f"{record.where}: has no field {names[0]!r}, only {list(record.fields)}. Name "
-                    f"another with {_FLAGS[part]}."
-                )
-            text = record.text(*names)
-            if is_titled and (title := record.fields.get(record.find(["title"]) or "")):
-                text = f"{title} {text}".strip()
-            yield record.where, _id_of(record, id_column or record.find(_IDS[part])), text
+def _entries(role: str, options: ReadOptions, sources: Sequence[Source]) -> Iterator[Entry]:
+    unnamed = ReadOptions(encoding=options.encoding, input_format=options.input_format)
+    if is_judged(sources, unnamed):
+        sources = [source for source in sources if role_of(source, unnamed) == role]
+    seen, position = set(), 0
+    for source in sources:
+        for number, (where, name, text) in enumerate(_rows(source, role, options), 1):
+            position += 1
+            if role == "queries" and options.query_ids == "position":
+                name = position
+            elif name is None:
+                name = f"{source}:{number}" if len(sources) > 1 else number
+            elif name == "" or str(name) in seen:
+                raise InputError(f"{where}: its id {name!r} is missing, or was used before.")
+            else:
+                seen.add(str(name))
+            yield Entry(name, check_length(text, where))
 
 
-def _id_of(record: Record, column: str | None) -> str | int | None:
+def _may_be_header(rows: list[list[str]]) -> bool:
+    """Tells whether the first row differs from the next ones as names of columns would."""
+    (name, text), *others = rows
+    if not others or re.search(r"\d", name) or ID_HEADER.fullmatch(name):
+        return False
+    if all(re.search(r"\d", row[0]) for row in others):
+        return True
+    return len(text.split()) == 1 and all(len(row[1].split()) > 1 for row in others)
+
+
+def _is_id_and_text(columns: Sequence[str], head: Head) -> bool:
+    rows = [line.rstrip("\n").split("\t") for line in head.filled_lines[:3]]
+    if not rows or any(len(row) != 2 or len(row[0].split()) != 1 for row in rows):
+        return False
+    is_header = any(column_key(cell.strip('"')) in columns for cell in rows[0])
+    return not (is_header or _may_be_header(rows))
+
+
+def _rows(
+    source: Source, role: str, options: ReadOptions
+) -> Iterator[tuple[str, str | int | None, str]]:
+    """Yields each record's place, its id if it has one, and its text."""
+    option = "text_column" if role == "documents" else "query_column"
+    text_column, id_column = (
+        getattr(options, option),
+        options.id_column if role == "documents" else "",
+    )
+    columns = (text_column,) if text_column else _TEXT_COLUMNS[role]
+    guesses = []
+    if not (options.input_format or text_column or id_column):
+        is_table = functools.partial(_is_id_and_text, columns)
+        guesses = [Guess(Format.ID_AND_TEXT, is_table, instead_of=(Format.TSV,)), *trec.TAGGED]
+    format = detect(source, options, guesses)
+    if format in (Format.ID_AND_TEXT, Format.TREC_DOCUMENTS, Format.TREC_TOPICS):
+        if format == Format.ID_AND_TEXT:
+            records = id_and_text_records(source, options)
+        else:
+            records = trec.tagged_records(source, options.encoding)
+        yield from ((x.where, x.fields["id"].strip(), x.fields["text"].strip()) for x in records)
+        return
+    for column in (text_column, id_column):
+        require_fields(source, [format], column)
+    for record in source.records(options, columns, format):
+        if not record.find(*columns):
+            raise InputError(
+                f"{record.where}: has no field {columns[0]!r}, only {list(record.fields)}. Name "
+                f"another with {flag(option)}."
+            )
+        text = record.text(*columns)
+        if role == "documents" and not text_column:
+            text = with_title(record, text)
+        yield record.where, _id_in(record, id_column or record.find(*_ID_COLUMNS[role])), text
+
+
+def _id_in(record: Record, column: str) -> str | int | None:
     if not column:
         return None
     value = record.get(column)
-    if isinstance(value, str) or is_blank(value):
-        return value.strip() if isinstance(value, str) else ""
-    if isinstance(value, bool) or (number := whole(value)) is None:
+    if isinstance(value, str):
+        return value.strip()
+    if is_blank(value):
+        return ""
+    if isinstance(value, bool) or (number := whole_number(value)) is None:
         raise InputError(f"{record.where}: an id is text or a whole number, not {value!r:.40}.")
     return number

@@ -1,16 +1,13 @@
-"""Measures as trec_eval has them: `ndcg_cut`, `map`, `recip_rank` and `set_recall`."""
+"""Ranking metrics as trec_eval has them: `ndcg_cut`, `map`, `recip_rank` and `set_recall`."""
 
 from collections.abc import Mapping
 
 import numpy as np
 
-
-def trec_order(scores: Mapping[str, float]) -> list[str]:
-    """The best first. trec_eval breaks ties by id, backwards, and reads scores as float32."""
-    return sorted(scores, key=lambda name: (np.float32(scores[name]), name), reverse=True)
+from clozejax.retrieval.trec import trec_order
 
 
-def _discounted(grades: np.ndarray) -> float:
+def _dcg(grades: np.ndarray) -> float:
     return float((grades / np.log2(np.arange(len(grades)) + 2)).sum())
 
 
@@ -19,7 +16,7 @@ def ranking_metrics(
     judgments: Mapping[str, Mapping[str, int]],
     first_stage: bool = False,
 ) -> dict[str, float]:
-    """Means over the run's queries. One with no relevant document counts as 0.
+    """Returns means over the run's queries. A query with no relevant document counts as 0.
 
     A `first_stage` also gets `ndcg@10`, and the `recall` of the whole run.
     """
@@ -29,10 +26,10 @@ def ranking_metrics(
         ideal = np.sort([grade for grade in judgments[query].values() if grade > 0])[::-1]
         ranks, relevant = np.flatnonzero(grades) + 1, max(len(ideal), 1)
         precisions = np.arange(1, len(ranks) + 1) / ranks
-        ndcg = [_discounted(grades[:cut]) / (_discounted(ideal[:cut]) or 1) for cut in (10, 20)]
+        ndcg = [_dcg(grades[:cut]) / (_dcg(ideal[:cut]) or 1) for cut in (10, 20)]
         rows.append(
             [*ndcg, precisions.sum() / relevant, precisions[:1].sum(), len(ranks) / relevant]
         )
     names = ("ndcg@10", "ndcg@20", "map", "mrr", "recall")
-    means = list(zip(names, np.mean(rows, axis=0).tolist(), strict=True))
-    return dict(means if first_stage else means[1:-1])
+    means = dict(zip(names, np.mean(rows, axis=0).tolist(), strict=True))
+    return means if first_stage else {name: means[name] for name in ("ndcg@20", "map", "mrr")}

@@ -6,14 +6,14 @@ The axes are Q queries, N documents, K the best of those, and D width.
 import numpy as np
 
 from clozejax.errors import require
-from clozejax.layers.pooling import unit
+from clozejax.layers.pooling import normalize
 
 _SIMILARITIES = ("cosine", "dot", "euclidean")
 _SCORES_AT_ONCE = 2**20
 
 
-def _places(scores_QN: np.ndarray, top: int) -> np.ndarray:
-    """What a stable sort would put first, in time that is linear in N."""
+def _top_indices(scores_QN: np.ndarray, top: int) -> np.ndarray:
+    """Returns the indices that a stable sort would put first, in linear time."""
     top = min(top, scores_QN.shape[1])
     least_Q1 = np.partition(scores_QN, -top)[:, -top, None]
     above_QN, level_QN = scores_QN > least_Q1, scores_QN == least_Q1
@@ -24,7 +24,7 @@ def _places(scores_QN: np.ndarray, top: int) -> np.ndarray:
 
 
 class Nearest:
-    """Each query's `top` documents of those added so far. Among equals, the earlier wins."""
+    """Keeps each query's `top` documents of those added so far. Among equals, the earlier wins."""
 
     def __init__(self, queries_QD: np.ndarray, top: int, similarity: str = "cosine") -> None:
         require(
@@ -38,7 +38,7 @@ class Nearest:
         self.indices_QK = np.zeros((len(queries_QD), 0), np.int64)
 
     def _scaled(self, vectors: np.ndarray) -> np.ndarray:
-        return unit(vectors) if self._similarity == "cosine" else vectors
+        return normalize(vectors) if self._similarity == "cosine" else vectors
 
     def _merged(self, rows: slice, block_ND: np.ndarray) -> list[np.ndarray]:
         queries_QD = self._queries_QD[rows]
@@ -49,8 +49,8 @@ class Nearest:
         numbers_QN = np.broadcast_to(self._seen + np.arange(len(block_ND)), new_QN.shape)
         scores_QN = np.hstack([self.scores_QK[rows], new_QN])
         both = scores_QN, np.hstack([self.indices_QK[rows], numbers_QN])
-        places_QK = _places(scores_QN, self._top)
-        return [np.take_along_axis(x, places_QK, 1) for x in both]
+        top_QK = _top_indices(scores_QN, self._top)
+        return [np.take_along_axis(x, top_QK, 1) for x in both]
 
     def add(self, block_ND: np.ndarray) -> "Nearest":
         block_ND = self._scaled(block_ND)

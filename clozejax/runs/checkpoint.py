@@ -18,7 +18,7 @@ from clozejax.disk.paths import absolute
 from clozejax.errors import Diverged, RunError, is_from_the_cloud, is_out_of_memory, is_transient
 from clozejax.layers.architecture import Params
 from clozejax.store.runs import checkpoint_steps, sum_of_bits
-from clozejax.store.saved import on_this_host
+from clozejax.store.saved import single_host_options
 from clozejax.training.step import TrainState
 
 log = logging.getLogger(__name__)
@@ -107,7 +107,7 @@ class Checkpoints:
         self, step: int, abstract: TrainState
     ) -> tuple[Params, dict[str, Any], dict[str, Any]]:
         """The parameters, the other arrays with the names and types that they have, and JSON."""
-        folder, alone = self._folder / str(step), {"multiprocessing_options": on_this_host()}
+        folder, alone = self._folder / str(step), {"multiprocessing_options": single_host_options()}
         stored = ocp.StandardCheckpointHandler(**alone).metadata(folder / "state").tree
         wanted = _unpartitioned(_besides_params(abstract))
         if missing := wanted.keys() - _unpartitioned(stored).keys():

@@ -43,7 +43,7 @@ def _summed_loss(
     batch = jax.tree.map(lambda x: x.repeat(len(hidden_KL), axis=0), row)
     states_KTD = objective.states_at(params, batch, hidden_KL, targets_KT)
     labels_KT = gather(batch["tokens"], targets_KT)
-    return objective.word_term(params, states_KTD, labels_KT, counted_KT)["words"].total
+    return objective.word_loss(params, states_KTD, labels_KT, counted_KT)["words"].total
 
 
 def held_out_losses(

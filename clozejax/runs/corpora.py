@@ -13,8 +13,9 @@ from clozejax.corpus.corpus import Corpus
 from clozejax.corpus.split import Split, hold_out
 from clozejax.corpus.token_store import STORE_VERSION, TokenStore, write_store
 from clozejax.disk.cache import Cache, fingerprint
-from clozejax.disk.paths import as_path, size_of
+from clozejax.disk.paths import as_path
 from clozejax.errors import InputError
+from clozejax.io.notes import Notes
 from clozejax.spec.keys import RunSpec
 from clozejax.store.locate import open_model
 from clozejax.store.runs import RunRecord
@@ -42,16 +43,23 @@ def named_tokenizer(source: str) -> Tokenizer:
     )
 
 
+def corpus_of(spec: RunSpec, key: str, notes: Notes | None = None, legacy: bool = False) -> Corpus:
+    data, options = (
+        python_docs.locate(spec[key], spec.data.cache),
+        spec.data.read_options(notes, legacy),
+    )
+    return Corpus.of(data, options, by_line=spec.data.examples == "line")
+
+
 class Corpora:
     def __init__(self, spec: RunSpec, part_bytes: int, legacy: bool = False) -> None:
         self._spec, self._part_bytes = spec, part_bytes
-        sources = {key: spec[key] for key in ("data.train", "data.valid")}
         self._corpora = {
-            key: Corpus.of(python_docs.located(source, spec.data.cache), spec.data, legacy=legacy)
-            for key, source in sources.items()
-            if source
+            key: corpus_of(spec, key, legacy=legacy)
+            for key in ("data.train", "data.valid")
+            if spec[key]
         }
-        self.files = [file for corpus in self._corpora.values() for file in corpus.files]
+        self.files = [x.path for corpus in self._corpora.values() for x in corpus.sources]
         self._cache = Cache.at(spec.data.cache).derived_from(self.files)
         self.fingerprints = {key: self._fingerprint(own) for key, own in self._corpora.items()}
 
@@ -62,10 +70,10 @@ class Corpora:
         """Evenly spaced passages, of evenly spaced files."""
         corpus = self._corpora["data.train"]
         wanted = max(_LEAST_SAMPLE, _SAMPLE_PER_PIECE * self._spec.tokenizer.vocab_size)
-        files, surplus = corpus.files, sum(map(size_of, corpus.files)) // wanted
+        files, surplus = corpus.sources, corpus.size // wanted
         if (stride := min(surplus, len(files) // _SAMPLED_FILES)) > 1:
             corpus = corpus.only(files[::stride])
-        every = max(math.ceil(sum(map(size_of, corpus.files)) / wanted), 1)
+        every = max(math.ceil(corpus.size / wanted), 1)
         return (passage.text for passage in itertools.islice(corpus, 0, None, every))
 
     def plain_tokenizer(self) -> Tokenizer:

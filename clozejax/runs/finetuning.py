@@ -1,104 +1,51 @@
-"""A run's material when that is a task's examples."""
+"""A run's training data when that is a task's examples."""
 
 import dataclasses
-import functools
 import logging
 import math
-import os
-from collections.abc import Collection, Iterator, Sequence
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterator
 
-import jax
-from jax.sharding import NamedSharding, PartitionSpec
-
-from clozejax.corpus.bucketed_batches import BucketedBatches
-from clozejax.devices.mesh import local_rows, put_batch
-from clozejax.errors import InputError
+from clozejax.disk.cache import Cache
+from clozejax.errors import InputError, require
 from clozejax.families import family_of
 from clozejax.families.family import Encoder
-from clozejax.layers.architecture import Batch, Params
-from clozejax.model.predicting import batches_of, gather_answers, measure_parts, widths_of
+from clozejax.io.notes import Notes
+from clozejax.layers.architecture import Params
+from clozejax.model.predicting import padded_batches
+from clozejax.model.validation import TaskValidator
 from clozejax.runs.job import Job, TrainingData
 from clozejax.spec.keys import RunSpec
 from clozejax.spec.resolve import head_of
 from clozejax.store.saved import SavedModel
 from clozejax.tasks import TASKS
-from clozejax.tasks.data import read_task_data
-from clozejax.tasks.reader import Item
+from clozejax.tasks.data import TaskData, read_task_data
+from clozejax.tasks.hold_out import hold_out
+from clozejax.tasks.reader import Example
 from clozejax.tasks.settings import TaskSettings
-from clozejax.tasks.task import Instance, Task
 from clozejax.text.pooling_config import PoolingConfig
 from clozejax.training.loop import Validation
 from clozejax.training.step import Trainer
 
 log = logging.getLogger(__name__)
 
-# A run compiles its step for this many row lengths at most, and its validation for that many.
-_TRAINING_WIDTHS, _VALIDATION_WIDTHS = 5, 2
+# A run compiles its step for at most this many sequence lengths.
+_MOST_LENGTHS = 5
+# Without a length in the config, a run has enough epochs for so many updates, within these bounds.
+_UPDATES, _FEWEST_EPOCHS, _MOST_EPOCHS = 1000, 3, 30
+_HEAD_LEARNING_RATE = 1e-3
 
 
-def _batches(
-    task: Task, instances: Sequence[Instance], most: int, size: int, seed: int | None
-) -> BucketedBatches:
-    if not instances:
-        raise InputError(f"data.{'valid' if seed is None else 'train'} has no example with words.")
-    return batches_of(task, instances, widths_of(task, instances, most), size, seed)
+def task_data_of(
+    spec: RunSpec, notes: Notes | None = None, legacy: bool = False
+) -> TaskData[Example]:
+    options, data = spec.data.read_options(notes, legacy), spec.data
+    reader = TASKS[spec.task.name].reader(options, multi_label=spec.task.multi_label)
+    return read_task_data(reader, data.train, data.valid)
 
 
-@functools.lru_cache(1)
-def _judge(task: Task, mesh: Any) -> Any:
-    def judge(params: Params, batch: Batch) -> Any:
-        scores = task.logits(params, batch)
-        return task.loss_term(scores, batch), task.answers(scores, batch)
-
-    return jax.jit(judge, out_shardings=NamedSharding(mesh, PartitionSpec()))
-
-
-def _short_names(files: Collection[str]) -> list[str]:
-    """Their stems or, where two are alike, as much more as tells them apart."""
-    stems = [Path(file).stem for file in files]
-    if len(set(stems)) == len(stems):
-        return stems
-    paths = list(map(os.path.abspath, files))
-    return [os.path.relpath(path, os.path.commonpath(paths)) for path in paths]
-
-
-class _Validator:
-    def __init__(
-        self, task: Task, model: SavedModel, parts: dict[str, list[Item]], size: int
-    ) -> None:
-        self._task = dataclasses.replace(task, class_weights=(), dropout=0.0)
-        self._description, self._parts = model.config, parts
-        self._items = [item for items in parts.values() for item in items]
-        self._instances = task.instances(model.tokenizer, self._items)
-        self._batches = _batches(task, self._instances, _VALIDATION_WIDTHS, size, None)
-
-    def __call__(self, trainer: Trainer, params: Params) -> Validation:
-        task, items, mesh, terms = self._task, self._items, trainer.mesh, []
-        rows = local_rows(mesh, trainer.batch_size)
-
-        def run(step: int) -> Any:
-            term, answers = _judge(task, mesh)(
-                params, put_batch(mesh, self._batches.at(step, rows))
-            )
-            terms.append(jax.device_get(term))
-            return answers
-
-        answered = gather_answers(self._batches, self._instances, len(items), run, task.gist)
-        total, count = map(math.fsum, zip(*terms, strict=True))
-        if not math.isfinite(total):
-            return Validation({"loss": total})
-        task = dataclasses.replace(task, settings=task.tuned(items, answered))
-        verdicts = list(map(task.verdict, items, answered))
-        measured = measure_parts(task, self._parts, verdicts)
-        names = task.metrics_of(items)
-        metrics = {"loss": total / max(count, 1)} | {name: measured[name] for name in names}
-        by_file = measured.get("by_file", {})
-        for name, own in zip(_short_names(by_file), by_file.values(), strict=True):
-            metrics[f"{name}/{names[0]}"] = own[names[0]]
-        description = dataclasses.replace(self._description, task=task.settings)
-        return Validation(metrics, (description, task.review(items, verdicts)))
+def default_epochs(difficulty: float, steps_per_epoch: int) -> int:
+    enough = max(math.ceil(difficulty * _UPDATES / steps_per_epoch), _FEWEST_EPOCHS)
+    return min(enough, round(difficulty * _MOST_EPOCHS))
 
 
 class Examples(TrainingData):
@@ -106,11 +53,17 @@ class Examples(TrainingData):
         self._kind, self.reader_version = TASKS[spec.task.name], reader_version
         if legacy := reader_version == 1:
             log.info("This began under an earlier release, and keeps its examples and their split.")
-        self._data = read_task_data(self._kind, spec.data, spec.task.multi_label, legacy)
-        self.fingerprints, self.files = self._data.fingerprints, self._data.files
+        self._data = data = task_data_of(spec, legacy=legacy)
+        data.log_summary()
+        self._train, self._valid = data.train, data.valid
+        if not data.valid:
+            self._train, held_out = hold_out(data.reader, data.train, spec.data.hold_out)
+            self._valid = {"held out": held_out}
+        self.fingerprints = data.fingerprints(Cache.at(spec.data.cache))
+        self.files = [source.path for sources in data.sources.values() for source in sources]
 
     def adapted(self, spec: RunSpec, start: SavedModel) -> SavedModel:
-        kind, labelled = self._kind, self._data.labelled
+        kind, examples = self._kind, self._data.train
         settings = TaskSettings(
             name=spec.task.name,
             max_length=spec.length,
@@ -119,46 +72,52 @@ class Examples(TrainingData):
             head=head_of(spec)[0],
             frozen=spec.task.frozen,
         )
-        settings, params, old = kind.fit(settings, labelled), start.params, start.config.task
-        if old and kind.head_fits(old, settings):
+        settings, params, old = kind.configure(settings, examples), start.params, start.config.task
+        if old and kind.can_reuse_head(old, settings):
             settings = dataclasses.replace(settings, labels=old.labels, tags=old.tags)
         else:
             params = family_of(start.config.architecture).for_new_head(params)
             params = {name: part for name, part in params.items() if name != "head"}
-        description = dataclasses.replace(start.config, task=settings, objective=None)
+        config = dataclasses.replace(start.config, task=settings, objective=None)
         prompts = {"query": spec.task.query_prompt, "document": spec.task.document_prompt}
         asked = PoolingConfig(spec.length, prompts=prompts)
-        if pooling := kind.pooling_of(description.pooling, asked, labelled[0]):
-            description = dataclasses.replace(
-                description,
+        if pooling := kind.configure_pooling(config.pooling, asked, examples[0]):
+            config = dataclasses.replace(
+                config,
                 sentence_pooling=dataclasses.asdict(pooling),
-                max_length=max(description.max_length, spec.length),
+                max_length=max(config.max_length, spec.length),
             )
-        return SavedModel(description, start.tokenizer, params)
+        return SavedModel(config, start.tokenizer, params)
 
     def texts(self) -> Iterator[str]:
-        return (text for item in self._data.train for text in item.texts)
+        return (text for example in self._train for text in example.texts)
 
     def rates(self, model: SavedModel) -> tuple[float, float]:
         assert model.config.task is not None
-        task = model.config.task
-        return self._kind.pace_of(task), self._kind.head_rate_of(task)
+        difficulty = self._kind.difficulty(model.config.task)
+        multiplier = self._kind.defaults.lr_multiplier * math.sqrt(difficulty)
+        return multiplier, float(f"{_HEAD_LEARNING_RATE * difficulty:.2g}")
 
     def job(self, spec: RunSpec, model: SavedModel, encoder: Encoder) -> Job:
         assert model.config.task is not None
-        data, size = self._data, spec.train.batch_size
-        settings, pooling = model.config.task, model.config.pooling
-        task = self._kind(encoder, model.template, settings, spec["task.dropout"], pooling=pooling)
-        task = task.weighted(spec.task.class_weights, data.train)
-        held = [item for items in data.valid.values() for item in items]
-        metrics = task.metrics_of(held)
-        if (metric := spec.task.metric or metrics[0]) not in metrics:
-            raise InputError(f"task.metric must be one of {', '.join(metrics)}, not {metric!r}.")
-        log.info(
-            "%s examples to train on, %s to validate.", f"{len(data.train):,}", f"{len(held):,}"
-        )
-        instances = task.instances(model.tokenizer, data.train)
-        batches = _batches(task, instances, _TRAINING_WIDTHS, size, spec.seed)
-        validate = _Validator(task, model, data.valid, size)
-        epochs, weighted = task.epochs(batches.steps_per_epoch), bool(task.class_weights)
-        return Job(task, batches, validate, None, epochs, metric, has_class_weights=weighted)
+        size, weights = spec.train.batch_size, spec.task.class_weights
+        plain = self._kind(encoder, model.template, model.config.task, pooling=model.config.pooling)
+        task = dataclasses.replace(plain, dropout=spec["task.dropout"])
+        if weights:
+            task = task.with_class_weights(weights, self._train)
+        counts = len(self._train), sum(map(len, self._valid.values()))
+        log.info("%s examples to train on, %s to validate.", *(f"{n:,}" for n in counts))
+        instances = task.encode(model.tokenizer, self._train)
+        require(instances, "data.train has no example with words.")
+        batches = padded_batches(task, instances, size, _MOST_LENGTHS, seed=spec.seed)
+        validator = TaskValidator(plain, model.tokenizer, self._valid, size)
+        names = validator.metric_names
+        if (metric := spec.task.metric or names[0]) not in names:
+            raise InputError(f"task.metric must be one of {', '.join(names)}, not {metric!r}.")
+
+        def validate(trainer: Trainer, params: Params) -> Validation:
+            metrics, settings, errors = validator(trainer.mesh, params)
+            return Validation(metrics, (dataclasses.replace(model.config, task=settings), errors))
+
+        epochs = default_epochs(task.difficulty(task.settings), batches.steps_per_epoch)
+        return Job(task, batches, validate, None, epochs, metric, has_class_weights=bool(weights))

@@ -10,8 +10,8 @@ from typing import Any
 
 from clozejax.disk.paths import as_path
 from clozejax.errors import Stopped, require
-from clozejax.io.files import source_of
-from clozejax.model.model import Model
+from clozejax.io.find import as_data
+from clozejax.model.model import Model, saved_model_of
 from clozejax.spec.resolve import resolve
 from clozejax.store.logs import root_logger_left_alone
 from clozejax.store.runs import weights_checksum
@@ -36,12 +36,12 @@ def trained(
     config: Any, start: Any, data: Mapping[str, Any], workdir: Any, overrides: Mapping[str, Any]
 ) -> Iterator[Path]:
     """Gives the finished run's folder. Without a `workdir`, that is gone afterwards."""
-    loaded = start._saved if isinstance(start, Model) else None
+    loaded = saved_model_of(start) if isinstance(start, Model) else None
     if loaded:
         # A restart compares this, and so the weights.
         start = f"<a loaded model, {weights_checksum(loaded)}>"
     require(isinstance(start, str | os.PathLike | None), f"init_from={start!r:.40} is no MODEL.")
-    sources = {f"data.{k}": source_of(x, k) for k, x in data.items() if x is not None}
+    sources = {f"data.{k}": as_data(x, k) for k, x in data.items() if x is not None}
     with _shown_logs(), root_logger_left_alone(), contextlib.ExitStack() as stack:
         from clozejax.runs.run import train
         from clozejax.runs.workdir import Workdir

@@ -3,6 +3,7 @@
 import abc
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 
 from clozejax.corpus.batches import Batches
 from clozejax.families.family import Encoder
@@ -36,8 +37,8 @@ class TrainingData(abc.ABC):
 
     fingerprints: dict[str, str]
     """Of the contents behind each data key."""
-    files: Sequence[object]
-    """All that the data was read from."""
+    files: Sequence[Path | None]
+    """The files that the data was read from, and None for a source that is no file."""
     reader_version: int
     """The `READER_VERSION` that the data was read with."""
 

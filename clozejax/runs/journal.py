@@ -13,9 +13,15 @@ from clozejax.layers.architecture import Params
 from clozejax.runs.checkpoint import Checkpoints
 from clozejax.runs.job import Job
 from clozejax.runs.tracker import Tracker
-from clozejax.store.runs import checkpoint_steps, lost_best, read_metrics, read_run, sum_of_bits
-from clozejax.store.saved import SavedModel, has_model, keep_model, read_best, read_model
-from clozejax.training.loop import Progress, Validation, gains
+from clozejax.store.runs import (
+    checkpoint_steps,
+    lost_best_error,
+    read_metrics,
+    read_run,
+    sum_of_bits,
+)
+from clozejax.store.saved import SavedModel, has_model, read_best, read_model, write_run_model
+from clozejax.training.loop import Progress, Validation, is_better
 from clozejax.training.step import Trainer, TrainState
 
 log = logging.getLogger(__name__)
@@ -36,7 +42,7 @@ def validations(workdir: Path) -> list[dict[str, Any]]:
 def _logged_best(workdir: Path, metric: str) -> dict[str, Any] | None:
     best = None
     for valid in validations(workdir):
-        best = valid if gains(metric, valid, best) else best
+        best = valid if is_better(metric, valid, best) else best
     return best
 
 
@@ -80,7 +86,7 @@ class RunJournal(Tracker):
         elif step < max(steps, default=0):
             # The run will not pass that step again.
             if finished:
-                raise lost_best(workdir, step)
+                raise lost_best_error(workdir, step)
             log.warning("The best model so far, from step %d, is gone from model/.", step)
 
     def save(self, state: TrainState, progress: Progress) -> None:
@@ -114,7 +120,7 @@ class RunJournal(Tracker):
         untrained = best if self._new_head and best and not best["step"] else None
         if untrained and (self._job.has_class_weights or metrics["loss"] < untrained["loss"]):
             return True
-        return gains(str(self._job.metric), metrics, best)
+        return is_better(str(self._job.metric), metrics, best)
 
     def review(self, trainer: Trainer) -> dict[str, Any] | None:
         """What the report shows of the best model, which may be from before a restart."""
@@ -128,4 +134,4 @@ class RunJournal(Tracker):
 
     def _write(self, whole: Params) -> None:
         model, self._unsaved = dataclasses.replace(self._model, params=whole), None
-        hosts.from_leader(lambda: keep_model(self._workdir, model, self.best))
+        hosts.from_leader(lambda: write_run_model(self._workdir, model, self.best))

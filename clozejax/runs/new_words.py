@@ -11,8 +11,8 @@ import numpy as np
 
 from clozejax.devices.mesh import path_name
 from clozejax.errors import InputError, require
-from clozejax.io.files import find_files
-from clozejax.io.records import read_records
+from clozejax.io.find import find_sources
+from clozejax.io.options import ReadOptions
 from clozejax.spec.keys import RunSpec
 from clozejax.store.saved import SavedModel
 from clozejax.text.tokenizer import Tokenizer
@@ -30,10 +30,11 @@ _COLUMNS = ("word", "words", "term", "token", "text", "1")
 _SEVERAL = re.compile(r"[\s;]|(?<!\d),|,(?!\d)")
 
 
-def _read_words(source: str, encoding: str) -> Iterator[str]:
-    for path in find_files(source):
-        for record in read_records(path, _COLUMNS, encoding):
-            column = record.find(_COLUMNS[:-1]) or ("1" if list(record.fields) == ["1"] else "")
+def _read_words(name: str, encoding: str) -> Iterator[str]:
+    options = ReadOptions(encoding=encoding)
+    for source in find_sources(name, options):
+        for record in source.records(options, _COLUMNS):
+            column = record.find(*_COLUMNS[:-1]) or ("1" if list(record.fields) == ["1"] else "")
             require(column, f"{record.where}: tokenizer.add_words needs a column named 'word'.")
             # Files that were joined have a byte-order mark in the middle.
             word = record.text(column).replace("\ufeff", "").strip()
@@ -82,7 +83,7 @@ def with_vocabulary(model: SavedModel, tokenizer: Tokenizer) -> SavedModel:
     # A published table may have rows to spare.
     shape = dataclasses.replace(before, vocab_size=max(before.vocab_size, tokenizer.vocab_size))
     require(
-        not shape.spelt and len(shape.clusters) == 1,
+        not shape.reads_bytes and len(shape.clusters) == 1,
         "tokenizer.add_words needs a table of words, which a model with model.characters or "
         "model.cutoffs does not have.",
     )

@@ -13,7 +13,7 @@ from clozejax.corpus.batches import Batches
 from clozejax.corpus.packed_batches import PackedBatches
 from clozejax.corpus.recurrent_batches import RecurrentBatches
 from clozejax.devices import hosts
-from clozejax.devices.mesh import local_rows, put_batch
+from clozejax.devices.mesh import local_batch_indices, put_batch
 from clozejax.families import family_of
 from clozejax.families.family import Encoder
 from clozejax.layers.architecture import Params
@@ -38,14 +38,14 @@ log = logging.getLogger(__name__)
 
 
 def objective_of(spec: RunSpec, encoder: Encoder, template: Template) -> Objective:
-    most_share = 0.0 if spec.tuner.name == "none" else max(GRID)
-    settings = ObjectiveSettings(**vars(spec.objective), most_share=most_share)
+    max_mask_share = 0.0 if spec.tuner.name == "none" else max(GRID)
+    settings = ObjectiveSettings(**vars(spec.objective), max_mask_share=max_mask_share)
     return build_objective(encoder, template, settings)
 
 
 def _validate(batches: Batches, most: int, trainer: Trainer, params: Params) -> Validation:
     size = trainer.batch_size
-    rows = local_rows(trainer.mesh, size)
+    rows = local_batch_indices(trainer.mesh, size)
     carry, parts = trainer.fresh_carry(), []
     for step in range(min(math.ceil(len(batches) / size), most or len(batches))):
         batch = put_batch(trainer.mesh, batches.at(step, rows))

@@ -20,7 +20,7 @@ from clozejax.disk.checksums import checksum
 from clozejax.disk.ownership import check_replaceable, is_page
 from clozejax.disk.paths import is_remote
 from clozejax.errors import Diverged, require
-from clozejax.io.records import READER_VERSION
+from clozejax.io.options import READER_VERSION
 from clozejax.layers.architecture import Architecture, Execution
 from clozejax.problem import Problem
 from clozejax.runs.checkpoint import Checkpoints
@@ -32,7 +32,7 @@ from clozejax.runs.setup import Start, match_pretrained, starting_point
 from clozejax.runs.workdir import Workdir, lock_workdir
 from clozejax.spec.keys import RunSpec
 from clozejax.store.locate import open_model
-from clozejax.store.runs import RunRecord, lost_best
+from clozejax.store.runs import RunRecord, lost_best_error
 from clozejax.store.saved import SavedModel, has_model, read_model
 from clozejax.training.loop import LoopConfig, Progress, fit
 from clozejax.training.optimizer import OptimizerSettings
@@ -140,7 +140,7 @@ def _first_state(
         return state.replace(loss_scale=state.loss_scale.resumed()), Progress(**fields)
     count = sum(array.size for array in jax.tree.leaves(problem.trainable(abstract.params)))
     log.info("Training %s parameters for %s steps.", f"{count:,}", f"{steps:,}")
-    given = model.params and match_pretrained(abstract.params, problem.starting_from(model.params))
+    given = model.params and match_pretrained(abstract.params, problem.initial_params(model.params))
     return trainer.init(given or None), Progress(problem.hparams)
 
 
@@ -256,7 +256,7 @@ def train(
                 if not job.metric:
                     journal.keep(state.params)
                 elif not journal.best:
-                    raise lost_best(path, int((progress.best or {})["step"]))
+                    raise lost_best_error(path, int((progress.best or {})["step"]))
             record = dataclasses.replace(
                 record,
                 finished=True,

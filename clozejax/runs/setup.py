@@ -13,7 +13,7 @@ from clozejax.devices.mesh import path_name
 from clozejax.disk.cache import fingerprint
 from clozejax.errors import InputError
 from clozejax.families import build_encoder
-from clozejax.io.records import READER_VERSION
+from clozejax.io.options import READER_VERSION
 from clozejax.layers.architecture import Execution, Params
 from clozejax.runs.finetuning import Examples
 from clozejax.runs.job import Job, TrainingData

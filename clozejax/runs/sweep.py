@@ -14,11 +14,11 @@ from clozejax.disk.ownership import (
     is_run,
     is_sweep,
     json_object,
-    own_record,
+    read_our_json,
 )
 from clozejax.disk.privacy import derived_from
 from clozejax.errors import Diverged, InputError, RunError, require
-from clozejax.io.records import READER_VERSION
+from clozejax.io.options import READER_VERSION
 from clozejax.runs.run import train
 from clozejax.runs.setup import starting_point
 from clozejax.runs.workdir import Workdir, lock_workdir
@@ -26,7 +26,7 @@ from clozejax.spec.keys import RunSpec
 from clozejax.spec.reading import PresetRate
 from clozejax.store.locate import open_model
 from clozejax.store.runs import RUN_FILE, RunRecord
-from clozejax.store.saved import keep_model, without_version
+from clozejax.store.saved import without_version, write_run_model
 
 log = logging.getLogger(__name__)
 
@@ -108,7 +108,7 @@ def sweep(
     runs = _runs_in(path)
     _check_ours(path, runs)
     with lock_workdir(path):
-        stored = own_record(path / "sweep.json")
+        stored = read_our_json(path / "sweep.json")
         before = (
             without_version(stored, SWEEP_VERSION, path / "sweep.json")["rates"] if stored else []
         )
@@ -133,7 +133,7 @@ def sweep(
         best_rate = max(measured, key=lambda row: (-row["diverged"], row["mean"]))
         best = max(best_rate["runs"], key=lambda run: run["value"])
         with derived_from([path / best["workdir"] / RUN_FILE], path / "model"):
-            keep_model(path, open_model(path / best["workdir"]))
+            write_run_model(path, open_model(path / best["workdir"]))
         summary = {"format_version": SWEEP_VERSION, "best": best, "rates": rows}
         write_json(path / "sweep.json", summary)
         return summary

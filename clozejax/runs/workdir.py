@@ -18,7 +18,7 @@ from clozejax.disk.ownership import (
     check_replaceable,
     is_page,
     is_run,
-    own_record,
+    read_our_json,
 )
 from clozejax.disk.paths import is_remote
 from clozejax.disk.privacy import make_private, must_be_private, private_umask
@@ -65,7 +65,7 @@ class Workdir:
         """Gives the context in which to write the run, whose record quotes its validation texts."""
         if is_remote(self.path) or not must_be_private(self.path / RUN_FILE, files):
             return contextlib.nullcontext()
-        if own_record(self.path / RUN_FILE).get("format_version", math.inf) < _PRIVATE_SINCE:
+        if read_our_json(self.path / RUN_FILE).get("format_version", math.inf) < _PRIVATE_SINCE:
             for name in _WRITTEN:
                 make_private(self.path / name)
         return private_umask()

@@ -48,7 +48,7 @@ def check_task(spec: RunSpec) -> None:
         task.head == "auto" or task.name in owners,
         fault.format(f"task.head={task.head}", " or ".join(owners)),
     )
-    _check_owned(spec, {name: kind.keys for name, kind in TASKS.items()}, task.name, fault)
+    _check_owned(spec, {name: kind.defaults.keys for name, kind in TASKS.items()}, task.name, fault)
     for name in ("task.frozen", "task.metric", "train.patience", "optimizer.sparse"):
         require(not (spec.pretrains and spec[name]), f"{name} is for fine-tuning only.")
     require(spec.pretrains or spec.tuner.name == "none", "tuner.name is for pretraining.")
@@ -73,7 +73,7 @@ def check_new_model(spec: RunSpec, shape: Architecture) -> None:
     )
     _check_family_keys(spec, shape, "model.")
     require(
-        not shape.spelt or spec.tokenizer.kind == "word" or spec.tokenizer.path,
+        not shape.reads_bytes or spec.tokenizer.kind == "word" or spec.tokenizer.path,
         "A character CNN reads words. Set tokenizer.kind=word, or model.characters=0.",
     )
 

@@ -1,13 +1,16 @@
 """Every config key, with its default, the values it takes and its meaning: a field of a section."""
 
 # ruff: noqa: RUF009
+import csv
 import dataclasses
 import math
 import typing
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
-from clozejax.io.files import Source
+from clozejax.io.notes import Notes
+from clozejax.io.options import ReadOptions
+from clozejax.io.source import Data
 
 
 class Key(NamedTuple):
@@ -66,8 +69,8 @@ def _heads() -> list[str]:
 @dataclasses.dataclass(frozen=True)
 class DataSpec:
     # A restart compares the contents of the data, so their paths are free.
-    train: Source = _free("", "a file, a folder, a glob, `tfds:NAME#SPLIT`, or a list with commas")
-    valid: Source = _free("", "the same for validation; unset, some training data is held out")
+    train: Data = _free("", "a file, a folder, a glob, `tfds:NAME#SPLIT`, or a list with commas")
+    valid: Data = _free("", "the same for validation; unset, some training data is held out")
     hold_out: float = _key(0.02, "the share held out when `data.valid` is unset", below=0.5)
     max_length: int | None = _key(
         None, "tokens per row; unset, 128 or what suits the task", least=8, below=2**20
@@ -86,6 +89,13 @@ class DataSpec:
     cache: str = _free(
         "", "where token stores go, also `gs://`; unset, see [the cache](pretraining.md#the-corpus)"
     )
+
+    def read_options(self, notes: Notes | None = None, legacy: bool = False) -> ReadOptions:
+        # In `data.labels`, a name with a comma is quoted as in a CSV.
+        listed = next(csv.reader([self.labels.replace("\n", " ")], skipinitialspace=True), [])
+        labels = tuple(name.strip() for name in listed if name.strip())
+        options = ReadOptions.of(vars(self))
+        return dataclasses.replace(options, labels=labels, notes=notes or Notes(), legacy=legacy)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -7,7 +7,7 @@ from typing import Any
 
 from clozejax.errors import InputError, require
 from clozejax.families import FAMILIES, architecture_of
-from clozejax.io.files import Source
+from clozejax.io.source import Data
 from clozejax.layers.architecture import Architecture
 from clozejax.spec import checks
 from clozejax.spec.keys import KEYS, RunSpec
@@ -42,7 +42,7 @@ def resolve(
     config: Any,
     overrides: Mapping[str, Any] | None = None,
     *,
-    sources: Mapping[str, Source] | None = None,
+    sources: Mapping[str, Data] | None = None,
     stored: Mapping[str, Any] | None = None,
     needs_data: bool = True,
     needs_model: bool = True,
@@ -95,10 +95,10 @@ def adopt(spec: RunSpec, shape: Architecture, objective: str | None) -> RunSpec:
     if spec.pretrains:
         defaults: Any = {"objective.name": objective or FAMILIES[shape.encoder].objectives[0]}
     else:
-        longest = TASKS[spec.task.name].longest
+        longest = TASKS[spec.task.name].defaults.max_length
         defaults = {"data.max_length": min(longest, shape.limit or longest)}
         defaults["task.dropout"] = head_of(spec)[1].dropout_rate
-        spec = spec.changed({"optimizer.sparse": spec.optimizer.sparse and not shape.spelt})
+        spec = spec.changed({"optimizer.sparse": spec.optimizer.sparse and not shape.reads_bytes})
     spec = _defaulted(spec, defaults)
     checks.check_fit(spec, shape)
     return spec

@@ -3,7 +3,7 @@
 import os
 
 from clozejax.disk.atomic import current
-from clozejax.disk.ownership import ONNX_RECORD, is_run, is_sweep, json_object, own_record
+from clozejax.disk.ownership import ONNX_RECORD, is_run, is_sweep, json_object, read_our_json
 from clozejax.disk.paths import as_path, local_copy
 from clozejax.errors import InputError
 from clozejax.store.huggingface.hub import read_hub
@@ -43,7 +43,7 @@ def open_model(source: str | os.PathLike[str], weights: bool = True) -> SavedMod
     workdir, _, step = str(folder).rpartition("@")
     if step.isdecimal() and is_run(as_path(workdir)):
         return read_run(as_path(workdir), int(step), weights)
-    if own_record(folder / ONNX_RECORD):
+    if read_our_json(folder / ONNX_RECORD):
         raise InputError(f"{name} is an ONNX export, for onnxruntime. Give the model it came from.")
     if not folder.exists():
         raise InputError(f"{name}: no such model. For one on the Hugging Face hub, write hf:NAME.")

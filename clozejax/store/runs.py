@@ -10,7 +10,7 @@ import jax
 
 from clozejax.disk.checksums import file_checksum
 from clozejax.disk.json_text import JsonObject
-from clozejax.disk.ownership import is_run, json_object, own_record
+from clozejax.disk.ownership import is_run, json_object, read_our_json
 from clozejax.disk.paths import as_path, is_remote
 from clozejax.errors import InputError
 from clozejax.objectives.streams import TEACHER
@@ -119,7 +119,7 @@ def history_of(model: str | os.PathLike[str]) -> list[JsonObject]:
     if step.isdecimal() and is_run(as_path(name)):
         return [line for line in read_metrics(as_path(name)) if line["step"] <= int(step)]
     folder = as_path(model)
-    folder /= own_record(folder / "sweep.json").get("best", {}).get("workdir", "")
+    folder /= read_our_json(folder / "sweep.json").get("best", {}).get("workdir", "")
     return read_metrics(folder) if is_run(folder) else []
 
 
@@ -134,7 +134,7 @@ def checkpoint_steps(workdir: Path) -> list[int]:
     return sorted(int(name) for name in names if name.isdigit())
 
 
-def lost_best(workdir: Path, step: int) -> InputError:
+def lost_best_error(workdir: Path, step: int) -> InputError:
     """Returns the error for a run that has neither its best model nor a checkpoint of it."""
     return InputError(
         f"{workdir} has lost its model/, and has no checkpoint of that best model, from step "
@@ -150,7 +150,7 @@ def read_run(workdir: Path, step: int | None = None, weights: bool = True) -> Sa
     if step is None and record.finished and record.best:
         step = int(record.best["step"])
         if step not in steps:
-            raise lost_best(workdir, step)
+            raise lost_best_error(workdir, step)
     if not steps:
         raise InputError(f"{workdir} has no checkpoint yet.")
     if step is not None and step not in steps:

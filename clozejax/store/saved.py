@@ -20,7 +20,7 @@ from clozejax.disk.atomic import (
 )
 from clozejax.disk.checksums import checksum, file_checksum
 from clozejax.disk.json_text import JsonObject
-from clozejax.disk.ownership import check_outside_runs, is_workdir, own_record, unchanged
+from clozejax.disk.ownership import check_outside_runs, is_workdir, read_our_json, unchanged
 from clozejax.disk.paths import files_in, local_copy, size_of
 from clozejax.errors import InputError
 from clozejax.families import FAMILIES, architecture_of
@@ -81,7 +81,7 @@ class ModelConfig:
         return PoolingConfig(**self.sentence_pooling) if self.sentence_pooling else None
 
     def read_tokenizer(self, folder: Path) -> Tokenizer:
-        tokenizer_class = SpellingTokenizer if self.architecture.spelt else Tokenizer
+        tokenizer_class = SpellingTokenizer if self.architecture.reads_bytes else Tokenizer
         return tokenizer_class.from_file(folder / "tokenizer.json", self.special_tokens)
 
     def to_json(self) -> JsonObject:
@@ -112,7 +112,7 @@ class SavedModel:
         return dataclasses.replace(template, truncation_side=self.config.truncation_side)
 
     @property
-    def for_others(self) -> "SavedModel":
+    def for_export(self) -> "SavedModel":
         """The model as exports hold it: a task without a head is dropped, and its pooling stays."""
         if "head" in self.params:
             return self
@@ -149,7 +149,7 @@ def _check_installed(fields: JsonObject, path: Path) -> None:
             )
 
 
-def on_this_host() -> "ocp.options.MultiprocessingOptions":
+def single_host_options() -> "ocp.options.MultiprocessingOptions":
     """Returns Orbax's options for work in which the other processes of a run take no part."""
     import orbax.checkpoint as ocp
 
@@ -160,7 +160,7 @@ def on_this_host() -> "ocp.options.MultiprocessingOptions":
 def _checkpointer() -> "ocp.Checkpointer":
     import orbax.checkpoint as ocp
 
-    options = {"multiprocessing_options": on_this_host()}
+    options = {"multiprocessing_options": single_host_options()}
     return ocp.Checkpointer(ocp.PyTreeCheckpointHandler(**options), **options)
 
 
@@ -199,12 +199,12 @@ def finite_arrays(params: Params, folder: Path) -> dict[str, np.ndarray]:
 
 def has_model(folder: Path) -> bool:
     """Returns whether the folder holds a model that clozejax saved. It may hold other files too."""
-    return bool(own_record(current(folder) / MODEL_FILE))
+    return bool(read_our_json(current(folder) / MODEL_FILE))
 
 
 def read_best(folder: Path) -> JsonObject | None:
-    """Returns the `best` that `keep_model` stored with the model in `folder`, if any."""
-    return own_record(current(folder) / MODEL_FILE).get("best")
+    """Returns the `best` that `write_run_model` stored with the model in `folder`, if any."""
+    return read_our_json(current(folder) / MODEL_FILE).get("best")
 
 
 def read_model(folder: Path, weights: bool = True) -> SavedModel:
@@ -231,7 +231,7 @@ def read_model(folder: Path, weights: bool = True) -> SavedModel:
 
 def _our_files(folder: Path) -> list[str]:
     """Lists the files of a model that clozejax saved in `folder`, which may be replaced."""
-    record, mark = own_record(folder / MODEL_FILE), folder / ".partial" / "saving"
+    record, mark = read_our_json(folder / MODEL_FILE), folder / ".partial" / "saving"
     # Up to version 2, an interrupted save left this in place of the record.
     interrupted = mark.is_file() and not size_of(mark) and not (folder / MODEL_FILE).exists()
     if not record and not interrupted:
@@ -260,7 +260,7 @@ def _write(folder: Path, model: SavedModel, best: JsonObject | None) -> None:
         write_json(staging / MODEL_FILE, fields)
 
 
-def keep_model(workdir: Path, model: SavedModel, best: JsonObject | None = None) -> None:
+def write_run_model(workdir: Path, model: SavedModel, best: JsonObject | None = None) -> None:
     """Writes the `model/` of a run or a sweep, and stores its `best` step and metrics with it."""
     _write(workdir / "model", model, best)
 

@@ -8,9 +8,9 @@ from clozejax.tasks.qa.task import QuestionAnswering
 from clozejax.tasks.rank.task import Rank
 from clozejax.tasks.regress import Regress
 from clozejax.tasks.tag.task import Tag
-from clozejax.tasks.task import Task
+from clozejax.tasks.task import AnyTask
 
-TASKS: dict[str, type[Task]] = {
+TASKS: dict[str, type[AnyTask]] = {
     "classify": Classify,
     "regress": Regress,
     "tag": Tag,

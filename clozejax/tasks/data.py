@@ -1,28 +1,21 @@
-"""From a config's files or records to a task's training items and validation items."""
+"""From `data.train` and `data.valid` to a task's training and validation examples."""
 
 import collections
-import csv
 import dataclasses
 import logging
-from collections.abc import Sequence
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Generic
 
 from clozejax.disk.cache import Cache, fingerprint
 from clozejax.disk.paths import as_path
-from clozejax.errors import InputError
-from clozejax.io.digests import digest
-from clozejax.io.files import STDIN
-from clozejax.io.notes import Notes
+from clozejax.errors import InputError, printable
+from clozejax.io.file_source import FileSource
+from clozejax.io.find import find_sources
+from clozejax.io.source import Data, Source
 from clozejax.io.split_names import split_named
-from clozejax.tasks.classify.checks import check_apart
-from clozejax.tasks.hold_out import hold_out
-from clozejax.tasks.labels.spellings import label_key
-from clozejax.tasks.labels.vocabulary import distinct
-from clozejax.tasks.reader import Columns, Item, Label, Reading
-from clozejax.tasks.splits import check_one_split, dev_files, files_of_split
-from clozejax.tasks.tag.entities import CHUNK_TAG, as_bio
-from clozejax.tasks.task import Task
+from clozejax.tasks.labels.vocabulary import label_key
+from clozejax.tasks.reader import AnyReader, E, Reader, input_key
+from clozejax.tasks.settings import Columns
+from clozejax.tasks.splits import check_one_split, dev_sources, sources_of_split
 
 log = logging.getLogger(__name__)
 
@@ -30,148 +23,93 @@ _LABELS_LOGGED = 12
 
 
 @dataclasses.dataclass(frozen=True)
-class TaskData:
-    train: list[Item]
-    valid: dict[str, list[Item]]
-    """By part, such as MNLI's matched and mismatched."""
-    labelled: list[Item]
-    """All that `data.train` holds, also what is held out of it."""
-    fingerprints: dict[str, str]
-    columns: Columns
-    """What a model must remember in order to read such data again."""
-    files: list[Path]
-
-
-class Given(NamedTuple):
+class TaskData(Generic[E]):
     """The data as the user gave it, with nothing held out."""
 
-    train: list[Item]
-    valid: dict[str, list[Item]]
+    reader: Reader[E]
+    train: list[E]
+    valid: dict[str, list[E]]
+    """By part, such as MNLI's matched and mismatched. It is empty if the user gave none."""
     columns: Columns
-    sources: dict[str, list[Path]]
+    """What a model must remember in order to read such data again."""
+    sources: dict[str, list[Source]]
+    """By config key."""
+
+    def fingerprints(self, cache: Cache) -> dict[str, str]:
+        """Returns a hash of the contents behind each config key."""
+        hashes = {}
+        for key, sources in self.sources.items():
+            names = [source.class_names for source in sources if source.class_names]
+            hashes[key] = fingerprint([*(source.fingerprint(cache) for source in sources), *names])
+        return hashes
+
+    def log_summary(self) -> None:
+        summary, columns = f"Read {len(self.train):,} examples", self.columns
+        if names := list(filter(None, (columns.text, columns.pair, columns.label))):
+            summary += f" from the columns {', '.join(map(repr, names))}"
+        summary += "."
+        if counts := collections.Counter(self.reader.label_counts(self.train)):
+            commonest = counts.most_common(_LABELS_LOGGED)
+            summary += " Labels: " + ", ".join(f"{label} {count:,}" for label, count in commonest)
+            if len(counts) > _LABELS_LOGGED:
+                summary += ", …"
+        first = self.reader.describe(self.train[:1])[0]
+        log.info("%s\nThe first: %.300s", printable(summary), first)
 
 
-def _glue_files(source: Any) -> dict[str, list[Path]]:
-    """A GLUE folder stands for its `train.tsv` as training data, and else for its dev files."""
-    if not isinstance(source, str) or not (train := as_path(source) / "train.tsv").is_file():
+def _glue_sources(data: Data) -> dict[str, list[Source]]:
+    """Returns a GLUE folder's `train.tsv` and its dev files, or nothing for other data."""
+    if not isinstance(data, str) or not (train := as_path(data) / "train.tsv").is_file():
         return {}
     dev = sorted([*train.parent.glob("dev.tsv"), *train.parent.glob("dev_*matched.tsv")])
-    return {"data.train": [train], "data.valid": dev} if dev else {}
+    if not dev:
+        return {}
+    return {"data.train": [FileSource.at(train)], "data.valid": list(map(FileSource.at, dev))}
 
 
-def _sources(kind: type[Task], data: Any, reading: Reading) -> dict[str, list[Path]]:
-    """Finds the files behind `data.train` and, if there are any, those to validate on."""
+def _find_sources(reader: AnyReader, train: Data, valid: Data) -> dict[str, list[Source]]:
+    """Finds the sources behind `data.train` and, if there are any, those to validate on."""
     sources = {}
-    for key, source, split in (
-        ("data.train", data.train, "train"),
-        ("data.valid", data.valid, "dev"),
-    ):
-        if glue := _glue_files(source or data.train):
+    for key, data, split in (("data.train", train, "train"), ("data.valid", valid, "dev")):
+        if glue := _glue_sources(data or train):
             sources[key] = glue[key]
-            reading.notes.add(f"{key} is {', '.join(map(str, glue[key]))}.")
-        elif source:
-            wanted = dataclasses.replace(reading, split=split)
-            sources[key] = files_of_split(source, kind.format, wanted)
-        elif dev := dev_files(data.train, kind.format, reading):
+            reader.notes.add(f"{key} is {', '.join(map(str, glue[key]))}.")
+        elif data:
+            of_split = dataclasses.replace(reader, split=split)
+            sources[key] = sources_of_split(data, find_sources(data, reader.options), of_split)
+        elif dev := dev_sources(train, reader):
             sources[key] = dev
-            reading.notes.add(f"{key} is the dev split: {', '.join(map(str, dev)):.200}.")
-    for path in (path for paths in sources.values() for path in paths):
-        if path == STDIN or not path.is_file():
-            raise InputError(f"{path}: a restart reads the data again, so it must be a file.")
+            reader.notes.add(f"{key} is the dev split: {', '.join(map(str, dev)):.200}.")
+    for source in (source for listed in sources.values() for source in listed):
+        if source.is_pipe:
+            raise InputError(f"{source}: a restart reads the data again, so it must be a file.")
     return sources
 
 
-def named_columns(data: Any) -> Columns:
-    """Gives what the config names. In `data.labels`, a name with a comma is quoted as in a CSV."""
-    listed = next(csv.reader([data.labels.replace("\n", " ")], skipinitialspace=True), [])
-    labels = tuple(name.strip() for name in listed if name.strip())
+def read_task_data(reader: Reader[E], train_data: Data, valid_data: Data = "") -> TaskData[E]:
+    """Reads and checks a run's examples. The reader's notes count the skipped training rows."""
+    reader, labels = dataclasses.replace(reader, split="train"), reader.options.labels
     if len(set(map(label_key, labels))) < len(labels):
-        raise InputError(f"data.labels has a name twice: {data.labels}.")
-    return Columns(data.text_column, data.pair_column, data.label_column, labels=labels)
-
-
-def task_records(kind: type[Task], items: Sequence[Item]) -> list[dict[str, Any]]:
-    """As the task learns them, which for tags with prefixes is BIO."""
-    records = list(map(kind.format.shown, items))
-    tags = {str(tag) for record in records for tag in record.get("tags", ())}
-    if any("-" in tag and CHUNK_TAG.fullmatch(tag) for tag in tags):
-        return [record | {"tags": as_bio(record["tags"])} for record in records]
-    return records
-
-
-def label_counts(kind: type[Task], items: Sequence[Item]) -> dict[Label, int]:
-    """Each label or tag with its count. Numbers that are measured have none."""
-    records = task_records(kind, items) if kind.format.has_labels else []
-    golds = (record.get("tags", record.get("label", [])) for record in records)
-    rows = (gold if isinstance(gold, list) else [gold] for gold in golds)
-    written = collections.Counter(label for row in rows for label in row)
-    counts: collections.Counter[str] = collections.Counter()
-    for label, count in written.items():
-        counts[label_key(label)] += count
-    return {label: counts[label_key(label)] for label in distinct(written)}
-
-
-def read_given(
-    kind: type[Task], data: Any, multi_label: bool, notes: Notes, legacy: bool = False
-) -> Given:
-    """`data` is that section of the config. `notes` counts what `data.train` had skipped."""
-    named = named_columns(data)
-    reading = Reading(True, named=named, encoding=data.encoding, notes=notes, split="train")
-    reading = dataclasses.replace(
-        reading, depth=data.depth, query_ids=data.query_ids, multi_label=multi_label, legacy=legacy
-    )
-    sources = _sources(kind, data, reading)
-    parts = kind.format.read(sources["data.train"], reading)
-    train = [item for items in parts.values() for item in items]
-    columns = dataclasses.replace(kind.columns_of(train) or named, labels=train[0].names)
-    kind.format.check(train, reading)
-    if not legacy:
+        raise InputError(f"data.labels has a name twice: {','.join(labels)}.")
+    sources = _find_sources(reader, train_data, valid_data)
+    parts = reader.read(sources["data.train"])
+    train = [example for part in parts.values() for example in part]
+    columns = reader.columns_of(train)
+    reader.check(train)
+    if not reader.legacy:
         check_one_split(train)
     if len({split_named(name.rpartition("/")[2]) for name in parts} - {""}) > 1:
-        notes.warn(
+        reader.notes.warn(
             f"data.train lists files of several splits, and all are trained on: {list(parts)}."
         )
     valid = {}
     if "data.valid" in sources:
-        reading = dataclasses.replace(
-            reading,
-            columns=columns,
-            known=tuple(label_counts(kind, train)),
-            multi_label=multi_label or isinstance(train[0].gold, list),
-            split="dev",
-            notes=notes.apart(),
-        )
-        valid = kind.format.read(sources["data.valid"], reading)
-        check_apart(train, [item for items in valid.values() for item in items], reading)
-    return Given(train, valid, columns, sources)
-
-
-def _short_preview(kind: type[Task], given: Given) -> str:
-    counts, columns = label_counts(kind, given.train), given.columns
-    names = ", ".join(repr(name) for name in (columns.text, columns.pair, columns.label) if name)
-    commonest = collections.Counter(counts).most_common(_LABELS_LOGGED)
-    labels = ", ".join(f"{label} {count:,}" for label, count in commonest)
-    return (
-        f"Read {len(given.train):,} examples{f' from the columns {names}' * bool(names)}. "
-        f"{f'Labels: {labels}' * bool(labels)}{', …' * (len(counts) > _LABELS_LOGGED)}"
-        f"\nThe first: {task_records(kind, given.train[:1])[0]!s:.300}"
-    )
-
-
-def read_task_data(
-    kind: type[Task], data: Any, multi_label: bool = False, legacy: bool = False
-) -> TaskData:
-    """Reads a run's examples. `legacy` reads and splits them as `READER_VERSION` 1 did."""
-    given = read_given(kind, data, multi_label, Notes(), legacy)
-    log.info("%s", _short_preview(kind, given))
-    train, valid = given.train, given.valid
-    if not valid:
-        train, held = hold_out(kind, train, data.hold_out, legacy)
-        valid = {"held out": held}
-    cache, prints = Cache.at(data.cache), {}
-    for key, paths in given.sources.items():
-        # In memory, the names of classes are no part of the records.
-        classes = [own for path in paths if (own := getattr(path, "classes", None))]
-        prints[key] = fingerprint([digest(path, cache) for path in paths] + classes)
-    files = [path for paths in given.sources.values() for path in paths]
-    return TaskData(train, valid, given.train, prints, given.columns, files)
+        valid = reader.for_validation(train).read(sources["data.valid"])
+        seen = {input_key(*example.texts) for example in train}
+        is_seen = [input_key(*example.texts) in seen for part in valid.values() for example in part]
+        if any(is_seen):
+            reader.notes.warn(
+                f"{sum(is_seen):,} of {len(is_seen):,} validation examples are also in the "
+                "training data, which flatters their score."
+            )
+    return TaskData(reader, train, valid, columns, sources)

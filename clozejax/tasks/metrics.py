@@ -1,10 +1,75 @@
-"""Precision, recall and F1 from counts."""
+"""How a task measures its predictions, and the arithmetic that several tasks share."""
+
+import abc
+import dataclasses
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
+
+import numpy as np
+
+from clozejax.tasks.reader import E
+from clozejax.tasks.settings import TaskSettings
+
+if TYPE_CHECKING:
+    from clozejax.tasks.task import Outputs, Prediction, Task
+
+T = TypeVar("T", bound="Task[Any]")
+Report = dict[str, Any]
+"""Metrics by name, and any details, as `evaluate` prints them."""
 
 
-def f1_report(right: int, found: int, wanted: int) -> dict[str, float]:
+@dataclasses.dataclass(frozen=True)
+class Metrics(abc.ABC, Generic[T, E]):
+    """A subclass needs only `names` and `compute`."""
+
+    task: T
+
+    names: ClassVar[tuple[str, ...]] = ()
+    """The metrics that the best model can be chosen by, where more is better. The first is the
+    default."""
+
+    def names_for(self, examples: Sequence[E]) -> tuple[str, ...]:
+        """Returns the `names`, where those depend on the data."""
+        return self.names
+
+    @abc.abstractmethod
+    def compute(self, examples: Sequence[E], predictions: "Sequence[Prediction]") -> Report:
+        """Returns each of the named metrics, and any details."""
+
+    def error_analysis(self, examples: Sequence[E], predictions: "Sequence[Prediction]") -> Report:
+        """Returns what the report shows of the mistakes, if anything."""
+        return {}
+
+    def tune(self, examples: Sequence[E], outputs: "Sequence[Outputs]") -> TaskSettings:
+        """Returns the settings with what the validation data decides, such as a threshold."""
+        return self.task.settings
+
+    # Measuring keeps something of every example, so these two let it keep less than `predict`.
+
+    def compact(self, output: Any) -> Any:
+        """Returns what `decode` and `tune` need of one instance's output."""
+        return output
+
+    def decode(self, example: E, outputs: "Outputs") -> "Prediction":
+        """Returns what `compute` needs of a prediction, from outputs that were made `compact`."""
+        return self.task.decode(example, outputs)
+
+
+def f1_report(right: int, predicted: int, wanted: int) -> dict[str, float]:
     return {
-        "f1": 2 * right / max(found + wanted, 1),
-        "precision": right / max(found, 1),
+        "f1": 2 * right / max(predicted + wanted, 1),
+        "precision": right / max(predicted, 1),
         "recall": right / max(wanted, 1),
         "support": wanted,
+    }
+
+
+def correlations(labels: Sequence[float], predictions: Sequence[float]) -> dict[str, float]:
+    from scipy import stats
+
+    if not (np.ptp(labels) > 0 and np.ptp(predictions) > 0):
+        return {"pearson": 0.0, "spearman": 0.0}
+    return {
+        "pearson": float(stats.pearsonr(labels, predictions).statistic),
+        "spearman": float(stats.spearmanr(labels, predictions).statistic),
     }

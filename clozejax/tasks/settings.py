@@ -1,7 +1,10 @@
 """What a fine-tuned model remembers of its task. Tasks and the saved formats both read it."""
 
 import dataclasses
+import math
 from typing import Any
+
+import numpy as np
 
 from clozejax.text.word_splitter import WordSplitter
 
@@ -51,7 +54,11 @@ class TaskSettings:
     null_threshold: float | None = None
     """How far "no answer" must outscore the best span. None: every question has an answer."""
     parting: WordSplitter = dataclasses.field(default_factory=WordSplitter)
-    """How a tagger parts raw text into words."""
+    """How a tagger splits raw text into words."""
+
+    def activate(self, output: float) -> float:
+        """Returns a head's one output as a published model gives it."""
+        return math.exp(-np.logaddexp(0, -output)) if self.sigmoid else output
 
     @classmethod
     def from_json(cls, values: dict[str, Any]) -> "TaskSettings":

@@ -1,101 +1,119 @@
 """Choosing one split's files from a folder that holds several, such as train.csv and test.csv."""
 
+import itertools
 from collections.abc import Sequence
-from pathlib import Path
 
 from clozejax.errors import InputError
-from clozejax.io.files import Source, find_files, kind_of, listed_in
+from clozejax.io.find import entries_of, find_sources
+from clozejax.io.record import column_key
+from clozejax.io.source import Data, Source
 from clozejax.io.split_names import hints_at_held_out, joined_splits, split_named
-from clozejax.io.tables import plain
-from clozejax.tasks.classify.documents import path_below, top_folder
-from clozejax.tasks.reader import Format, Item, Reading
+from clozejax.tasks.reader import AnyReader, Example
 
 # For each use, the splits that may serve it, the best first.
 _SERVING = {"train": ["train"], "dev": ["dev", "test"], "test": ["test", "dev"]}
 _SPLIT_COLUMNS = ("split", "set", "subset", "partition", "fold", "usage", "data_type")
 
 
-def _by_split(paths: list[Path], form: Format, reading: Reading) -> dict[str, list[Path]]:
-    """Groups a folder's files by the split that they are named for. Others are under ""."""
-    if len(paths) < 2 or not (levels := form.split_levels(paths, reading)):
+def common_folder(sources: Sequence[Source]) -> str:
+    levels = zip(*(source.name.split("/")[:-1] for source in sources), strict=False)
+    shared = itertools.takewhile(lambda names: len(set(names)) == 1, levels)
+    return "/".join(names[0] for names in shared) or "."
+
+
+def path_below(source: Source, folder: str) -> list[str]:
+    """Returns the names that lead from the `common_folder` down to a file."""
+    return source.name.removeprefix(f"{folder}/").split("/")
+
+
+def _extension(source: Source) -> str:
+    return source.file.extension if source.file else ""
+
+
+def _by_split(sources: list[Source], reader: AnyReader) -> dict[str, list[Source]]:
+    """Groups a folder's files by the split that they are named for, if one must be chosen.
+
+    Files that are named for none are under "".
+    """
+    if len(sources) < 2 or not (levels := reader.split_levels(sources)):
         return {}
-    top = top_folder(paths)
-    groups: dict[str, list[Path]] = {}
-    names = {path: path_below(path, top)[:levels] for path in paths}
+    top = common_folder(sources)
+    groups: dict[str, list[Source]] = {}
+    names = {source: path_below(source, top)[:levels] for source in sources}
     joined = joined_splits({name for parts in names.values() for name in parts})
-    for path in paths:
-        splits = (joined.get(name) or split_named(name) for name in names[path])
-        groups.setdefault(next(filter(None, splits), ""), []).append(path)
+    for source in sources:
+        splits = (joined.get(name) or split_named(name) for name in names[source])
+        groups.setdefault(next(filter(None, splits), ""), []).append(source)
     if top.rpartition("/")[2] == "train" and "train" not in groups:
         return {}  # A name such as driving-test.conll says nothing there.
-    # Several files to measure on are in order, unless one of them is for something else.
-    is_mixed = "train" in groups or reading.split == "train"
-    if reading.split == "dev" and {"dev", "test"} <= groups.keys():
-        is_mixed = True
-    if groups.keys() == {"train", ""} and reading.split == "train":
-        kinds = set(map(kind_of, groups["train"]))
-        alike = (name for path in groups[""] if kind_of(path) in kinds for name in names[path])
+    if groups.keys() == {"train", ""} and reader.split == "train":
+        extensions = set(map(_extension, groups["train"]))
+        alike = (name for x in groups[""] if _extension(x) in extensions for name in names[x])
         return groups if any(map(hints_at_held_out, alike)) else {}
+    # Several files to measure on are in order, unless one of them is for something else.
+    is_mixed = "train" in groups or reader.split == "train"
+    if reader.split == "dev" and {"dev", "test"} <= groups.keys():
+        is_mixed = True
     return groups if is_mixed and len(groups) > 1 and groups.keys() & {"dev", "test"} else {}
 
 
-def _listed(paths: Sequence[Path]) -> str:
-    more = f" and {len(paths) - 3:,} more" if len(paths) > 3 else ""
-    return ", ".join(map(str, paths[:3])) + more
+def _listed(sources: Sequence[Source]) -> str:
+    more = f" and {len(sources) - 3:,} more" if len(sources) > 3 else ""
+    return ", ".join(map(str, sources[:3])) + more
 
 
-def _chosen(source: Source, groups: dict[str, list[Path]], reading: Reading) -> list[Path]:
-    serving = [split for split in _SERVING[reading.split] if split in groups]
+def _choose(data: Data, groups: dict[str, list[Source]], reader: AnyReader) -> list[Source]:
+    serving = [split for split in _SERVING[reader.split] if split in groups]
     chosen = groups[serving[0]] if serving else []
-    kinds = set(map(kind_of, chosen))
-    unclear = [path for path in groups.get("", []) if kind_of(path) in kinds]
-    if reading.split == "train" and (unclear or not chosen):
-        held = groups.get("test") or groups.get("dev") or chosen
-        cause = f"{unclear[0].name} is named for none" if unclear else "none is named train"
+    extensions = set(map(_extension, chosen))
+    unclear = [source for source in groups.get("", []) if _extension(source) in extensions]
+    if reader.split == "train" and (unclear or not chosen):
+        held_out = groups.get("test") or groups.get("dev") or chosen
+        cause = "none is named train"
+        if unclear:
+            cause = f"{unclear[0].name.rpartition('/')[2]} is named for none"
         raise InputError(
-            f"{source} holds several splits, such as {held[0]}, and {cause}. List the files to "
+            f"{data} holds several splits, such as {held_out[0]}, and {cause}. List the files to "
             "train on, with commas, or put them in a folder called train and give that."
         )
-    others = sorted({path for paths in groups.values() for path in paths} - set(chosen))
-    reading.notes.add(
-        f"{source} holds several splits. The {serving[0]} split is {_listed(chosen)}, without "
+    others = sorted({x for group in groups.values() for x in group} - set(chosen), key=str)
+    reader.notes.add(
+        f"{data} holds several splits. The {serving[0]} split is {_listed(chosen)}, without "
         f"{_listed(others)}."
     )
     return chosen
 
 
-def files_of_split(source: Source, form: Format, reading: Reading) -> list[Path]:
-    """Finds a source's files. A folder or a glob with several splits gives just `reading.split`.
+def sources_of_split(data: Data, sources: list[Source], reader: AnyReader) -> list[Source]:
+    """Keeps, of the `sources` that were found for `data`, those of `reader.split`.
 
-    A file that the source names by itself is always among them.
+    Only a folder or a glob is chosen from. A file that `data` names by itself always stays.
     """
-    files = find_files(source)
-    if reading.legacy or len(files) < 2 or not form.split_levels(files, reading):
-        return files
+    if reader.legacy or len(sources) < 2 or not reader.split_levels(sources):
+        return sources
     wanted: set[str] = set()
-    for part in listed_in(source):
-        paths = find_files(part)
-        groups = _by_split(paths, form, reading)
-        wanted.update(map(str, _chosen(part, groups, reading) if groups else paths))
-    return [path for path in files if str(path) in wanted]
+    for entry in entries_of(data):
+        groups = _by_split(in_entry := find_sources(entry), reader)
+        wanted.update(map(str, _choose(entry, groups, reader) if groups else in_entry))
+    return [source for source in sources if source.name in wanted]
 
 
-def dev_files(source: Source, form: Format, reading: Reading) -> list[Path]:
-    """Finds the dev split that lies beside the training split, in a source's folders and globs."""
-    if reading.legacy or not form.split_levels(find_files(source), reading):
+def dev_sources(data: Data, reader: AnyReader) -> list[Source]:
+    """Finds the dev split that lies beside the training split, in the data's folders and globs."""
+    if reader.legacy or not reader.split_levels(find_sources(data)):
         return []
-    groups = (_by_split(find_files(part), form, reading) for part in listed_in(source))
-    return list(dict.fromkeys(path for group in groups for path in group.get("dev", [])))
+    by_entry = (_by_split(find_sources(entry), reader) for entry in entries_of(data))
+    return list(dict.fromkeys(source for groups in by_entry for source in groups.get("dev", [])))
 
 
-def check_one_split(items: Sequence[Item]) -> None:
+def check_one_split(examples: Sequence[Example]) -> None:
     """Refuses training examples that a column of their own divides into several splits."""
-    for name in items[0].record.fields if items else ():
-        if plain(name) not in _SPLIT_COLUMNS:
+    for name in examples[0].record.fields:
+        if column_key(name) not in _SPLIT_COLUMNS:
             continue
-        splits = {split_named(str(item.record.fields.get(name))) for item in items}
+        splits = {split_named(str(example.record.fields.get(name))) for example in examples}
         if "train" in splits and splits & {"dev", "test"}:
             raise InputError(
-                f"{items[0].record.where}: the column {name!r} divides the rows into splits. Save "
-                "each split as a file of its own or, to train on them all, remove the column."
+                f"{examples[0].record.where}: the column {name!r} divides the rows into splits. "
+                "Save each split as a file of its own or, to train on them all, remove the column."
             )

@@ -8,7 +8,7 @@ from clozejax.errors import InputError
 from clozejax.text.tokenizer import Tokenizer
 
 BLANK = "[MASK]"
-GLUED = "##"
+SUBWORD_PREFIX = "##"
 """Before a candidate, this prefix says that no space comes first."""
 
 # A rare Han character holds a blank's place while the rest is tokenised. Every kind of tokenizer
@@ -42,11 +42,11 @@ def encode_blanks(tokenizer: Tokenizer, text: str) -> tuple[np.ndarray, np.ndarr
 def candidate_ids(tokenizer: Tokenizer, text: str, blank: int, candidate: str) -> tuple[int, ...]:
     """Returns the ids that `candidate` would have in the text's `blank`-th blank."""
     word = candidate.strip()
-    if word.startswith(GLUED) and (subword_id := tokenizer.piece_id(word)) is not None:
+    if word.startswith(SUBWORD_PREFIX) and (subword_id := tokenizer.token_to_id(word)) is not None:
         return (subword_id,)
     before = _PLACEHOLDER.join(_split_at_blanks(tokenizer, text)[: blank + 1])
-    if word.startswith(GLUED) and word != GLUED:
-        before, word = before.rstrip() + _PLACEHOLDER, word.removeprefix(GLUED)
+    if word.startswith(SUBWORD_PREFIX) and word != SUBWORD_PREFIX:
+        before, word = before.rstrip() + _PLACEHOLDER, word.removeprefix(SUBWORD_PREFIX)
     elif candidate[:1].isspace():
         before = before.rstrip() + " "
     elif before.strip() and not before[-1].isspace():

@@ -4,6 +4,8 @@ import dataclasses
 import logging
 from collections.abc import Iterator, Mapping, Sequence
 
+import numpy as np
+
 from clozejax.errors import InputError
 from clozejax.text.template import Template, TokenSequence
 from clozejax.text.tokenizer import Tokenizer
@@ -74,6 +76,15 @@ class PoolingConfig:
                 f"{way_out}".strip()
             )
 
+    def _token_ids(self, tokenizer: Tokenizer, texts: Sequence[str]) -> list[np.ndarray]:
+        return tokenizer.ids([text.lower() if self.lowercase else text for text in texts])
+
+    def unpooled_length(self, tokenizer: Tokenizer, template: Template, prompt: str) -> int:
+        """Counts the tokens at a sequence's start that this prompt keeps out of the pooling."""
+        if not prompt or self.include_prompt:
+            return 0
+        return template.length(self._token_ids(tokenizer, [prompt])) - 1
+
     def examples(
         self,
         tokenizer: Tokenizer,
@@ -86,12 +97,11 @@ class PoolingConfig:
 
         The pooled positions include the special tokens.
         """
-        prompted = (prompt + text for text in ["", *texts])
-        prompt_ids, *encoded = tokenizer.ids([t.lower() if self.lowercase else t for t in prompted])
+        encoded = self._token_ids(tokenizer, [prompt + text for text in texts])
         room = template.room(length)
         if truncated := sum(len(ids) > room for ids in encoded):
             log.warning("%d of %d text(s) were cut to %d tokens.", truncated, len(texts), length)
-        skipped = template.length([prompt_ids]) - 1 if prompt and not self.include_prompt else 0
+        skipped = self.unpooled_length(tokenizer, template, prompt)
         for ids in encoded:
             example = template.lay_out([template.cut(ids, room)])
             pooled = range(min(skipped, len(example) - 1), len(example))

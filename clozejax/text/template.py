@@ -17,7 +17,7 @@ SENTENCE_START = 2
 
 
 @dataclasses.dataclass(frozen=True)
-class Specials:
+class SpecialIds:
     """The ids of the special tokens. `cls` is also the two-tower model's boundary marker."""
 
     pad: int
@@ -68,7 +68,7 @@ class Template:
 
     A and B are the texts, a digit is the type id, and * marks a token that is pooled.
     """
-    specials: Specials
+    specials: SpecialIds
     lexicon: Lexicon | None = dataclasses.field(default=None, compare=False)
     """The words of a character CNN, whose sequences also hold each word's bytes."""
     truncation_side: str = "right"

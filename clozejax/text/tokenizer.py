@@ -12,7 +12,7 @@ import tokenizers
 from tokenizers import pre_tokenizers
 
 from clozejax.errors import InputError
-from clozejax.text.template import Specials, Template
+from clozejax.text.template import SpecialIds, Template
 
 # Each role goes to the first of its names that the vocabulary has.
 _ROLES = {
@@ -94,7 +94,7 @@ class Tokenizer:
         }
         ids: dict[str, Any] = {"unk": None}
         ids |= {role: backend.token_to_id(name) for role, name in self.roles.items()}
-        self.specials = Specials(**ids, reserved=tuple(sorted(reserved)))
+        self.specials = SpecialIds(**ids, reserved=tuple(sorted(reserved)))
         self.vocab_size: int = max(backend.get_vocab().values()) + 1
 
         backend.encode_special_tokens = True
@@ -223,6 +223,6 @@ class Tokenizer:
             self._spellings[index] = token.replace("▁", " ")
         return self._spellings[index]
 
-    def piece_id(self, token: str) -> int | None:
+    def token_to_id(self, token: str) -> int | None:
         """Returns the id of a token that is spelt as in the vocabulary, if there is one."""
         return self._backend.token_to_id(token)

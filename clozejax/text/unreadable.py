@@ -14,7 +14,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from clozejax.text.tokenizer import Encoded, Tokenizer
-from clozejax.text.words import script_of, words_with_pieces
+from clozejax.text.words import align_tokens_to_words, script_of
 
 NATS_PER_BYTE = math.log(256)
 
@@ -46,7 +46,7 @@ def _dropped_characters(tokenizer: Tokenizer, texts: Sequence[str]) -> str:
     )
 
 
-def encode_all(tokenizer: Tokenizer, texts: Sequence[str]) -> list[Encoded]:
+def encode_with_unknowns(tokenizer: Tokenizer, texts: Sequence[str]) -> list[Encoded]:
     """Tokenises texts, with an unknown token for each run of characters that would be dropped."""
     encoded, dropped = tokenizer.encode(texts), _dropped_characters(tokenizer, texts)
     if not dropped:
@@ -82,7 +82,7 @@ def is_spelt_in_bytes(text: str, tokens: Sequence[str], offsets: np.ndarray) -> 
     ]
     if not in_bytes:
         return False
-    spans, word_ids = words_with_pieces(text, tokens, offsets, split_punctuation=False)
+    spans, word_ids = align_tokens_to_words(text, tokens, offsets, split_punctuation=False)
     return 2 * len(set(word_ids[in_bytes].tolist())) > len(spans)
 
 

@@ -109,7 +109,7 @@ def is_new(tokenizer: Tokenizer, word: str) -> bool:
     """Returns whether a word is unknown or takes several tokens, and no token is spelt like it."""
     (ids,) = tokenizer.ids([f" {word}"])
     is_whole = len(ids) < 2 and tokenizer.specials.unk not in ids.tolist()
-    return not is_whole and tokenizer.piece_id(tokenizer.as_read(word)) is None
+    return not is_whole and tokenizer.token_to_id(tokenizer.as_read(word)) is None
 
 
 def commonest_words(tokenizer: Tokenizer, texts: Iterable[str], count: int) -> list[str]:

@@ -215,7 +215,7 @@ class WordSplitter:
                 yield key
 
 
-FINEST = WordSplitter(
+DEFAULT_SPLITTER = WordSplitter(
     apart=("HIRAGANA", "KATAKANA", "HALFWIDTH", "THAI", "LAO", "KHMER", "MYANMAR")
 )
 """The rules for text that nobody has split: scripts without spaces go by character."""

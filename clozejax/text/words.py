@@ -86,7 +86,7 @@ def joined(context: str, text: str) -> str:
     return context + text if needs_no_space else f"{context} {text}"
 
 
-def words_with_pieces(
+def align_tokens_to_words(
     text: str, tokens: Sequence[str], offsets: np.ndarray, split_punctuation: bool
 ) -> tuple[list[tuple[int, int]], np.ndarray]:
     """Returns each word's span, and each token's word. A token of spare white space gets -1.

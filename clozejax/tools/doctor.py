@@ -21,7 +21,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from clozejax import __version__
 from clozejax.devices import hosts
-from clozejax.devices.execution import agreed_dtype, on_mesh, proven_kernel
+from clozejax.devices.execution import agreed_dtype, on_mesh, tested_kernel
 from clozejax.devices.mesh import AXES, ROWS, build_mesh, to_global_array
 from clozejax.devices.unused import unused_accelerator
 from clozejax.disk.paths import remove_folder
@@ -29,7 +29,7 @@ from clozejax.families import FAMILIES, architecture_of, build_encoder
 from clozejax.layers.architecture import Architecture, Execution
 from clozejax.objectives import ObjectiveSettings, build_objective
 from clozejax.runs.checkpoint import Checkpoints
-from clozejax.text.template import Specials, Template, stack_rows
+from clozejax.text.template import SpecialIds, Template, stack_rows
 from clozejax.training.loss_scale import LossScale
 from clozejax.training.step import Trainer, TrainState
 
@@ -80,7 +80,7 @@ def _one_step(
 ) -> Callable[[], tuple[float, np.ndarray]]:
     """Starts to compile it. The result gives its loss and gradient, the same on any mesh."""
     family, shape, random = FAMILIES[name], _shape(name), np.random.default_rng(0)
-    template = Template(family.template, Specials(0, 2, 3, 4, 1, (0, 1, 2, 3, 4)))
+    template = Template(family.template, SpecialIds(0, 2, 3, 4, 1, (0, 1, 2, 3, 4)))
     settings = ObjectiveSettings(family.objectives[0])
     problem = build_objective(build_encoder(shape, execution), template, settings)
     trainer = Trainer(problem, optax.identity(), np.float32, mesh, 2 * jax.device_count())
@@ -176,7 +176,7 @@ def _checked(name: str, check: Callable[[], tuple[bool, str]]) -> Check:
 def examine(workdir: Path | None = None) -> Findings:
     """All hosts must call it, with a `workdir` that they share."""
     mesh, dtype, notice = build_mesh(-1, 1, 1), agreed_dtype("auto"), unused_accelerator()
-    kernel, fault = proven_kernel(dtype, _shape(next(iter(FAMILIES))), _LENGTH)
+    kernel, fault = tested_kernel(dtype, _shape(next(iter(FAMILIES))), _LENGTH)
     attention = kernel.name if kernel else "plain"
     execution = on_mesh(Execution(dtype, loss_chunks=2, kernel=kernel), mesh)
     trial = "equals the plain form, forward and backward" if kernel else "no kernel suits"

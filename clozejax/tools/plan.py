@@ -19,7 +19,7 @@ from clozejax.devices.targets import GPUS_PER_MACHINE
 from clozejax.families import build_encoder, family_of
 from clozejax.families.family import Encoder
 from clozejax.layers.architecture import Architecture, Batch, Params
-from clozejax.layers.dropout import row_seeds
+from clozejax.layers.dropout import dropout_seeds
 from clozejax.layers.fused import Kernel
 from clozejax.objectives import Objective
 from clozejax.problem import Carry, Hparams, Problem, Term, Terms, mean_loss
@@ -30,7 +30,7 @@ from clozejax.spec.keys import RunSpec
 from clozejax.spec.resolve import adopt, fitted, new_architecture
 from clozejax.store.locate import open_model
 from clozejax.text.spelling import Lexicon
-from clozejax.text.template import Specials, Template, stack_rows
+from clozejax.text.template import SpecialIds, Template, stack_rows
 
 _PARTS = {"characters": "character_cnn", "forward": "forward_tower", "backward": "backward_tower"}
 # Like a real kernel, this keeps only its inputs for the backward pass.
@@ -64,8 +64,8 @@ class Plan:
 
 def blank_template(pattern: str, shape: Architecture) -> Template:
     """A layout that gives rows of the right shapes, for when there is no tokenizer yet."""
-    lexicon = Lexicon([""] * 5, 0, (2, 3), 1) if shape.spelt else None
-    return Template(pattern, Specials(0, 2, 3, 4, 1, (0, 1, 2, 3, 4)), lexicon)
+    lexicon = Lexicon([""] * 5, 0, (2, 3), 1) if shape.reads_bytes else None
+    return Template(pattern, SpecialIds(0, 2, 3, 4, 1, (0, 1, 2, 3, 4)), lexicon)
 
 
 def blank_batch(template: Template, rows: int, length: int) -> Batch:
@@ -97,7 +97,7 @@ class _Headless(Problem):
         hparams: Hparams,
         train: bool = True,
     ) -> tuple[Terms, Carry]:
-        features: Any = self.encoder.apply({"params": params}, batch, row_seeds(keys_B))
+        features: Any = self.encoder.apply({"params": params}, batch, dropout_seeds(keys_B))
         return {"features": Term(features.tokens.astype(jnp.float32).sum(), 1)}, carry
 
 
@@ -141,7 +141,7 @@ def _fuses(spec: RunSpec, shape: Architecture, dtype: Any) -> bool:
     train = spec.train
     there = train.precision == "bfloat16" or kernel_for(dtype) is not None
     drops = shape.attention_dropout and not spec.task.frozen
-    suits = head_widths(shape) <= set(_KERNEL.widths) and not shape.biased_scores
+    suits = head_widths(shape) <= set(_KERNEL.widths) and not shape.has_attention_bias
     return train.fused_attention and there and suits and not drops
 
 
@@ -162,7 +162,7 @@ def _row_bytes(problem: Objective | _Headless, length: int, **changes: Any) -> f
 
     # The difference between two rows and one leaves out the weights, which are counted apart.
     one, two = (_bytes(jax.eval_shape(lambda x, n=n: kept(x, n)[1], params)) for n in (1, 2))
-    queries = length if execution.kernel else shape.score_maps * shape.queries_at_once(length)
+    queries = length if execution.kernel else shape.attention_maps * shape.queries_at_once(length)
     scores = queries * length
     return two - one + 2 * 4 * max(scores, length * max(shape.clusters) / execution.loss_chunks)
 

@@ -1,18 +1,18 @@
 """What a run would read, found without a model or a tokenizer."""
 
+import collections
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from clozejax.corpus.corpus import Corpus
-from clozejax.corpus.python_docs import located
-from clozejax.disk.paths import size_of
+from clozejax.io.detect import detect
 from clozejax.io.notes import Notes
-from clozejax.io.records import has_fields
+from clozejax.io.options import ReadOptions
+from clozejax.io.source import Source
+from clozejax.runs.corpora import corpus_of
+from clozejax.runs.finetuning import task_data_of
 from clozejax.spec.keys import RunSpec
-from clozejax.tasks import TASKS
-from clozejax.tasks.data import label_counts, read_given, task_records
 
 _SHOWN = 5
 _CORPUS_CHARACTERS = 2**25
@@ -29,13 +29,20 @@ def _lengths(texts: Sequence[str]) -> dict[str, Any]:
     return {"words": _spread(words), "characters": _spread(characters)}
 
 
+def _formats(sources: Sequence[Source], options: ReadOptions) -> dict[str, int]:
+    """Counts the sources that were read in each format."""
+    formats = (options.notes.formats.get(x.name) or detect(x, options) for x in sources)
+    return dict(collections.Counter(map(str, formats)))
+
+
 def _of_corpus(spec: RunSpec, notes: Notes) -> dict[str, Any]:
-    corpus = Corpus.of(located(spec.data.train, spec.data.cache), spec.data, notes)
+    corpus = corpus_of(spec, "data.train", notes)
     texts, left = [], _CORPUS_CHARACTERS
-    size = f"{len(corpus.files):,} file(s) of {sum(map(size_of, corpus.files)):,} bytes"
+    size = f"{len(corpus.sources):,} file(s) of {corpus.size:,} bytes"
     notes.add(
         f"The corpus has {size}. An example is a {'line' if corpus.by_line else 'paragraph'}."
     )
+    has_fields = detect(corpus.sources[0], corpus.options).has_fields
     for passage in corpus:
         texts.append(passage.text)
         # Each example costs time too, however short it is.
@@ -45,7 +52,8 @@ def _of_corpus(spec: RunSpec, notes: Notes) -> dict[str, Any]:
     return {
         "examples": len(texts),
         "complete": left >= 0,
-        "columns": {"text": corpus.text_column} if has_fields(corpus.files[0]) else {},
+        "formats": _formats(corpus.sources, corpus.options),
+        "columns": {"text": spec.data.text_column or "text"} if has_fields else {},
         "labels": {},
         "lengths": _lengths(texts),
         "records": [{"text": text} for text in texts[:_SHOWN]],
@@ -53,18 +61,18 @@ def _of_corpus(spec: RunSpec, notes: Notes) -> dict[str, Any]:
 
 
 def _of_task(spec: RunSpec, notes: Notes) -> dict[str, Any]:
-    kind = TASKS[spec.task.name]
-    given = read_given(kind, spec.data, spec.task.multi_label, notes)
-    columns = {role: getattr(given.columns, role) for role in ("text", "pair", "label")}
-    for name, items in given.valid.items():
-        notes.add(f"{name} has {len(items):,} examples to validate on.")
+    data = task_data_of(spec, notes)
+    columns = {role: getattr(data.columns, role) for role in ("text", "pair", "label")}
+    for name, examples in data.valid.items():
+        notes.add(f"{name} has {len(examples):,} examples to validate on.")
     return {
-        "examples": len(given.train),
+        "examples": len(data.train),
         "complete": True,
+        "formats": _formats(data.sources["data.train"], data.reader.options),
         "columns": {role: name for role, name in columns.items() if name},
-        "labels": {str(label): n for label, n in label_counts(kind, given.train).items()},
-        "lengths": _lengths([" ".join(item.texts) for item in given.train]),
-        "records": task_records(kind, given.train[:_SHOWN]),
+        "labels": {str(label): n for label, n in data.reader.label_counts(data.train).items()},
+        "lengths": _lengths([" ".join(example.texts) for example in data.train]),
+        "records": data.reader.describe(data.train[:_SHOWN]),
     }
 
 
@@ -73,4 +81,4 @@ def preview(spec: RunSpec) -> dict[str, Any]:
     notes = Notes(logged=False)
     found = (_of_corpus if spec.pretrains else _of_task)(spec, notes)
     skipped = {"skipped": notes.skipped.total(), "skipped_by_reason": dict(notes.skipped)}
-    return found | skipped | {"notes": list(notes.said)}
+    return found | skipped | {"notes": list(notes.messages)}

@@ -16,7 +16,7 @@ import numpy as np
 
 from clozejax.corpus.batches import Batches
 from clozejax.devices import hosts
-from clozejax.devices.mesh import local_rows, put_batch
+from clozejax.devices.mesh import local_batch_indices, put_batch
 from clozejax.errors import Diverged, Stopped
 from clozejax.layers.architecture import Params
 from clozejax.text.template import Row
@@ -53,7 +53,7 @@ class LoopConfig:
     validate_first: bool = False
 
 
-def gains(metric: str, valid: dict[str, float], best: dict[str, float] | None) -> bool:
+def is_better(metric: str, valid: dict[str, float], best: dict[str, float] | None) -> bool:
     """Says whether a validation improves on the best one. A tie goes to the lower loss."""
     return best is None or (valid[metric], -valid["loss"]) > (best[metric], -best["loss"])
 
@@ -177,7 +177,9 @@ class _Loop:
         if not progress.step and (self._tuner or config.validate_first):
             self._validate_start(state)
         self._clock = time.perf_counter()
-        with _prefetch(batches, steps, local_rows(trainer.mesh, trainer.batch_size)) as data:
+        with _prefetch(
+            batches, steps, local_batch_indices(trainer.mesh, trainer.batch_size)
+        ) as data:
             for done in steps:
                 self._callbacks.trace(done + 1)
                 wait_start = time.perf_counter()
@@ -271,7 +273,7 @@ class _Loop:
         if name and math.isfinite(valid["loss"]):
             self._callbacks.offer(state.params, progress.step, validation)
             progress.stale += 1
-            if gains(name, valid, progress.best):
+            if is_better(name, valid, progress.best):
                 progress.best, progress.stale = {"step": progress.step} | valid, 0
         return valid
 

@@ -77,7 +77,7 @@ class Trainer:
         `settings.sparse` is ignored for a problem that trains no embedding table.
         """
         sparse = settings.sparse and problem.is_trainable(TABLE)
-        sparse &= not problem.encoder.architecture.spelt
+        sparse &= not problem.encoder.architecture.reads_bytes
         settings = dataclasses.replace(settings, sparse=sparse)
         optimizer = build_optimizer(settings, problem.encoder.execution.dtype, mesh)
         schedule = build_schedule(settings, steps)

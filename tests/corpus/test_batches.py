@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from clozejax.corpus.batches import RowPlan
+from clozejax.corpus.batches import SequencePlan
 from clozejax.corpus.corpus import Corpus, Passage
 from clozejax.corpus.pack_index import pack_spans
 from clozejax.corpus.packed_batches import PackedBatches
@@ -60,7 +60,7 @@ def test_the_shards_hold_the_corpus_and_its_boundaries(split, tokenizer):
     tokens, flags = split.read(0, len(split))
     assert len(split.store.sizes) > 1
     assert "".join(map(tokenizer.spell, tokens.tolist())) == " " + " ".join(PARAGRAPHS)
-    assert ((flags & SENTENCE_START > 0) == (tokens == tokenizer.piece_id("ĠThe"))).all()
+    assert ((flags & SENTENCE_START > 0) == (tokens == tokenizer.token_to_id("ĠThe"))).all()
     shards = map(split.store.shard, range(len(split.store.sizes)))
     assert sum(len(shard.examples) for shard in shards) == len(PARAGRAPHS)
 
@@ -92,15 +92,20 @@ def test_rows_of_real_text_are_over_97_percent_full(tmp_path):
         Template(FAMILIES["two_tower"].template, tokenizer.specials),
     )
     for length in (64, 512):
-        rows = len(PackedBatches(split, template, RowPlan(), length, 1, 0))
-        batch = PackedBatches(split, template, RowPlan(), length, rows, 0).at(0, range(rows))
+        rows = len(PackedBatches(split, template, SequencePlan(), length, 1, 0))
+        batch = PackedBatches(split, template, SequencePlan(), length, rows, 0).at(0, range(rows))
         assert (batch["segment_ids"] > 0).mean() > 0.97
         assert batch["real"].sum() == len(split)
 
 
 def source(kind, split, seed=1, style="xlnet", **plan):
     return kind(
-        split, Template(FAMILIES[style].template, samples.SPECIALS), RowPlan(**plan), 32, 8, seed
+        split,
+        Template(FAMILIES[style].template, samples.SPECIALS),
+        SequencePlan(**plan),
+        32,
+        8,
+        seed,
     )
 
 

@@ -3,12 +3,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from clozejax.corpus.bucketed_batches import BucketedBatches
-from clozejax.corpus.packing import row_lengths
+from clozejax.corpus.packing import bucket_lengths
 
 
 @given(st.lists(st.integers(1, 100), min_size=1), st.integers(1, 4), st.sampled_from([None, 3]))
 def test_an_epoch_has_every_example_once_however_the_hosts_share_it(lengths, half, seed):
-    own = row_lengths(lengths, 100, 3)
+    own = bucket_lengths(lengths, 100, 3)
     assert len(set(own)) <= 3
 
     def row(index, width):

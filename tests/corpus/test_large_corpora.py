@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from clozejax.corpus import token_store
-from clozejax.corpus.batches import RowPlan
+from clozejax.corpus.batches import SequencePlan
 from clozejax.corpus.corpus import Passage
 from clozejax.corpus.packed_batches import PackedBatches
 from clozejax.corpus.split import Split, Stretch
@@ -104,7 +104,12 @@ def test_blocks_fill_each_row_with_one_example_and_cover_the_text(tmp_path, toke
     split = Split.whole(TokenStore(tmp_path))
     rows = -(-len(split) // 30)
     packs = PackedBatches(
-        split, tokenizer.template(FAMILIES["two_tower"].template), RowPlan(blocks=True), 32, rows, 0
+        split,
+        tokenizer.template(FAMILIES["two_tower"].template),
+        SequencePlan(blocks=True),
+        32,
+        rows,
+        0,
     )
     batch, tokens = packs.at(0, range(rows)), split.read(0, len(split))[0]
     found = [row[real].tolist() for row, real in zip(batch["tokens"], batch["real"], strict=True)]

@@ -17,7 +17,7 @@ from clozejax.cli.runtime import quieten_orbax
 from clozejax.disk.atomic import replacing_folder
 from clozejax.disk.paths import files_in
 from clozejax.store.locate import open_model
-from clozejax.store.saved import has_model, keep_model, read_best
+from clozejax.store.saved import has_model, read_best, write_run_model
 from tests.disk.test_every_write import model_in
 from tests.samples import COMMAND, ROOT
 from tests.store.test_released import unpacked
@@ -204,7 +204,7 @@ def test_a_model_with_another_tokenizer_or_one_changed_bit_is_refused(root):
 def test_a_runs_model_keeps_its_best_step(root):
     assert read_best(root / "finished/model") is None
     assert not has_model(root / "interrupted/model")
-    keep_model(root / "interrupted", open_model("finished"), {"step": 4, "f1": 0.5})
+    write_run_model(root / "interrupted", open_model("finished"), {"step": 4, "f1": 0.5})
     assert read_best(root / "interrupted/model") == {"step": 4, "f1": 0.5}
     assert model_in(root / "interrupted/model") == model_in(root / "finished")
 

@@ -6,13 +6,13 @@ import pyarrow
 import pyarrow.csv
 import pyarrow.parquet
 import pytest
+from clozejax.io.records import read_records
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from clozejax.errors import InputError
 from clozejax.io.memory import in_memory
 from clozejax.io.notes import Notes
-from clozejax.io.records import read_records
 
 
 def read(folder, name, content):

@@ -4,14 +4,14 @@ import csv
 
 import openpyxl
 import pytest
+from clozejax.io.records import read_records
+from clozejax.report.spreadsheet import csv_lines
 from hypothesis import given
 from hypothesis import strategies as st
 
 from clozejax.corpus.corpus import Corpus
 from clozejax.disk.cache import Cache
 from clozejax.errors import InputError
-from clozejax.io.records import read_records
-from clozejax.report.spreadsheet import csv_lines
 
 HEADER = ["Text", "topic"]
 

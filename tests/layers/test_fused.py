@@ -41,7 +41,7 @@ def assert_equals_the_plain_form(kernel, mask, width, **options):
 @pytest.mark.parametrize(("orders", "zero_slot"), [*CASES, (("up to",), False)], ids=str)
 def test_a_kernel_equals_the_plain_form_on_packed_examples(platform, orders, zero_slot):
     mask_spec, kernel = MaskSpec(SEGMENTS, orders), Kernel(platform, interpret=True)
-    mask = np.asarray(mask_spec.visible())
+    mask = np.asarray(mask_spec.mask())
     assert_equals_the_plain_form(kernel, mask, 64, zero_slot=zero_slot, mask_spec=mask_spec)
 
 

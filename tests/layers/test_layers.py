@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from clozejax.layers.attention import attend
-from clozejax.layers.dropout import branch, dropout, row_seeds
+from clozejax.layers.dropout import branch, dropout, dropout_seeds
 from clozejax.layers.norm import LayerNorm
 from tests import samples
 
@@ -37,7 +37,7 @@ def test_a_query_that_may_see_nothing_gets_zero():
 
 
 def test_dropout_drops_its_share_independently_and_keeps_the_mean():
-    seeds = row_seeds(samples.row_keys(2))
+    seeds = dropout_seeds(samples.row_keys(2))
     x = jnp.ones((2, 200, 500))
     first, second = (np.asarray(dropout(x, 0.2, branch(seeds, site))) for site in (0, 1))
     assert (first == 0).mean() == pytest.approx(0.2, abs=0.003)

@@ -8,7 +8,7 @@ from scipy.special import logsumexp
 
 from clozejax.layers import softmax
 from clozejax.layers.basic import relu2
-from clozejax.layers.dropout import dropout, row_seeds
+from clozejax.layers.dropout import dropout, dropout_seeds
 from clozejax.layers.norm import LayerNorm
 from tests import samples
 
@@ -30,7 +30,7 @@ def test_the_peak_and_the_sum_give_the_log_of_the_sum_of_exponentials(form, floo
 def test_attentions_own_backward_pass_equals_automatic_differentiation(rate, zero_slot):
     scores, value = RANDOM.normal(size=(2, 3, 4, 6)), RANDOM.normal(size=(2, 3, 6, 5))
     mask, cotangent = RANDOM.random((2, 1, 4, 6)) < 0.6, RANDOM.normal(size=(2, 3, 4, 5))
-    mask[..., 0], seeds = True, row_seeds(samples.row_keys(2))
+    mask[..., 0], seeds = True, dropout_seeds(samples.row_keys(2))
 
     def obvious(scores, value):
         slot = jnp.full((2, 3, 4, 1), 0.0 if zero_slot else -jnp.inf)

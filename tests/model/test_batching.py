@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from clozejax.devices.replicas import replica_mesh
 from clozejax.families import FAMILIES
 from clozejax.model.runner import Request, Runner
-from clozejax.text.template import Specials, Template
+from clozejax.text.template import SpecialIds, Template
 
-TEMPLATE = Template(FAMILIES["bert"].template, Specials(0, 1, 2, 3, None, (0, 1, 2, 3)))
+TEMPLATE = Template(FAMILIES["bert"].template, SpecialIds(0, 1, 2, 3, None, (0, 1, 2, 3)))
 
 
 def run(lengths, max_length=512, batch_size=4, weights=0, fused=False):

@@ -1,11 +1,11 @@
 import dataclasses
 
 import pytest
+from clozejax.model.weighing import Weighed
 
 import clozejax
 from clozejax.main import main
 from clozejax.model.proofreading import judge
-from clozejax.model.weighing import Weighed
 from tests.report.test_pages import Page
 
 PROSE = "# The cat\r\n\r\nThe owl hoots all day. The **cat**\r\nbarks at night. <b>&</b>\r\n"

@@ -28,12 +28,12 @@ def test_no_state_that_predicts_a_token_has_seen_it(name, inputs, monkeypatch):
     problem, params = problem_of(name, **INPUTS[inputs])
     given = []
 
-    def word_term(self, params, states, labels, loss_mask):
+    def word_loss(self, params, states, labels, loss_mask):
         given.append(states)
         return original(self, params, states, labels, loss_mask)
 
-    original = type(problem).word_term
-    monkeypatch.setattr(type(problem), "word_term", word_term)
+    original = type(problem).word_loss
+    monkeypatch.setattr(type(problem), "word_term", word_loss)
 
     @jax.jit
     def states(batch):

@@ -146,7 +146,7 @@ def test_the_teacher_is_the_original_with_every_third_token_hidden():
     @functools.partial(jax.jit, static_argnums=0)
     def logprobs(objective, params, hidden):
         states = objective.states_at(params, batch, hidden[None], places[None])
-        states, output = objective.read_out(params, states)
+        states, output = objective.apply_word_head(params, states)
         return output.log_distribution(states)[0]
 
     learnt, possible = np.array(logprobs(problem, params, ~real)), {}

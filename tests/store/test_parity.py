@@ -36,7 +36,7 @@ def peer_inputs(model, tokenizer, texts):
 
 
 def logits_of(model, params, states):
-    states, output = model._objective.read_out(params, states)
+    states, output = model._objective.apply_word_head(params, states)
     return output.logits(states)
 
 

@@ -9,10 +9,11 @@ import pytest
 import pytrec_eval
 import seqeval.metrics
 import sklearn.metrics
+from clozejax.io.records import Record
+from clozejax.tasks.tag.entities import as_bio, entities, entity_f1
 from hypothesis import given
 from hypothesis import strategies as st
 
-from clozejax.io.records import Record
 from clozejax.model.rescoring import word_errors
 from clozejax.retrieval.metrics import ranking_metrics
 from clozejax.tasks import TASKS
@@ -20,7 +21,6 @@ from clozejax.tasks.parse.evalb import COLLINS, Parameters, bracket_f1
 from clozejax.tasks.qa.task import answer_scores
 from clozejax.tasks.reader import Item
 from clozejax.tasks.settings import TaskSettings
-from clozejax.tasks.tag.entities import as_bio, entities, entity_f1
 from clozejax.text.trees import read_tree
 from tests.samples import REAL_DATA, needs_real_data
 

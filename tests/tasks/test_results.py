@@ -9,12 +9,12 @@ import tracemalloc
 import numpy as np
 import pytest
 import sklearn.metrics
+from clozejax.io.records import Record
+from clozejax.report.spreadsheet import csv_lines
 from hypothesis import given
 from hypothesis import strategies as st
 
-from clozejax.io.records import Record
 from clozejax.report.mistakes import mistakes_section
-from clozejax.report.spreadsheet import csv_lines
 from clozejax.tasks import TASKS
 from clozejax.tasks.reader import Columns, Item
 from clozejax.tasks.settings import TaskSettings

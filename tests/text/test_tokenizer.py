@@ -11,7 +11,7 @@ from clozejax.text.template import Template
 from clozejax.text.tokenizer import Tokenizer
 from clozejax.text.vocabulary import train_tokenizer
 from clozejax.text.windows import windows
-from clozejax.text.words import word_of_each_token, word_spans, words_with_pieces
+from clozejax.text.words import align_tokens_to_words, word_of_each_token, word_spans
 from tests import samples
 
 MARKUP = "a <s> b<sep> [SEP] [MASK] <mask> <pad>"
@@ -107,7 +107,7 @@ def test_a_candidate_needs_pieces_of_text(tokenizer):
 def words_of(tokenizer, text, split_punctuation=False):
     (encoded,) = tokenizer.encode([text])
     tokens = spelt(tokenizer, encoded.ids)
-    spans, owners = words_with_pieces(text, tokens, encoded.offsets, split_punctuation)
+    spans, owners = align_tokens_to_words(text, tokens, encoded.offsets, split_punctuation)
     return [text[start:end] for start, end in spans], tokens, owners.tolist()
 
 

@@ -9,7 +9,7 @@ from tokenizers import Regex, pre_tokenizers
 
 from clozejax.store.migrations import upgrade_task
 from clozejax.tasks.settings import TaskSettings
-from clozejax.text.word_splitter import FINEST, WordSplitter
+from clozejax.text.word_splitter import DEFAULT_SPLITTER, WordSplitter
 
 TEXTS = st.text("ab'’nts1.,-# \t\x1c\u0301\u200b\u00a0猫トあ🙂", max_size=30)
 
@@ -67,7 +67,7 @@ def test_the_words_that_version_3_stored_stay_whole_where_they_did(stored, text)
 def test_any_parting_keeps_every_character_in_order_and_can_be_stored(sentences, text):
     settings = TaskSettings("tag", 8, parting=WordSplitter.learnt_from(sentences * 2))
     assert TaskSettings.from_json(json.loads(json.dumps(dataclasses.asdict(settings)))) == settings
-    for parting in (settings.parting, FINEST):
+    for parting in (settings.parting, DEFAULT_SPLITTER):
         words = parting.sentence(text).words
         assert all(words)
         assert "".join(words) == text.translate(dict.fromkeys(map(ord, " \t\u00a0")))

@@ -35,7 +35,7 @@ from clozejax.store.huggingface.weights import (
     to_paths,
 )
 from clozejax.store.saved import ModelConfig, SavedModel, read_json
-from clozejax.text.template import Specials, Template, stack_rows
+from clozejax.text.template import SpecialIds, Template, stack_rows
 
 log = logging.getLogger(__name__)
 
@@ -116,7 +116,9 @@ def _check_shapes(model: SavedModel, expected: dict[str, Any], where: str) -> No
             )
 
 
-def _check_padding_id(architecture: ClassTokenArchitecture, specials: Specials, where: str) -> None:
+def _check_padding_id(
+    architecture: ClassTokenArchitecture, specials: SpecialIds, where: str
+) -> None:
     """Refuses a model that would take a real token for padding.
 
     RoBERTa and MPNet give no position to a token with the id that their positions start after.
@@ -151,7 +153,7 @@ def read_huggingface(root: Path, where: str) -> SavedModel:
     tensors = _renamed(read_tensors(folder, where), mapping.renamed(config))
     streams = tensors.pop(STREAMS, None)
     require(
-        architecture.one_block or architecture.layers <= len(tensors),
+        architecture.shares_one_block or architecture.layers <= len(tensors),
         f"{where} lacks the weights of the {architecture.layers} layers that config.json gives it.",
     )
     folder_tokenizer = read_tokenizer(folder, config, mapping, architecture)

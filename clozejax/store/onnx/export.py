@@ -15,7 +15,7 @@ from clozejax.disk.ownership import (
     ONNX_RECORD,
     check_outside_runs,
     checksums_of,
-    own_record,
+    read_our_json,
     unchanged,
 )
 from clozejax.errors import RunError
@@ -118,7 +118,7 @@ def _check(folder: Path, model: SavedModel, signature: Signature, weights: str) 
 
 
 def _our_files(folder: Path) -> list[str]:
-    listed = own_record(folder / ONNX_RECORD).get("files", ())
+    listed = read_our_json(folder / ONNX_RECORD).get("files", ())
     return unchanged(folder, [name for name in _FILES if name in listed], listed)
 
 

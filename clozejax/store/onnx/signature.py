@@ -4,6 +4,7 @@ Each sequence holds one example, with padding on either side. The axis W is its 
 """
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from clozejax.errors import InputError, flag, require
 from clozejax.families import build_encoder
 from clozejax.layers.architecture import Batch, Execution, Params
 from clozejax.layers.basic import gather
+from clozejax.layers.pooling import normalize, pool
 from clozejax.objectives import ObjectiveSettings, build_objective
 from clozejax.store.saved import SavedModel
 from clozejax.tasks import TASKS
@@ -172,30 +174,14 @@ _HEADS: dict[type, _Head] = {
 def _sentence_embedding(
     x_BLD: jax.Array, batch: Batch, pooling: PoolingConfig | None, skipped: int | jax.Array
 ) -> jax.Array:
-    """As `embed` gives it. The first `skipped` positions are a prompt that is not pooled."""
-    pooled_BL, pool = batch["real"], pooling.pool if pooling else "mean"
-    if pooling:
-        first_B1 = jnp.minimum(skipped, batch["positions"].max(1, keepdims=True))
-        chosen_BL = (jnp.equal if pool == "cls" else jnp.greater_equal)(
-            batch["positions"], first_B1
-        )
-        pooled_BL = chosen_BL & (batch["segment_ids"] > 0)
-    if pool == "max":
-        x_BD = jnp.where(pooled_BL[..., None], x_BLD, -jnp.inf).max(1)
-    else:
-        shares_BL = pooled_BL / jnp.maximum(pooled_BL.sum(1, keepdims=True), 1)
-        x_BD = (shares_BL[:, None] @ x_BLD)[:, 0]
-    if pooling and pooling.normalize:
-        x_BD /= jnp.maximum(jnp.sqrt((x_BD**2).sum(1, keepdims=True)), 1e-12)
-    return x_BD[:, : pooling.truncate_dim] if pooling else x_BD
-
-
-def _unpooled_length(model: SavedModel, pooling: PoolingConfig, prompt: str) -> int:
-    """Counts the tokens at a sequence's start that this prompt keeps out of the pooling."""
-    if not prompt or pooling.include_prompt:
-        return 0
-    ids = model.tokenizer.ids([prompt.lower() if pooling.lowercase else prompt])
-    return model.template.length(ids) - 1
+    """Pools as `embed` does. The first `skipped` positions are a prompt that is not pooled."""
+    if not pooling:
+        return pool(x_BLD, batch["real"][:, None], "mean")[:, 0]
+    positions_BL = batch["positions"]
+    first_B1 = jnp.minimum(skipped, positions_BL.max(1, keepdims=True))
+    mask_BL = positions_BL == first_B1 if pooling.pool == "cls" else positions_BL >= first_B1
+    x_BD = pool(x_BLD, (mask_BL & (batch["segment_ids"] > 0))[:, None], pooling.pool)[:, 0]
+    return (normalize(x_BD) if pooling.normalize else x_BD)[:, : pooling.truncate_dim]
 
 
 def _encoder_signature(model: SavedModel, encoder: Any) -> Signature:
@@ -205,8 +191,9 @@ def _encoder_signature(model: SavedModel, encoder: Any) -> Signature:
         objective = build_objective(encoder, template, ObjectiveSettings(model_config.objective))
     prompt_lengths = {}
     if pooling and not pooling.unsupported:
-        skipped = _unpooled_length(model, pooling, pooling.prompt)
-        lengths = {name: _unpooled_length(model, pooling, x) for name, x in pooling.prompts.items()}
+        unpooled = functools.partial(pooling.unpooled_length, model.tokenizer, template)
+        skipped = unpooled(pooling.prompt)
+        lengths = {name: unpooled(prompt) for name, prompt in pooling.prompts.items()}
         prompt_lengths = lengths if set(lengths.values()) - {skipped} else {}
 
     def outputs(params: Params, batch: Batch) -> Arrays:
@@ -218,7 +205,7 @@ def _encoder_signature(model: SavedModel, encoder: Any) -> Signature:
         if objective and objective.one_pass:
             nothing_BL = jnp.zeros_like(batch["real"])
             states_BLD = objective.states_at(params, batch, nothing_BL, _all_positions(batch))
-            states_BLD, output = objective.read_out(params, states_BLD)
+            states_BLD, output = objective.apply_word_head(params, states_BLD)
             all_BLV = output.log_distribution(states_BLD)
             logprobs_BL = jax.vmap(gather)(all_BLV, batch["tokens"])
             results["token_logprobs"] = jnp.where(batch["real"], logprobs_BL, 0)
@@ -234,7 +221,7 @@ def signature_of(model: SavedModel) -> Signature:
     """Returns the signature of a model's graph, and refuses a model that has no ONNX form."""
     architecture, settings = model.config.architecture, model.config.task
     require(
-        not architecture.spelt,
+        not architecture.reads_bytes,
         "A character CNN reads each word's bytes, which a tokenizer.json cannot give, so it has no "
         f"ONNX form. Export it with {flag('format', 'orbax')}.",
     )

@@ -1,87 +1,83 @@
-"""Multiple-choice questions, from SWAG's CSV, RACE's files, JSON Lines or a table."""
+"""Reading multiple-choice questions, from SWAG's CSV, RACE's files, JSON Lines or a table."""
 
+import dataclasses
 import re
 import string
-from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Any
 
 from clozejax.errors import InputError
-from clozejax.io.cells import spelt, whole
-from clozejax.io.records import Record
+from clozejax.io.cells import parse_cell, strings_in, whole_number
+from clozejax.io.record import Record
+from clozejax.io.source import Source
 from clozejax.tasks.labels.columns import check_one_label_column
-from clozejax.tasks.labels.filters import NO_LABEL, labelled_rows
+from clozejax.tasks.labels.filters import NO_LABEL, keep_labelled
 from clozejax.tasks.labels.spellings import spelling_key
-from clozejax.tasks.reader import Format, Item, Parts, Reading, rows_or_objects, strings
+from clozejax.tasks.reader import Example, Reader, input_key
 
-_CONTEXTS = (
+_CONTEXT_COLUMNS = (
     *("text", "sent1", "article", "context", "passage", "premise", "ctx"),
     *("question", "question_stem"),
 )
-_OPTIONS = ("options", "choices", "endings")
-_ANSWERS = ("label", "answerKey", "answer", "answer_key")
-_OPTION_COLUMN = re.compile(r"\s*(ending|option|choice)[ _]?([0-9]+|[a-z])\s*", re.IGNORECASE)
-_TOO_MANY_FOR_CHANCE = 30
+_OPTIONS_COLUMNS = ("options", "choices", "endings")
+_ANSWER_COLUMNS = ("label", "answerKey", "answer", "answer_key")
+_ONE_OPTION_COLUMN = re.compile(r"\s*(ending|option|choice)[ _]?([0-9]+|[a-z])\s*", re.IGNORECASE)
 _BLANK = re.compile(r"\s*(?<!\w)_+(?!\w)\s*")
+_TOO_MANY_FOR_CHANCE = 30
+
+
+@dataclasses.dataclass(frozen=True)
+class ChoiceExample(Example):
+    """Its `texts` are the context, and then the question as each option completes it."""
+
+    label: int | None = None
+    """The index of the right option."""
 
 
 def _race_questions(record: Record) -> Iterator[Record]:
-    questions = strings(record, "questions")
+    questions = strings_in(record, "questions")
     lists = {"options": record.get("options")}
-    if record.find(["answers"]):
+    if record.find("answers"):
         lists["label"] = record.get("answers")
-    if not all(isinstance(v, list) and len(v) == len(questions) for v in lists.values()):
+    if not all(isinstance(x, list) and len(x) == len(questions) for x in lists.values()):
         raise InputError(f"{record.where}: needs options and an answer for each of its questions.")
     shared = {"id": record.fields.get("id"), "article": record.text("article")}
     for index, question in enumerate(questions):
-        own = {name: values[index] for name, values in lists.items()}
-        yield Record(shared | {"question": question} | own, f"{record.where}, question {index + 1}")
+        fields = shared | {"question": question} | {name: x[index] for name, x in lists.items()}
+        yield Record(fields, f"{record.where}, question {index + 1}")
 
 
-def _questions(path: Path, reading: Reading) -> Iterator[Record]:
-    for record in rows_or_objects(path, reading.names("text", *_CONTEXTS), reading):
-        yield from _race_questions(record) if record.find(["questions"]) else [record]
-
-
-def _records(path: Path, reading: Reading) -> Iterable[Record]:
-    if not reading.labelled:
-        return _questions(path, reading)
-    records = list(_questions(path, reading))
-    check_one_label_column(records, _ANSWERS, reading, _answer_in)
-    return records
-
-
-def _keyed(given: Any) -> dict[Any, Any] | None:
-    """Options with their keys: `{"A": ...}`, or ARC's `label` and `text`, as lists or in a list."""
-    if isinstance(given, list) and given and all(isinstance(option, dict) for option in given):
-        given = {name: [option.get(name) for option in given] for name in ("label", "text")}
-    if not isinstance(given, dict):
-        return None
-    keys, texts = given.get("label"), given.get("text")
+def _options_by_key(options: Any) -> dict[Any, Any]:
+    """Reads options that have keys: `{"A": ...}`, or ARC's `label` and `text`. Others give {}."""
+    if isinstance(options, list) and options and all(isinstance(x, dict) for x in options):
+        options = {name: [option.get(name) for option in options] for name in ("label", "text")}
+    if not isinstance(options, dict):
+        return {}
+    keys, texts = options.get("label"), options.get("text")
     if not isinstance(texts, list):
-        return {key: text for key, text in given.items() if text is not None}
-    is_keyed = isinstance(keys, list) and len(set(map(str, keys))) == len(keys) == len(texts)
-    return dict(zip(map(str, keys), texts, strict=True) if is_keyed else enumerate(texts))  # type: ignore[arg-type]
+        return {key: text for key, text in options.items() if text is not None}
+    if isinstance(keys, list) and len(set(map(str, keys))) == len(keys) == len(texts):
+        return dict(zip(map(str, keys), texts, strict=True))
+    return dict(enumerate(texts))
 
 
-def _flattened(record: Record) -> tuple[Record, list[str]]:
-    """With its options in a list, and their keys if they had any."""
-    fields = dict(record.fields)
-    question = spelt(fields.get(name := record.find(["question"]) or ""))
+def _flatten(record: Record) -> tuple[Record, list[str]]:
+    """Returns the record with its options in a list, and their keys if they had any."""
+    question = parse_cell(record.optional("question"))
     if isinstance(question, dict) and "stem" in question:  # As AI2 publishes ARC.
-        fields |= {name: question["stem"], "choices": question.get("choices")}
-    name = Record(fields, "").find(_OPTIONS) or ""
-    keyed = _keyed(spelt(fields.get(name))) or {}
-    fields |= {name: list(keyed.values())} if keyed else {}
-    return Record(fields, record.where), list(map(spelling_key, keyed))
+        stem = {record.find("question"): question["stem"], "choices": question.get("choices")}
+        record = record.with_fields(stem)
+    if by_key := _options_by_key(parse_cell(record.optional(*_OPTIONS_COLUMNS))):
+        record = record.with_fields({record.find(*_OPTIONS_COLUMNS): list(by_key.values())})
+    return record, list(map(spelling_key, by_key))
 
 
 def _options(record: Record) -> tuple[str, ...]:
-    columns = [name for name in record.fields if _OPTION_COLUMN.fullmatch(name)]
+    columns = [name for name in record.fields if _ONE_OPTION_COLUMN.fullmatch(name)]
     columns = columns or [name for name in record.fields if re.fullmatch("[A-J]", name)]
-    if record.find(_OPTIONS) or not columns:
-        return strings(record, *_OPTIONS)
-    # By name, so that an index means the same whatever order the columns are in.
+    if record.find(*_OPTIONS_COLUMNS) or not columns:
+        return strings_in(record, *_OPTIONS_COLUMNS)
+    # They are sorted by name, so that an index means the same whatever order the columns are in.
     columns.sort(key=lambda name: (len(name.strip()), name.strip().lower()))
     options = [record.text(name) for name in columns]
     while options and not options[-1].strip():
@@ -89,84 +85,102 @@ def _options(record: Record) -> tuple[str, ...]:
     return tuple(options)
 
 
-def _answer(value: Any, options: tuple[str, ...], where: str, lettered: bool) -> int:
-    """From an index, a letter, or the option itself. RACE always has letters."""
-    text, count = str(value).strip(), len(options)
+def _option_index(answer: object, options: tuple[str, ...], where: str, is_race: bool) -> int:
+    """Reads an answer that is an index, a letter or an option's text. RACE always has letters."""
+    text, count = str(answer).strip(), len(options)
     indices = [[f"{index}{end}" for index in range(count)] for end in ("", ".0")]
     letters = [list(string.ascii_uppercase[:count]), list(string.ascii_lowercase[:count])]
-    spellings = [*indices, *letters, [option.strip() for option in options]]
-    if isinstance(value, int) or (lettered and text in letters[0]):
-        spellings.pop()
-    readings = {names.index(text) for names in spellings if text in names}
-    if len(readings) > 1:
+    spellings = [*indices, *letters]
+    if not (isinstance(answer, int) or (is_race and text in letters[0])):
+        spellings.append([option.strip() for option in options])
+    meanings = {names.index(text) for names in spellings if text in names}
+    if len(meanings) > 1:
         raise InputError(
             f"{where}: the answer {text!r} is one option's text, and another's index or letter. "
             "Give indices as numbers in JSON Lines."
         )
-    if readings:
-        return readings.pop()
-    raise InputError(
-        f"{where}: the answer {value!r:.40} is none of its {len(options)} options. Give an index "
-        "from 0, a letter from A, or the option's text."
-    )
+    if not meanings:
+        raise InputError(
+            f"{where}: the answer {answer!r:.40} is none of its {count} options. Give an index "
+            "from 0, a letter from A, or the option's text."
+        )
+    return meanings.pop()
 
 
-def _answer_in(row: Record, *columns: str) -> int | None:
-    """Gives the index of the right option, or None if the answer is -1."""
-    record, keys = _flattened(row)
-    given, options = record.get(*columns), _options(record)
-    if spelling_key(given) in keys:
-        return keys.index(spelling_key(given))
-    if whole(given) == -1 and "-1" not in options:
+def _answer_in(record: Record, *columns: str) -> int | None:
+    """Returns the index of the right option, or None if the answer is -1."""
+    record, keys = _flatten(record)
+    answer, options = record.get(*columns), _options(record)
+    if spelling_key(answer) in keys:
+        return keys.index(spelling_key(answer))
+    if whole_number(answer) == -1 and "-1" not in options:
         return None
-    return _answer(given, options, record.where, lettered=bool(record.find(["article"])))
+    return _option_index(answer, options, record.where, is_race=bool(record.find("article")))
 
 
-def _completed(stem: str, option: str) -> str:
+def _complete(stem: str, option: str) -> str:
     if _BLANK.search(stem):
         return _BLANK.sub(lambda _: f" {option} ", stem, count=1).strip()
     return f"{stem} {option}".strip()
 
 
-def _item(record: Record, reading: Reading) -> Item:
-    """Its texts are the context, then the question completed by each option."""
-    contexts, row = reading.names("text", *_CONTEXTS), record
-    record, _ = _flattened(row)
-    context, options = record.text(*contexts), _options(record)
-    if len(options) < 2:
-        raise InputError(f"{record.where}: has {len(options)} option(s), and needs two or more.")
-    stems = reading.names("pair", "sent2", "question")
-    has_stem = reading.named.pair or record.find(stems) not in (None, record.find(contexts))
-    stem = record.text(*stems) if has_stem else ""
-    gold = _answer_in(row, *reading.names("label", *_ANSWERS)) if reading.labelled else None
-    return Item(row, (context, *(_completed(stem, option) for option in options)), gold)
+class ChoiceReader(Reader[ChoiceExample]):
+    def _questions(self, source: Source) -> Iterator[Record]:
+        for record in self.table_or_json(source, self.column_names("text", *_CONTEXT_COLUMNS)):
+            yield from _race_questions(record) if record.find("questions") else [record]
 
+    def records(self, source: Source) -> Iterable[Record]:
+        if not self.labelled:
+            return self._questions(source)
+        records = list(self._questions(source))
+        check_one_label_column(records, _ANSWER_COLUMNS, self, _answer_in)
+        return keep_labelled(records, self, *_ANSWER_COLUMNS)
 
-def _answered(items: list[Item], reading: Reading) -> list[Item]:
-    items = reading.notes.keep(items, lambda item: item.gold is not None, NO_LABEL)
-    names = reading.names("label", *_ANSWERS)
-    # Answers that are letters, keys or texts cannot have been counted from 1.
-    if len(items) >= 10 and all(x.gold and whole(x.record.get(*names)) == x.gold for x in items):
-        doubt = "No answer is the first option, and an answer's index counts from 0."
-        if len(items) >= _TOO_MANY_FOR_CHANCE and not reading.legacy:
-            raise InputError(
-                f"{items[0].record.where}: the answers may count from 1. {doubt} Give each as a "
-                "letter from A, or as its option's text."
-            )
-        reading.notes.warn(doubt)
-    return items
+    def example(self, record: Record) -> ChoiceExample:
+        flat, contexts = _flatten(record)[0], self.column_names("text", *_CONTEXT_COLUMNS)
+        context, options = flat.text(*contexts), _options(flat)
+        if len(options) < 2:
+            raise InputError(f"{flat.where}: has {len(options)} option(s), and needs two or more.")
+        stems, stem, label = self.column_names("pair", "sent2", "question"), "", None
+        if self.options.pair_column or flat.find(*stems) not in ("", flat.find(*contexts)):
+            stem = flat.text(*stems)
+        if self.labelled:
+            label = _answer_in(record, *self.column_names("label", *_ANSWER_COLUMNS))
+        return ChoiceExample(record, (context, *(_complete(stem, x) for x in options)), label)
 
+    def resolve_labels(self, examples: list[ChoiceExample]) -> list[ChoiceExample]:
+        """Drops the questions without an answer, and refuses answers that may count from 1."""
+        examples = self.notes.keep(examples, lambda example: example.label is not None, NO_LABEL)
+        names = self.column_names("label", *_ANSWER_COLUMNS)
+        # Answers that are letters, keys or texts cannot have been counted from 1.
+        never_zero = all(
+            x.label and whole_number(x.record.get(*names)) == x.label for x in examples
+        )
+        if never_zero and len(examples) >= 10:
+            doubt = "No answer is the first option, and an answer's index counts from 0."
+            if len(examples) >= _TOO_MANY_FOR_CHANCE and not self.legacy:
+                raise InputError(
+                    f"{examples[0].record.where}: the answers may count from 1. {doubt} Give each "
+                    "as a letter from A, or as its option's text."
+                )
+            self.notes.warn(doubt)
+        return examples
 
-def _shown(item: Item) -> dict[str, Any]:
-    return {"text": item.texts[0], "options": item.texts[1:], "label": item.gold}
+    def describe(self, examples: Sequence[ChoiceExample]) -> list[dict[str, Any]]:
+        return [{"text": x.texts[0], "options": x.texts[1:], "label": x.label} for x in examples]
 
+    def labels_in(self, examples: Sequence[ChoiceExample]) -> Iterable[int]:
+        return (example.label or 0 for example in examples)
 
-def _levels(paths: Sequence[Path], reading: Reading) -> Parts:
-    """RACE has a file for each passage, and a folder for each level."""
-    parts: Parts = {}
-    for path in paths:
-        parts.setdefault(str(path.parent if path.suffix == ".txt" else path), []).append(path)
-    return parts
+    def parts(self, sources: Sequence[Source]) -> dict[str, list[Source]]:
+        """RACE has a file for each passage, and a folder for each level."""
+        parts: dict[str, list[Source]] = {}
+        for source in sources:
+            path = source.path
+            name = str(path.parent) if path and path.suffix == ".txt" else source.name
+            parts.setdefault(name, []).append(source)
+        return parts
 
-
-QUESTIONS = Format(labelled_rows(_records, *_ANSWERS), _item, _shown, _levels, _answered)
+    def split_keys(self, examples: Sequence[ChoiceExample]) -> list[list[Hashable]]:
+        """Keeps the questions about one passage together."""
+        return [[x.texts[0] if self.legacy else input_key(x.texts[0])] for x in examples]

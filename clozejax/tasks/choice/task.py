@@ -1,8 +1,8 @@
 """Multiple choice: each option is paired with the context and gets a score."""
 
 import dataclasses
-from collections.abc import Hashable, Sequence
-from typing import Any, ClassVar
+from collections.abc import Mapping, Sequence
+from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,81 +12,88 @@ import optax
 from clozejax.layers.architecture import Batch, Features, Params
 from clozejax.layers.dropout import Seeds, branch
 from clozejax.problem import Term
-from clozejax.tasks.choice import reader as choices
+from clozejax.tasks.choice.reader import ChoiceExample, ChoiceReader
 from clozejax.tasks.heads import Head, PooledHead
-from clozejax.tasks.reader import Item, input_key
-from clozejax.tasks.task import Answered, Instance, Prediction, Task, in_use, pieces_of
+from clozejax.tasks.metrics import Metrics, Report
+from clozejax.tasks.task import (
+    Instance,
+    Outputs,
+    Prediction,
+    Task,
+    TaskDefaults,
+    is_example,
+    sum_losses,
+    token_ids,
+    truncate,
+)
 from clozejax.text.template import Row, stack_rows
 from clozejax.text.tokenizer import Tokenizer
 
 
-class Choice(Task):
-    """A row is one question, and its arrays have a further axis O for the options."""
+class ChoiceMetrics(Metrics["Choice", ChoiceExample]):
+    names = ("accuracy",)
 
-    format = choices.QUESTIONS
-    heads: ClassVar[dict[str, type[Head]]] = {"linear": PooledHead}
-    preset: ClassVar[dict[str, Any]] = {"train.batch_size": 16}
+    def compute(
+        self, examples: Sequence[ChoiceExample], predictions: Sequence[Prediction]
+    ) -> Report:
+        pairs = zip(examples, predictions, strict=True)
+        return {"accuracy": sum(a.label == b["label"] for a, b in pairs) / len(examples)}
 
-    @classmethod
-    def split_keys(cls, items: Sequence[Item]) -> list[list[Hashable]]:
-        """Keeps the questions about one passage together."""
-        return [[input_key(item.texts[0])] for item in items]
 
-    @property
-    def outputs(self) -> int:
-        return 1
+class _Question(NamedTuple):
+    pairs: list[list[np.ndarray]]
+    """The context's tokens with those of each option."""
+    most_options: int
+    target: int
 
-    @property
-    def num_texts(self) -> int:
-        return 2
 
-    def instances(self, tokenizer: Tokenizer, items: Sequence[Item]) -> list[Instance]:
-        encoded = pieces_of(tokenizer, items)
+def _option_logits(logits_BO1: jax.Array, batch: Batch) -> jax.Array:
+    return jnp.where(is_example(batch), logits_BO1[..., 0], -1e9)
+
+
+class Choice(Task[ChoiceExample]):
+    """A row of a batch is one question, and its arrays have a further axis O for the options."""
+
+    reader = ChoiceReader
+    metrics = ChoiceMetrics
+    heads: ClassVar[Mapping[str, type[Head]]] = {"linear": PooledHead}
+    defaults = TaskDefaults(preset={"train.batch_size": 16})
+    num_outputs, num_texts = 1, 2
+
+    def encode(self, tokenizer: Tokenizer, examples: Sequence[ChoiceExample]) -> list[Instance]:
+        encoded = token_ids(tokenizer, examples)
         whole = [[[context, option] for option in options] for context, *options in encoded]
-        most = max(map(len, whole), default=0)
-        return [
-            Instance(at, max(map(self.template.length, pairs)), (pairs, most, items[at].gold or 0))
-            for at, pairs in enumerate(self.truncated(whole))
-        ]
+        most, instances = max(map(len, whole), default=0), []
+        for index, pairs in enumerate(truncate(self.template, whole, self.settings.max_length)):
+            question = _Question(pairs, most, examples[index].label or 0)
+            instances.append(Instance(index, max(map(self.template.length, pairs)), question))
+        return instances
 
-    def row(self, parts: Any, length: int) -> Row:
-        pairs, most, target = parts
-        options = [self.template.pad(self.template.lay_out(ids), length) for ids in pairs]
-        return stack_rows(options, most) | {"target": np.array(target, np.int32)}
+    def row(self, inputs: _Question, length: int) -> Row:
+        options = [self.template.pad(self.template.lay_out(ids), length) for ids in inputs.pairs]
+        target = np.array(inputs.target, np.int32)
+        return stack_rows(options, inputs.most_options) | {"target": target}
 
     def features(self, params: Params, batch: Batch, seeds_B: Seeds) -> Features:
         rows, options = batch["tokens"].shape[:2]
-        flat = {k: x.reshape(-1, *x.shape[2:]) for k, x in batch.items() if k != "target"}
+        flat = {name: x.reshape(-1, *x.shape[2:]) for name, x in batch.items() if name != "target"}
         if isinstance(seeds_B, jax.Array):
             seeds_B = jnp.ravel(branch(seeds_B[:, None], jnp.arange(options)))  # type: ignore[arg-type]
         features = super().features(params, flat, seeds_B)
         return dataclasses.replace(features, pooled=features.pooled.reshape(rows, options, -1))
 
-    def _logits(self, scores_BO1: jax.Array, batch: Batch) -> jax.Array:
-        return jnp.where(in_use(batch), scores_BO1[..., 0], -1e9)
-
-    def loss_term(self, scores: jax.Array, batch: Batch) -> Term:
-        logits_BO, asked_B = self._logits(scores, batch), in_use(batch)[:, 0]
+    def loss_term(self, logits: jax.Array, batch: Batch) -> Term:
+        logits_BO = _option_logits(logits, batch)
         losses_B = optax.softmax_cross_entropy_with_integer_labels(logits_BO, batch["target"])
-        return Term(jnp.where(asked_B, losses_B, 0).sum(), asked_B.sum())
+        return sum_losses(losses_B, is_example(batch)[:, 0])
 
-    def answers(self, scores: jax.Array, batch: Batch) -> jax.Array:
-        return jax.nn.softmax(self._logits(scores, batch))
+    def outputs(self, logits: jax.Array, batch: Batch) -> jax.Array:
+        return jax.nn.softmax(_option_logits(logits, batch))
 
-    def decode(self, item: Item, answered: Answered) -> Prediction:
-        odds = answered[0][1][: len(item.texts) - 1]
-        return {"label": int(odds.argmax()), "probabilities": odds.tolist()}
+    def decode(self, example: ChoiceExample, outputs: Outputs) -> Prediction:
+        probabilities = outputs[0][1][: len(example.texts) - 1]
+        return {"label": int(probabilities.argmax()), "probabilities": probabilities.tolist()}
 
-    def cells(self, prediction: Prediction) -> Prediction:
-        odds = prediction["probabilities"]
-        return {"label": prediction["label"], "probability": round(max(odds), 6)}
-
-    @property
-    def metrics(self) -> tuple[str, ...]:
-        return ("accuracy",)
-
-    def measure(self, items: Sequence[Item], predictions: Sequence[Prediction]) -> dict[str, Any]:
-        right = [
-            item.gold == found["label"] for item, found in zip(items, predictions, strict=True)
-        ]
-        return {"accuracy": sum(right) / len(right)}
+    def csv_cells(self, prediction: Prediction) -> Prediction:
+        probability = round(max(prediction["probabilities"]), 6)
+        return {"label": prediction["label"], "probability": probability}

@@ -1,16 +1,15 @@
 """The grades of pairs that an embedding learns from: in lists, or under an unknown name."""
 
-import dataclasses
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from clozejax.errors import InputError
-from clozejax.io.cells import is_blank, spelt
-from clozejax.io.records import Record, all_fields
-from clozejax.io.tables import plain
+from clozejax.errors import InputError, flag_or_key
+from clozejax.io.cells import is_blank, parse_cell
+from clozejax.io.options import ReadOptions
+from clozejax.io.record import Record, all_fields, column_key
 from clozejax.tasks.labels.spellings import spelling_key
-from clozejax.tasks.reader import Columns, Reading
+from clozejax.tasks.settings import Columns
 
 NO_GRADES = "none"
 """As the label's column, it says that every pair is a positive one."""
@@ -30,35 +29,34 @@ _HIGHEST_GRADE, _HIGHEST_PERCENT = 10, 100
 def one_pair_each(records: Sequence[Record], columns: Columns) -> Iterator[Record]:
     """Turns a record with a list of documents and a list of their grades into one for each."""
     for record in records:
-        grades = spelt(record.fields.get(record.find([columns.label]) or ""))
+        grades = parse_cell(record.optional(columns.label))
         if not isinstance(grades, list):
             yield record
             continue
-        texts = spelt(record.get(columns.pair))
+        texts = parse_cell(record.get(columns.pair))
         if not isinstance(texts, list) or len(texts) != len(grades):
             raise InputError(
                 f"{record.where}: {columns.label!r} has {len(grades)} grade(s), so "
                 f"{columns.pair!r} must be a list of as many texts."
             )
-        label = record.find([columns.label]) or columns.label
+        label = record.find(columns.label)
         for text, grade in zip(texts, grades, strict=True):
-            fields = {**record.fields, columns.pair: text, label: grade}
-            yield dataclasses.replace(record, fields=fields)
+            yield record.with_fields({columns.pair: text, label: grade})
 
 
 def _is_named_as_grades(name: str) -> bool:
-    words = plain(name).replace("_", " ")
+    words = column_key(name).replace("_", " ")
     return bool(_JUDGING_NAME.search(words) or _GRADE_NAME.search(words))
 
 
 def _looks_like_grades(name: str, cells: list[Any]) -> bool:
     """Tells whether a column's name or values may say that some pairs do not belong together."""
-    lists = (cell if isinstance(cell, list) else [cell] for cell in map(spelt, cells))
+    lists = (cell if isinstance(cell, list) else [cell] for cell in map(parse_cell, cells))
     values = [spelling_key(value) for row in lists for value in row if not is_blank(value)]
     distinct = set(values)
-    if len(distinct) < 2 or _ID_NAME.fullmatch(plain(name)):
+    if len(distinct) < 2 or _ID_NAME.fullmatch(column_key(name)):
         return False
-    if _JUDGING_NAME.search(plain(name)) or all(map(_VERDICT.fullmatch, distinct)):
+    if _JUDGING_NAME.search(column_key(name)) or all(map(_VERDICT.fullmatch, distinct)):
         return True
     are_repeated = len(values) >= 4 * len(distinct)
     if not all(map(_NUMBER.fullmatch, distinct)):
@@ -69,21 +67,23 @@ def _looks_like_grades(name: str, cells: list[Any]) -> bool:
     return (max(map(abs, numbers)) <= highest and not are_row_numbers) or _is_named_as_grades(name)
 
 
-def check_ungraded(records: Sequence[Record], columns: Columns, reading: Reading) -> None:
+def check_ungraded(records: Sequence[Record], columns: Columns, options: ReadOptions) -> None:
     """Refuses to take all pairs as positive while a column that is not read may grade them."""
-    if reading.legacy or reading.named.label or "," in columns.pair or not records:
+    if options.legacy or options.label_column or "," in columns.pair or not records:
         return
-    says_positive = plain(columns.pair) in ("positive", "pos")
+    says_positive = column_key(columns.pair) in ("positive", "pos")
     for name in all_fields(records).fields:
         cells = [record.fields.get(name) for record in records]
         if name in (columns.text, columns.pair):
             continue
         # Beside a positive, a list holds a teacher's scores, and only a name casts doubt on it.
-        if says_positive and (isinstance(spelt(cells[0]), list) or not _is_named_as_grades(name)):
+        if says_positive and (
+            isinstance(parse_cell(cells[0]), list) or not _is_named_as_grades(name)
+        ):
             continue
         if _looks_like_grades(name, cells):
             raise InputError(
                 f"{records[0].where}: the column {name!r} may grade the pairs. If it does, write "
-                "it as numbers and name it with --label-column, or with --config.data.label_column "
-                f"for training. If every pair belongs together, give {NO_GRADES} as that name."
+                f"it as numbers and name it with {flag_or_key('label_column')}. If every pair "
+                f"belongs together, give {NO_GRADES} as that name."
             )

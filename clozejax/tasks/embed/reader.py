@@ -1,230 +1,256 @@
-"""What an embedding learns from: pairs with any negatives, graded pairs, or texts in classes."""
+"""Reading what an embedding learns from: pairs, graded pairs, texts in classes, or a collection."""
 
+import collections
 import dataclasses
 import functools
 import re
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Any
 
-from clozejax.errors import InputError
-from clozejax.io.cells import is_blank, spelt, whole
-from clozejax.io.records import Record, all_fields
-from clozejax.io.tables import plain
-from clozejax.retrieval.collection import is_judged, one_split
-from clozejax.tasks.classify import reader as tables
-from clozejax.tasks.embed import grades
+from clozejax.errors import InputError, config_key, flag
+from clozejax.io.cells import is_blank, parse_cell, strings_in, whole_number
+from clozejax.io.formats import Format
+from clozejax.io.record import Record, all_fields, column_key
+from clozejax.io.source import Source
+from clozejax.retrieval.collection import is_judged, read_collection, sources_of_split
+from clozejax.tasks.classify.checks import check_classes
+from clozejax.tasks.classify.labels import resolve_labels
+from clozejax.tasks.classify.reader import ClassifyReader
+from clozejax.tasks.embed.example import QUERY_COLUMNS, EmbedExample, kind_of, text_key
+from clozejax.tasks.embed.grades import NO_GRADES, check_ungraded, one_pair_each
 from clozejax.tasks.labels.columns import check_one_label_column
-from clozejax.tasks.labels.filters import accepted, with_labels
-from clozejax.tasks.labels.spellings import label_key
-from clozejax.tasks.rank import reader as candidates
-from clozejax.tasks.reader import Columns, Format, Item, Parts, Reading, strings
+from clozejax.tasks.labels.filters import keep_accepted, keep_labelled
+from clozejax.tasks.labels.numbers import check_decimal_marks, number_in
+from clozejax.tasks.labels.vocabulary import label_key
+from clozejax.tasks.reader import AnyReader, input_key
+from clozejax.tasks.settings import Columns, Label
+from clozejax.tasks.text_reader import LABEL_COLUMNS, TEXT_COLUMNS, TextReader, is_not_header
 
-_ASKING = ("query", "question")
-_ANSWERS = ("positive", "pos", "document", "passage", "answer", "context", "text")
-_LAYOUTS = [(a, b) for a in ("anchor", *_ASKING) for b in _ANSWERS] + tables.LAYOUTS
-_NEGATIVE = re.compile(r"(hard[_ ]?)?neg(ative)?s?[_ ]?[0-9]*", re.IGNORECASE)
-_GRADES = ("score", "label", "similarity", "relevance", "gold_label", "is_duplicate", "quality")
-_LATER_GRADES = ("labels", "scores")
-"""Those that `legacy` reading does not know."""
-# They share a row with their anchor, and attention costs its length squared.
+_POSITIVE_COLUMNS = ("positive", "pos", "document", "passage", "answer", "context", "text")
+_TEXT_COLUMNS = [(a, b) for a in ("anchor", *QUERY_COLUMNS) for b in _POSITIVE_COLUMNS]
+_TEXT_COLUMNS += [(names[0], "".join(names[1:])) for names in TEXT_COLUMNS]
+_NEGATIVE_COLUMN = re.compile(r"(hard[_ ]?)?neg(ative)?s?[_ ]?[0-9]*", re.IGNORECASE)
+# Reader version 1 knew these, and not `labels` and `scores`.
+_OLD_GRADE_COLUMNS = (
+    *("score", "label", "similarity", "relevance", "gold_label", "is_duplicate", "quality"),
+)
+_GRADE_COLUMNS = (*_OLD_GRADE_COLUMNS, "labels", "scores")
+# They share a sequence with their anchor, and attention costs its length squared.
 _MOST_NEGATIVES = 7
-_FORMS = {"pairs": "a pair", "grades": "a graded pair", "classes": "a text with a class"}
-
-
-def text_key(text: str) -> str:
-    """The same for duplicates."""
-    return " ".join(text.casefold().split())
-
-
-def form_of(items: Sequence[Item]) -> str:
-    """Which of the three all these labelled items are."""
-    forms = [
-        "classes" if len(x.texts) == 1 else "pairs" if x.gold is None else "grades" for x in items
-    ]
-    for item, form in zip(items, forms, strict=True):
-        if form != forms[0]:
-            raise InputError(
-                f"{item.record.where}: is {_FORMS[form]}, but {items[0].record.where} is "
-                f"{_FORMS[forms[0]]}. Use one kind at a time."
-            )
-    return forms[0]
-
-
-def asks(item: Item) -> bool:
-    """Whether its first text is a query, and the others are documents."""
-    columns = item.detail
-    return bool(columns.pair) and (not columns.label or plain(columns.text) in _ASKING)
 
 
 @functools.lru_cache(64)
-def _columns(fields: tuple[str, ...], reading: Reading) -> Columns | None:
-    """`pair` lists the positive's column and then the negatives', with commas."""
-    record, named, saved = Record(dict.fromkeys(fields), ""), reading.named, reading.columns
-    # A model that learnt from classes is still asked about pairs.
-    own = [(saved.text, saved.pair or "text_pair"), (saved.text, saved.pair)] * bool(saved.text)
-    layouts = own + [(*x, "")[:2] for x in _LAYOUTS]
-    if named.text and named.label not in ("", grades.NO_GRADES):
-        layouts = [("", "text_pair"), ("", "")]
-    for first, second in layouts:
-        first, second = named.text or first, named.pair or second
-        others = [second] if record.find([second]) else list(filter(None, second.split(",")))
-        found = [record.find([name.strip()]) or "" for name in (first, *others)]
-        if not all(found) or len(set(found)) < len(found):
+def _find_columns(fields: tuple[str, ...], reader: AnyReader) -> Columns | None:
+    record, options, trained = Record(dict.fromkeys(fields)), reader.options, reader.columns
+    candidates = _TEXT_COLUMNS
+    if options.text_column and options.label_column not in ("", NO_GRADES):
+        candidates = [("", "text_pair"), ("", "")]
+    elif trained.text:
+        # A model that learnt from classes is still asked about pairs.
+        as_trained = [(trained.text, trained.pair or "text_pair"), (trained.text, trained.pair)]
+        candidates = as_trained + candidates
+    for first, second in candidates:
+        first, second = options.text_column or first, options.pair_column or second
+        others = [second] if record.find(second) else list(filter(None, second.split(",")))
+        names = [record.find(name.strip()) for name in (first, *others)]
+        if not all(names) or len(set(names)) < len(names):
             continue
         if not others:
-            label = record.find(reading.names("label", *tables.LABEL_COLUMNS)) or ""
-            return Columns(found[0], "", label, 1)
-        found += [
-            name for name in fields if name not in found and _NEGATIVE.fullmatch(name.strip())
-        ]
-        usual = _GRADES if reading.legacy else _GRADES + _LATER_GRADES
-        grade = record.find(reading.names("label", *usual)) if len(found) == 2 else ""
-        grade = named.label or grade or ("" if reading.labelled else saved.label)
-        if grade == grades.NO_GRADES and not record.find([grade]):
+            label = record.find(*reader.column_names("label", *LABEL_COLUMNS))
+            return Columns(names[0], "", label, 1)
+        names += [x for x in fields if x not in names and _NEGATIVE_COLUMN.fullmatch(x.strip())]
+        grade = options.label_column
+        if not grade and len(names) == 2:
+            usual = _OLD_GRADE_COLUMNS if reader.legacy else _GRADE_COLUMNS
+            grade = record.find(*reader.column_names("label", *usual))
+        if not grade and not reader.labelled:
+            grade = trained.label
+        if grade == NO_GRADES and not record.find(grade):
             grade = ""
-        return Columns(found[0], ",".join(found[1 : 2 if grade else None]), grade, 2)
+        return Columns(names[0], names[1] if grade else ",".join(names[1:]), grade, 2)
     return None
 
 
-def _columns_in(record: Record, reading: Reading) -> Columns:
-    columns = _columns(tuple(record.fields), reading)
-    if columns is None or (reading.labelled and not (columns.pair or columns.label)):
-        raise InputError(
-            f"{record.where}: has the fields {list(record.fields)}, and embeddings learn from "
-            "`anchor` and `positive`, with any `negative`; `text`, `text_pair` and `score`; or "
-            "`text` and `label`. Name others with --text-column, --pair-column and "
-            "--label-column, or with --config.data.text_column and so on for training."
-        )
-    return columns
-
-
-def _answers(record: Record, columns: Columns) -> list[str]:
+def _document_columns(record: Record, columns: Columns) -> list[str]:
+    """Lists the positive's column, and then the negatives'."""
     return [columns.pair] if columns.pair in record.fields else columns.pair.split(",")
 
 
-def _cell(record: Record, name: str) -> list[str]:
-    """Its texts: one, a list, or none if it is blank."""
-    value = spelt(record.fields.get(name))
-    if isinstance(value, list) and all(isinstance(x, str) for x in value):
-        return list(filter(str.strip, strings(record, name)))
+def _texts_in(record: Record, name: str) -> list[str]:
+    """Returns a cell's texts: one, a list, or none if it is blank."""
+    value = parse_cell(record.fields.get(name))
+    if isinstance(value, list) and all(isinstance(text, str) for text in value):
+        return list(filter(str.strip, strings_in(record, name)))
     return [] if is_blank(record.fields.get(name)) else [record.text(name)]
 
 
-def _pairs(records: list[Record], columns: Columns, reading: Reading) -> Iterator[Record]:
-    """One for each of a record's positives."""
-    positive = _answers(all_fields(records), columns)[0]
-    for record in records:
-        if not (_cell(record, columns.text) and (own := _cell(record, positive))):
-            reading.notes.skip("have a blank anchor or positive")
-            continue
-        for text in own:
-            yield dataclasses.replace(record, fields={**record.fields, positive: text})
-
-
-def _graded(
-    path: Path, records: list[Record], columns: Columns, reading: Reading
-) -> Iterator[Record]:
-    is_entailment = plain(columns.text) == "premise" or plain(columns.label) == "gold_label"
-    if is_entailment and not reading.named.label:
-        raise InputError(
-            f"{records[0].where}: labels of entailment are not grades. Make each premise an "
-            "`anchor`, with an entailment as its `positive` and a contradiction as `negative`."
-        )
-    records = list(grades.one_pair_each(records, columns))
-    check_one_label_column(records, _GRADES + _LATER_GRADES, reading, tables.number_in)
-    own = dataclasses.replace(reading, named=columns, columns=Columns())
-    return tables.unambiguous(path, with_labels(records, own), own)
-
-
-def _records(paths: Sequence[Path], reading: Reading) -> Iterator[Record]:
-    if is_judged(paths, reading):
-        yield from candidates.relevant_pairs(paths, reading)
-        return
-    if tables.by_class(paths, reading):
-        yield from tables.LABELS.records(paths, reading)
-        return
-    firsts = reading.names("text", *dict.fromkeys(["text", *(layout[0] for layout in _LAYOUTS)]))
-    for path in paths:
-        rows = tables.rows(path, reading, firsts)
-        if not reading.labelled:
-            yield from rows
-        elif records := list(filter(tables.is_no_header, rows)):
-            columns = _columns_in(all_fields(records), reading)
-            if not columns.pair:
-                # The label's column is looked for again, which refuses a choice of two.
-                text = dataclasses.replace(columns, label=reading.columns.label)
-                yield from tables.with_classes(records, dataclasses.replace(reading, columns=text))
-            elif columns.label:
-                yield from _graded(path, records, columns, reading)
-            else:
-                records = accepted(records, reading)
-                grades.check_ungraded(records, columns, reading)
-                yield from _pairs(records, columns, reading)
-
-
-def _item(record: Record, reading: Reading) -> Item:
-    """Its `detail` is the columns that it was found in."""
-    columns = _columns_in(record, reading)
-    texts, is_labelled = [record.text(columns.text)], columns.label and reading.labelled
-    gold: Any = record.get(columns.label) if is_labelled else None
-    if columns.pair:
-        positive, *others = _answers(record, columns)
-        negatives = [text for name in others for text in _cell(record, name)]
-        if negatives[_MOST_NEGATIVES:]:
-            reading.notes.warn(f"Only an example's first {_MOST_NEGATIVES} negatives are used.")
-        texts += [record.text(positive), *negatives[:_MOST_NEGATIVES]]
-        if is_labelled:
-            gold = tables.number(int(gold) if isinstance(gold, bool) else gold, record.where)
-    return Item(record, tuple(texts), gold, columns)
-
-
-def _settle(items: list[Item], reading: Reading) -> list[Item]:
-    form = form_of(items)
-    if form == "grades" and len({item.gold for item in items}) == 1 and items[0].gold > 0:
-        reading.notes.add("All pairs have the same grade, so they are taken as positives.")
-        return [dataclasses.replace(item, gold=None) for item in items]
-    if form == "classes":
-        items = tables.LABELS.settle(items, reading)
-        if items and isinstance(items[0].gold, list):
-            raise InputError(f"{items[0].record.where}: a text must have one class, not a list.")
-        if reading.legacy and items and not items[0].names:
-            items = [dataclasses.replace(item, gold=_legacy_class(item.gold)) for item in items]
-    return items
-
-
-def _legacy_class(label: Any) -> str:
+def _legacy_class(label: object) -> str:
     """Under reader version 1, `01`, `1` and `true` were one class, which sorted as `1`."""
-    return label_key(label) if whole(label) is None else str(whole(label))
+    return label_key(label) if whole_number(label) is None else str(whole_number(label))
 
 
-def _check(items: Sequence[Item], reading: Reading) -> None:
-    form = form_of(items)
-    (tables.LABELS if form == "classes" else tables.NUMBERS).check(items, reading)
-    if form == "grades" and len({item.gold for item in items}) < 2:
-        raise InputError(f"Every pair has the grade {items[0].gold:g}, so none is more alike.")
-    if form == "classes" and len({item.gold for item in items}) == len(items):
-        raise InputError("No class has two texts, so there is nothing to bring together.")
+class EmbedReader(TextReader[EmbedExample]):
+    min_held_out = 8
 
+    @property
+    def _classes(self) -> ClassifyReader:
+        return self.as_reader(ClassifyReader)
 
-def _shown(item: Item) -> dict[str, Any]:
-    first, *others = item.texts
-    if not others:
-        return {"text": first, "label": item.gold}
-    if item.gold is not None:
-        return {"text": first, "text_pair": others[0], "score": item.gold}
-    negatives = {"negative": others[1:] if others[2:] else others[1]} if others[1:] else {}
-    return {"anchor": first, "positive": others[0]} | negatives
+    def _columns_in(self, record: Record) -> Columns:
+        columns = _find_columns(tuple(record.fields), self)
+        if columns is None or (self.labelled and not (columns.pair or columns.label)):
+            raise InputError(
+                f"{record.where}: has the fields {list(record.fields)}, and embeddings learn from "
+                "`anchor` and `positive`, with any `negative`; `text`, `text_pair` and `score`; or "
+                f"`text` and `label`. Name others with {flag('text_column')}, "
+                f"{flag('pair_column')} and {flag('label_column')}, or with "
+                f"{config_key('data.text_column')} and so on for training."
+            )
+        return columns
 
+    def parts(self, sources: Sequence[Source]) -> dict[str, list[Source]]:
+        if not is_judged(sources, self.options):
+            return self._classes.parts(sources)
+        name = ", ".join(map(str, sources_of_split(sources, self.options, self.split)))
+        return {name: list(sources)}
 
-def _parts(paths: Sequence[Path], reading: Reading) -> Parts:
-    if is_judged(paths, reading):
-        return {", ".join(map(str, one_split(paths, reading))): list(paths)}
-    return tables.LABELS.parts(paths, reading)
+    def split_levels(self, sources: Sequence[Source]) -> int:
+        return 0 if is_judged(sources, self.options) else self._classes.split_levels(sources)
 
+    def part_records(self, sources: Sequence[Source]) -> Iterable[Record]:
+        if is_judged(sources, self.options):
+            return self._relevant_pairs(sources)
+        if self._classes.has_class_folders(sources):
+            return self._classes.part_records(sources)
+        return super().part_records(sources)
 
-def _split_levels(paths: Sequence[Path], reading: Reading) -> int:
-    return 0 if is_judged(paths, reading) else tables.split_levels(paths, reading)
+    def _relevant_pairs(self, sources: Sequence[Source]) -> Iterator[Record]:
+        """Yields each query of a collection with each document that is judged relevant to it."""
+        collection = read_collection(sources, self.options, self.split, self.labelled)
+        for query_id, query in collection.queries.items():
+            grades = collection.judgments.get(query_id, {})
+            for doc_id in (doc_id for doc_id, grade in grades.items() if grade > 0):
+                if text := collection.documents.get(doc_id):
+                    fields = {"query_id": query_id, "query": query, "doc_id": doc_id, "text": text}
+                    yield Record(fields, f"query {query_id}, document {doc_id}")
+                else:
+                    self.notes.skip("name a missing or empty document")
 
+    def records(self, source: Source) -> Iterable[Record]:
+        usual = dict.fromkeys(["text", *(first for first, _ in _TEXT_COLUMNS)])
+        format, rows = self.rows(source, self.column_names("text", *usual))
+        if not self.labelled:
+            return rows
+        if not (records := list(filter(is_not_header, rows))):
+            return []
+        columns = self._columns_in(all_fields(records))
+        if not columns.pair:
+            # The label's column is looked for again, which refuses a choice of two.
+            columns = dataclasses.replace(columns, label=self.columns.label)
+            return self.as_reader(ClassifyReader, columns=columns).with_label_column(records)
+        if columns.label:
+            return self._graded_pairs(records, columns, format)
+        records = keep_accepted(records, self)
+        check_ungraded(records, columns, self.options)
+        return self._positive_pairs(records, columns)
 
-RELATED = Format(_records, _item, _shown, _parts, _settle, _check, split_levels=_split_levels)
+    def _positive_pairs(self, records: list[Record], columns: Columns) -> Iterator[Record]:
+        """Yields a record for each of a record's positives."""
+        column = _document_columns(all_fields(records), columns)[0]
+        for record in records:
+            if _texts_in(record, columns.text) and (positives := _texts_in(record, column)):
+                yield from (record.with_fields({column: text}) for text in positives)
+            else:
+                self.notes.skip("have a blank anchor or positive")
+
+    def _graded_pairs(
+        self, records: list[Record], columns: Columns, format: Format
+    ) -> list[Record]:
+        is_nli = column_key(columns.text) == "premise" or column_key(columns.label) == "gold_label"
+        if is_nli and not self.options.label_column:
+            raise InputError(
+                f"{records[0].where}: labels of entailment are not grades. Make each premise an "
+                "`anchor`, with an entailment as its `positive` and a contradiction as `negative`."
+            )
+        records = list(one_pair_each(records, columns))
+        check_one_label_column(records, _GRADE_COLUMNS, self, number_in)
+        named = dataclasses.replace(self.options, label_column=columns.label)
+        records = keep_labelled(records, dataclasses.replace(self, options=named))
+        cells = ((record.where, record.get(columns.label)) for record in records)
+        check_decimal_marks(cells, is_spreadsheet=format == Format.SPREADSHEET)
+        return records
+
+    def example(self, record: Record) -> EmbedExample:
+        columns = self._columns_in(record)
+        text, has_label = record.text(columns.text), columns.label and self.labelled
+        if not columns.pair:
+            label = record.get(columns.label) if has_label else None
+            return EmbedExample(record, (text,), columns, label)
+        positive, *others = _document_columns(record, columns)
+        negatives = [negative for name in others for negative in _texts_in(record, name)]
+        if len(negatives) > _MOST_NEGATIVES:
+            self.notes.warn(f"Only an example's first {_MOST_NEGATIVES} negatives are used.")
+        texts = (text, record.text(positive), *negatives[:_MOST_NEGATIVES])
+        grade = number_in(record, columns.label) if has_label else None
+        return EmbedExample(record, texts, columns, grade=grade)
+
+    def resolve_labels(self, examples: list[EmbedExample]) -> list[EmbedExample]:
+        if kind_of(examples) != "classes":
+            if len({example.grade for example in examples}) == 1 and (examples[0].grade or 0) > 0:
+                self.notes.add("All pairs have the same grade, so they are taken as positives.")
+                return [dataclasses.replace(example, grade=None) for example in examples]
+            return examples
+        examples = resolve_labels(examples, self)
+        if examples and isinstance(examples[0].label, list):
+            raise InputError(f"{examples[0].record.where}: a text must have one class, not a list.")
+        if self.legacy and examples and not examples[0].label_names:
+            return [example.with_label(_legacy_class(example.label)) for example in examples]
+        return examples
+
+    def check(self, examples: Sequence[EmbedExample]) -> None:
+        super().check(examples)
+        kind, grades = kind_of(examples), {example.grade for example in examples}
+        if kind == "grades" and len(grades) < 2:
+            raise InputError(f"Every pair has the grade {grades.pop():g}, so none is more alike.")
+        if kind == "classes":
+            check_classes(examples, self.options)
+            if len(set(self.labels_in(examples))) == len(examples):
+                raise InputError("No class has two texts, so there is nothing to bring together.")
+
+    def describe(self, examples: Sequence[EmbedExample]) -> list[dict[str, Any]]:
+        def describe_one(example: EmbedExample) -> dict[str, Any]:
+            if example.kind == "classes":
+                return {"text": example.texts[0], "label": example.label}
+            first, second, *negatives = example.texts
+            if example.kind == "grades":
+                return {"text": first, "text_pair": second, "score": example.grade}
+            pair: dict[str, Any] = {"anchor": first, "positive": second}
+            if negatives:
+                pair["negative"] = negatives if len(negatives) > 1 else negatives[0]
+            return pair
+
+        return list(map(describe_one, examples))
+
+    def labels_in(self, examples: Sequence[EmbedExample]) -> Iterable[Label]:
+        return (label for example in examples for label in example.labels)
+
+    def columns_of(self, examples: Sequence[EmbedExample]) -> Columns:
+        return dataclasses.replace(examples[0].columns, labels=examples[0].label_names)
+
+    def split_keys(self, examples: Sequence[EmbedExample]) -> list[list[Hashable]]:
+        """Keeps an anchor's examples together, and a pair with its reverse.
+
+        Texts with classes go in twos of one class, so that each has a neighbour to find.
+        """
+        seen: dict[str, dict[str, int]] = collections.defaultdict(dict)
+        keys: list[list[Hashable]] = []
+        for example in examples:
+            anchor = (text_key if self.legacy else input_key)(example.texts[0])
+            if example.kind == "classes":
+                texts = seen[label := label_key(example.label)]
+                couple = label, texts.setdefault(anchor, len(texts)) // 2
+                keys.append([couple] if self.legacy else [anchor, couple])
+            else:
+                pair = frozenset(map(input_key, example.texts[:2]))
+                keys.append([anchor] if self.legacy else [anchor, pair])
+        return keys

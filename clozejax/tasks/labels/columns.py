@@ -1,18 +1,17 @@
 """Refusing a table in which more than one column could be the one that holds the labels."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
-from clozejax.errors import InputError
+from clozejax.errors import InputError, flag_or_key
 from clozejax.io.cells import is_blank
-from clozejax.io.records import Record, all_fields
-from clozejax.tasks.reader import Reading
+from clozejax.io.record import Record, all_fields
+from clozejax.tasks.reader import AnyReader
 
-LabelIn = Callable[[Record, str], Any]
-"""Gives the label in a record's column. It raises `InputError` if the cell can be none."""
+LabelIn = Callable[[Record, str], object]
+"""Returns the label in a record's column. It raises `InputError` if the cell cannot be one."""
 
 
-def _label(record: Record, column: str, label_in: LabelIn) -> Any:
+def _label(record: Record, column: str, label_in: LabelIn) -> object:
     if is_blank(record.fields.get(column)):
         return None
     try:
@@ -22,18 +21,18 @@ def _label(record: Record, column: str, label_in: LabelIn) -> Any:
 
 
 def check_one_label_column(
-    records: Sequence[Record], usual: Sequence[str], reading: Reading, label_in: LabelIn
+    records: Sequence[Record], usual: Sequence[str], reader: AnyReader, label_in: LabelIn
 ) -> None:
     """Refuses records that have two of the `usual` columns, with labels that differ.
 
     There is no doubt once the user has named the column, or the model's own column is there.
     """
-    if reading.legacy or not records:
+    if reader.legacy or not records:
         return
     fields = all_fields(records)
-    if reading.named.label or fields.find(reading.names("label")):
+    if reader.options.label_column or fields.find(*reader.column_names("label")):
         return
-    columns = list(dict.fromkeys(filter(None, (fields.find([name]) for name in usual))))
+    columns = list(dict.fromkeys(filter(None, map(fields.find, usual))))
     for other in columns[1:]:
         filled = [record for record in records if not is_blank(record.fields.get(other))]
         labels = [(record, _label(record, other, label_in)) for record in filled]
@@ -45,5 +44,5 @@ def check_one_label_column(
             if is_labelled and label != _label(record, columns[0], label_in):
                 raise InputError(
                     f"{record.where}: both {columns[0]!r} and {other!r} could be the label. Name "
-                    "one with --label-column, or with --config.data.label_column for training."
+                    f"one with {flag_or_key('label_column')}."
                 )

@@ -1,13 +1,13 @@
-"""When two labels are one label, and when they only look as if they might be."""
+"""Labels that look as if they might be one label, or might mean no label."""
 
 import collections
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
-from typing import Any
 
-from clozejax.io.cells import whole
-from clozejax.tasks.reader import Label
+from clozejax.io.cells import whole_number
+from clozejax.tasks.labels.vocabulary import label_key
+from clozejax.tasks.settings import Label
 
 # What R, pandas, SQL, Excel and people write in place of a value. "none" is often a real class.
 _MISSING = re.compile(
@@ -15,32 +15,23 @@ _MISSING = re.compile(
 )
 
 
-def label_key(label: Any) -> str:
-    """Gives a label's identity: labels with one key are one class, in the checks and in training.
-
-    `1`, `"1"` and `"1.0"` have one key, which is how a label fares in a spreadsheet.
-    """
-    text = str(label).lower() if isinstance(label, bool) else str(label).strip()
-    return re.sub(r"^(-?[0-9]+)\.0+$", r"\1", text)
-
-
-def spelling_key(label: Any) -> str:
-    """Gives what labels share if they may be spellings of one, as `01` and `1` or `Up` and `up.`"""
+def spelling_key(label: object) -> str:
+    """Returns what labels share if they may be one, as `01` and `1` or `Up` and `up.` do."""
     key = label_key(label)
-    if (number := whole(key)) is not None:
+    if (number := whole_number(key)) is not None:
         return str(number)
     visible = re.sub("[\u00ad\u200b\u2060\ufeff]", "", unicodedata.normalize("NFKC", key))
     words = re.sub(r"(?<=[^\W_])[-_\s]+(?=[^\W_])", " ", " ".join(visible.casefold().split()))
     return re.sub(r"(?<=\w)\.$", "", words)
 
 
-def looks_missing(cell: Any) -> bool:
+def looks_missing(cell: object) -> bool:
     """Tells whether a cell holds a mark such as `N/A`, which may or may not be a label."""
     return isinstance(cell, str | int | float) and bool(_MISSING.fullmatch(label_key(cell)))
 
 
 def alike(keys: Iterable[str]) -> list[list[str]]:
-    """Gives the groups of two or more labels that differ only in their spelling."""
+    """Returns the groups of two or more labels that differ only in their spelling."""
     groups = collections.defaultdict(list)
     for key in keys:
         groups[spelling_key(key)].append(key)

@@ -1,17 +1,35 @@
-"""A task's list of labels: its order, finding a label in it, and weights for its classes."""
+"""What a label is, when two labels are one, and a task's list of labels."""
 
-import collections
 import math
 import re
 from collections.abc import Iterable, Sequence
 
 from clozejax.errors import InputError
-from clozejax.tasks.labels.spellings import label_key
-from clozejax.tasks.reader import Label
+from clozejax.io.record import check_text
+from clozejax.tasks.settings import Label
+
+_LABELS_IN_A_MESSAGE = 30
+
+
+def as_label(value: object, where: str) -> Label:
+    if isinstance(value, str) and value.strip():
+        return check_text(value.strip(), where)
+    if isinstance(value, int) or (isinstance(value, float) and math.isfinite(value)):
+        return value
+    raise InputError(f"{where}: expected a label, found {value!r:.40}.")
+
+
+def label_key(label: object) -> str:
+    """Returns a label's identity: labels with one key are one class, in checks and in training.
+
+    `1`, `"1"` and `"1.0"` have one key, which is how a label fares in a spreadsheet.
+    """
+    text = str(label).lower() if isinstance(label, bool) else str(label).strip()
+    return re.sub(r"^(-?[0-9]+)\.0+$", r"\1", text)
 
 
 def distinct(labels: Iterable[Label]) -> tuple[Label, ...]:
-    """Each label as it was first written. Whole numbers come first, by value."""
+    """Sorts the labels, each as it was first written. Whole numbers come first, by value."""
     first: dict[str, Label] = {}
     for label in dict.fromkeys(labels):
         first.setdefault(label_key(label), label)
@@ -22,10 +40,12 @@ def distinct(labels: Iterable[Label]) -> tuple[Label, ...]:
     return tuple(first[key] for key in sorted(first, key=rank))
 
 
-class LabelList:
+class LabelVocabulary:
+    """Finds a label's index. If the labels are `numbered`, the index itself names a label too."""
+
     def __init__(self, labels: Sequence[Label], numbered: bool = False) -> None:
         self._labels, keys = labels, list(map(label_key, labels))
-        self._indices = {str(index): index for index in range(len(keys) * numbered)}
+        self._indices = {str(index): index for index in range(len(keys))} if numbered else {}
         self._indices |= {key.casefold(): index for index, key in enumerate(keys)}
         self._indices |= {key: index for index, key in enumerate(keys)}
 
@@ -35,24 +55,11 @@ class LabelList:
 
     def index(self, label: Label, where: str) -> int:
         if (index := self.find(label)) is None:
-            known = ", ".join(map(str, self._labels[:30])) + ", …" * (len(self._labels) > 30)
+            known = ", ".join(map(str, self._labels[:_LABELS_IN_A_MESSAGE]))
+            if len(self._labels) > _LABELS_IN_A_MESSAGE:
+                known += ", …"
             raise InputError(
                 f"{where}: has the label {label!r}, which is not among those that the model is "
                 f"trained on: {known}."
             )
         return index
-
-
-def class_weights(setting: str, labels: LabelList, counts: Sequence[int]) -> tuple[float, ...]:
-    """From `balanced`, or from `label=weight,...`, in which a missing label weighs 1."""
-    if setting == "balanced":
-        return tuple(sum(counts) / len(counts) / max(count, 1) for count in counts)
-    weights: dict[int, float] = collections.defaultdict(lambda: 1.0)
-    for part in setting.split(","):
-        label, _, weight = part.rpartition("=")
-        if not label or not re.fullmatch(r"[0-9]*\.?[0-9]+", weight.strip()):
-            raise InputError(
-                f"task.class_weights must be balanced, or like spam=3,ham=1; not {setting!r}."
-            )
-        weights[labels.index(label.strip(), "task.class_weights")] = float(weight)
-    return tuple(weights[index] for index in range(len(counts)))

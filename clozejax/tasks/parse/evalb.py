@@ -29,11 +29,11 @@ def _brackets(tree: Tree, rules: Parameters) -> collections.Counter[Span]:
 
 
 def bracket_f1(pairs: Iterable[tuple[Tree, Tree]], rules: Parameters = COLLINS) -> dict[str, Any]:
-    """From each sentence's gold tree and predicted tree, which have the same words."""
-    right = found = wanted = exact = sentences = 0
+    """Takes each sentence's true tree and its predicted one, which have the same words."""
+    right = offered = wanted = exact = sentences = 0
     for trees in pairs:
-        gold, predicted = (_brackets(tree, rules) for tree in trees)
-        right += (gold & predicted).total()
-        found, wanted = found + predicted.total(), wanted + gold.total()
-        exact, sentences = exact + (gold == predicted), sentences + 1
-    return f1_report(right, found, wanted) | {"exact_match": exact / max(sentences, 1)}
+        true, predicted = (_brackets(tree, rules) for tree in trees)
+        right += (true & predicted).total()
+        offered, wanted = offered + predicted.total(), wanted + true.total()
+        exact, sentences = exact + (true == predicted), sentences + 1
+    return f1_report(right, offered, wanted) | {"exact_match": exact / max(sentences, 1)}

@@ -48,8 +48,8 @@ class ChartHead(Head):
     @nn.compact
     def __call__(self, features: Features, batch: Batch, seeds_B: Seeds) -> Chart:
         width = int(np.clip(self.architecture.width // 64 * 64, _NARROWEST, _WIDEST))
-        shape = Architecture("bert", 0, width, 2, width // _HEAD_WIDTH, 2 * width, "relu")
-        shape = dataclasses.replace(shape, dropout=self.rate)
+        config = Architecture("bert", 0, width, 2, width // _HEAD_WIDTH, 2 * width, "relu")
+        config = dataclasses.replace(config, dropout=self.rate)
         words_BWD = gather(self.tokens(features), batch["word_at"])
         words_BWD = nn.Dense(width, precision=EXACT, name="projection")(words_BWD)
 
@@ -59,12 +59,10 @@ class ChartHead(Head):
         x_BWD = jnp.pad(words_BWD[:, :-1], [(0, 0), (1, 0), (0, 0)])
         x_BWD = jnp.where((index_W == 0)[:, None], start_D, x_BWD)
         x_BWD = jnp.where((index_W == count_B1 + 1)[..., None], end_D, x_BWD)
-        waves_BWE = sinusoids(index_W[None], _HEAD_WIDTH)
-        geometry = AttentionInputs(
-            MaskSpec(index_W <= count_B1 + 1).visible(), waves_BWE, waves_BWE
-        )
-        stack = Stack(shape, self.execution, name="stack")
-        x_BWD, *_ = stack(x_BWD.astype(self.execution.dtype), geometry, branch(seeds_B, 0))
+        rope_BWE = sinusoids(index_W[None], _HEAD_WIDTH)
+        inputs = AttentionInputs(MaskSpec(index_W <= count_B1 + 1).mask(), rope_BWE, rope_BWE)
+        stack = Stack(config, self.execution, name="stack")
+        x_BWD, *_ = stack(x_BWD.astype(self.execution.dtype), inputs, branch(seeds_B, 0))
 
         # A fencepost has half of the word before it, and half of the word after.
         before, after = jnp.split(x_BWD.astype(jnp.float32), 2, axis=-1)

@@ -1,39 +1,53 @@
-"""Trees in Penn brackets, in files of their own or in JSON Lines; or sentences to be parsed."""
+"""Reading trees in Penn brackets, from their own files or from records; or sentences to parse."""
 
-import itertools
+import dataclasses
 import re
-from collections.abc import Iterable, Iterator
-from pathlib import Path
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from clozejax.errors import InputError
 from clozejax.io.cells import is_blank
-from clozejax.io.files import check_text, open_text
-from clozejax.io.records import Record, container_of, plain_lines
-from clozejax.tasks.labels.filters import labelled_rows
-from clozejax.tasks.reader import Format, Item, Reading
-from clozejax.tasks.tag.reader import sentence_of
-from clozejax.text.trees import TOKEN, read_tree
+from clozejax.io.detect import Guess, Head, detect
+from clozejax.io.formats import Format
+from clozejax.io.record import Record, check_text
+from clozejax.io.source import Source
+from clozejax.tasks.labels.filters import keep_labelled
+from clozejax.tasks.reader import Example, Reader
+from clozejax.tasks.tag.reader import read_sentence
+from clozejax.text.trees import TOKEN, Tree, read_tree
 from clozejax.text.word_splitter import as_in_treebanks
 
-_NAMED = re.compile(r"\.(ptb|mrg|trees?|gld|tst|parse)(\.|$)", re.IGNORECASE)
+_TREEBANK_NAME = re.compile(r"\.(ptb|mrg|trees?|gld|tst|parse)(\.|$)", re.IGNORECASE)
 _OPENS_A_TREE = re.compile(r"\s*\(\s*([^\s()]*\s*\(|[A-Z]*\s*$)")
 _COMMENT = re.compile(r"\s*(#|\*x\*)")
 
 
-def _trees(lines: Iterable[str], path: Path) -> Iterator[Record]:
+@dataclasses.dataclass(frozen=True)
+class ParseExample(Example):
+    """Its `texts` are the sentence's words."""
+
+    tags: tuple[str, ...] = ()
+    """The parts of speech that came with the words, if any did."""
+    tree: Tree | None = None
+
+
+def trees_of(examples: Sequence[ParseExample]) -> list[Tree]:
+    return [example.tree for example in examples if example.tree]
+
+
+def _tree_records(source: Source, encoding: str) -> Iterator[Record]:
     tokens: list[str] = []
     depth, where = 0, ""
-    for number, line in enumerate(lines, 1):
+    for number, line in enumerate(source.lines(encoding), 1):
         if not depth and _COMMENT.match(line):
             continue
-        for token in TOKEN.findall(check_text(line, f"{path}, line {number}")):
+        for token in TOKEN.findall(check_text(line, f"{source}, line {number}")):
             if not depth:
-                where = f"{path}, line {number}"
+                where = f"{source}, line {number}"
                 if token != "(":
                     raise InputError(f"{where}: {token!r:.40} stands outside any tree.")
             tokens.append(token)
-            depth += (token == "(") - (token == ")")
+            depth += {"(": 1, ")": -1}.get(token, 0)
             if not depth:
                 text = " ".join(tokens).replace("( ", "(").replace(" )", ")")
                 yield Record({"tree": text}, where)
@@ -42,34 +56,28 @@ def _trees(lines: Iterable[str], path: Path) -> Iterator[Record]:
         raise InputError(f"{where}: the tree that starts here lacks {depth} closing bracket(s).")
 
 
-def _records(path: Path, reading: Reading) -> Iterator[Record]:
-    kind = reading.kind or container_of(path)
-    names = [*reading.names("text", "text"), *reading.names("label", "tree")]
-    if kind not in ("", "brackets", "conll"):
-        yield from reading.records(path, [*names, "words"], kind)
-        return
-    with open_text(path, reading.encoding) as file:
-        known = reading.labelled or kind == "brackets" or _NAMED.search(path.name)
-        top = [] if known else list(itertools.islice(file, 20 if path.is_file() else 1))
-        lines = itertools.chain(top, file)
-        if known or _OPENS_A_TREE.match(next(filter(str.strip, top), "")):
-            yield from _trees(lines, path)
+class ParseReader(Reader[ParseExample]):
+    has_lists = True
+
+    def _holds_trees(self, head: Head) -> bool:
+        is_named = _TREEBANK_NAME.search(head.file.path.name)
+        return bool(self.labelled or is_named or _OPENS_A_TREE.match(head.first_line))
+
+    def records(self, source: Source) -> Iterable[Record]:
+        format = detect(source, self.options, [Guess(Format.BRACKETS, self._holds_trees)])
+        if format == Format.BRACKETS:
+            records = _tree_records(source, self.options.encoding)
         else:
-            yield from plain_lines(lines, path, names[0])
+            columns = [*self.column_names("text", "text"), *self.column_names("label", "tree")]
+            records = source.records(self.options, [*columns, "words"], format)
+        return keep_labelled(list(records), self, "tree") if self.labelled else records
 
+    def example(self, record: Record) -> ParseExample:
+        names = self.column_names("label", "tree")
+        if not self.labelled and (record.find("words") or is_blank(record.optional(*names))):
+            return ParseExample(record, read_sentence(record, self, as_in_treebanks).words)
+        tree = read_tree(record.text(*names), record.where).cleaned()
+        return ParseExample(record, tree.words, tree.tags, tree if self.labelled else None)
 
-def _item(record: Record, reading: Reading) -> Item:
-    """Its `gold` is a `Tree`, and its `detail` the parts of speech that came with it, if any."""
-    names = reading.names("label", "tree")
-    has_tree = not is_blank(record.fields.get(record.find(names) or ""))
-    if not reading.labelled and (record.find(["words"]) or not has_tree):
-        return Item(record, sentence_of(record, reading, as_in_treebanks).words)
-    tree = read_tree(record.text(*names), record.where).cleaned()
-    return Item(record, tree.words, tree if reading.labelled else None, tree.tags)
-
-
-def _shown(item: Item) -> dict[str, Any]:
-    return {"words": item.texts, "tree": item.gold.brackets()}
-
-
-TREES = Format(labelled_rows(_records, "tree"), _item, _shown, has_labels=False, words=True)
+    def describe(self, examples: Sequence[ParseExample]) -> list[dict[str, Any]]:
+        return [{"words": tree.words, "tree": tree.brackets()} for tree in trees_of(examples)]

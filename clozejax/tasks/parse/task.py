@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import jax
@@ -14,13 +14,21 @@ import optax
 from clozejax.layers.architecture import Batch
 from clozejax.problem import Term
 from clozejax.tasks.heads import Head
-from clozejax.tasks.parse import reader as trees
+from clozejax.tasks.metrics import Metrics, Report
 from clozejax.tasks.parse.cky import best_trees
 from clozejax.tasks.parse.evalb import bracket_f1
 from clozejax.tasks.parse.head import Chart, ChartHead
-from clozejax.tasks.reader import Item
+from clozejax.tasks.parse.reader import ParseExample, ParseReader, trees_of
 from clozejax.tasks.settings import TaskSettings
-from clozejax.tasks.task import Answered, Instance, Prediction, Task, Writer, word_fields
+from clozejax.tasks.task import (
+    Instance,
+    Outputs,
+    Prediction,
+    Task,
+    TaskDefaults,
+    Writer,
+    word_fields,
+)
 from clozejax.text.template import Row
 from clozejax.text.tokenizer import Tokenizer
 from clozejax.text.trees import Span, Tree, from_chains, read_tree
@@ -29,36 +37,50 @@ from clozejax.text.words import encode_words
 log = logging.getLogger(__name__)
 
 
-def write_brackets(_: TaskSettings, results: Iterable[tuple[Item, Prediction]]) -> Iterator[str]:
+def write_brackets(
+    settings: TaskSettings, results: Iterable[tuple[ParseExample, Prediction]], first: int = 0
+) -> Iterator[str]:
     return (prediction["tree"] for _, prediction in results)
 
 
-class _Stretch(NamedTuple):
-    """A sentence, or as much of one as a row holds."""
+class ParseMetrics(Metrics["Parse", ParseExample]):
+    names = ("f1", "precision", "recall", "exact_match")
 
-    pieces: np.ndarray
-    last_pieces: np.ndarray
+    def compute(
+        self, examples: Sequence[ParseExample], predictions: Sequence[Prediction]
+    ) -> Report:
+        predicted = (read_tree(prediction["tree"], "a prediction") for prediction in predictions)
+        return bracket_f1(zip(trees_of(examples), predicted, strict=True))
+
+
+class _Segment(NamedTuple):
+    """A sentence, or as much of one as a sequence holds."""
+
+    ids: np.ndarray
+    last_tokens: np.ndarray
+    """The last token of each word, which stands for it."""
     spans: list[tuple[int, int, int]]
     tags: list[int]
 
 
-class Parse(Task):
-    format = trees.TREES
-    heads: ClassVar[dict[str, type[Head]]] = {"chart": ChartHead}
-    writers: ClassVar[dict[str, Writer]] = {"brackets": write_brackets}
+class Parse(Task[ParseExample]):
+    reader = ParseReader
+    metrics = ParseMetrics
+    heads: ClassVar[Mapping[str, type[Head]]] = {"chart": ChartHead}
+    defaults = TaskDefaults(lr_multiplier=2.0)
+    writers: ClassVar[Mapping[str, Writer]] = {"brackets": Writer(write_brackets)}
     echoed = ("words",)
-    lr_multiplier = 2.0
 
     @classmethod
-    def fit(cls, settings: TaskSettings, items: Sequence[Item]) -> TaskSettings:
-        chains = sorted({span.label for item in items for span in item.gold.chains()})
-        tags = tuple(sorted({tag for item in items for tag in item.gold.tags}))
+    def configure(cls, settings: TaskSettings, examples: Sequence[ParseExample]) -> TaskSettings:
+        trees = trees_of(examples)
+        chains = sorted({span.label for tree in trees for span in tree.chains()})
+        tags = tuple(sorted({tag for tree in trees for tag in tree.tags}))
         log.info("%d labels and unary chains, and %d parts of speech.", len(chains), len(tags))
-        root = items[0].gold.root
-        return dataclasses.replace(settings, labels=("", *chains), tags=tags, root=root)
+        return dataclasses.replace(settings, labels=("", *chains), tags=tags, root=trees[0].root)
 
     @property
-    def outputs(self) -> int:
+    def num_outputs(self) -> int:
         return len(self.settings.labels)
 
     @property
@@ -67,95 +89,92 @@ class Parse(Task):
 
     @functools.cached_property
     def _indices(self) -> list[dict[Any, int]]:
-        names = (self.settings.labels, self.settings.tags)
-        return [{name: index for index, name in enumerate(own)} for own in names]
+        """The index of each label, and that of each part of speech."""
+        both = (self.settings.labels, self.settings.tags)
+        return [{name: index for index, name in enumerate(names)} for names in both]
 
-    def _stretches(self, item: Item, ids: np.ndarray, firsts: np.ndarray) -> Iterator[_Stretch]:
-        """A chain that training never saw cannot be predicted, but the metrics still want it."""
+    def _segments(
+        self, tree: Tree | None, ids: np.ndarray, starts: np.ndarray
+    ) -> Iterator[_Segment]:
+        """Splits a sentence to fit. A chain that training never saw counts as no constituent."""
         (labels, tags), room = self._indices, self.template.room(self.settings.max_length)
-        chains = item.gold.chains() if item.gold else []
-        gold_tags = [tags.get(tag, 0) for tag in item.gold.tags] if item.gold else []
-        ends, first = np.append(firsts[1:], len(ids)), 0
-        while first < len(firsts):
-            last = max(int(np.searchsorted(ends, firsts[first] + room, "right")), first + 1)
-            pieces = ids[firsts[first] : ends[last - 1]][:room]
+        chains = tree.chains() if tree else []
+        tag_ids = [tags.get(tag, 0) for tag in tree.tags] if tree else []
+        ends, first = np.append(starts[1:], len(ids)), 0
+        while first < len(starts):
+            last = max(int(np.searchsorted(ends, starts[first] + room, "right")), first + 1)
+            segment_ids = ids[starts[first] : ends[last - 1]][:room]
             inside = (span for span in chains if first <= span.start and span.end <= last)
             spans = [(a - first, b - first, labels.get(label, 0)) for a, b, label in inside]
-            last_pieces = np.minimum(ends[first:last] - firsts[first], room) - 1
-            yield _Stretch(pieces, last_pieces, spans, gold_tags[first:last])
+            last_tokens = np.minimum(ends[first:last] - starts[first], room) - 1
+            yield _Segment(segment_ids, last_tokens, spans, tag_ids[first:last])
             first = last
 
-    def instances(self, tokenizer: Tokenizer, items: Sequence[Item]) -> list[Instance]:
-        encoded = encode_words(tokenizer, [item.texts for item in items])
-        split = [list(self._stretches(item, *e)) for item, e in zip(items, encoded, strict=True)]
-        if long := sum(len(stretches) > 1 for stretches in split):
+    def encode(self, tokenizer: Tokenizer, examples: Sequence[ParseExample]) -> list[Instance]:
+        encoded = encode_words(tokenizer, [example.texts for example in examples])
+        pairs = zip(examples, encoded, strict=True)
+        sentences = [list(self._segments(example.tree, *words)) for example, words in pairs]
+        if long := sum(len(segments) > 1 for segments in sentences):
             log.warning(
                 "%d sentence(s) have over %d tokens, and are parsed in separate parts.",
                 *(long, self.settings.max_length),
             )
         return [
-            Instance(index, self.template.length([stretch.pieces]), stretch)
-            for index, stretches in enumerate(split)
-            for stretch in stretches
+            Instance(index, self.template.length([segment.ids]), segment)
+            for index, segments in enumerate(sentences)
+            for segment in segments
         ]
 
-    def row(self, parts: _Stretch, length: int) -> Row:
-        example = self.template.lay_out([parts.pieces])
+    def row(self, inputs: _Segment, length: int) -> Row:
+        sequence = self.template.lay_out([inputs.ids])
         spans, tags = np.zeros((2 * length, 3), np.int32), np.zeros(length, np.int32)
-        spans[: len(parts.spans)] = np.reshape(parts.spans, (-1, 3))
-        tags[: len(parts.tags)] = parts.tags
-        words = word_fields(parts.last_pieces + example.real.argmax(), length)
-        return self.template.pad(example, length) | words | {"spans": spans, "tags": tags}
+        spans[: len(inputs.spans)] = np.reshape(inputs.spans, (-1, 3))
+        tags[: len(inputs.tags)] = inputs.tags
+        words = word_fields(inputs.last_tokens + sequence.real.argmax(), length)
+        return self.template.pad(sequence, length) | words | {"spans": spans, "tags": tags}
 
-    def _best(self, chart: Chart, batch: Batch, gold_BPP: jax.Array | None = None) -> jax.Array:
-        """[B, S, 3]: the best tree's spans. With `gold_BPP`, a wrong label scores 1 more."""
+    def _best_tree(
+        self, chart: Chart, batch: Batch, true_BPP: jax.Array | None = None
+    ) -> jax.Array:
+        """Returns [B, S, 3]: the best tree's spans. With `true_BPP`, wrong labels gain 1."""
         chart = jax.lax.stop_gradient(chart)
         posts = chart.posts_BPD.shape[1]
         starts, ends = np.triu_indices(posts, 1)
         scores_BSC = chart.scores(chart.posts_BPD[:, starts], chart.posts_BPD[:, ends])
-        if gold_BPP is not None:
-            scores_BSC += gold_BPP[:, starts, ends, None] != np.arange(self.outputs)
-        place_PP = np.zeros((posts, posts), np.int32)
-        place_PP[starts, ends] = np.arange(len(starts))
-        spans_BS2 = best_trees(scores_BSC.max(-1)[:, place_PP], batch["is_word"].sum(-1))
-        place_BS = jnp.asarray(place_PP)[spans_BS2[..., 0], spans_BS2[..., 1]]
-        labels_BS = jnp.take_along_axis(scores_BSC, place_BS[..., None], 1).argmax(-1)
+        if true_BPP is not None:
+            scores_BSC += true_BPP[:, starts, ends, None] != np.arange(self.num_outputs)
+        index_PP = np.zeros((posts, posts), np.int32)
+        index_PP[starts, ends] = np.arange(len(starts))
+        spans_BS2 = best_trees(scores_BSC.max(-1)[:, index_PP], batch["is_word"].sum(-1))
+        index_BS = jnp.asarray(index_PP)[spans_BS2[..., 0], spans_BS2[..., 1]]
+        labels_BS = jnp.take_along_axis(scores_BSC, index_BS[..., None], 1).argmax(-1)
         return jnp.concatenate([spans_BS2, (labels_BS * (spans_BS2[..., 1] > 0))[..., None]], -1)
 
-    def loss_term(self, scores: Chart, batch: Batch) -> Term:
+    def loss_term(self, logits: Chart, batch: Batch) -> Term:
         """The search has no gradient, so only the two trees' spans are scored with one."""
-        rows, posts = scores.posts_BPD.shape[:2]
-        gold_BS3, row_B1, is_word_BW = batch["spans"], jnp.arange(rows)[:, None], batch["is_word"]
-        gold_BPP = jnp.zeros((rows, posts, posts), int)
-        gold_BPP = gold_BPP.at[row_B1, gold_BS3[..., 0], gold_BS3[..., 1]].set(gold_BS3[..., 2])
-        rival_BS3 = self._best(scores, batch, gold_BPP)
-        cost_B = (gold_BPP[row_B1, rival_BS3[..., 0], rival_BS3[..., 1]] != rival_BS3[..., 2]).sum(
-            1
-        )
-        hinge_B = jax.nn.relu(scores.total(rival_BS3) + cost_B - scores.total(gold_BS3))
+        rows, posts = logits.posts_BPD.shape[:2]
+        true_BS3, row_B1, is_word_BW = batch["spans"], jnp.arange(rows)[:, None], batch["is_word"]
+        true_BPP = jnp.zeros((rows, posts, posts), int)
+        true_BPP = true_BPP.at[row_B1, true_BS3[..., 0], true_BS3[..., 1]].set(true_BS3[..., 2])
+        rival_BS3 = self._best_tree(logits, batch, true_BPP)
+        is_wrong_BS = true_BPP[row_B1, rival_BS3[..., 0], rival_BS3[..., 1]] != rival_BS3[..., 2]
+        cost_B = is_wrong_BS.sum(1)
+        hinge_B = jax.nn.relu(logits.total(rival_BS3) + cost_B - logits.total(true_BS3))
         tagging_BW = optax.softmax_cross_entropy_with_integer_labels(
-            scores.tags_BWT, batch["tags"][:, :-1]
+            logits.tags_BWT, batch["tags"][:, :-1]
         )
         total = hinge_B.sum() + jnp.where(is_word_BW[:, :-1], tagging_BW, 0).sum()
         return Term(total, is_word_BW.sum())
 
-    def answers(self, scores: Chart, batch: Batch) -> tuple[jax.Array, jax.Array]:
-        return self._best(scores, batch), scores.tags_BWT.argmax(-1)
+    def outputs(self, logits: Chart, batch: Batch) -> tuple[jax.Array, jax.Array]:
+        return self._best_tree(logits, batch), logits.tags_BWT.argmax(-1)
 
-    def decode(self, item: Item, answered: Answered) -> Prediction:
+    def decode(self, example: ParseExample, outputs: Outputs) -> Prediction:
         """Parts of speech that came with the input are kept, as EVALB needs them to be."""
-        settings, chains, tags = self.settings, [], []  # type: ignore[var-annotated]
-        for instance, (spans_S3, tags_W) in answered:
+        settings, chains, tags = self.settings, list[Span](), list[str]()
+        for instance, (spans_S3, tags_W) in outputs:
             for start, end, label in spans_S3[spans_S3[:, 2] > 0].tolist():
                 chains.append(Span(start + len(tags), end + len(tags), str(settings.labels[label])))
-            tags += [settings.tags[index] for index in tags_W[: len(instance.parts.last_pieces)]]
-        tree = Tree(item.texts, tuple(item.detail or tags), from_chains(chains), settings.root)
-        return {"words": list(item.texts), "tree": tree.brackets()}
-
-    @property
-    def metrics(self) -> tuple[str, ...]:
-        return "f1", "precision", "recall", "exact_match"
-
-    def measure(self, items: Sequence[Item], predictions: Sequence[Prediction]) -> dict[str, Any]:
-        found = (read_tree(prediction["tree"], "a prediction") for prediction in predictions)
-        return bracket_f1(zip((item.gold for item in items), found, strict=True))
+            tags += [settings.tags[index] for index in tags_W[: len(instance.inputs.last_tokens)]]
+        tree = Tree(example.texts, tuple(example.tags or tags), from_chains(chains), settings.root)
+        return {"words": list(example.texts), "tree": tree.brackets()}

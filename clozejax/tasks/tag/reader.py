@@ -1,193 +1,184 @@
-"""Tagged sentences: from CoNLL's columns, lists of words, a row for each word, or raw text."""
+"""Reading tagged sentences: CoNLL's columns, lists of words, a row for each word, or raw text."""
 
+import dataclasses
 import functools
-import itertools
-import re
-from collections.abc import Callable, Iterable, Iterator
-from pathlib import Path
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
-from clozejax.errors import InputError
-from clozejax.io.cells import is_blank, spelt
-from clozejax.io.files import first_lines, open_text
-from clozejax.io.memory import records_in
-from clozejax.io.records import Record, all_fields, container_of, plain_lines
-from clozejax.io.tables import plain
-from clozejax.tasks.classify.checks import check_tags
+from clozejax.errors import InputError, config_key
+from clozejax.io.cells import is_blank, parse_cell, strings_in, whole_number
+from clozejax.io.detect import Guess, Head, detect
+from clozejax.io.formats import Format
+from clozejax.io.memory import rows_in
+from clozejax.io.record import Record, all_fields, column_key
+from clozejax.io.source import Source
 from clozejax.tasks.labels.columns import check_one_label_column
-from clozejax.tasks.labels.filters import NO_LABEL, accepted, names_of, with_labels
-from clozejax.tasks.reader import Format, Item, Reading, each_file, strings
-from clozejax.tasks.tag import conll as word_columns
-from clozejax.tasks.tag.conll import TAGS, WORDS
-from clozejax.tasks.tag.tags import settle_tags, spans_in, tags_of, word_tags
+from clozejax.tasks.labels.filters import NO_LABEL, keep_accepted, keep_labelled
+from clozejax.tasks.labels.numbered import are_names, label_names, named_label
+from clozejax.tasks.labels.vocabulary import as_label, label_key
+from clozejax.tasks.reader import AnyReader, Reader
+from clozejax.tasks.settings import Columns, Label
+from clozejax.tasks.tag import conll
+from clozejax.tasks.tag.checks import check_tags
+from clozejax.tasks.tag.example import TAG_COLUMNS, WORD_COLUMNS, TagExample
+from clozejax.tasks.tag.schemes import ENTITY_TAG, as_bio, usual_spellings
+from clozejax.tasks.tag.spans import read_spans, report_spans, spans_as_tags
+from clozejax.tasks.tag.word_rows import SENTENCE_ID, join_word_rows
 from clozejax.text.words import Sentence
 
-_NAMED = ("conll", "conllu", "conllup", "iob", "iob2", "bio", "bioes", "bmes")
-_GOLD = (*TAGS[:3], "spans", "entities", *TAGS[3:], "ents")
-_SENTENCE_ID = re.compile(r"sent(ence)?[-_.]?(id|idx|index|no|nr|num|number|#)?|s_?id")
-_DOCUMENT_ID = re.compile(r"(doc(ument)?|file|text|post|tweet)[-_.]?(id|no|name)|doc(ument)?")
+_CONLL_EXTENSIONS = {"conll", "conllu", "conllup", "iob", "iob2", "bio", "bioes", "bmes"}
+_LABEL_COLUMNS = (*TAG_COLUMNS[:3], "spans", "entities", *TAG_COLUMNS[3:], "ents")
 
 
-def _names(record: Record, reading: Reading, role: str, *usual: str) -> list[str]:
-    """CoNLL's columns are called `words` and `tags`, by whichever name they were chosen."""
-    from_columns = record.fields.keys() <= {"words", "tags"}
-    return [*usual] if from_columns else reading.names(role, *usual)
+def _columns_for(record: Record, reader: AnyReader, role: str, *usual: str) -> list[str]:
+    """Lists a column's names. CoNLL's are `words` and `tags`, by whatever name they were chosen."""
+    is_conll = record.fields.keys() <= {"words", "tags"}
+    return [*usual] if is_conll else reader.column_names(role, *usual)
 
 
-def _by_sentence(rows: Iterable[Record], keys: list[str]) -> Iterator[list[Record]]:
-    """A row without an id goes on with the sentence above it."""
-    own: list[Record] = []
-    ids: dict[str, Any] = {}
-    for row in rows:
-        given = {key: name for key in keys if not is_blank(name := row.fields.get(key))}
-        if own and ids | given != ids:
-            yield own
-            own = []
-        ids |= given
-        own.append(row)
-    yield own
-
-
-def _joined(rows: Iterator[Record], reading: Reading) -> Iterator[Record]:
-    """Rows of one word each become sentences."""
-    if (first := next(rows, None)) is None:
-        return
-    word = first.find(reading.names("text", *WORDS, "text"))
-    tag = first.find(reading.names("label", *TAGS))
-    key = next((x for x in first.fields if x != word and _SENTENCE_ID.fullmatch(plain(x))), None)
-    says_word = plain(word) in WORDS
-    documents = [name for name in first.fields if _DOCUMENT_ID.fullmatch(plain(name))]
-    key = key or first.find([*documents, "id"] * says_word)
-    cells = [spelt(first.fields.get(name or "")) for name in (word, tag)]
-    one_word, one_tag = (not is_blank(cell) and len(str(cell).split()) == 1 for cell in cells)
-    has_lists = any(isinstance(cell, list | dict) for cell in cells)
-    rows = itertools.chain([first], rows)
-    # Two signs of three, since a text may be one word, and a word may hold a space.
-    if not (key and word) or has_lists or says_word + one_word + one_tag < 2:
-        yield from rows
-        return
-    reading.notes.add(f"Each row is a word, and {key!r} says which sentence it belongs to.")
-    if reading.labelled:
-        first.get(*reading.names("label", *TAGS))
-        rows = iter(listed := list(rows))
-        check_one_label_column(listed, TAGS, reading, lambda row, name: row.fields[name])
-    seen = set()
-    for own in _by_sentence(rows, [key, *documents]):
-        ids = tuple(str(own[0].fields.get(name)) for name in (key, *documents))
-        if ids in seen and not reading.legacy:
-            raise InputError(
-                f"{own[0].where}: the {key} {ids[0]!r:.40} comes back after another. If its rows "
-                "are one sentence, sort the file by that column. If they are not, give each "
-                "sentence its own id, or add a column `doc_id`."
-            )
-        seen.add(ids)
-        words = (row.get(word) for row in own)
-        fields = {key: own[0].get(key), word: ["" if x is None else str(x) for x in words]}
-        fields |= {tag: [row.fields.get(tag) for row in own]} if tag else {}
-        yield Record(fields, own[0].where, classes=first.classes)
-
-
-def _is_table(path: Path, reading: Reading) -> bool:
-    """A TSV with a header, whose rows are sentences or name their sentence."""
-    header, row = [*first_lines(path, 2, reading.encoding), "", ""][:2]
-    names = set(map(plain, header.replace('"', "").split("\t")))
-    words = names & set(map(plain, reading.names("text", "text", *WORDS)))
-    golds = names & set(map(plain, reading.names("label", *_GOLD)))
-    ids = any(map(_SENTENCE_ID.fullmatch, names))
-    return bool(words and (ids or (golds and set("[ ") & set(row.strip()))))
-
-
-def _rows(path: Path, reading: Reading) -> Iterator[Record]:
-    kind, names = container_of(path, reading.kind), reading.names("text", "text", *WORDS)
-    if kind in ("", "tsv") and not reading.kind and _is_table(path, reading):
-        kind = "tsv"
-    elif kind in ("", "tsv") and (reading.labelled or reading.kind != "lines"):
-        named = reading.kind == "conll" or set(path.name.lower().split(".")[1:]) & set(_NAMED)
-        with open_text(path, reading.encoding) as file:
-            in_columns = reading.labelled or named
-            top = [] if in_columns else list(itertools.islice(file, 20 if path.is_file() else 1))
-            lines = itertools.chain(top, file)
-            if in_columns or word_columns.look_like_columns(top, reading.known):
-                yield from word_columns.sentences(lines, path, reading)
-                return
-            if not kind:
-                yield from plain_lines(lines, path, names[0])
-                return
-    rows = reading.records(path, names, kind or reading.kind)
-    yield from _joined(rows, reading)
-
-
-def _is_tagged(record: Record, reading: Reading) -> bool:
-    tags = record.fields.get(record.find(_names(record, reading, "label", *_GOLD)) or "")
-    return not (isinstance(tags, list) and tags and all(is_blank(x) or x == -1 for x in tags))
-
-
-def _tags_in(record: Record, column: str, reading: Reading) -> list[Any]:
-    """Gives a record's spans, or its tags if there is one for each word."""
-    given = spelt(record.fields[column])
-    given = given.split() if isinstance(given, str) else given
-    if isinstance(given, list) and any(isinstance(span, list | dict) for span in given):
-        return given
-    words = spelt(record.get(*reading.names("text", *WORDS, "text")))
-    words = words.split() if isinstance(words, str) else words
-    return word_tags(given, len(words) if isinstance(words, list) else 0, record.where)
-
-
-def _records(path: Path, reading: Reading) -> Iterable[Record]:
-    if not reading.labelled:
-        return _rows(path, reading)
-    records = accepted(list(_rows(path, reading)), reading)
-    if records and {"answer", "spans"} <= all_fields(records).fields.keys():
-        # Prodigy leaves the field out where there is no entity.
-        records = [Record({"spans": [], **record.fields}, record.where) for record in records]
-    if records and records[0].fields.keys() != {"words", "tags"}:
-        check_one_label_column(
-            records, _GOLD, reading, functools.partial(_tags_in, reading=reading)
-        )
-        records = with_labels(records, reading, *_GOLD)
-    return reading.notes.keep(records, lambda record: _is_tagged(record, reading), NO_LABEL)
-
-
-def sentence_of(record: Record, reading: Reading, part: Callable[[str], Sentence]) -> Sentence:
-    """From a list of words, or from raw text, which `part` parts."""
-    names = _names(record, reading, "text", *WORDS[:2], "text", *WORDS[2:])
-    given = record.get(*names)
-    if isinstance(given, list) and given and isinstance(given[0], dict):
-        return part(record.text("text"))  # Prodigy's tokens.
+def read_sentence(record: Record, reader: AnyReader, split: Callable[[str], Sentence]) -> Sentence:
+    """Reads a list of words, or raw text, which `split` turns into words."""
+    names = _columns_for(record, reader, "text", *WORD_COLUMNS[:2], "text", *WORD_COLUMNS[2:])
+    value = record.get(*names)
+    if isinstance(value, list) and value and isinstance(value[0], dict):
+        return split(record.text("text"))  # These are Prodigy's tokens.
     # A text such as "[1]" is no list of words.
-    is_list = isinstance(given if record.find(names) == "text" else spelt(given), list | tuple)
-    return Sentence.of_words(strings(record, *names)) if is_list else part(record.text(*names))
+    if isinstance(value if record.find(*names) == "text" else parse_cell(value), list | tuple):
+        return Sentence.of_words(strings_in(record, *names))
+    return split(record.text(*names))
 
 
-def _item(record: Record, reading: Reading) -> Item:
-    """Its `detail` is a `Sentence`."""
-    if not reading.labelled:
-        split = functools.partial(reading.parting.sentence, markers=reading.markers)
-        sentence = sentence_of(record, reading, split)
-        return Item(record, sentence.words, None, sentence)
-    column = (
-        record.find(_names(record, reading, "label", *_GOLD)) or reading.names("label", "tags")[0]
-    )
-    given, names = spelt(record.get(column)), names_of(record, column, reading)
-    if isinstance(given, dict):  # As spaCy nests them, or as `datasets` keeps them, in columns.
-        given = given["entities"] if "entities" in given else records_in(given, record.where)
-    given = given.split() if isinstance(given, str) else given
-    is_tags = isinstance(given, list) and given and not isinstance(given[0], list | dict)
-    raw = record.find(reading.names("text", "text"))
-    if not is_tags and raw and isinstance(record.fields[raw], str | None):
-        sentence = reading.parting.sentence(record.text(raw), reading.markers)
-        spans = spans_in(given, sentence.text, names, record.where)
-        return Item(record, sentence.words, tags_of(spans, sentence), sentence, names, spans)
-    sentence = sentence_of(record, reading, lambda text: Sentence.of_words(text.split()))
-    tags = word_tags(given, len(sentence.spans), record.where)
-    return Item(record, sentence.words, tags, sentence, names)
+def _as_list(cell: object) -> Any:
+    """Reads a list, or words between spaces."""
+    value = parse_cell(cell)
+    return value.split() if isinstance(value, str) else value
 
 
-def _shown(item: Item) -> dict[str, Any]:
-    spans = {} if item.entities is None else {"text": item.detail.text, "entities": item.entities}
-    return {"words": item.texts, "tags": item.gold} | spans
+def _word_tags(tags: object, words: int, where: str) -> list[Label]:
+    if not isinstance(tags, list) or len(tags) != words:
+        raise InputError(
+            f"{where}: has {words} words, so it needs a list of as many tags, not {tags!r:.60}."
+        )
+    return [as_label(tag, where) for tag in tags]
 
 
-TAGGED = Format(
-    each_file(_records), _item, _shown, settle=settle_tags, check=check_tags, words=True
-)
+class TagReader(Reader[TagExample]):
+    has_lists = True
+
+    def _is_table(self, head: Head) -> bool:
+        """Recognises a TSV with a header, whose rows are sentences or name their sentence."""
+        header, row = [*head.filled_lines, "", ""][:2]
+        names = set(map(column_key, header.replace('"', "").split("\t")))
+        has_words = names & set(map(column_key, self.column_names("text", "text", *WORD_COLUMNS)))
+        has_tags = names & set(map(column_key, self.column_names("label", *_LABEL_COLUMNS)))
+        has_ids = any(map(SENTENCE_ID.fullmatch, names))
+        return bool(has_words and (has_ids or (has_tags and set("[ ") & set(row.strip()))))
+
+    def _is_conll(self, head: Head) -> bool:
+        is_named = _CONLL_EXTENSIONS.intersection(head.file.path.name.lower().split(".")[1:])
+        return bool(self.labelled or is_named or conll.is_conll(head.lines[:20], self.known_labels))
+
+    def _rows(self, source: Source) -> Iterator[Record]:
+        unclear = (Format.LINES, Format.TSV)
+        guesses = (
+            Guess(Format.TSV, self._is_table, instead_of=unclear),
+            Guess(Format.CONLL, self._is_conll, instead_of=unclear),
+        )
+        if (format := detect(source, self.options, guesses)) == Format.CONLL:
+            return conll.sentences(source, self)
+        columns = self.column_names("text", "text", *WORD_COLUMNS)
+        return join_word_rows(source.records(self.options, columns, format), self)
+
+    def _is_tagged(self, record: Record) -> bool:
+        tags = record.optional(*_columns_for(record, self, "label", *_LABEL_COLUMNS))
+        return not (isinstance(tags, list) and tags and all(is_blank(x) or x == -1 for x in tags))
+
+    def _tags_in(self, record: Record, column: str) -> list[Any]:
+        """Returns a record's spans, or its tags if there is one for each word."""
+        tags = _as_list(record.fields[column])
+        if isinstance(tags, list) and any(isinstance(span, list | dict) for span in tags):
+            return tags
+        words = _as_list(record.get(*self.column_names("text", *WORD_COLUMNS, "text")))
+        return _word_tags(tags, len(words) if isinstance(words, list) else 0, record.where)
+
+    def records(self, source: Source) -> Iterable[Record]:
+        if not self.labelled:
+            return self._rows(source)
+        records = keep_accepted(list(self._rows(source)), self)
+        if records and {"answer", "spans"} <= all_fields(records).fields.keys():
+            # Prodigy leaves the field out where there is no entity.
+            records = [Record({"spans": [], **record.fields}, record.where) for record in records]
+        if records and records[0].fields.keys() != {"words", "tags"}:
+            check_one_label_column(records, _LABEL_COLUMNS, self, self._tags_in)
+            records = keep_labelled(records, self, *_LABEL_COLUMNS)
+        return self.notes.keep(records, self._is_tagged, NO_LABEL)
+
+    def example(self, record: Record) -> TagExample:
+        split = functools.partial(self.splitter.sentence, markers=self.markers)
+        if not self.labelled:
+            sentence = read_sentence(record, self, split)
+            return TagExample(record, sentence.words, sentence)
+        column = record.find(*_columns_for(record, self, "label", *_LABEL_COLUMNS))
+        column = column or self.column_names("label", "tags")[0]
+        tags, names = _as_list(record.get(column)), label_names(record, column, self)
+        if isinstance(tags, dict):  # As spaCy nests them, or as `datasets` keeps them, in columns.
+            tags = _as_list(tags["entities"]) if "entities" in tags else rows_in(tags, record.where)
+        has_word_tags = isinstance(tags, list) and tags and not isinstance(tags[0], list | dict)
+        raw_text = record.find(*self.column_names("text", "text"))
+        if not has_word_tags and raw_text and isinstance(record.fields[raw_text], str | None):
+            sentence = split(record.text(raw_text))
+            spans = read_spans(tags, sentence.text, names, record.where)
+            tags = spans_as_tags(spans, sentence)
+            return TagExample(record, sentence.words, sentence, tags, names, spans)
+        sentence = read_sentence(record, self, lambda text: Sentence.of_words(text.split()))
+        tags = _word_tags(tags, len(sentence.spans), record.where)
+        return TagExample(record, sentence.words, sentence, tags, names)
+
+    def _named_tags(self, example: TagExample, keys: set[str]) -> list[Label]:
+        record, names = example.record, example.label_names
+        if not names and not self.known_labels:
+            raise InputError(
+                f"{record.where}: its tags are numbers, which do not say where entities start and "
+                f"end. Name them in order with {config_key('data.labels')}, such as O,B-PER,I-PER."
+            )
+        names = () if are_names(keys, record, "", names) else names
+        return [named_label(tag, names, record.where) for tag in example.tags]
+
+    def resolve_labels(self, examples: list[TagExample]) -> list[TagExample]:
+        """Names the tags that are numbers, and gives those of entities their usual spelling."""
+        rows = [example.tags for example in examples]
+        tags = {tag for row in rows for tag in row}
+        if tags and all(whole_number(tag) is not None for tag in tags):
+            keys = set(map(label_key, tags))
+            rows = [self._named_tags(example, keys) for example in examples]
+            tags = {tag for row in rows for tag in row}
+        usual = {} if tags <= set(self.known_labels) else usual_spellings(tags)
+        if changed := sorted(str(tag) for tag in tags if usual.get(str(tag), tag) != tag):
+            self.notes.add(f"Tags are respelt: {changed[0]} is read as {usual[changed[0]]}.")
+            rows = [[usual.get(str(tag), tag) for tag in row] for row in rows]
+        report_spans(examples, self.notes)
+        return [dataclasses.replace(x, tags=row) for x, row in zip(examples, rows, strict=True)]
+
+    def check(self, examples: Sequence[TagExample]) -> None:
+        check_tags(examples, self)
+
+    def _learnt_tags(self, examples: Sequence[TagExample]) -> Sequence[Sequence[Label]]:
+        """Returns the tags as the task learns them, which for those with prefixes is BIO."""
+        tags = {str(tag) for example in examples for tag in example.tags}
+        if any("-" in tag and ENTITY_TAG.fullmatch(tag) for tag in tags):
+            return [as_bio(example.tags) for example in examples]
+        return [example.tags for example in examples]
+
+    def describe(self, examples: Sequence[TagExample]) -> list[dict[str, Any]]:
+        described: list[dict[str, Any]] = []
+        for example, tags in zip(examples, self._learnt_tags(examples), strict=True):
+            described.append({"words": example.texts, "tags": tags})
+            if example.spans is not None:
+                described[-1] |= {"text": example.sentence.text, "entities": example.spans}
+        return described
+
+    def labels_in(self, examples: Sequence[TagExample]) -> Iterable[Label]:
+        return (tag for tags in self._learnt_tags(examples) for tag in tags)
+
+    def columns_of(self, examples: Sequence[TagExample]) -> Columns:
+        return dataclasses.replace(super().columns_of(examples), labels=examples[0].label_names)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol
 
 from clozejax.training.tuning.bandit import Bandit, grid_arms
 
-KNOBS = {"mask_share": ("mask_share",), "all": ("mask_share", "keep_share", "random_share")}
+TUNED_HPARAMS = {"mask_share": ("mask_share",), "all": ("mask_share", "keep_share", "random_share")}
 
 
 class TunerSettings(Protocol):
@@ -39,7 +39,7 @@ class MaskingTuner:
 
     @classmethod
     def of(cls, settings: TunerSettings, seed: int) -> "MaskingTuner":
-        names, at_random = KNOBS[settings.knobs], settings.name == "random"
+        names, at_random = TUNED_HPARAMS[settings.knobs], settings.name == "random"
         bandit = Bandit(grid_arms(len(names)), seed, settings.trend, at_random)
         return cls(bandit, names, settings.every)
 

@@ -5,9 +5,9 @@ import heapq
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from clozejax.tasks.reader import Label
+from clozejax.tasks.settings import Label
 
-# What a review holds, however many labels and examples there are.
+# What an analysis holds, however many labels and examples there are.
 _LABELS, _MISTAKES, _CHARACTERS = 20, 20, 300
 OTHER = "(others)"
 
@@ -23,39 +23,41 @@ class Mistake(NamedTuple):
 
 
 def confusion(labels: Sequence[Label], pairs: Iterable[tuple[int, int]]) -> Confusion:
-    """From the indices of each gold label and its prediction. A row is a gold label."""
+    """Counts pairs of a true label's index and a predicted one. A row is a true label."""
     rows: Confusion = {}
-    for (gold, found), count in sorted(collections.Counter(pairs).items()):
-        rows.setdefault(str(labels[gold]), {})[str(labels[found])] = count
+    for (label, predicted), count in sorted(collections.Counter(pairs).items()):
+        rows.setdefault(str(labels[label]), {})[str(labels[predicted])] = count
     return rows
 
 
 def _worst(names: Iterable[str], errors: Mapping[str, int]) -> list[str]:
-    """In their own order."""
+    """Returns the labels with the most errors, in their own order."""
     names = list(dict.fromkeys(names))
     kept = set(heapq.nlargest(_LABELS, names, key=errors.__getitem__))
     return [name for name in names if name in kept]
 
 
-def review(counts: Confusion, mistakes: Iterable[Mistake], square: bool = True) -> dict[str, Any]:
-    """For the report: the labels with the most errors, and the most confident mistakes.
+def summarise_errors(
+    counts: Confusion, mistakes: Iterable[Mistake], square: bool = True
+) -> dict[str, Any]:
+    """Returns, for the report, the labels with the most errors and the surest mistakes.
 
     The columns are labels too if it is `square`. Otherwise the first counts what is right.
     """
-    found = list(dict.fromkeys(name for row in counts.values() for name in row))
+    predicted = list(dict.fromkeys(name for row in counts.values() for name in row))
     errors: collections.Counter[str] = collections.Counter()
-    for gold, row in counts.items():
+    for label, row in counts.items():
         for name, count in row.items():
-            if name != (gold if square else found[0]):
-                errors.update(dict.fromkeys([gold, name] if square else [gold], count))
-    names = [*counts, *found] if square else list(counts)
+            if name != (label if square else predicted[0]):
+                errors.update(dict.fromkeys([label, name] if square else [label], count))
+    names = [*counts, *predicted] if square else list(counts)
     rows = _worst(names, errors)
-    columns = rows if square else found
-    cells = [[counts.get(gold, {}).get(name, 0) for name in columns] for gold in rows]
+    columns = rows if square else predicted
+    cells = [[counts.get(label, {}).get(name, 0) for name in columns] for label in rows]
     if square and len(rows) < len(set(names)):
         columns = [*rows, OTHER]
-        for gold, own in zip(rows, cells, strict=True):
-            own.append(sum(counts.get(gold, {}).values()) - sum(own))
+        for label, row_cells in zip(rows, cells, strict=True):
+            row_cells.append(sum(counts.get(label, {}).values()) - sum(row_cells))
     surest = heapq.nlargest(_MISTAKES, mistakes, key=lambda mistake: mistake.probability)
     return {
         "labels": len(set(names)),
@@ -70,4 +72,4 @@ def review(counts: Confusion, mistakes: Iterable[Mistake], square: bool = True) 
 
 
 def _cut(text: str) -> str:
-    return text[:_CHARACTERS] + "…" * (len(text) > _CHARACTERS)
+    return text[:_CHARACTERS] + "…" if len(text) > _CHARACTERS else text

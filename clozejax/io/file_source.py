@@ -1,0 +1,81 @@
+"""A file or a pipe as a source of records."""
+
+import dataclasses
+import hashlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from clozejax.disk.cache import Cache, fingerprint
+from clozejax.disk.paths import is_remote
+from clozejax.io.arrow import arrow_records
+from clozejax.io.delimited import delimited_records
+from clozejax.io.detect import detect
+from clozejax.io.files import File
+from clozejax.io.formats import Format
+from clozejax.io.json_files import json_document, json_lines
+from clozejax.io.options import ReadOptions
+from clozejax.io.record import Record
+from clozejax.io.source import Source
+from clozejax.io.workbooks import workbook_records
+
+_HASHED_EVERY_TIME = 2**26
+
+
+@dataclasses.dataclass(frozen=True)
+class FileSource(Source):
+    _file: File
+
+    @classmethod
+    def at(cls, path: Path) -> "FileSource":
+        return cls(File(path))
+
+    @property
+    def file(self) -> File:
+        return self._file
+
+    @property
+    def name(self) -> str:
+        return str(self.file)
+
+    @property
+    def size(self) -> int:
+        return self.file.size
+
+    def records(
+        self, options: ReadOptions, columns: Sequence[str] = ("text",), format: Format | None = None
+    ) -> Iterator[Record]:
+        match format := format or detect(self, options):
+            case Format.CSV | Format.TSV:
+                return delimited_records(self.file, format, columns, options)
+            case Format.JSON_LINES:
+                return json_lines(self.file, options.encoding)
+            case Format.JSON:
+                return json_document(self.file, options.encoding)
+            case Format.PARQUET | Format.ARROW:
+                return arrow_records(self.file, format)
+            case Format.SPREADSHEET:
+                return workbook_records(self.file, columns, options)
+        return (
+            Record({columns[0]: line.removesuffix("\n")}, f"{self.file}, line {number}")
+            for number, line in enumerate(self.lines(options.encoding), 1)
+        )
+
+    def fingerprint(self, cache: Cache) -> str:
+        """Returns the file's hash. That of a large or remote file is kept until it is written."""
+        path = self.file.path
+        if not is_remote(path) and self.size < _HASHED_EVERY_TIME:
+            return _sha256(path)
+        status: Any = path.stat()
+        written = status.mtime if is_remote(path) else (status.st_ino, status.st_ctime_ns)
+
+        def fill(folder: Path) -> None:
+            (folder / "sha256").write_text(_sha256(path))
+
+        entry = cache.entry(f"digests/{fingerprint(str(path), self.size, written)}", fill)
+        return (entry / "sha256").read_text()
+
+
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

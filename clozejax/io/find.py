@@ -1,0 +1,132 @@
+"""From what the user gave to a list of sources: files, folders, globs, TFDS splits or records."""
+
+import dataclasses
+import glob
+import itertools
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from clozejax.disk.ownership import is_run_entry, is_workdir
+from clozejax.disk.paths import as_path, is_remote
+from clozejax.errors import InputError
+from clozejax.io import tfds
+from clozejax.io.file_source import FileSource
+from clozejax.io.files import STDIN
+from clozejax.io.memory import MemorySource
+from clozejax.io.options import ReadOptions
+from clozejax.io.source import Data, Source
+
+# Besides hidden files: what macOS, Windows and an open Office document leave in a folder.
+_CLUTTER = (".", "__MACOSX", "Thumbs.db", "desktop.ini", "~$")
+
+
+@dataclasses.dataclass(frozen=True)
+class Files:
+    """Names data as a command does, where a `Path` cannot: `gs://…`, `a.csv,b.csv` or `-`."""
+
+    name: str
+
+    def __fspath__(self) -> str:
+        return self.name
+
+
+def as_data(argument: object, name: str) -> Data:
+    """Takes a Python argument in which a string is a path, and anything else is records."""
+    if isinstance(argument, str | os.PathLike):
+        return os.fspath(argument)
+    return argument if isinstance(argument, Source) else MemorySource.of(argument, name)
+
+
+def entries_of(data: Data) -> list[Data]:
+    """Splits a list with commas. Any other data is its own one entry."""
+    if not isinstance(data, str) or os.path.exists(data):
+        return [data]
+    return [entry.strip() for entry in data.split(",") if entry.strip()]
+
+
+def find_sources(data: Data, options: ReadOptions | None = None) -> list[Source]:
+    """Returns the sources in a fixed order, each once.
+
+    In a folder or a glob, files that cannot hold text are left out. `options` gets a note of them.
+    """
+    if isinstance(data, Source):
+        return [data]
+    sources: dict[str, Source] = {}
+    not_text = []
+    for entry in map(os.path.expanduser, map(str, entries_of(data))):
+        if entry == "-":
+            sources[entry] = FileSource.at(STDIN)
+            continue
+        if entry.startswith(tfds.PREFIX):
+            sources[entry] = tfds.open_split(entry)
+            continue
+        for match in _matches(entry):
+            for path in _walk(match, set()) if match.is_dir() else [match]:
+                source, is_named = FileSource.at(path), path is match and path == as_path(entry)
+                if source.file.may_hold_text or is_named or (options and options.legacy):
+                    sources[_real_path(path)] = source
+                else:
+                    not_text.append(path)
+    skipped = ""
+    if not_text:
+        skipped = f"{len(not_text):,} file(s), such as {not_text[0]}, are not text and are skipped."
+    if not sources:
+        raise InputError(f"{data!r} holds no files to read. {skipped}".strip())
+    if options and skipped:
+        options.notes.warn(skipped)
+    return list(sources.values())
+
+
+def _matches(pattern: str) -> list[Path]:
+    path = as_path(pattern)
+    if path.exists():
+        return [path]
+    if not is_remote(path):
+        matches = list(map(Path, sorted(_glob(pattern))))
+    elif "**" in pattern:
+        raise InputError(f"{pattern}: a bucket has no **. A folder stands for all that is in it.")
+    else:
+        bucket = as_path("/".join(pattern.split("/")[:3]))
+        matches = sorted(bucket.glob("/".join(pattern.split("/")[3:]) or "*"))
+    if not matches:
+        raise InputError(f"{pattern}: no such file or folder, and nothing matches it as a glob.")
+    matches = [match for match in matches if not any(map(is_run_entry, [match, *match.parents]))]
+    return [match for match in matches if not (match.is_dir() and is_workdir(match))]
+
+
+def _glob(pattern: str) -> Iterator[str]:
+    """Matches as `glob` does with `**`, which by itself would follow a loop of links for ever."""
+    parts = pattern.split("/")
+    if "**" not in parts:
+        yield from glob.glob(pattern)
+        return
+    at = parts.index("**")
+    for top in filter(os.path.isdir, glob.glob("/".join([*parts[:at], ""]) or ".")):
+        for folder in _walk(Path(top), set(), folders=True):
+            yield from _glob("/".join([glob.escape(str(folder)), *parts[at + 1 :]]))
+
+
+def _real_path(path: Path) -> str:
+    return str(path) if is_remote(path) else os.path.realpath(path)
+
+
+def _walk(folder: Path, seen: set[str], folders: bool = False) -> Iterator[Path]:
+    """Yields the files in sorted order, or the folders. Links lead to each folder only once."""
+    if _real_path(folder) in seen:
+        return
+    seen.add(_real_path(folder))
+    entries = sorted(x for x in folder.glob("*") if not x.name.startswith(_CLUTTER))
+    names = {entry.name for entry in entries}
+    if folders:
+        yield folder
+    elif "dataset_dict.json" in names:
+        raise InputError(f"{folder} holds several splits. Name one, such as {folder / 'train'}.")
+    elif {"state.json", "dataset_info.json"} <= names:  # As `datasets` saves a split.
+        entries = [entry for entry in entries if entry.match("data*.arrow")]
+    for entry in itertools.filterfalse(is_run_entry, entries):
+        if entry.is_dir():
+            if not is_workdir(entry):
+                yield from _walk(entry, seen, folders)
+        elif not folders:
+            yield entry

@@ -1,0 +1,83 @@
+"""Measuring a task on its validation examples, while it trains."""
+
+import dataclasses
+import math
+import os
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from jax.sharding import Mesh
+
+from clozejax.devices.replicas import Program
+from clozejax.errors import require
+from clozejax.layers.architecture import Batch, Params
+from clozejax.model.predicting import by_example, compute_metrics, padded_batches, split_rows
+from clozejax.model.runner import MeshRunner
+from clozejax.problem import Term
+from clozejax.tasks.metrics import Report
+from clozejax.tasks.reader import Example
+from clozejax.tasks.settings import TaskSettings
+from clozejax.tasks.task import AnyTask
+from clozejax.text.tokenizer import Tokenizer
+
+_MOST_LENGTHS = 2
+
+
+class TaskValidation(NamedTuple):
+    metrics: dict[str, float]
+    settings: TaskSettings
+    """The task's settings, with what these examples decide."""
+    error_analysis: Report
+
+
+def _loss_and_outputs(task: AnyTask, params: Params, batch: Batch) -> tuple[Term, Any]:
+    logits = task.logits(params, batch)
+    return task.loss_term(logits, batch), task.outputs(logits, batch)
+
+
+def _short_names(files: Collection[str]) -> list[str]:
+    """Returns the files' stems or, where two are alike, as much more as tells them apart."""
+    stems = [Path(file).stem for file in files]
+    if len(set(stems)) == len(stems):
+        return stems
+    paths = list(map(os.path.abspath, files))
+    return [os.path.relpath(path, os.path.commonpath(paths)) for path in paths]
+
+
+class TaskValidator:
+    def __init__(
+        self,
+        task: AnyTask,
+        tokenizer: Tokenizer,
+        parts: Mapping[str, Sequence[Example]],
+        batch_size: int,
+    ) -> None:
+        """`task` has neither dropout nor class weights. `batch_size` is that over all devices."""
+        self._task, self._parts = task, parts
+        self._examples = [example for part in parts.values() for example in part]
+        self.metric_names = task.metrics(task).names_for(self._examples)
+        self._instances = task.encode(tokenizer, self._examples)
+        require(self._instances, "data.valid has no example with words.")
+        self._batches = padded_batches(task, self._instances, batch_size, _MOST_LENGTHS)
+
+    def __call__(self, mesh: Mesh, params: Params) -> TaskValidation:
+        task, examples, metrics = self._task, self._examples, self._task.metrics(self._task)
+        runner = MeshRunner(task.template, task.settings.max_length, 0, params, mesh)
+        program, terms, rows = Program(_loss_and_outputs, (task,)), [], dict[int, Any]()
+        for indices, (term, batch_outputs) in runner.run_padded(program, self._batches):
+            terms.append(term)
+            rows |= {at: metrics.compact(row) for at, row in split_rows(indices, batch_outputs)}
+        total, count = map(math.fsum, zip(*terms, strict=True))
+        if not math.isfinite(total):
+            return TaskValidation({"loss": total}, task.settings, {})
+        outputs = by_example(self._instances, len(examples), rows)
+        task = dataclasses.replace(task, settings=metrics.tune(examples, outputs))
+        metrics = task.metrics(task)
+        predictions = list(map(metrics.decode, examples, outputs))
+        report, names = compute_metrics(task, self._parts, predictions), self.metric_names
+        values = {"loss": total / max(count, 1)} | {name: report[name] for name in names}
+        by_file = report.get("by_file", {})
+        for file, file_report in zip(_short_names(by_file), by_file.values(), strict=True):
+            values[f"{file}/{names[0]}"] = file_report[names[0]]
+        return TaskValidation(values, task.settings, metrics.error_analysis(examples, predictions))
