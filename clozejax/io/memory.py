@@ -34,7 +34,7 @@ class MemorySource(Source):
     @classmethod
     def of(cls, data: Any, name: str, has_lists: bool = False) -> "MemorySource":
         """Copies the records. See `rows_in` for `has_lists`."""
-        features = data.features if hasattr(data, "with_format") else None
+        features = getattr(data, "features", None) if hasattr(data, "with_format") else None
         names = class_names_in(features and features.to_dict())
         return cls(name, rows_in(data, name, has_lists), names)
 

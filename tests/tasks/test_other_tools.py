@@ -8,13 +8,13 @@ import pandas as pd
 import pytest
 
 from clozejax.errors import InputError
-from clozejax.io.cells import spelt
-from clozejax.io.files import find_files, source_of
+from clozejax.io.cells import parse_cell
+from clozejax.io.find import as_data, find_sources
 from clozejax.io.notes import Notes
+from clozejax.io.options import ReadOptions
 from clozejax.spec.keys import DataSpec
 from clozejax.tasks import TASKS
-from clozejax.tasks.data import read_given, task_records
-from clozejax.tasks.reader import Reading
+from clozejax.tasks.data import read_task_data
 
 
 def lines(*records):
@@ -34,18 +34,20 @@ class Read:
                 (folder / name).parent.mkdir(parents=True, exist_ok=True)
                 (folder / name).write_bytes(content.encode())
             train = folder / next(iter(train)) if len(train) == 1 else folder
-        self.kind, self.source, notes = TASKS[task], source_of(train, "train"), Notes(logged=False)
-        self.given = read_given(self.kind, DataSpec(self.source, **keys), multi_label, notes)
-        self.records = json.loads(json.dumps(task_records(self.kind, self.given.train)))
-        self.skipped, self.notes = notes.skipped.total(), "\n".join(notes.said)
+        self.task, self.source, notes = TASKS[task], as_data(train, "train"), Notes(logged=False)
+        spec = DataSpec(**keys)
+        reader = self.task.reader(spec.read_options(notes), multi_label=multi_label)
+        self.data = read_task_data(reader, self.source, spec.valid)
+        self.records = json.loads(json.dumps(reader.describe(self.data.train)))
+        self.skipped, self.notes = notes.skipped.total(), "\n".join(notes.messages)
 
     def column(self, name):
         return [record[name] for record in self.records]
 
-    def again(self, labelled, source=None, **options):
+    def again(self, labelled, source=None, **settings):
         """As `evaluate` or `predict` reads them, with what a model would remember."""
-        reading = Reading(labelled, self.given.columns, **options)
-        return list(self.kind.format.items(find_files(source or self.source), reading))
+        reader = self.task.reader(labelled=labelled, columns=self.data.columns, **settings)
+        return list(reader.examples(find_sources(source or self.source)))
 
 
 @pytest.fixture
@@ -87,8 +89,8 @@ def test_a_table_in_any_dialect_gives_the_same_examples_to_training_and_predicti
 ):
     found = read("classify", files, **keys)
     assert (found.column("text"), found.column("label")) == (TEXTS, PAIR)
-    assert [item.gold for item in found.again(True)] == PAIR
-    assert [item.texts[0] for item in found.again(False) if item.texts[0]] == TEXTS
+    assert [example.label for example in found.again(True)] == PAIR
+    assert [example.texts[0] for example in found.again(False) if example.texts[0]] == TEXTS
 
 
 def test_quotes_round_a_whole_text_stay_where_no_writer_would_have_added_them(read):
@@ -152,12 +154,12 @@ SEVERAL, NAMES = [["news", "sport"], [], ["sport"]], {"labels": "news,sport"}
 def test_several_labels_become_lists_of_names(read, files, keys):
     found = read("classify", files, **keys)
     assert found.column("label") == SEVERAL
-    assert [item.gold for item in found.again(True, multi_label=True)] == SEVERAL
+    assert [example.label for example in found.again(True, multi_label=True)] == SEVERAL
 
 
 def test_flags_without_names_are_named_by_position(read):
     found = read("classify", {"a.jsonl": labelled([0, 0, 1], [1, 0, 1])})
-    assert (found.column("label"), found.given.columns.labels) == (
+    assert (found.column("label"), found.data.columns.labels) == (
         [["2"], ["0", "2"]],
         tuple("012"),
     )
@@ -259,7 +261,7 @@ def test_answers_that_numpy_spelt_in_a_cell(read):
 
 @pytest.mark.parametrize("cell", ["[PAD]", "(1)", "(0, 5]", "[a b]", "{x}", "[" * 999 + "x]"])
 def test_a_cell_that_spells_no_list_is_text(cell):
-    assert spelt(cell) == cell
+    assert parse_cell(cell) == cell
 
 
 WORDS, TAGS = ["Li", "Wei", "saw", "Rome"], ["B-PER", "I-PER", "O", "B-LOC"]
@@ -344,8 +346,8 @@ SPANS = [(0, 7, "PER"), (11, 15, "LOC")]
 def test_tagged_sentences_in_any_layout_and_spelling(read, name, content, keys):
     found = read("tag", {name: content}, **keys)
     assert (found.column("words"), found.column("tags")) == ([WORDS] * 2, [TAGS] * 2)
-    assert [item.gold for item in found.again(True)] == [item.gold for item in found.given.train]
-    assert [list(item.texts) for item in found.again(False)] == [WORDS] * 2
+    assert [x.tags for x in found.again(True)] == [x.tags for x in found.data.train]
+    assert [list(example.texts) for example in found.again(False)] == [WORDS] * 2
 
 
 @pytest.mark.parametrize("gap", ["\t", " "])
@@ -362,13 +364,15 @@ def test_a_quote_is_a_word_whether_or_not_pandas_quoted_it(read):
 
 def test_columns_with_a_models_own_tags_are_predicted_as_columns(read):
     found = read("tag", {"a.tsv": "Me\ti\ngo\tc\n"})
-    assert [item.texts for item in found.again(False, known=("c", "i"))] == [("Me", "go")]
+    assert [example.texts for example in found.again(False, known_labels=("c", "i"))] == [
+        ("Me", "go")
+    ]
 
 
 def test_sentences_with_ids_are_not_taken_for_words(read):
     found, rows = read("tag", {"a.conll": columns("{w} {t}")}), [["7", "Li ran", "x"]] * 2
-    source = source_of(pd.DataFrame(rows, columns=["sentence_id", "text", "label"]), "new")
-    assert [item.texts for item in found.again(False, source)] == [("Li", "ran")] * 2
+    source = as_data(pd.DataFrame(rows, columns=["sentence_id", "text", "label"]), "new")
+    assert [example.texts for example in found.again(False, source)] == [("Li", "ran")] * 2
 
 
 def test_conllu_gives_forms_and_parts_of_speech_without_ranges(read):
@@ -385,9 +389,12 @@ def test_conllu_gives_forms_and_parts_of_speech_without_ranges(read):
 def test_spans_keep_the_original_text_and_their_faults_are_reported(read):
     spans = [[0, 3, "A"], [8, 17, "B"], [13, 17, "C"]]
     found = read("tag", [{"text": "Rome’s,  New York", "entities": spans}])
-    (item,) = found.given.train
-    assert (item.detail.text, item.gold) == ("Rome’s,  New York", ["B-A", *"OOO", "B-B", "I-B"])
-    assert item.entities == ((0, 3, "A"), (9, 17, "B"), (13, 17, "C"))
+    (example,) = found.data.train
+    assert (example.sentence.text, example.tags) == (
+        "Rome’s,  New York",
+        ["B-A", *"OOO", "B-B", "I-B"],
+    )
+    assert example.spans == ((0, 3, "A"), (9, 17, "B"), (13, 17, "C"))
     assert "1 span(s) cut a word, such as 'Rom'" in found.notes
     assert "1 span(s) overlap another, such as 'York'" in found.notes
 
@@ -543,7 +550,7 @@ def test_validation_files_stay_apart_and_are_compared_with_training(read, tmp_pa
     read("classify", {"a/dev.csv": "text,label\nx,1\n", "b/dev.csv": "text,label\ntext 0,0\n"})
     valid = f"{tmp_path}/a/dev.csv,{tmp_path}/b/dev.csv"
     found = read("classify", {"t.jsonl": labelled(0, 1)}, valid=valid)
-    assert list(found.given.valid) == valid.split(",")
+    assert list(found.data.valid) == valid.split(",")
     assert "1 of 2 validation examples are also in the training data" in found.notes
 
 
@@ -554,15 +561,17 @@ def test_beirs_splits_stay_apart_and_a_query_is_not_its_own_hit(read, tmp_path, 
     for query, split in zip("abc", ("train", "dev", "test"), strict=True):
         files[place.format(split)] = f"query-id\tcorpus-id\tscore\n{query}\td\t1\n"
     found = read("rank", files, valid=str(tmp_path), depth=3)
-    ((name, valid),) = found.given.valid.items()
+    ((name, valid),) = found.data.valid.items()
     assert (found.column("query_id"), sorted(found.column("doc_id"))) == (["a"] * 3, list("bcd"))
-    assert ({item.detail.query_id for item in valid}, place.format("test") in name) == (
+    assert ({example.query_id for example in valid}, place.format("test") in name) == (
         {"b"},
         False,
     )
     notes = Notes()
-    assert {item.detail.query_id for item in found.again(True, notes=notes)} == {"c"}
-    assert "the test split alone" in "".join(notes.said)
+    assert {
+        example.query_id for example in found.again(True, options=ReadOptions(notes=notes))
+    } == {"c"}
+    assert "the test split alone" in "".join(notes.messages)
 
 
 def test_a_dataset_gives_its_class_names_from_memory_and_from_its_files(read, tmp_path):
@@ -587,9 +596,12 @@ def test_a_dataset_gives_its_class_names_from_memory_and_from_its_files(read, tm
     ):
         found = read("classify", source)
         assert (found.column("label"), found.skipped) == (["down", "up"], 1)
-        assert found.given.columns.labels == ("up", "down", "flat")
+        assert found.data.columns.labels == ("up", "down", "flat")
         assert read("tag", source).column("tags") == [["B-X"], ["O"]]
-    assert [item.gold for item in found.again(True, source_of(columns, "test"))] == ["down", "up"]
+    assert [example.label for example in found.again(True, as_data(columns, "test"))] == [
+        "down",
+        "up",
+    ]
     for source in (splits, tmp_path / "saved"):
         with pytest.raises(InputError, match="holds several splits"):
             read("classify", source)
