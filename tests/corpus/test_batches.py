@@ -85,7 +85,7 @@ def test_rows_are_full_even_when_no_example_is_short(size):
 
 @samples.needs_real_data
 def test_rows_of_real_text_are_over_97_percent_full(tmp_path):
-    corpus = list(Corpus(str(samples.REAL_DATA / "text/valid/novels")))
+    corpus = list(Corpus.of(str(samples.REAL_DATA / "text/valid/novels")))
     tokenizer = train_tokenizer((passage.text for passage in corpus), "bpe", 2000, False)
     split, template = (
         Split.whole(store_of(tmp_path, tokenizer, corpus)),

@@ -13,8 +13,10 @@ from hypothesis import strategies as st
 from clozejax.corpus.corpus import LONGEST_EXAMPLE, Corpus, split_examples
 from clozejax.corpus.python_docs import write_python_docs
 from clozejax.errors import InputError
-from clozejax.io import files, streams
+from clozejax.io import files, limits
 from clozejax.io.notes import Notes
+from clozejax.io.options import ReadOptions
+from clozejax.model.texts import as_texts, read_texts
 from tests import samples
 
 CLEAN = "First paragraph, with an é.\n\nSecond one. It goes on.\n"
@@ -27,7 +29,7 @@ def zstd(text):
 
 
 def examples(source, **options):
-    return [passage.text for passage in Corpus(str(source), **options)]
+    return [passage.text for passage in Corpus.of(str(source), ReadOptions(**options))]
 
 
 def split(text, by_line=False):
@@ -71,8 +73,12 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, name, content
         ("wide.txt", "text".encode("utf-16-le"), r"wide.txt, line 1: .*NUL.*encoding"),
         ("empty.txt", b" \n\n", "holds no text"),
         ("cut.txt.gz", gzip.compress(CLEAN.encode(), mtime=0)[:-9], "cut.txt.gz: cannot be read"),
-        ("packed", gzip.compress(CLEAN.encode(), mtime=0), "packed is compressed.*with .gz"),
-        ("a.csv.zip", b"PK\3\4\x14\0\xeb\xeb", "is a zip archive. Unpack it"),
+        (
+            "packed",
+            gzip.compress(CLEAN.encode(), mtime=0),
+            "packed, line 1: not utf-8.*If it is compressed.*the extension",
+        ),
+        ("a.csv.zip", b"PK\3\4\x14\0\xeb\xeb", r"a.csv.zip: a \.zip file is not text"),
         ("cut.zst", zstd(CLEAN)[:-9], "cut.zst: cannot be read"),
         ("cut.bz2", bz2.compress(CLEAN.encode())[:-9], "cut.bz2: cannot be read"),
         ("plain.xz", CLEAN.encode(), "plain.xz: cannot be read"),
@@ -113,7 +119,7 @@ def test_folders_globs_and_lists_give_each_file_once_in_order(tmp_path):
 def test_wikiextractors_tags_get_a_warning(tmp_path):
     (tmp_path / "wiki_00").write_text('<doc id="1" title="Owl">\nOwl\n\nIt hoots.\n</doc>\n')
     examples(tmp_path / "wiki_00", notes=(notes := Notes()))
-    assert "--json" in "".join(notes.said)
+    assert "--json" in "".join(notes.messages)
 
 
 def test_prose_that_quotes_json_is_prose(tmp_path):
@@ -125,9 +131,9 @@ def test_null_texts_are_empty_and_counted(tmp_path):
     (tmp_path / "a.jsonl").write_text('{"text": null}\n{"text": "a"}\n' * 2)
     notes = Notes()
     assert examples(tmp_path, notes=notes) == ["a", "a"]
-    assert "null in 2 record(s)" in "".join(notes.said)
-    texts = streams.texts_in(str(tmp_path), "text", "utf-8", "").checked()
-    assert [text for _, text in texts] == ["", "a", "", "a"]
+    assert "null in 2 record(s)" in "".join(notes.messages)
+    texts = read_texts(str(tmp_path), ReadOptions()).checked()
+    assert [x.text for x in texts] == ["", "a", "", "a"]
 
 
 @pytest.mark.parametrize("pattern", ["", "/**", "/**/*.txt", "/*"])
@@ -156,13 +162,13 @@ def test_a_runs_own_files_are_no_text_however_they_are_reached(tmp_path, monkeyp
 
 def test_a_line_or_a_text_past_its_limit_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(files, "LONGEST_LINE", 40)
-    monkeypatch.setattr(streams, "LONGEST_TEXT", 20)
+    monkeypatch.setattr(limits, "LONGEST_TEXT", 20)
     for length, message in ((21, "limit for one text is 20"), (41, "longer than 40 characters")):
         (tmp_path / "a.txt").write_text("short\n" + "x" * length)
         with pytest.raises(InputError, match=f"a.txt, line 2: .*{message}"):
-            streams.texts_in(str(tmp_path), "text", "utf-8", "").checked()
-    with pytest.raises(InputError, match=r"Text 1: .*limit for one text"):
-        streams.texts_of(["short", "x" * 21])
+            read_texts(str(tmp_path), ReadOptions()).checked()
+    with pytest.raises(InputError, match=r"texts\[1\]: .*limit for one text"):
+        read_texts(as_texts(["short", "x" * 21], "texts"), ReadOptions()).checked()
     assert examples(tmp_path) == ["short " + "x" * 41]
 
 

@@ -16,7 +16,7 @@ from clozejax.corpus.split import Split, Stretch
 from clozejax.corpus.token_store import TokenStore, write_store
 from clozejax.disk.cache import Cache
 from clozejax.families import FAMILIES
-from clozejax.io import digests
+from clozejax.io import file_source
 from clozejax.runs import corpora
 from tests import samples
 
@@ -76,16 +76,20 @@ def test_processes_share_the_parts_and_the_last_one_packs(cli, refusal, tmp_path
 
 def test_a_large_file_is_hashed_again_only_after_a_write(tmp_path, monkeypatch):
     file, cache, reads = tmp_path / "text.txt", Cache(tmp_path), []
-    hashed = digests._hashed
-    monkeypatch.setattr(digests, "_HASHED_EVERY_TIME", 0)
-    monkeypatch.setattr(digests, "_hashed", lambda path: reads.append(path) or hashed(path))
+    hashed = file_source._sha256
+    monkeypatch.setattr(file_source, "_HASHED_EVERY_TIME", 0)
+    monkeypatch.setattr(file_source, "_sha256", lambda path: reads.append(path) or hashed(path))
+
+    def digest():
+        return file_source.FileSource.at(file).fingerprint(cache)
+
     file.write_text("cat")
-    first, before = digests.digest(file, cache), file.stat()
-    assert (digests.digest(file, cache), len(reads)) == (first, 1)
+    first, before = digest(), file.stat()
+    assert (digest(), len(reads)) == (first, 1)
     while file.stat().st_ctime_ns == before.st_ctime_ns:
         file.write_text("rat")
         os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
-    assert digests.digest(file, cache) != first
+    assert digest() != first
 
 
 @given(st.lists(st.integers(1, 40_000), min_size=1, max_size=6), st.integers(1, 100_000))

@@ -6,13 +6,14 @@ import pyarrow
 import pyarrow.csv
 import pyarrow.parquet
 import pytest
-from clozejax.io.records import read_records
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from clozejax.errors import InputError
-from clozejax.io.memory import in_memory
+from clozejax.io.memory import MemorySource
 from clozejax.io.notes import Notes
+from clozejax.io.options import ReadOptions
+from tests.io.reading import read_records
 
 
 def read(folder, name, content):
@@ -47,7 +48,7 @@ def test_quotes_in_a_tsv_are_text(tmp_path):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("id,body\n1,a\n", r"no header names a column 'text'.*id.*body.*--text-column"),
+        ("id,body\n1,a\n", r"no header names a column 'text'.*id.*body.*`text_column`"),
         ("id,type\n1,image\n2,text\n3,text\n", "no header names a column 'text'"),
         ("id,text\n1,a\n2,b,c\n", "line 3: has 3 fields, but the header has 2"),
         ('id,text\n1,"open\n2,b\n', "line 2: a quote is out of place"),
@@ -140,8 +141,8 @@ def test_records_come_back_the_same_from_every_container(tmp_path_factory, name,
     frame = pd.DataFrame(rows, columns=["text", "label"]).assign(id="x")
     path = tmp_path_factory.getbasetemp() / name
     WRITERS[name](frame, path)
-    for source in (path, in_memory(frame, "frame")):
-        found = [(record.text("text"), int(record.get("label"))) for record in read_records(source)]
+    for records in (read_records(path), MemorySource.of(frame, "frame").records(ReadOptions())):
+        found = [(record.text("text"), int(record.get("label"))) for record in records]
         assert found == rows
 
 
@@ -154,7 +155,7 @@ def test_a_spreadsheet_reads_as_its_csv_and_says_which_sheet(tmp_path):
     first, second = read_records(tmp_path / "a.xlsx", notes=notes)
     assert first.fields == {"text": "42", "label": "1", "ok": "TRUE", "day": "2020-01-02"}
     assert (second.fields["label"], second.where) == ("", f"{tmp_path}/a.xlsx, row 3")
-    assert "['Read me'] in" in "".join(notes.said)
+    assert "['Read me'] in" in "".join(notes.messages)
 
 
 def test_a_long_cell_is_read_and_the_processs_own_limit_stays(tmp_path):

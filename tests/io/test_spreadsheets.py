@@ -4,14 +4,15 @@ import csv
 
 import openpyxl
 import pytest
-from clozejax.io.records import read_records
-from clozejax.report.spreadsheet import csv_lines
 from hypothesis import given
 from hypothesis import strategies as st
 
 from clozejax.corpus.corpus import Corpus
 from clozejax.disk.cache import Cache
 from clozejax.errors import InputError
+from clozejax.io.csv_output import csv_lines
+from clozejax.io.options import ReadOptions
+from tests.io.reading import read_records
 
 HEADER = ["Text", "topic"]
 
@@ -54,7 +55,7 @@ def test_every_visible_sheet_with_the_header_is_read(tmp_path):
 
 def test_a_corpus_has_every_sheet_unless_its_run_began_with_one(tmp_path):
     path, cache = str(workbook(tmp_path / "a.xlsx", MONTHS, HIDDEN)), Cache(tmp_path)
-    now, before = Corpus(path), Corpus(path, legacy=True)
+    now, before = Corpus.of(path), Corpus.of(path, ReadOptions(legacy=True))
     assert ([x.text for x in now], [x.text for x in before]) == (["a", "b"], ["stale"])
     assert now.identity(cache) != before.identity(cache)
 

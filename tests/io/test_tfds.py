@@ -10,10 +10,8 @@ from clozejax.corpus.corpus import Corpus
 from clozejax.disk.cache import Cache
 from clozejax.errors import InputError
 from clozejax.io import tfds as ours
-from clozejax.io.files import find_files
-from clozejax.tasks.classify import reader as tables
-from clozejax.tasks.qa import reader as squad
-from clozejax.tasks.reader import Reading
+from clozejax.io.find import find_sources
+from clozejax.tasks import TASKS
 from tests import samples
 from tests.tasks import sets
 
@@ -79,29 +77,34 @@ def test_a_corpus_reads_as_its_json_lines_would_by_name_or_folder_and_in_slices(
     data_dir, tmp_path, monkeypatch
 ):
     file = sets.write(tmp_path / "same.jsonl", [{"text": text} for text in DOCUMENTS])
-    expected = list(Corpus(str(file)))
+    expected = list(Corpus.of(str(file)))
     for name in ("c4/en", "c4/en:3.10.0", data_dir / "c4/en", data_dir / "c4/en/3.10.0"):
-        assert list(Corpus(f"tfds:{name}#train")) == expected
-    first, second = (Corpus(f"tfds:c4/en#train[{half}]") for half in (":50%", "50%:"))
+        assert list(Corpus.of(f"tfds:{name}#train")) == expected
+    first, second = (Corpus.of(f"tfds:c4/en#train[{half}]") for half in (":50%", "50%:"))
     assert list(first) + list(second) == expected
     assert first.identity(Cache(tmp_path)) != second.identity(Cache(tmp_path))
-    monkeypatch.setattr(ours, "_SLICE_BYTES", 1000)
-    parts = Corpus("tfds:c4/en#train").parts(2000)
+    monkeypatch.setattr(ours, "_SHARD_BYTES", 1000)
+    parts = Corpus.of("tfds:c4/en#train").parts(2000)
     assert len(parts) > 2
     assert [passage for part in parts for passage in part] == expected
     assert "tensorflow" not in sys.modules
 
 
-def items(form, source, labelled=True):
-    return list(form.items(find_files(source), Reading(labelled)))
+def examples(task, source, labelled=True):
+    return list(TASKS[task].reader(labelled=labelled).examples(find_sources(source)))
 
 
 def test_glue_and_squad_have_the_labels_of_their_own_files():
-    assert [item.gold for item in items(tables.LABELS, "tfds:glue/mrpc#train")] == [0, 1, 0, 1]
-    assert items(tables.LABELS, "tfds:glue/mnli#train")[1].gold == "neutral"
-    (unlabelled,) = items(tables.LABELS, "tfds:glue/mnli#test", labelled=False)
+    assert [example.label for example in examples("classify", "tfds:glue/mrpc#train")] == [
+        0,
+        1,
+        0,
+        1,
+    ]
+    assert examples("classify", "tfds:glue/mnli#train")[1].label == "neutral"
+    (unlabelled,) = examples("classify", "tfds:glue/mnli#test", labelled=False)
     assert unlabelled.record.fields == {"premise": "The cat", "hypothesis": "The dog", "idx": 7}
-    assert [x.gold for x in items(squad.QUESTIONS, "tfds:squad/v2.0#train")] == [[("cat", 7)], []]
+    assert [x.answers for x in examples("qa", "tfds:squad/v2.0#train")] == [[("cat", 7)], []]
 
 
 def test_the_commands_take_such_sources(trained, cli, tmp_path):
@@ -133,4 +136,4 @@ def test_the_commands_take_such_sources(trained, cli, tmp_path):
 )
 def test_what_cannot_be_read_is_refused_with_the_remedy(source, message):
     with pytest.raises(InputError, match=message):
-        find_files(source)
+        find_sources(source)

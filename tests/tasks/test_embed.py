@@ -11,10 +11,10 @@ from scipy.special import logsumexp
 
 import clozejax
 from clozejax.corpus.bucketed_batches import BucketedBatches
-from clozejax.io.files import find_files
-from clozejax.layers.pooling import unit
+from clozejax.io.find import find_sources
+from clozejax.io.options import ReadOptions
+from clozejax.layers.pooling import normalize
 from clozejax.tasks import TASKS
-from clozejax.tasks.reader import Columns, Reading
 from clozejax.tasks.settings import TaskSettings
 from tests.samples import COMMAND, PLACES, SOUNDS, logged
 from tests.tasks import sets
@@ -36,10 +36,10 @@ FORMS = {
 
 
 def read(path, **named):
-    reading = Reading(True, named=Columns(**named))
-    items = list(EMBED.format.items(find_files(str(path)), reading))
-    EMBED.format.check(items, reading)
-    return list(map(EMBED.format.shown, items))
+    reader = EMBED.reader(ReadOptions(**named))
+    examples = list(reader.examples(find_sources(str(path))))
+    reader.check(examples)
+    return reader.describe(examples)
 
 
 def test_each_form_is_known_by_its_columns(tmp_path):
@@ -53,14 +53,17 @@ def test_each_form_is_known_by_its_columns(tmp_path):
         pair | {"negative": ["c", "d"]},
         pair | {"negative": "d"},
     ]
-    assert table("title,body,other\na,b,c\n", text="title", pair="body,other") == [
+    assert table("title,body,other\na,b,c\n", text_column="title", pair_column="body,other") == [
         pair | {"negative": "c"}
     ]
     assert table("query,text,label\na,b,1\na,c,1\n")[0] == pair
     graded = table("sentence1,sentence2,score\na,b,0.5\na,c,4\n")
     assert graded[0] == {"text": "a", "text_pair": "b", "score": 0.5}
     classes = "question,answer,topic\na,b,x\nc,d,x\ne,f,y\n"
-    assert table(classes, text="question", label="topic")[2] == {"text": "e", "label": "y"}
+    assert table(classes, text_column="question", label_column="topic")[2] == {
+        "text": "e",
+        "label": "y",
+    }
     lists = sets.write(tmp_path / "lists.jsonl", [{"query": "a", "pos": ["b", "c"], "neg": ["d"]}])
     assert [(x["positive"], x["negative"]) for x in read(lists)] == [("b", "d"), ("c", "d")]
 
@@ -86,9 +89,11 @@ def mean_loss(batch, slots):
     """Of random vectors, which it also gives."""
     batch = {name: np.array(x) for name, x in batch.items()}
     used = batch["text_ids"] > 0
-    vectors = unit(np.random.default_rng(0).normal(size=(len(used), slots, 6))) * used[..., None]
+    vectors = (
+        normalize(np.random.default_rng(0).normal(size=(len(used), slots, 6))) * used[..., None]
+    )
     task = EMBED(None, None, TaskSettings("embed", 8, head="none"))
-    total, count = jax.jit(task.term)(vectors.astype(np.float32), batch | {"used": used})
+    total, count = jax.jit(task.loss_term)(vectors.astype(np.float32), batch | {"used": used})
     return pytest.approx(float(total / count), rel=1e-4), vectors
 
 
@@ -108,7 +113,7 @@ def test_an_anchor_s_rivals_are_all_candidates_but_its_duplicates():
 
 
 def test_a_text_s_rivals_are_those_of_other_classes():
-    found, x = mean_loss({"text_ids": [[1], [2], [2], [3], [0]], "kin": [0, 0, 0, 1, 0]}, 1)
+    found, x = mean_loss({"text_ids": [[1], [2], [2], [3], [0]], "class_id": [0, 0, 0, 1, 0]}, 1)
     a, b, copy, other, _ = x[:, 0]
     first = (surprise(a, b, [other]) + surprise(a, copy, [other])) / 2
     assert found == np.mean([first, surprise(b, a, [other]), surprise(copy, a, [other])])

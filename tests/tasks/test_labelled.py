@@ -7,18 +7,19 @@ import numpy as np
 import pytest
 
 from clozejax.errors import InputError
-from clozejax.io.files import find_files
+from clozejax.io.find import find_sources
+from clozejax.io.options import ReadOptions
 from clozejax.model.nbest import read_nbest
 from clozejax.retrieval.bm25 import bm25_scores
 from clozejax.tasks import TASKS
-from clozejax.tasks.classify.reader import several_labels
-from clozejax.tasks.reader import Columns, Reading
+from clozejax.tasks.classify.labels import several_labels
+from clozejax.tasks.settings import Columns
 from tests.samples import REAL_DATA, needs_real_data
 
 
-def read(task, source, labelled=True, **options):
-    parts = TASKS[task].format.read(find_files(str(source)), Reading(labelled, **options))
-    return [item for items in parts.values() for item in items]
+def read(task, source, **settings):
+    parts = TASKS[task].reader(**settings).read(find_sources(str(source)))
+    return [example for examples in parts.values() for example in examples]
 
 
 @pytest.fixture
@@ -41,7 +42,7 @@ SQUAD = {
 
 
 @pytest.mark.parametrize(
-    ("task", "name", "text", "texts", "gold"),
+    ("task", "name", "text", "texts", "label"),
     [
         (
             "classify",
@@ -97,9 +98,10 @@ SQUAD = {
         ("rank", "a.tsv", "query\ttext\tlabel\nq\td\t2.0\n", ("q", "d"), 2),
     ],
 )
-def test_a_file_as_people_save_it_is_read(task, name, text, texts, gold, saved):
-    (item,) = read(task, saved(name, text))
-    assert (item.texts, item.gold) == (texts, gold)
+def test_a_file_as_people_save_it_is_read(task, name, text, texts, label, saved):
+    (example,) = read(task, saved(name, text))
+    field = {"tag": "tags", "qa": "answers", "rank": "grade"}.get(task, "label")
+    assert (example.texts, getattr(example, field)) == (texts, label)
 
 
 @pytest.mark.parametrize(
@@ -132,7 +134,7 @@ def test_a_named_column_must_exist_but_a_saved_one_is_only_tried_first(saved):
     path, mine = saved("a.csv", "text,label\na,1\n"), Columns("body", "", "", 1)
     assert read("classify", path, columns=mine)[0].texts == ("a",)
     with pytest.raises(InputError, match="no header names a column 'body'"):
-        read("classify", path, named=mine)
+        read("classify", path, options=ReadOptions(text_column="body"))
 
 
 @pytest.mark.parametrize(
@@ -145,7 +147,7 @@ def test_a_named_column_must_exist_but_a_saved_one_is_only_tried_first(saved):
     ],
 )
 def test_raw_text_is_told_from_an_annotated_file(task, text, words, saved):
-    assert [item.texts for item in read(task, saved("a.txt", text), labelled=False)] == words
+    assert [example.texts for example in read(task, saved("a.txt", text), labelled=False)] == words
 
 
 TREC = {
@@ -170,14 +172,17 @@ MARCO = {
 def test_a_collection_gives_candidates_from_bm25_or_from_a_run(files, saved, tmp_path):
     for name, text in files.items():
         saved(name, text)
-    items = read("rank", tmp_path)
-    assert [(item.texts, item.gold) for item in items] == [
+    examples = read("rank", tmp_path)
+    assert [(example.texts, example.grade) for example in examples] == [
         (("owl", "owl"), 1),
         (("owl", "red & fox"), 0),
     ]
-    assert items[0].detail == ("51", "b", {"b": 1, "gone": 2})
+    first = examples[0]
+    assert (first.query_id, first.doc_id, first.judgments) == ("51", "b", {"b": 1, "gone": 2})
     saved("first", "51 Q0 b 1 0.5 x\n51 Q0 a 2 0.7 x\n")
-    assert [item.detail.doc_id for item in read("rank", tmp_path, depth=1)] == ["a"]
+    assert [example.doc_id for example in read("rank", tmp_path, options=ReadOptions(depth=1))] == [
+        "a"
+    ]
 
 
 def test_bm25_equals_its_formula():
@@ -224,8 +229,8 @@ def test_an_espnet_folder_is_read_in_order_of_rank_with_its_references(saved, tm
     ],
 )
 def test_the_published_files_are_read_whole(task, source, count, texts):
-    items = read(task, REAL_DATA / source)
-    assert (len(items), len(items[0].texts)) == (count, texts)
+    examples = read(task, REAL_DATA / source)
+    assert (len(examples), len(examples[0].texts)) == (count, texts)
 
 
 @pytest.mark.parametrize(
@@ -238,14 +243,14 @@ def test_the_published_files_are_read_whole(task, source, count, texts):
     ],
 )
 def test_a_sentence_that_ends_like_a_tag_is_still_a_sentence(text, count, saved):
-    items = read("tag", saved("a.txt", text), labelled=False)
-    assert (len(items), "tags" in items[0].record.fields) == (count, text[0] in "-#")
+    examples = read("tag", saved("a.txt", text), labelled=False)
+    assert (len(examples), "tags" in examples[0].record.fields) == (count, text[0] in "-#")
 
 
 def test_an_answer_with_two_readings_is_refused_unless_its_form_settles_it(saved):
     race = RACE | {"options": [["B", "A"]], "answers": ["A"]}
     numbers = {"text": "t", "options": ["1", "2"], "label": 1}
-    assert [read("choice", saved("a.json", json.dumps(x)))[0].gold for x in (race, numbers)] == [
+    assert [read("choice", saved("a.json", json.dumps(x)))[0].label for x in (race, numbers)] == [
         0,
         1,
     ]
@@ -261,7 +266,7 @@ def test_lists_of_labels_in_a_cell():
 def test_predicting_takes_unjudged_queries_too_and_a_models_own_columns(saved, tmp_path):
     for name, text in BEIR.items():
         saved(name, text)
-    assert {item.detail.query_id for item in read("rank", tmp_path, labelled=False)} == {"51", "52"}
+    assert {example.query_id for example in read("rank", tmp_path, labelled=False)} == {"51", "52"}
     flat = saved("flat.jsonl", '{"asked": "q", "body": "d", "label": 1}')
     assert read("rank", flat, columns=Columns("asked", "body"))[0].texts == ("q", "d")
 

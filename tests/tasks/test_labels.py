@@ -3,7 +3,6 @@
 import pytest
 
 from clozejax.errors import InputError
-from clozejax.tasks.data import label_counts
 from clozejax.tasks.settings import TaskSettings
 from tests.tasks.test_other_tools import Read, labelled, lines
 
@@ -13,10 +12,16 @@ def read(tmp_path):
     return lambda *arguments, **keys: Read(tmp_path, *arguments, **keys)
 
 
+def labels_of(examples):
+    """Whatever their task calls them."""
+    fields = {"label", "tags", "answers", "grade"}
+    return [[getattr(x, name) for name in sorted(fields & set(vars(x)))] for x in examples]
+
+
 def classes(found):
     """The labels that a head would be made for."""
-    settings = TaskSettings("classify", 16, columns=found.given.columns)
-    return list(found.kind.fit(settings, found.given.train).labels)
+    settings = TaskSettings("classify", 16, columns=found.data.columns)
+    return list(found.task.configure(settings, found.data.train).labels)
 
 
 @pytest.mark.parametrize(
@@ -105,10 +110,10 @@ def test_data_labels_joins_spellings_or_keeps_them_apart(read, one, other):
     files = {"a.jsonl": labelled(one, "else", other)}
     joined = read("classify", files, labels=f"{one},else")
     assert (joined.column("label"), classes(joined)) == ([one, "else", one], [one, "else"])
-    assert [item.gold for item in joined.again(True)] == [one, "else", one]
+    assert [example.label for example in joined.again(True)] == [one, "else", one]
     apart = read("classify", files, labels=f"{one},else,{other}")
     assert apart.column("label") == classes(apart) == [one, "else", other]
-    assert list(label_counts(apart.kind, apart.given.train).values()) == [1, 1, 1]
+    assert list(apart.data.reader.label_counts(apart.data.train).values()) == [1, 1, 1]
 
 
 def test_spellings_within_lists_are_refused_too(read):
@@ -124,7 +129,10 @@ def test_spaces_and_the_encoding_of_accents_make_no_second_class(read):
 
 def test_test_data_may_spell_a_models_labels_otherwise(read):
     found = read("classify", {"a.jsonl": labelled("Late_Fee", "03")})
-    assert [item.gold for item in found.again(True, known=("late fee", 3))] == ["late fee", 3]
+    assert [example.label for example in found.again(True, known_labels=("late fee", 3))] == [
+        "late fee",
+        3,
+    ]
 
 
 def test_padded_numbers_that_data_labels_lists_are_names_and_no_indices(read):
@@ -221,7 +229,7 @@ def test_two_columns_that_could_be_the_label_are_refused_until_one_is_named(
         read(task, both)
     named = read(task, both, label_column=second)
     assert named.records == read(task, records(**{second: values[::-1]})).records
-    assert [item.gold for item in named.again(True)] == [item.gold for item in named.given.train]
+    assert labels_of(named.again(True)) == labels_of(named.data.train)
     assert len(read(task, records(**{first: values, second: values})).records) == 4
 
 
@@ -254,7 +262,9 @@ def test_answers_of_yes_and_no_to_one_label_are_two_classes(read):
     assert (found.column("label"), found.skipped) == (["not rude", "rude", "not rude"], 1)
     # The second class is the one whose F1 is reported.
     assert classes(found) == ["not rude", "rude"]
-    assert [x.gold for x in found.again(True, known=("not rude", "rude"))] == found.column("label")
+    assert [x.label for x in found.again(True, known_labels=("not rude", "rude"))] == found.column(
+        "label"
+    )
     assert read("classify", files, multi_label=True).column("label") == [[], ["rude"], []]
 
 
@@ -262,7 +272,7 @@ def test_a_rejection_says_nothing_where_there_are_other_labels(read, tmp_path):
     found = read("classify", {f"{x}.jsonl": annotations(x, "accept", "reject") for x in "ab"})
     assert (found.column("label"), found.skipped) == (["a", "b"], 2)
     one = str(tmp_path / "a.jsonl")
-    assert [item.gold for item in found.again(True, one, known=("a", "b"))] == ["a"]
+    assert [example.label for example in found.again(True, one, known_labels=("a", "b"))] == ["a"]
 
 
 def test_many_answers_that_may_count_from_one_are_refused_unless_they_are_letters(read):
@@ -348,7 +358,7 @@ def test_a_topic_without_its_query_is_refused_and_renumbers_nothing(read, ids):
         "judged": "1 0 a 1\n2 0 b 1\n3 0 c 1\n",
     }
     for task in ("rank", "embed"):
-        with pytest.raises(InputError, match=r"have no query.*--query-ids position"):
+        with pytest.raises(InputError, match=r"have no query.*query_ids='position'"):
             read(task, files)
     found = read("embed", files, query_ids="position")
     assert found.column("anchor") == found.column("positive") == ["owl", "fox", "cow"]

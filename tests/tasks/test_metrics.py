@@ -9,18 +9,19 @@ import pytest
 import pytrec_eval
 import seqeval.metrics
 import sklearn.metrics
-from clozejax.io.records import Record
-from clozejax.tasks.tag.entities import as_bio, entities, entity_f1
 from hypothesis import given
 from hypothesis import strategies as st
 
+from clozejax.io.record import Record
 from clozejax.model.rescoring import word_errors
 from clozejax.retrieval.metrics import ranking_metrics
 from clozejax.tasks import TASKS
+from clozejax.tasks.classify.example import ClassExample
 from clozejax.tasks.parse.evalb import COLLINS, Parameters, bracket_f1
-from clozejax.tasks.qa.task import answer_scores
-from clozejax.tasks.reader import Item
-from clozejax.tasks.settings import TaskSettings
+from clozejax.tasks.qa.metrics import answer_scores
+from clozejax.tasks.settings import Columns, TaskSettings
+from clozejax.tasks.tag.metrics import entity_f1
+from clozejax.tasks.tag.schemes import as_bio, entities
 from clozejax.text.trees import read_tree
 from tests.samples import REAL_DATA, needs_real_data
 
@@ -30,11 +31,11 @@ TAGS = st.sampled_from(["O", *(f"{prefix}-{kind}" for prefix in "BIES" for kind 
 @pytest.mark.filterwarnings("ignore")
 @given(st.lists(st.lists(st.tuples(TAGS, TAGS), min_size=1), min_size=1))
 def test_entity_f1_equals_seqevals(sentences):
-    gold, found = ([[pair[side] for pair in pairs] for pairs in sentences] for side in (0, 1))
-    ours = entity_f1(zip(gold, found, strict=True))
+    true, found = ([[pair[side] for pair in pairs] for pairs in sentences] for side in (0, 1))
+    ours = entity_f1(zip(map(entities, true), map(entities, found), strict=True))
     for name in ("f1", "precision", "recall"):
-        assert ours[name] == pytest.approx(getattr(seqeval.metrics, f"{name}_score")(gold, found))
-    assert entities(as_bio(gold[0])) == entities(gold[0])
+        assert ours[name] == pytest.approx(getattr(seqeval.metrics, f"{name}_score")(true, found))
+    assert entities(as_bio(true[0])) == entities(true[0])
 
 
 @pytest.mark.parametrize(
@@ -49,7 +50,7 @@ def test_entity_f1_equals_conllevals_report():
     folder = REAL_DATA / "ner/conlleval"
     blocks = (folder / "output.txt").read_text().strip().split("\n\n")
     columns = (zip(*map(str.split, block.splitlines()), strict=True) for block in blocks)
-    ours = entity_f1(list(sentence)[-2:] for sentence in columns)
+    ours = entity_f1(map(entities, list(sentence)[-2:]) for sentence in columns)
     pattern = r"(?:(\w+): )?precision: +([\d.]+)%; recall: +([\d.]+)%; FB1: +([\d.]+)"
     rows = re.findall(pattern, (folder / "result.txt").read_text())
     assert len(rows) == 7
@@ -61,12 +62,12 @@ def test_entity_f1_equals_conllevals_report():
 @needs_real_data
 def test_bracket_scores_equal_evalbs_report_for_each_sentence_that_it_accepts():
     rules = Parameters(("TOP", "-NONE-", ",", ":", "``", "''"), {"TT": "T"})
-    gold, found, report = (
+    true, found, report = (
         (REAL_DATA / f"trees/evalb/sample.{end}").read_text().splitlines()
         for end in ("gld", "tst", "rsl")
     )
     pairs = []
-    for *texts, row in zip(gold, found, map(str.split, report[3:27]), strict=False):
+    for *texts, row in zip(true, found, map(str.split, report[3:27]), strict=False):
         if row[2] == "0":
             pairs.append([read_tree(f"(TOP {text})", "") for text in texts])
             ours = bracket_f1(pairs[-1:], rules)
@@ -77,9 +78,9 @@ def test_bracket_scores_equal_evalbs_report_for_each_sentence_that_it_accepts():
 
 
 def test_collins_parameters_pass_over_punctuation_and_the_root_and_equate_particles():
-    gold = "( (S (NP-SBJ (-NONE- *)) (VP (V go) (PRT (R up)) (, ,)) (. .)))"
+    true = "( (S (NP-SBJ (-NONE- *)) (VP (V go) (PRT (R up)) (, ,)) (. .)))"
     found = "(TOP (S (VP (V go) (ADVP (R up) (, ,) (. .)))))"
-    scores = bracket_f1([(read_tree(gold, ""), read_tree(found, ""))], COLLINS)
+    scores = bracket_f1([(read_tree(true, ""), read_tree(found, ""))], COLLINS)
     assert (scores["f1"], scores["support"]) == (1, 3)
 
 
@@ -108,7 +109,7 @@ def test_word_errors_equal_jiwers(reference, hypothesis):
 
 
 @pytest.mark.parametrize(
-    ("answer", "golds", "expected"),
+    ("answer", "references", "expected"),
     [
         ("The Denver Broncos!", ["x", "denver  broncos"], (1, 1)),
         ("Broncos of of Denver", ["Denver of"], (0, 2 / 3)),
@@ -117,26 +118,28 @@ def test_word_errors_equal_jiwers(reference, hypothesis):
         ("", ["x", "the"], (0, 0)),
     ],
 )
-def test_answers_are_compared_as_squad_compares_them(answer, golds, expected):
-    assert answer_scores(answer, golds) == pytest.approx(expected)
+def test_answers_are_compared_as_squad_compares_them(answer, references, expected):
+    assert answer_scores(answer, references) == pytest.approx(expected)
 
 
 @pytest.mark.filterwarnings("ignore")
 @given(st.integers(0, 2**30), st.integers(2, 4), st.integers(1, 20))
 def test_label_metrics_equal_scikit_learns(seed, labels, count):
     random = np.random.default_rng(seed)
-    gold, odds = random.integers(0, labels, count), random.random((count, labels))
+    true, odds = random.integers(0, labels, count), random.random((count, labels))
     task = TASKS["classify"](None, None, TaskSettings("classify", 8, tuple(range(labels))))
 
-    def measure(task, golds):
-        items = [Item(Record({}, ""), ("",), gold) for gold in golds]
-        return task.measure(items, [task.decode(None, [(None, row)]) for row in odds])
+    def measure(task, targets):
+        examples = [ClassExample(Record({}), ("",), Columns(), label) for label in targets]
+        metrics = task.metrics(task)
+        predictions = [metrics.decode(None, [(None, metrics.compact(row))]) for row in odds]
+        return metrics.compute(examples, predictions)
 
-    ours, found = measure(task, gold.tolist()), odds.argmax(-1)
+    ours, found = measure(task, true.tolist()), odds.argmax(-1)
     average = "binary" if labels == 2 else "macro"
-    assert ours["accuracy"] == pytest.approx(sklearn.metrics.accuracy_score(gold, found))
-    assert ours["f1"] == pytest.approx(sklearn.metrics.f1_score(gold, found, average=average))
-    assert ours["matthews"] == pytest.approx(sklearn.metrics.matthews_corrcoef(gold, found))
+    assert ours["accuracy"] == pytest.approx(sklearn.metrics.accuracy_score(true, found))
+    assert ours["f1"] == pytest.approx(sklearn.metrics.f1_score(true, found, average=average))
+    assert ours["matthews"] == pytest.approx(sklearn.metrics.matthews_corrcoef(true, found))
 
     flags = random.random((count, labels)) > 0.5
     task = dataclasses.replace(task, settings=dataclasses.replace(task.settings, multi_label=True))

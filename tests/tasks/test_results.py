@@ -5,19 +5,21 @@ import io
 import json
 import math
 import tracemalloc
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import sklearn.metrics
-from clozejax.io.records import Record
-from clozejax.report.spreadsheet import csv_lines
 from hypothesis import given
 from hypothesis import strategies as st
 
+from clozejax.io.csv_output import csv_lines
+from clozejax.io.record import Record
 from clozejax.report.mistakes import mistakes_section
 from clozejax.tasks import TASKS
-from clozejax.tasks.reader import Columns, Item
-from clozejax.tasks.settings import TaskSettings
+from clozejax.tasks.classify.example import ClassExample
+from clozejax.tasks.settings import Columns, TaskSettings
+from clozejax.tasks.tag.example import TagExample
 from clozejax.tasks.task import Instance
 from clozejax.text.word_splitter import WordSplitter
 
@@ -26,35 +28,40 @@ def task_of(name, labels=(), **settings):
     return TASKS[name](None, None, TaskSettings(name, 8, tuple(labels), **settings))
 
 
-def item_of(gold, text=""):
-    return Item(Record({}, ""), (text,), gold, Columns())
+def example_of(label, text=""):
+    return ClassExample(Record({}), (text,), Columns(), label)
 
 
-def verdicts_of(task, rows):
-    return [task.verdict(None, [(None, task.gist(np.asarray(row)))]) for row in rows]
+def predictions_of(task, rows):
+    metrics = task.metrics(task)
+    return [metrics.decode(None, [(None, metrics.compact(np.asarray(row)))]) for row in rows]
 
 
 @given(st.lists(st.tuples(st.integers(0, 3), st.integers(0, 3)), min_size=1))
 def test_the_confusion_matrix_equals_scikit_learns(pairs):
-    task, (gold, found) = task_of("classify", range(4)), zip(*pairs, strict=True)
-    ours = task.measure(list(map(item_of, gold)), verdicts_of(task, np.eye(4)[list(found)]))
+    task, (labels, found) = task_of("classify", range(4)), zip(*pairs, strict=True)
+    ours = task.metrics(task).compute(
+        list(map(example_of, labels)), predictions_of(task, np.eye(4)[list(found)])
+    )
     rows = [[ours["confusion"].get(a, {}).get(b, 0) for b in "0123"] for a in "0123"]
-    assert rows == sklearn.metrics.confusion_matrix(gold, found, labels=range(4)).tolist()
+    assert rows == sklearn.metrics.confusion_matrix(labels, found, labels=range(4)).tolist()
 
 
 def test_the_report_lists_the_surest_mistakes_as_text():
     task = task_of("classify", ["<a>", "b", "c"])
-    items = [item_of("b", "unsure"), item_of("b", "right"), item_of("c", "<script>")]
-    review = task.review(items, verdicts_of(task, [[0.5, 0.4, 0.1], [0, 1, 0], [0.9, 0, 0.1]]))
-    assert [list(own.values()) for own in review["mistakes"]] == [
+    examples = [example_of("b", "unsure"), example_of("b", "right"), example_of("c", "<script>")]
+    analysis = task.metrics(task).error_analysis(
+        examples, predictions_of(task, [[0.5, 0.4, 0.1], [0, 1, 0], [0.9, 0, 0.1]])
+    )
+    assert [list(mistake.values()) for mistake in analysis["mistakes"]] == [
         [0.9, "<script>", "c", "<a>"],
         [0.5, "unsure", "b", "<a>"],
     ]
-    assert (review["rows"], review["counts"]) == (
+    assert (analysis["rows"], analysis["counts"]) == (
         ["b", "c", "<a>"],
         [[1, 0, 1], [0, 0, 1], [0] * 3],
     )
-    page = mistakes_section(json.loads(json.dumps(review)))
+    page = mistakes_section(json.loads(json.dumps(analysis)))
     assert "&lt;script&gt;" in page
     assert "<script>" not in page
     assert "<a>" not in page
@@ -62,30 +69,32 @@ def test_the_report_lists_the_surest_mistakes_as_text():
 
 def test_with_several_labels_each_is_right_missed_or_extra():
     task = task_of("classify", "abc", multi_label=True)
-    items, odds = [item_of(["a", "b"], "x"), item_of([])], [[0.9, 0.2, 0.7], [0.1] * 3]
-    review = task.review(items, verdicts_of(task, odds))
-    assert review["columns"] == ["right", "missed", "extra"]
-    assert review["counts"] == [[1, 0, 0], [0, 1, 0], [0, 0, 1]]
-    assert [list(own.values()) for own in review["mistakes"]] == [[0.7, "x", "a; b", "a; c"]]
-    cells = task.cells(task.decode(None, [(None, np.array(odds[0]))]))
+    examples, odds = [example_of(["a", "b"], "x"), example_of([])], [[0.9, 0.2, 0.7], [0.1] * 3]
+    analysis = task.metrics(task).error_analysis(examples, predictions_of(task, odds))
+    assert analysis["columns"] == ["right", "missed", "extra"]
+    assert analysis["counts"] == [[1, 0, 0], [0, 1, 0], [0, 0, 1]]
+    assert [list(mistake.values()) for mistake in analysis["mistakes"]] == [
+        [0.7, "x", "a; b", "a; c"]
+    ]
+    cells = task.csv_cells(task.decode(None, [(None, np.array(odds[0]))]))
     assert cells == {"labels": "a; c", "probabilities": "0.9; 0.7"}
 
 
 @pytest.mark.parametrize("several", [False, True])
 def test_measuring_thousands_of_labels_keeps_little_of_each_example(several):
     task, random = task_of("classify", range(2000), multi_label=several), np.random.default_rng(0)
-    items = [item_of([at] if several else at) for at in range(2000)]
+    examples = [example_of([at] if several else at) for at in range(2000)]
     rows = (np.arange(2000) == at for at in random.integers(0, 2000, 2000))
     tracemalloc.start()
     try:
-        review = task.review(items, verdicts_of(task, rows))
+        analysis = task.metrics(task).error_analysis(examples, predictions_of(task, rows))
         _, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
     # A byte for each label of each example would be as much.
     assert peak < 2000 * 2000
-    assert (len(review["rows"]), len(review["mistakes"]), review["labels"]) == (20, 20, 2000)
-    assert len(mistakes_section(review)) < 100_000
+    assert (len(analysis["rows"]), len(analysis["mistakes"]), analysis["labels"]) == (20, 20, 2000)
+    assert len(mistakes_section(analysis)) < 100_000
 
 
 def test_spans_of_characters_are_scored_as_they_were_given():
@@ -95,18 +104,21 @@ def test_spans_of_characters_are_scored_as_they_were_given():
     )
     spans = ((0, 3, "PER"), (11, 16, "per"))
     tags = ["B-PER", "O", "B-PER", "I-PER"]
-    item = Item(Record({}, ""), sentence.words, tags, sentence, entities=spans)
+    example = TagExample(Record({}), sentence.words, sentence, tags, spans=spans)
     answers = np.array([[1, 0.9], [0, 0.9], [1, 0.8], [2, 0.7]])
-    found = task.decode(item, [(Instance(0, 4, (None, range(4))), answers)])
-    measured = task.measure([item], [found])
+    found = task.decode(example, [(Instance(0, 4, SimpleNamespace(word_starts=range(4))), answers)])
+    measured = task.metrics(task).compute([example], [found])
     # Every tag is right, but `Anns` is not `Ann`.
     assert (measured["accuracy"], measured["f1"], measured["support"]) == (1, 0.5, 2)
-    assert task.cells(found) == {"entities": "PER: Anns; PER: Bo Li", "probabilities": "0.9; 0.7"}
+    assert task.csv_cells(found) == {
+        "entities": "PER: Anns; PER: Bo Li",
+        "probabilities": "0.9; 0.7",
+    }
 
 
 def test_labels_that_the_data_names_keep_their_order():
     settings = TaskSettings("classify", 8, columns=Columns(labels=("neg", "pos", "never")))
-    fitted = TASKS["classify"].fit(settings, [item_of("pos"), item_of("neg")])
+    fitted = TASKS["classify"].configure(settings, [example_of("pos"), example_of("neg")])
     assert fitted.labels == ("neg", "pos", "never")
 
 

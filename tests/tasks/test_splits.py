@@ -5,12 +5,12 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from clozejax.errors import InputError
-from clozejax.io.files import source_of
+from clozejax.io.find import find_sources
+from clozejax.io.memory import MemorySource
 from clozejax.spec.keys import DataSpec
 from clozejax.tasks import TASKS
 from clozejax.tasks.hold_out import hold_out
-from clozejax.tasks.reader import Reading
-from clozejax.tasks.splits import files_of_split
+from clozejax.tasks.splits import sources_of_split
 from tests.tasks.test_other_tools import Read, lines
 
 WORDS = ["owl", "fox", "cow", "café", "bee", "elk", "hen", "yak", "ant", "emu"]
@@ -41,9 +41,9 @@ FORMS = {
 texts = st.tuples(st.sampled_from(WORDS), st.sampled_from(SPELLINGS))
 
 
-def items_of(task, records):
-    parts = TASKS[task].format.read([source_of(records, "train")], Reading(True))
-    return [item for items in parts.values() for item in items]
+def examples_of(task, records):
+    parts = TASKS[task].reader().read([MemorySource.of(records, "train")])
+    return [example for examples in parts.values() for example in examples]
 
 
 def test_the_property_below_covers_every_task():
@@ -62,19 +62,19 @@ def test_no_input_is_on_both_sides_of_a_default_split(form, rows, share):
         for at, ((a, spell_a), (b, spell_b), y) in enumerate(rows)
     ]
 
-    def units(items):
+    def units(examples):
         """By the words that the rows were made of, which no spelling hides."""
-        words = [rows[item.record.fields["row_id"]][:2] for item in items]
+        words = [rows[example.record.fields["row_id"]][:2] for example in examples]
         firsts, both = {a for (a, _), _ in words}, {frozenset([a, b]) for (a, _), (b, _) in words}
         return {"first": firsts, "both": both, "each": firsts | both}[unit]
 
-    items = items_of(task, records)
+    examples = examples_of(task, records)
     try:
-        train, valid = hold_out(TASKS[task], items, share)
+        train, valid = hold_out(TASKS[task].reader(), examples, share)
     except InputError:
         assume(False)
     assert train and valid
-    assert sorted(map(id, train + valid)) == sorted(map(id, items))
+    assert sorted(map(id, train + valid)) == sorted(map(id, examples))
     assert not units(train) & units(valid)
 
 
@@ -82,27 +82,37 @@ def test_a_text_that_is_most_of_the_data_is_not_the_one_held_out():
     for place in range(10):
         names = [f"text {at}" for at in range(9)]
         names[place:place] = ["Thanks!"] * 100
-        items = items_of("classify", [{"text": x, "label": at % 2} for at, x in enumerate(names)])
-        assert len(hold_out(TASKS["classify"], items, 0.1)[1]) == 1
+        examples = examples_of(
+            "classify", [{"text": x, "label": at % 2} for at, x in enumerate(names)]
+        )
+        assert len(hold_out(TASKS["classify"].reader(), examples, 0.1)[1]) == 1
 
 
 def test_copies_of_one_text_cannot_be_split():
-    items = items_of("classify", [{"text": x, "label": len(x)} for x in ("a b", "A  b")])
+    examples = examples_of("classify", [{"text": x, "label": len(x)} for x in ("a b", "A  b")])
     with pytest.raises(InputError, match="too few examples to hold some out"):
-        hold_out(TASKS["classify"], items, 0.5)
+        hold_out(TASKS["classify"].reader(), examples, 0.5)
 
 
 def table(name):
     return f"text,label\n{name} a,0\n{name} b,1\n"
 
 
-def first_words(items):
-    return {item.texts[0].split()[0] for item in items}
+def first_words(examples):
+    return {example.texts[0].split()[0] for example in examples}
+
+
+def files_to_measure(folder):
+    sources = sources_of_split(str(folder), find_sources(str(folder)), TASKS["classify"].reader())
+    return [source.path for source in sources]
 
 
 def assert_splits(found, train, valid):
-    assert first_words(found.given.train) == train
-    assert first_words(item for items in found.given.valid.values() for item in items) == valid
+    assert first_words(found.data.train) == train
+    assert (
+        first_words(example for examples in found.data.valid.values() for example in examples)
+        == valid
+    )
 
 
 @pytest.mark.parametrize(
@@ -121,7 +131,7 @@ def test_a_folder_of_splits_trains_on_one_and_validates_on_its_dev_split(tmp_pat
     assert_splits(found, {"train"}, {"dev"})
     assert_splits(Read(tmp_path, "classify", f"{tmp_path}/**/*.csv"), {"train"}, {"dev"})
     assert_splits(Read(tmp_path, "regress", tmp_path, valid=str(tmp_path)), {"train"}, {"dev"})
-    measured = files_of_split(str(tmp_path), found.kind.format, Reading(True))
+    measured = files_to_measure(tmp_path)
     assert measured == [tmp_path / names[2]]
     (tmp_path / names[1]).unlink()
     assert_splits(Read(tmp_path, "classify", tmp_path), {"train"}, set())
@@ -187,7 +197,7 @@ def test_a_folder_with_nothing_to_train_on_is_measured_whole(tmp_path):
     paths = [tmp_path / name for name in ("dev.jsonl", "other.jsonl", "test.jsonl")]
     for path in paths:
         path.write_text(lines({"text": "a", "label": 0}))
-    assert files_of_split(str(tmp_path), TASKS["classify"].format, Reading(True)) == paths
+    assert files_to_measure(tmp_path) == paths
 
 
 def test_splits_are_found_in_joined_names(tmp_path):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from clozejax.families import build_encoder
-from clozejax.tasks.reader import Reading
+from clozejax.io.record import Record
 from clozejax.tasks.settings import TaskSettings
 from clozejax.tasks.tag.task import Tag
 from clozejax.text.vocabulary import train_tokenizer
@@ -33,13 +33,13 @@ def test_entities_are_grouped_and_scored_in_any_spelling(tags, file_is_bio):
     template = tokenizer.template("cls0* A0 sep0 | cls0* A0 sep0 B1 sep1")
     task = Tag(encoder, template, TaskSettings("tag", 64, labels, numbered=True))
     record = {"words": WORDS, "tags": BIO.split() if file_is_bio else tags}
-    (item,) = task.format.items_in([record], Reading(labelled=True, known=labels))
-    (instance,) = task.instances(tokenizer, [item])
+    example = task.reader(known_labels=labels).example(Record(record))
+    (instance,) = task.encode(tokenizer, [example])
     answers = np.array([[labels.index(tag), 1.0] for tag in tags])
 
-    prediction = task.decode(item, [(instance, answers)])
+    prediction = task.decode(example, [(instance, answers)])
     assert prediction["tags"] == tags
     found = [(entity["type"], entity["text"]) for entity in prediction["entities"]]
     assert found == [("place", "the old barn"), ("pet", "cat"), ("pet", "owl")]
-    metrics = task.measure([item], [prediction])
+    metrics = task.metrics(task).compute([example], [prediction])
     assert (metrics["f1"], metrics["accuracy"]) == (1, 1)
