@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import clozejax
-from clozejax.io.shares import Share
+from clozejax.io.shares import Share, input_size
 from clozejax.main import main
 from tests import samples
 from tests.model.random_models import close_to, saved_model
@@ -28,7 +28,13 @@ def flags(index, count=3):
 @given(st.lists(st.integers(0, 500), max_size=30), st.integers(1, 7))
 def test_shares_are_runs_that_cover_the_input_and_hold_equal_work(lengths, count):
     inputs = list(enumerate(lengths))
-    shares = [Share(index, count).of_list(inputs, lambda x: x[1]) for index in range(count)]
+    total = sum(map(input_size, lengths))
+
+    def inputs_of(share):
+        owned = share.with_owners(inputs, lambda x: x[1], total)
+        return [x for owner, x in owned if owner == share.index]
+
+    shares = [inputs_of(Share(index, count)) for index in range(count)]
     assert [item for share in shares for item in share] == inputs
     assert shares[0][:1] == inputs[:1]
     for share in shares:

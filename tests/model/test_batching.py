@@ -25,7 +25,7 @@ def run(lengths, max_length=512, batch_size=4, weights=0, fused=False):
     runner = Runner(
         TEMPLATE, max_length, batch_size, params, replica_mesh(jax.devices()[:1]), fused
     )
-    found = runner.run(tokens, requests, by_position=True)
+    found = runner.run_packed(tokens, requests, by_position=True)
     return sorted((request.key, own.tolist()) for request, own in found), batches
 
 

@@ -1,11 +1,11 @@
 import dataclasses
 
 import pytest
-from clozejax.model.weighing import Weighed
 
 import clozejax
 from clozejax.main import main
 from clozejax.model.proofreading import judge
+from clozejax.model.word_odds import WordOdds
 from tests.report.test_pages import Page
 
 PROSE = "# The cat\r\n\r\nThe owl hoots all day. The **cat**\r\nbarks at night. <b>&</b>\r\n"
@@ -13,11 +13,11 @@ PROSE = "# The cat\r\n\r\nThe owl hoots all day. The **cat**\r\nbarks at night. 
 
 def suggestions(*words, uncased=True):
     """Each is a word, its log-probability, its rivals, and any other fields."""
-    weighed = [
-        dataclasses.replace(Weighed(0, 1, word, False, True, False, own, others), **dict(changes))
+    odds = [
+        dataclasses.replace(WordOdds(0, 1, word, False, True, False, own, others), **dict(changes))
         for word, own, others, *changes in words
     ]
-    return [x and (x.suggestion, x.log_odds) for _, x in judge("x", weighed, 5, uncased)]
+    return [x and (x.suggestion, x.log_odds) for _, x in judge("x", odds, 5, uncased)]
 
 
 RARE, OPENS = ("is_rare", True), ("opens_sentence", True)

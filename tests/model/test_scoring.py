@@ -38,7 +38,7 @@ def test_a_strided_pass_hides_every_kth_token(load):
     @jax.jit
     def distributions(params):
         states = model.module.apply({"params": params}, masked).tokens
-        states, output = model._objective.apply_word_head(params, states)
+        states, output = model._backend.objective.apply_word_head(params, states)
         return output.log_distribution(states)
 
     found = np.asarray(distributions(model.params))

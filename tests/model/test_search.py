@@ -8,10 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import clozejax
-from clozejax.layers.pooling import unit
+from clozejax.io.options import ReadOptions
+from clozejax.layers.pooling import normalize
 from clozejax.main import main
-from clozejax.model import searching
-from clozejax.retrieval.entries import Entry, EntryReading
+from clozejax.retrieval import search as searching
+from clozejax.retrieval.entries import Entry, read_entries
 from clozejax.retrieval.neighbours import Nearest
 from tests import samples
 from tests.tasks import sets
@@ -62,7 +63,10 @@ def test_hits_are_the_highest_cosines_of_embed_s_vectors(model, trained, files, 
     first, blank, last = lines = cli(*arguments)
     assert [line["query_id"] for line in lines] == [1, 2, 3]
     assert (first["query"], blank["hits"]) == (QUERIES[0], [])
-    cosines = unit(model.embed([f"The owl {x}" for x in QUERIES])) @ unit(model.embed(DOCUMENTS)).T
+    cosines = (
+        normalize(model.embed([f"The owl {x}" for x in QUERIES]))
+        @ normalize(model.embed(DOCUMENTS)).T
+    )
     for line, own in zip([first, last], cosines, strict=True):
         assert line["hits"] == [
             {"doc_id": at + 2, "score": pytest.approx(own[at], abs=1e-5), "text": DOCUMENTS[at]}
@@ -101,7 +105,7 @@ def test_vectors_are_cached_by_model_and_prompt(model, tmp_path, monkeypatch):
 
 
 def test_memory_is_bounded_and_an_edit_costs_only_its_own_block(tmp_path, monkeypatch):
-    def embed(texts, prompt, role):
+    def embed(texts, role):
         embedded.append(len(texts))
         return np.array([[float(text.split()[0])] + [1.0] * 63 for text in texts], np.float32)
 
@@ -117,7 +121,7 @@ def test_memory_is_bounded_and_an_edit_costs_only_its_own_block(tmp_path, monkey
 
     for name, size in {"_LEAST": 2**14, "_GROWTH": 2**14, "_MOST": 2**16}.items():
         monkeypatch.setattr(searching, name, size)
-    embedded, searcher = [], searching.Searcher(embed, "", "dot", "", "", tmp_path)
+    embedded, searcher = [], searching.Searcher(embed, ("", ""), "dot", tmp_path)
     (count, small), (_, large) = search(range(500)), search(range(5000))
     assert count == 500 and large < 2 * small
     assert search(range(5000))[0] == 0
@@ -139,7 +143,7 @@ def test_memory_is_bounded_and_an_edit_costs_only_its_own_block(tmp_path, monkey
 )
 def test_documents_are_read_with_their_ids(name, content, options, expected, tmp_path):
     (tmp_path / name).write_text(content)
-    found = EntryReading(**options).stream(str(tmp_path), "documents")
+    found = read_entries(str(tmp_path), "documents", ReadOptions(**options))
     assert list(found) == list(map(tuple, expected))
 
 
@@ -147,7 +151,7 @@ def test_mistakes_are_refused(model, trained, files, refusal, tmp_path):
     for records, fault in [
         ([{"id": 1, "text": "a"}, {"id": "1", "text": "b"}], r"documents\[1\]: its id '1'"),
         ([{"id": [1], "text": "a"}], "an id is text or a whole number"),
-        ([{"answer": "a"}], "Name another with --text-column"),
+        ([{"answer": "a"}], "Name another with `text_column`"),
         ([" "], "holds no text"),
         ("The cat purrs.", "no such file"),
     ]:
@@ -205,8 +209,8 @@ def test_a_folder_s_prompts_and_a_cross_encoder_give_sentence_transformers_order
 def test_a_published_model_ranks_cranfield_as_sentence_transformers_does(cli, tmp_path):
     from sentence_transformers import SentenceTransformer, util
 
-    name, read = "sentence-transformers/all-MiniLM-L6-v2", EntryReading().stream
-    documents = list(read(str(CRANFIELD), "documents"))[:100]
+    name = "sentence-transformers/all-MiniLM-L6-v2"
+    documents = list(read_entries(str(CRANFIELD), "documents", ReadOptions()))[:100]
     (file := tmp_path / "some.jsonl").write_text(
         "\n".join(json.dumps(entry._asdict()) for entry in documents)
     )

@@ -94,7 +94,7 @@ def test_an_unknown_word_has_the_unknown_tokens_probability_times_that_of_its_by
     specials = model._saved.tokenizer.specials
     batch["tokens"][0, 2] = specials.mask
     states = jax.jit(model.module.apply)({"params": model.params}, batch).tokens
-    states, output = model._objective.apply_word_head(model.params, states)
+    states, output = model._backend.objective.apply_word_head(model.params, states)
     unknown = float(output.log_distribution(states)[0, 2, specials.unk])
     assert short.token_logprobs[1] == pytest.approx(unknown - 3 * math.log(256), abs=1e-4)
     assert long.token_logprobs[1] == pytest.approx(unknown - 7 * math.log(256), abs=1e-4)

@@ -162,7 +162,7 @@ def test_each_field_of_config_json(tmp_path, model_type, head):
 
         def logits(params):
             states = model.module.apply({"params": params}, batch).tokens
-            states, output = model._objective.apply_word_head(params, states)
+            states, output = model._backend.objective.apply_word_head(params, states)
             return output.logits(states)
 
         return [jax.jit(logits)(model.params)]

@@ -150,7 +150,7 @@ def test_gpt2_has_the_same_scores_and_gradients_in_and_out(tied, tmp_path):
     assert clozejax.load(tmp_path / "export").score(texts) == model.score(texts)
 
     ids = [tokenizer(text)["input_ids"] for text in texts]
-    batch, problem = samples.packed(model._saved.template, [ids], 32), model._objective
+    batch, problem = samples.packed(model._saved.template, [ids], 32), model._backend.objective
 
     def loss(params):
         return problem.loss(params, (), batch, samples.row_keys(1), {}, False)[0]["words"].total / 9

@@ -15,6 +15,8 @@ import tokenizers
 import clozejax
 from clozejax.errors import InputError, RunError
 from clozejax.families import FAMILIES, build_encoder, family_of
+from clozejax.io.memory import MemorySource
+from clozejax.io.options import ReadOptions
 from clozejax.layers.architecture import Execution
 from clozejax.objectives import ObjectiveSettings, build_objective
 from clozejax.store.onnx import export, primitives
@@ -238,12 +240,12 @@ def test_a_regression_a_ranker_a_choice_and_several_labels(tokenizer, tmp_path, 
 
 def scores_of(model, records):
     """By the task's own way from records to rows."""
-    predictor = model._predictor
+    predictor = model._backend.predictor
     task = predictor.task
-    instances = task.instances(
-        predictor.tokenizer, task.format.items_in(records, predictor.reading(False))
-    )
-    batch = stack_rows([task.row(instance.parts, 64) for instance in instances])
+    reader = predictor.reader(ReadOptions(), labelled=False)
+    examples = list(reader.examples([MemorySource.of(records, "records")]))
+    instances = task.encode(predictor.tokenizer, examples)
+    batch = stack_rows([task.row(instance.inputs, 64) for instance in instances])
     return jax.device_get(jax.jit(task.logits)(model.params, batch)), batch
 
 

@@ -36,7 +36,7 @@ def peer_inputs(model, tokenizer, texts):
 
 
 def logits_of(model, params, states):
-    states, output = model._objective.apply_word_head(params, states)
+    states, output = model._backend.objective.apply_word_head(params, states)
     return output.logits(states)
 
 
@@ -173,7 +173,7 @@ def test_the_small_published_bert_agrees_in_every_output(tmp_path):
         assert_same_outputs(model, peer, tokenizer, texts, 1e-4)
     batch, inputs, _ = peer_inputs(model, tokenizer, PAIRS)
     pooled = model.module.apply({"params": model.params}, batch).pooled
-    logits = model._objective.sentence_logits(model.params, pooled)
+    logits = model._backend.objective.sentence_logits(model.params, pooled)
     np.testing.assert_allclose(logits, peer(**inputs).seq_relationship_logits.detach(), atol=1e-4)
     check_gradients(model, peer, tokenizer, tmp_path / "gradients")
     assert_round_trip(model, folder, tmp_path / "export")

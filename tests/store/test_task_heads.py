@@ -5,9 +5,8 @@ import pytest
 import safetensors.numpy
 
 import clozejax
-from clozejax.io.files import find_files
+from clozejax.io.find import find_sources
 from clozejax.tasks import TASKS
-from clozejax.tasks.reader import Reading
 from tests.samples import REAL_DATA, needs_real_data
 from tests.store import peers
 from tests.tasks import sets
@@ -107,7 +106,7 @@ def test_xlnets_own_answer_head_has_the_same_loss(tmp_path):
     peer, tokenizer = peers.save_peer(tmp_path / "peer", "xlnet", "XLNetForQuestionAnswering")
     model = clozejax.load(tmp_path / "peer")
     round_trip(model, tmp_path / "peer", tmp_path / "export")
-    task = model._predictor.task
+    task = model._backend.predictor.task
     inputs = tokenizer([SECOND], [FIRST], return_tensors="pt", return_token_type_ids=True)
     batch = model.tokenize([(SECOND, FIRST)])
     batch |= {"is_word": batch["real"] & (batch["type_ids"] == 1), "span": np.array([[7, 8]])}
@@ -115,9 +114,9 @@ def test_xlnets_own_answer_head_has_the_same_loss(tmp_path):
     hidden[:, -1] = False
     inputs["p_mask"] = torch.tensor(hidden).float()
     scores = task.logits(model.params, batch)
-    gold = {"start_positions": torch.tensor([7]), "end_positions": torch.tensor([8])}
+    labels = {"start_positions": torch.tensor([7]), "end_positions": torch.tensor([8])}
     loss = float(task.loss_term(scores._replace(unanswerable_B=None), batch).total)
-    assert loss == pytest.approx(peer(**inputs, **gold).loss.item(), abs=1e-4)
+    assert loss == pytest.approx(peer(**inputs, **labels).loss.item(), abs=1e-4)
     assert float(scores.unanswerable_B[0]) == pytest.approx(
         peer(**inputs).cls_logits.item(), abs=1e-4
     )
@@ -153,9 +152,9 @@ def test_the_published_cross_encoder_gives_the_same_scores():
 @needs_real_data
 def test_the_published_tagger_predicts_the_same_tags():
     models = published("dslim/bert-base-NER", "TokenClassification")
-    items = TASKS["tag"].format.items(find_files(str(REAL_DATA / "ner/wikigold")), Reading(True))
-    for item in list(items)[::20]:
-        assert_same_tags(*models, list(item.texts))
+    examples = TASKS["tag"].reader().examples(find_sources(str(REAL_DATA / "ner/wikigold")))
+    for example in list(examples)[::20]:
+        assert_same_tags(*models, list(example.texts))
 
 
 @pytest.mark.slow
