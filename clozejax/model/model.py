@@ -27,7 +27,7 @@ from clozejax.model import evaluation, minimal_pairs
 from clozejax.model.backend import Backend
 from clozejax.model.filling import Blank, fill_blanks
 from clozejax.model.nbest import read_nbest
-from clozejax.model.predicting import Predictor
+from clozejax.model.predicting import Predictor, check_can_be_joined
 from clozejax.model.proofreading import Finding, Proofread, proofread
 from clozejax.model.rescoring import Rescoring, rescore_lists
 from clozejax.model.results import Score
@@ -254,6 +254,8 @@ class Model:
         null_threshold: float | None = None,
     ) -> Iterator[dict[str, Any]] | Iterator[str]:
         """Yields what `predict` returns or, in any `format` but `json`, the lines of a file."""
+        if share and share.count > 1:
+            check_can_be_joined(format)
         predictor = self._predictor(labels, template, task, max_length, null_threshold)
         data = as_texts(records, "records", predictor.task.reader.has_lists)
         inputs = data, options or ReadOptions(), share or Share()

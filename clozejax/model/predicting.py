@@ -90,6 +90,16 @@ def compute_metrics(
     return overall
 
 
+def check_can_be_joined(format: str) -> None:
+    """Refuses a format of any task in which the outputs of several processes do not make one."""
+    writers = (task.writers[format] for task in TASKS.values() if format in task.writers)
+    require(
+        all(writer.can_be_joined for writer in writers),
+        f"{flag('format', format)} is one JSON object, which cannot be joined from several "
+        f"processes. Leave out {flag('format')} to get a line for each question.",
+    )
+
+
 @functools.partial(jax.jit, static_argnums=0)
 def _outputs(task: AnyTask, params: Params, batch: Batch) -> tuple[Any, jax.Array]:
     """Also returns [B] NaNs if any logit is not finite, which an argmax or a tree would hide."""
@@ -222,11 +232,6 @@ class Predictor:
             columns = (name for x in stream for name in x.record.fields) if share.count > 1 else ()
             return csv_lines(rows, columns, with_header=share.index == 0)
         writer = task.writers[format]
-        require(
-            writer.can_be_joined or share.count == 1,
-            f"{flag('format', format)} is one JSON object, which cannot be joined from several "
-            f"processes. Leave out {flag('format')} to get a line for each question.",
-        )
         stream = self._read(data, options)
         results = self._results(stream.groups(share, writer.together))
         return writer.lines(task.settings, results, stream.count_before(share))

@@ -2,6 +2,7 @@ import jiwer
 import pytest
 
 import clozejax
+from clozejax.errors import in_a_shell
 from clozejax.model.nbest import read_nbest
 from clozejax.model.rescoring import as_sentence
 from tests.samples import SOUNDS
@@ -81,13 +82,15 @@ def test_scores_that_rise_down_the_list_are_refused_whatever_their_sign(scores, 
 
     sets.write(tmp_path / "falling.jsonl", [nbest(scores[::-1])] * 9)
     sets.write(tmp_path / "rising.jsonl", [nbest(scores)])
-    with pytest.raises(clozejax.InputError, match=r"rising.jsonl: .* Add --costs .* --no-costs"):
+    with pytest.raises(
+        clozejax.InputError, match=r"rising.jsonl: .* Add costs=True .* costs=False"
+    ):
         read_nbest(str(tmp_path))
     for rank, score in enumerate(scores, 1):
         (folder := tmp_path / "espnet" / f"{rank}best_recog").mkdir(parents=True)
         (folder / "text").write_text("u1 A\n")
         (folder / "score").write_text(f"u1 {score}\n")
-    with pytest.raises(clozejax.InputError, match="Add --costs"):
+    with in_a_shell(), pytest.raises(clozejax.InputError, match=r"Add --costs .* --no-costs"):
         read_nbest(str(folder.parent))
     assert read_nbest(str(folder.parent), costs=False)[0].scores == list(scores)
     assert read_nbest(str(folder.parent), costs=True)[0].scores == [-score for score in scores]

@@ -1,3 +1,4 @@
+import dataclasses
 import math
 import shutil
 
@@ -145,11 +146,19 @@ def test_a_table_or_a_file_is_read_as_its_texts_and_never_as_its_column_names(lo
     model, texts = load(), [SHORT, "The dog"]
     columns = {"id": [1, 2], "text": texts}
     pd.DataFrame(columns).to_csv(tmp_path / "texts.csv")
-    for given in (columns, pd.DataFrame(columns), pd.Series(texts), tmp_path / "texts.csv"):
-        assert model.score(given) == model.score(texts)
-        np.testing.assert_array_equal(model.embed(given), model.embed(texts))
+    for records, fields in (
+        (columns, [{"id": 1}, {"id": 2}]),
+        (pd.DataFrame(columns), [{"id": 1}, {"id": 2}]),
+        (pd.Series(texts), [{}, {}]),
+        (tmp_path / "texts.csv", [{"column 1": "0", "id": "1"}, {"column 1": "1", "id": "2"}]),
+    ):
+        expected = zip(model.score(texts), fields, strict=True)
+        assert model.score(records) == [dataclasses.replace(x, fields=kept) for x, kept in expected]
+        np.testing.assert_array_equal(model.embed(records), model.embed(texts))
     assert model.score({"body": texts}, text_column="body") == model.score(texts)
-    assert model.score(str(tmp_path / "texts.csv"))[0].text.endswith("texts.csv")
+    with pytest.raises(clozejax.InputError, match=r"is the name of a file.*Pass Path"):
+        model.score(str(tmp_path / "texts.csv"))
+    assert model.score([str(tmp_path / "texts.csv")])[0].text.endswith("texts.csv")
     assert len(model.tokenize(pd.DataFrame({"text": texts}))["tokens"]) == 2
     with pytest.raises(clozejax.InputError, match="no field 'text'"):
         model.score({"body": texts})

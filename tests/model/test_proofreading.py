@@ -53,7 +53,9 @@ def test_a_finding_has_the_files_own_place_in_every_form(trained, cli, capsys, t
     (path := tmp_path / "prose.md").write_text(PROSE, "utf-8-sig", newline="")
     command = ["proof", str(trained("cloze")), str(path), "--threshold", "0"]
     findings, model = cli(*command), clozejax.load(trained("cloze"))
-    assert findings == [vars(finding) for finding in model.proof(PROSE, threshold=0)]
+    in_python = model.proof(PROSE, threshold=0)
+    assert findings == [finding.to_dict() for finding in in_python]
+    assert [line | {"file": None} for line in findings] == list(map(vars, in_python))
     (found,) = findings
     assert PROSE[found["start"] : found["end"]] == found["word"]
     assert PROSE.split("\r\n")[found["line"] - 1][found["column"] - 1 :].startswith(found["word"])

@@ -58,7 +58,7 @@ def test_a_table_gets_the_columns_that_a_classifier_gives(entailing, cli, capsys
         (NLI, {"labels": ["a", 3]}, "not 3"),
         (NLI, {"template": "About {label}."}, "where the label goes"),
         (NLI, {"template": "cat " * 40 + "{}"}, "no room"),
-        (NLI, {"labels": None, "template": "{}"}, "needs --labels"),
+        (NLI, {"labels": None, "template": "{}"}, "needs `labels`"),
     ],
 )
 def test_what_cannot_be_classified_so_is_refused(entailing, task, options, cause):

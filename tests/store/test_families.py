@@ -169,7 +169,7 @@ def test_gpt2_refuses_what_needs_both_sides_of_a_word(tmp_path):
     ):
         with pytest.raises(clozejax.InputError, match="from left to right"):
             use()
-    with pytest.raises(clozejax.InputError, match="--pool mean"):
+    with pytest.raises(clozejax.InputError, match="pool='mean'"):
         model.embed(TEXTS, pool="cls")
     with pytest.raises(clozejax.InputError, match="Only a masked model"):
         clozejax.train("convert", init_from=model, train=TEXTS * 20)

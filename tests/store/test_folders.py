@@ -177,7 +177,7 @@ def test_a_bare_encoder_embeds_by_its_own_pooling_and_refuses_to_score(folder):
         model.score(TEXTS)
 
     list_modules(folder, "Transformer", "Pooling", "Normalize", "Dense")
-    with pytest.raises(clozejax.InputError, match=r"uses Dense.*--pool"):
+    with pytest.raises(clozejax.InputError, match=r"uses Dense.*`pool`"):
         clozejax.load(folder).embed(TEXTS)
 
 
