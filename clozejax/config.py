@@ -1,14 +1,16 @@
 """Configs as `ConfigDict`s, for a config file to start from. The package works on a `RunSpec`."""
 
 from collections.abc import Collection, Iterable, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 from ml_collections import ConfigDict
 
 from clozejax.errors import InputError
 from clozejax.spec.keys import KEYS, nested
-from clozejax.spec.reading import read_config
+from clozejax.spec.reading import Config
 from clozejax.spec.resolve import resolve
+
+T = TypeVar("T")
 
 
 class _Config(ConfigDict):
@@ -32,7 +34,9 @@ class _Config(ConfigDict):
         return isinstance(other, ConfigDict) and self.to_dict() == other.to_dict()
 
 
-def _config(values: Mapping[str, Any], set_by_user: Collection[str], prefix: str = "") -> Any:
+def _config(
+    values: Mapping[str, Any], set_by_user: Collection[str], prefix: str = ""
+) -> ConfigDict:
     config = _Config(type_safe=False)
     for name, value in values.items():
         config[name] = _config(value, set_by_user, f"{name}.") if isinstance(value, dict) else value
@@ -40,22 +44,21 @@ def _config(values: Mapping[str, Any], set_by_user: Collection[str], prefix: str
     return config
 
 
-def default_config() -> Any:
-    """A `ConfigDict` with every key at its default."""
+def default_config() -> ConfigDict:
+    """Returns a `ConfigDict` with every key at its default."""
     return _config(nested({name: key.default for name, key in KEYS.items()}), ())
 
 
 def load_config(
-    source: str, overrides: Mapping[str, Any] | None = None, *, needs_data: bool = True
-) -> Any:
-    """The complete, checked config."""
-    config = read_config(source, overrides or {})
-    spec = resolve(config, overrides, needs_data=needs_data)
-    return _config(nested(spec.flat()), config.set_by_user)
+    source: Config, overrides: Mapping[str, Any] | None = None, *, needs_data: bool = True
+) -> ConfigDict:
+    """Returns the complete, checked config of a preset or a file, with the `overrides`."""
+    spec = resolve(source, overrides, needs_data=needs_data)
+    return _config(nested(spec.flat()), spec.set_by_user)
 
 
-def pick_variant(variants: Mapping[str, Any], name: str) -> Any:
-    """For presets: the variant of that name."""
+def pick_variant(variants: Mapping[str, T], name: str) -> T:
+    """Returns a preset's variant of that name, and refuses an unknown name."""
     if name not in variants:
         raise InputError(f"This config has no variant {name!r}, only {', '.join(variants)}.")
     return variants[name]

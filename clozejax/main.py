@@ -7,11 +7,12 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
-from typing import Any
+from types import ModuleType
 
 from clozejax import __version__
 from clozejax.cli import runtime
-from clozejax.errors import InputError, explain, in_a_shell, printable, suggestion
+from clozejax.errors import InputError, explain, in_a_shell, suggestion
+from clozejax.logs import StderrHandler
 
 _BERT = "hf:distilbert/distilbert-base-uncased"
 _MINILM = "hf:sentence-transformers/all-MiniLM-L6-v2"
@@ -65,24 +66,13 @@ COMMANDS = {
 }
 
 
-class _CurrentStderr(logging.StreamHandler[Any]):
-    """Follows `sys.stderr`, which a progress bar replaces so as to keep lines above itself."""
-
-    def emit(self, record: logging.LogRecord) -> None:
-        self.stream = sys.stderr
-        super().emit(record)
-
-    def format(self, record: logging.LogRecord) -> str:
-        return printable(super().format(record))
-
-
 def _end_with_example(parser: argparse.ArgumentParser, example: str) -> None:
     lines = example.replace("\n", "\n      ")
     parser.epilog = f"{parser.epilog or ''}\n\nexample:\n  {lines}".lstrip()
     parser.formatter_class = argparse.RawDescriptionHelpFormatter
 
 
-def _parse(argv: list[str]) -> tuple[Any, argparse.Namespace]:
+def _parse(argv: list[str]) -> tuple[ModuleType, argparse.Namespace]:
     parser = argparse.ArgumentParser(
         prog="clozejax",
         description="Pretrain and use bidirectional text encoders. The default command is train.",
@@ -127,7 +117,7 @@ def _take_overrides(argv: list[str]) -> tuple[dict[str, str], list[str]]:
 
 def main(argv: Sequence[str] | None = None) -> int:
     log = logging.getLogger("clozejax")
-    log.handlers, log.propagate = [_CurrentStderr()], False
+    log.handlers, log.propagate = [StderrHandler()], False
     log.setLevel(logging.INFO)
     try:
         with in_a_shell():

@@ -1,11 +1,11 @@
 """Continued pretraining of any `init_from` model, with its own objective, on new text."""
 
-from typing import Any
+from ml_collections import ConfigDict
 
 from clozejax.config import default_config
 
 
-def get_config() -> Any:
+def get_config() -> ConfigDict:
     config = default_config()
     config.train.update(epochs=1, batch_size=32, eval_every=200, checkpoint_every=200)
     # It would rule out a fused attention kernel. The model's other dropout stays.

@@ -4,12 +4,12 @@
 kernel. The others suit a CPU.
 """
 
-from typing import Any
+from ml_collections import ConfigDict
 
 from clozejax.config import default_config, pick_variant
 
 
-def published(width: int, layers: int, attention_dropout: float) -> Any:
+def published(width: int, layers: int, attention_dropout: float) -> ConfigDict:
     config = default_config()
     config.tokenizer.update(kind="wordpiece", vocab_size=30_522, lowercase=True)
     config.data.max_length = 512
@@ -43,7 +43,7 @@ def published(width: int, layers: int, attention_dropout: float) -> Any:
     return config
 
 
-def tiny() -> Any:
+def tiny() -> ConfigDict:
     """With about the size and the running time of `cloze:tiny`."""
     config = default_config()
     config.tokenizer.update(kind="wordpiece", vocab_size=4096)
@@ -73,7 +73,7 @@ def tiny() -> Any:
     return config
 
 
-def tiny_tuned() -> Any:
+def tiny_tuned() -> ConfigDict:
     """With the tokenizer and the blocks of `cloze:tiny`, which `transformers` has no class for."""
     config = tiny()
     config.tokenizer.kind = "bpe"
@@ -81,7 +81,7 @@ def tiny_tuned() -> Any:
     return config
 
 
-def get_config(variant: str = "tiny") -> Any:
+def get_config(variant: str = "tiny") -> ConfigDict:
     variants = {"tiny": tiny(), "tiny_tuned": tiny_tuned()}
     for size, (width, layers) in {"base": (768, 12), "large": (1024, 24)}.items():
         variants[size] = published(width, layers, attention_dropout=0.0)

@@ -1,10 +1,10 @@
 """The two-tower model with our own recipe. docs/results.md has the measurements behind it."""
 
-from typing import Any
+from ml_collections import ConfigDict
 
 from clozejax.config import default_config, pick_variant
 
-# width, blocks per tower, heads, vocabulary, row length, rows, steps
+# width, blocks per tower, heads, vocabulary, sequence length, batch size, steps
 SIZES = {
     "tiny": (128, 2, 2, 4096, 64, 32, 2000),
     "small": (384, 4, 6, 16384, 128, 128, 30_000),
@@ -13,8 +13,8 @@ SIZES = {
 }
 
 
-def get_config(variant: str = "tiny") -> Any:
-    width, layers, heads, vocabulary, length, rows, steps = pick_variant(SIZES, variant)
+def get_config(variant: str = "tiny") -> ConfigDict:
+    width, layers, heads, vocabulary, length, batch_size, steps = pick_variant(SIZES, variant)
     config = default_config()
     config.tokenizer.vocab_size = vocabulary
     config.data.max_length = length
@@ -30,7 +30,7 @@ def get_config(variant: str = "tiny") -> Any:
         query="residual",
     )
     config.objective.name = "cloze"
-    config.train.update(steps=steps, batch_size=rows)
+    config.train.update(steps=steps, batch_size=batch_size)
     config.optimizer.update(
         name="muon",
         learning_rate=1e-2 * 128 / width,

@@ -4,12 +4,12 @@ The sinusoids, the combination layer's norms and the character CNN's details fol
 code. What neither that nor the paper settles is marked "Assumed".
 """
 
-from typing import Any
+from ml_collections import ConfigDict
 
 from clozejax.config import default_config, pick_variant
 
 
-def bpe_large() -> Any:
+def bpe_large() -> ConfigDict:
     config = default_config()
     config.tokenizer.vocab_size = 55_000
     config.data.max_length = 512  # Assumed: the paper gives this only for its fixed blocks.
@@ -49,15 +49,15 @@ def bpe_large() -> Any:
     return config
 
 
-def cnn_large() -> Any:
+def cnn_large() -> ConfigDict:
     config = bpe_large()
-    # Assumed: words are parted at spaces and punctuation, not by Moses.
+    # Assumed: words are split at spaces and punctuation, not by Moses.
     config.tokenizer.update(kind="word", vocab_size=1_000_000)
     config.model.update(characters=128, cutoffs="60000,220000")
     return config
 
 
-def cnn_base() -> Any:
+def cnn_base() -> ConfigDict:
     config = cnn_large()
     config.tokenizer.vocab_size = 700_000
     # Assumed: the paper's 12 heads in the combination layer do not divide the width.
@@ -66,7 +66,7 @@ def cnn_base() -> Any:
     return config
 
 
-def _shrunk(config: Any) -> Any:
+def _shrunk(config: ConfigDict) -> ConfigDict:
     """The same recipe, with the size and running time of `cloze:tiny`."""
     config.data.max_length = 64
     config.model.update(width=128, layers=2, heads=2, ffn_width=512, combination_heads=4)
@@ -76,13 +76,13 @@ def _shrunk(config: Any) -> Any:
     return config
 
 
-def bpe_tiny() -> Any:
+def bpe_tiny() -> ConfigDict:
     config = _shrunk(bpe_large())
     config.tokenizer.vocab_size = 4096
     return config
 
 
-def cnn_tiny() -> Any:
+def cnn_tiny() -> ConfigDict:
     config = _shrunk(cnn_large())
     config.tokenizer.vocab_size = 20_000
     config.model.update(characters=16, cutoffs="2000,8000")
@@ -90,6 +90,6 @@ def cnn_tiny() -> Any:
     return config
 
 
-def get_config(variant: str = "bpe_tiny") -> Any:
+def get_config(variant: str = "bpe_tiny") -> ConfigDict:
     variants = (cnn_base, cnn_large, bpe_large, cnn_tiny, bpe_tiny)
     return pick_variant({build.__name__: build for build in variants}, variant)()

@@ -1,11 +1,11 @@
 """Turns the masked model of `init_from` into one that predicts every token in a single pass."""
 
-from typing import Any
+from ml_collections import ConfigDict
 
 from clozejax.config import default_config
 
 
-def get_config() -> Any:
+def get_config() -> ConfigDict:
     config = default_config()
     config.objective.update(name="streams", teacher=0.5)
     config.data.update(max_length=128, max_tokens=1_000_000)

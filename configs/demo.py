@@ -1,11 +1,11 @@
 """A small two-tower model on the English that ships with Python. It needs no data or network."""
 
-from typing import Any
+from ml_collections import ConfigDict
 
 from clozejax.config import load_config
 
 
-def get_config() -> Any:
+def get_config() -> ConfigDict:
     config = load_config("cloze:tiny", {"data.train": "python-docs:train"})
     config.data.valid = "python-docs:valid"
     config.tokenizer.vocab_size = 2048

@@ -1,12 +1,20 @@
 """Fine-tuning any `init_from` model. What is left unset is chosen from the model and the data."""
 
-from typing import Any
+from ml_collections import ConfigDict
 
-from clozejax.config import default_config, pick_variant
+from clozejax.config import default_config
+from clozejax.errors import InputError
+from clozejax.plugins import is_available
+from clozejax.spec.learning_rate import NEW_WEIGHTS_LEARNING_RATE
 from clozejax.tasks import TASKS
 
 
-def get_config(task: str = "classify") -> Any:
+def get_config(task: str = "classify") -> ConfigDict:
+    if not is_available(task, TASKS.keys):
+        raise InputError(
+            f"This config has no variant {task!r}, only {', '.join(TASKS)}. If that task comes "
+            "from a plug-in, that is not installed."
+        )
     config = default_config()
     config.train.update(batch_size=32, patience=8, log_every=50)
     config.train.checkpoint_every = 1000
@@ -15,9 +23,7 @@ def get_config(task: str = "classify") -> Any:
         config.model.attention_dropout = 0.0
     config.task.name = task
     config.data.hold_out = 0.1
-    config.optimizer.update(
-        name="adamw", head_rate=1e-3, warmup=0.1, schedule="linear", weight_decay=0.01
-    )
-    config.optimizer.sparse = True
-    config.update_from_flattened_dict(pick_variant(TASKS, task).defaults.preset)
+    config.optimizer.update(name="adamw", warmup=0.1, schedule="linear", weight_decay=0.01)
+    config.optimizer.update(head_rate=NEW_WEIGHTS_LEARNING_RATE, sparse=True)
+    config.update_from_flattened_dict(TASKS[task].defaults.preset)
     return config

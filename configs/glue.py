@@ -1,6 +1,6 @@
 """GLUE's nine tasks, each judged by its own metric. `data.train` may be the task's folder."""
 
-from typing import Any
+from ml_collections import ConfigDict
 
 from clozejax.config import load_config, pick_variant
 
@@ -17,7 +17,7 @@ METRICS = {
 }
 
 
-def get_config(name: str = "sst2") -> Any:
+def get_config(name: str = "sst2") -> ConfigDict:
     metric = pick_variant(METRICS, name)
     preset = "finetune:regress" if name == "stsb" else "finetune:classify"
     config = load_config(preset, {"init_from": "unset", "data.train": "unset"})

@@ -1,11 +1,11 @@
-"""ModernBERT. `base` and `large` have the shapes of Warner et al. (2024); `tiny` suits a CPU."""
+"""ModernBERT. `base` and `large` have the sizes of Warner et al. (2024); `tiny` suits a CPU."""
 
-from typing import Any
+from ml_collections import ConfigDict
 
 from clozejax.config import default_config, pick_variant
 
 
-def _shape(width: int, layers: int, ffn_width: int) -> Any:
+def _of_size(width: int, layers: int, ffn_width: int) -> ConfigDict:
     config = default_config()
     config.model.update(
         encoder="modernbert",
@@ -22,21 +22,21 @@ def _shape(width: int, layers: int, ffn_width: int) -> Any:
     return config
 
 
-def published(width: int, layers: int, ffn_width: int, rate: float) -> Any:
-    """The first phase, on rows of 1,024 tokens, with AdamW and far fewer tokens than theirs."""
-    config = _shape(width, layers, ffn_width)
+def published(width: int, layers: int, ffn_width: int, learning_rate: float) -> ConfigDict:
+    """The first phase, on sequences of 1,024 tokens, with AdamW and on far less text."""
+    config = _of_size(width, layers, ffn_width)
     config.tokenizer.vocab_size = 50_368
     config.data.max_length = 1024
     config.model.update(init="normal", max_positions=8192)
     config.train.update(steps=100_000, batch_size=512, remat=True, keep_every=10_000)
     config.train.update(eval_every=2000, checkpoint_every=1000, log_every=100)
-    config.optimizer.update(name="adamw", learning_rate=rate, warmup=5000, epsilon=1e-6)
+    config.optimizer.update(name="adamw", learning_rate=learning_rate, warmup=5000, epsilon=1e-6)
     return config
 
 
-def tiny() -> Any:
+def tiny() -> ConfigDict:
     """With about the size and the running time of `bert:tiny`."""
-    config = _shape(128, 4, 320)
+    config = _of_size(128, 4, 320)
     config.tokenizer.vocab_size = 4096
     config.data.max_length = 64
     config.model.window = 16
@@ -45,7 +45,7 @@ def tiny() -> Any:
     return config
 
 
-def get_config(variant: str = "tiny") -> Any:
+def get_config(variant: str = "tiny") -> ConfigDict:
     variants = {"tiny": tiny(), "base": published(768, 22, 1152, 5e-4)}
     variants["large"] = published(1024, 28, 2624, 3e-4)
     return pick_variant(variants, variant)

@@ -1,13 +1,13 @@
 """XLNet. `base` and `large` are as Yang et al. (2019) trained them; `tiny` is tuned for a CPU."""
 
-from typing import Any
+from ml_collections import ConfigDict
 
 from clozejax.config import default_config, pick_variant
 
 
-def published(width: int, layers: int) -> Any:
+def published(width: int, layers: int) -> ConfigDict:
     config = default_config()
-    # The paper's pieces are SentencePiece's. For those, set tokenizer.path.
+    # The paper's tokens are SentencePiece's. For those, set tokenizer.path.
     config.tokenizer.vocab_size = 32_000
     config.data.max_length = 512
     config.model.update(
@@ -25,7 +25,7 @@ def published(width: int, layers: int) -> Any:
         activation_dropout=0.1,
     )
     config.objective.update(name="permutation", memory=384, reuse=256, reverse=True)
-    # The batch and the rate are the revised paper's.
+    # The batch size and the learning rate are the revised paper's.
     config.train.update(steps=500_000, batch_size=8192, accumulate=16, remat=layers > 12)
     config.train.update(eval_every=5000, eval_batches=1, checkpoint_every=1000, log_every=100)
     config.train.update(unroll=layers <= 12, keep_every=100_000)
@@ -41,7 +41,7 @@ def published(width: int, layers: int) -> Any:
     return config
 
 
-def tiny() -> Any:
+def tiny() -> ConfigDict:
     """About 10 minutes on two cores, at about the size of `cloze:tiny`."""
     config = default_config()
     config.tokenizer.vocab_size = 4096
@@ -71,6 +71,6 @@ def tiny() -> Any:
     return config
 
 
-def get_config(variant: str = "tiny") -> Any:
+def get_config(variant: str = "tiny") -> ConfigDict:
     variants = {"tiny": tiny(), "base": published(768, 12), "large": published(1024, 24)}
     return pick_variant(variants, variant)

@@ -4,6 +4,7 @@ import concurrent.futures
 import json
 import logging
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -15,8 +16,7 @@ import pandas
 import pytest
 
 import clozejax
-from clozejax.runs.bars import progress_bar
-from clozejax.runs.journal import RunJournal
+from clozejax.runs.callbacks import RunCallbacks
 from clozejax.store.runs import checkpoint_steps
 from tests import samples
 from tests.runs.test_finetuning import same_weights
@@ -69,7 +69,7 @@ def test_records_in_memory_give_the_commands_model_and_leave_nothing_behind(
 def test_ctrl_c_saves_and_the_run_resumes_off_the_main_thread(trained, tmp_path, monkeypatch):
     start = trained("bert")
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(RunJournal, "trace", lambda _, at: at == 2 and signal.raise_signal(2))
+        patch.setattr(RunCallbacks, "trace", lambda _, at: at == 2 and signal.raise_signal(2))
         tune(start, workdir=tmp_path)
     assert checkpoint_steps(tmp_path) == [2]
     with pytest.raises(clozejax.InputError, match=r"different data as data\.train"):
@@ -103,15 +103,55 @@ def test_an_override_that_would_be_misread_is_refused(trained, overrides, messag
         clozejax.train("finetune:classify", trained("bert"), RECORDS, overrides=overrides)
 
 
-def test_a_notebook_gets_a_bar_of_plain_html(monkeypatch):
-    shown = []
-    handle = types.SimpleNamespace(update=shown.append)
-    display = types.SimpleNamespace(HTML=str, display=lambda *_, **__: handle)
-    monkeypatch.setitem(sys.modules, "IPython.display", display)
-    monkeypatch.setattr("rich.console.Console", lambda **_: types.SimpleNamespace(is_jupyter=True))
-    with progress_bar(0, 4) as bar:
-        bar(4, "loss <1")
-    assert shown[-1] == '<progress value="4" max="4"></progress> 4/4 loss &lt;1'
+def test_a_notebook_gets_a_progress_bar_and_a_pipe_gets_lines(
+    trained, tmp_path, monkeypatch, capsys
+):
+    monkeypatch.setattr(logging.getLogger("clozejax"), "handlers", [])
+    monkeypatch.setattr(logging.getLogger("clozejax"), "propagate", False)
+    tune(trained("bert"))
+    assert "step 2/4  loss" in (printed := capsys.readouterr().err) and "\r" not in printed
+    monkeypatch.setitem(sys.modules, "ipykernel", types.ModuleType("ipykernel"))
+    tune(trained("bert"))
+    printed = capsys.readouterr().err
+    assert re.search(r" 4/4 loss \d.* tokens/s", printed) and "step 2/4" not in printed
+    assert "step 4/4  valid_loss" in printed
+
+
+def test_plan_gives_what_the_command_prints(cli):
+    (printed,) = cli(
+        "plan", "--config", "cloze:tiny", "--config.model.layers=1", "--memory", 1, "--json"
+    )
+    assert clozejax.plan("cloze:tiny", {"model.layers": 1}, memory=1) == printed
+    assert printed["fit"]["accumulate"] == 1
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: clozejax.plan("cloze:tiny", devices=0), "`devices` must be a whole number"),
+        (lambda: clozejax.plan("cloze:tiny", device="tpu"), "`device` must be one of v100"),
+        (lambda: clozejax.plan("cloze:tiny", program="a.txt"), "`program` needs `device`"),
+        (lambda: clozejax.train("finetune:tag", train=["a"]), "Add init_from=MODEL"),
+        (lambda: clozejax.sweep("finetune:tag", "a", "b", rates=[0]), "`rates` takes numbers"),
+        (lambda: clozejax.sweep("finetune:tag", "a", "b", seeds=[]), "`seeds` takes numbers"),
+    ],
+)
+def test_a_message_names_the_python_argument(call, message):
+    with pytest.raises(clozejax.InputError, match=message):
+        call()
+
+
+def test_a_sweep_takes_records_and_a_loaded_model_and_keeps_the_best(
+    trained, tmp_path, monkeypatch
+):
+    start = clozejax.load(trained("bert"))
+    monkeypatch.chdir(tmp_path)
+    options = {"overrides": KEYS, "rates": [1e-9, 5e-3], "seeds": [0]}
+    summary = clozejax.sweep("finetune:classify", start, RECORDS, RECORDS, **options)
+    folder = tmp_path / "runs/finetune-classify-sweep"
+    assert summary == json.loads((folder / "sweep.json").read_text())
+    assert [row["rate"] for row in summary["rates"]] == [1e-9, 5e-3]
+    assert clozejax.load(folder).evaluate(RECORDS)["accuracy"] == summary["best"]["value"]
 
 
 def test_the_package_imports_quickly_and_has_its_config_module():

@@ -1,6 +1,7 @@
 """The arguments that several commands share."""
 
 import argparse
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import clozejax
@@ -10,6 +11,7 @@ from clozejax.io.options import FLAGS
 
 if TYPE_CHECKING:
     from clozejax.model.model import Model
+    from clozejax.spec.keys import RunSpec
 
 Group = Any
 """A parser, or a group of its arguments, whose classes argparse keeps private."""
@@ -45,6 +47,19 @@ def add_config(parser: argparse.ArgumentParser) -> None:
     )
     parser.epilog = "Set any key of the config with --config.KEY=VALUE."
     parser.set_defaults(overrides={})
+
+
+def read_run(arguments: argparse.Namespace) -> tuple["RunSpec", Path]:
+    """Returns the spec and the workdir that the flags of `add_config` name."""
+    from clozejax.spec.reading import default_workdir, typed_values
+
+    # A mistyped key is refused before JAX is imported.
+    overrides = typed_values(arguments.overrides)
+    from clozejax.runs.workdir import Workdir
+    from clozejax.spec.resolve import resolve
+
+    workdir = arguments.workdir or default_workdir(arguments.config)
+    return resolve(arguments.config, overrides, stored=Workdir(workdir).stored_values()), workdir
 
 
 def add_processes(group: Group) -> None:

@@ -26,15 +26,17 @@ def run(arguments: argparse.Namespace) -> None:
         from clozejax.devices.hosts import is_leader
         from clozejax.tools.doctor import examine
 
-        found = examine(arguments.workdir)
+        findings = examine(arguments.workdir)
         if is_leader() and arguments.json:
-            print_json(dataclasses.asdict(found))
+            print_json(dataclasses.asdict(findings))
         elif is_leader():
-            versions = ", ".join(f"{name} {version}" for name, version in found.versions.items())
+            versions = ", ".join(f"{name} {version}" for name, version in findings.versions.items())
             print(f"{'Versions':<12}{versions}")
-            print(f"{'Devices':<12}{found.devices} × {found.device_kind} ({found.platform})")
-            print(f"{'Precision':<12}{found.precision}\n{'Attention':<12}{found.attention}\n")
-            for check in found.checks:
+            print(
+                f"{'Devices':<12}{findings.devices} × {findings.device_kind} ({findings.platform})"
+            )
+            print(f"{'Precision':<12}{findings.precision}\n{'Attention':<12}{findings.attention}\n")
+            for check in findings.checks:
                 print(f"{'ok' if check.ok else 'FAILED':<8}{check.name:<20}{check.detail}")
-    if failed := [check.name for check in found.checks if not check.ok]:
+    if failed := [check.name for check in findings.checks if not check.ok]:
         raise RunError(f"This machine is not ready: {', '.join(failed)}.")

@@ -1,20 +1,12 @@
 """Prints a config's parameters, FLOPs and memory per device. It needs no data and no device."""
 
 import argparse
-import dataclasses
-import logging
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
+import clozejax
 from clozejax.cli import arguments as shared
 from clozejax.cli.output import print_json
-from clozejax.errors import require
-
-if TYPE_CHECKING:
-    from clozejax.tools.gpu_plan import Compiled
-    from clozejax.tools.plan import Fit, Plan
-
-log = logging.getLogger(__name__)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -39,89 +31,62 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true")
 
 
-def _print_plan(plan: "Plan") -> None:
-    mesh = " × ".join(f"{name} {size}" for name, size in plan.mesh.items())
-    print(f"{'Parameters':<24}{plan.parameters:>16,}")
-    for part, count in plan.parameters_by_part.items():
+def _print_plan(plan: dict[str, Any]) -> None:
+    print(f"{'Parameters':<24}{plan['parameters']:>16,}")
+    for part, count in plan["parameters_by_part"].items():
         print(f"  {part:<22}{count:>16,}")
-    print(f"{'FLOPs per token':<24}{plan.flops_per_token:>16,}  forward and backward")
-    print(f"{'GiB per device':<24}{plan.bytes_per_device / 2**30:>16.3f}  an estimate")
-    for kind, size in plan.bytes_by_kind.items():
+    print(f"{'FLOPs per token':<24}{plan['flops_per_token']:>16,}  forward and backward")
+    print(f"{'GiB per device':<24}{plan['bytes_per_device'] / 2**30:>16.3f}  an estimate")
+    for kind, size in plan["bytes_by_kind"].items():
         print(f"  {kind:<22}{size / 2**30:>16.3f}")
-    print(f"That is in {plan.precision}, with {plan.attention} attention, on a mesh of {mesh}.")
+    mesh = " × ".join(f"{name} {size}" for name, size in plan["mesh"].items())
+    print(
+        f"That is in {plan['precision']}, with {plan['attention']} attention, on a mesh of {mesh}."
+    )
 
 
-def _print_compiled(compiled: "Compiled") -> None:
-    print(f"\nCompiled for the {compiled.device.upper()}, with {compiled.attention} attention")
-    print(f"  {'GiB per device':<22}{compiled.bytes_per_device / 2**30:>16.3f}")
-    print(f"  {'MiB in collectives':<22}{compiled.collective_bytes / 2**20:>16,.0f}")
-    print(f"  {'seconds per step':<22}{compiled.seconds_per_step:>16.4f}  an estimate")
-    print(f"  {'tokens per second':<22}{compiled.tokens_per_second:>16,.0f}  an estimate")
-    if compiled.mfu:
-        print(f"  {'MFU':<22}{compiled.mfu:>16.1%}  an estimate")
+def _print_compiled(compiled: dict[str, Any]) -> None:
+    print(
+        f"\nCompiled for the {compiled['device'].upper()}, with {compiled['attention']} attention"
+    )
+    print(f"  {'GiB per device':<22}{compiled['bytes_per_device'] / 2**30:>16.3f}")
+    print(f"  {'MiB in collectives':<22}{compiled['collective_bytes'] / 2**20:>16,.0f}")
+    print(f"  {'seconds per step':<22}{compiled['seconds_per_step']:>16.4f}  an estimate")
+    print(f"  {'tokens per second':<22}{compiled['tokens_per_second']:>16,.0f}  an estimate")
+    if compiled["mfu"]:
+        print(f"  {'MFU':<22}{compiled['mfu']:>16.1%}  an estimate")
     print("The estimates count each kernel's arithmetic and memory traffic, and no communication.")
-    if compiled.note:
-        print(compiled.note)
+    if compiled["note"]:
+        print(compiled["note"])
 
 
-def _print_fit(fit: "Fit", memory: float, batch_size: int, compiled: bool) -> None:
-    keys = {"train.accumulate": fit.accumulate, "train.remat": str(fit.remat).lower()}
-    keys |= {f"mesh.{axis}": size for axis, size in fit.mesh.items()}
-    needs = f"batch of {batch_size:,} needs {fit.bytes_per_device / 2**30:.1f} GiB"
+def _print_fit(fit: dict[str, Any], memory: float, batch_size: int, compiled: bool) -> None:
+    keys = {"train.accumulate": fit["accumulate"], "train.remat": str(fit["remat"]).lower()}
+    keys |= {f"mesh.{axis}": size for axis, size in fit["mesh"].items()}
+    needs = f"batch of {batch_size:,} needs {fit['bytes_per_device'] / 2**30:.1f} GiB"
     if compiled:
         print(f"\nAs compiled, the {needs}, and fits a device of {memory:g} GB, with:")
     else:
-        rows = f"up to {fit.rows_per_device:,} rows at once"
-        print(f"\nA device of {memory:g} GB takes {rows}. The {needs} with:")
+        most = f"up to {fit['rows_per_device']:,} sequences at once"
+        print(f"\nA device of {memory:g} GB takes {most}. The {needs} with:")
     print(" ", *(f"--config.{key}={value}" for key, value in keys.items()))
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from clozejax.spec.resolve import resolve
+    if arguments.device:
+        import jax
 
-    memory, gpu = arguments.memory, arguments.device
-    require(memory is None or 0 < memory < 2**20, f"--memory must be a size in GB, not {memory}.")
-    require(gpu or not arguments.program, "--program needs --device, to compile for.")
-    spec = resolve(arguments.config, arguments.overrides, needs_data=False)
-
-    import jax
-
-    from clozejax.disk.atomic import write_atomically
-    from clozejax.disk.ownership import check_replaceable, is_program
-    from clozejax.tools.gpu_plan import plan_for_gpu
-    from clozejax.tools.plan import plan
-
-    compiled = None
-    if gpu:
-        if arguments.program:
-            check_replaceable(arguments.program, is_program)
         # JAX then loads the CUDA compiler without a driver, and leaves any real GPU alone.
         jax.config.update("jax_platforms", "cpu")
-        # A program that was never autotuned must not be handed to a real run.
-        jax.config.update("jax_enable_compilation_cache", False)
-        planned, compiled, program = plan_for_gpu(spec, gpu, arguments.devices, memory)
-        if arguments.program:
-            write_atomically(arguments.program, program.text)
-    else:
-        planned = plan(spec, arguments.devices, memory)
-        if spec.train.precision == "auto" and jax.default_backend() == "cpu":
-            log.info("For a GPU or a TPU, add --config.train.precision=bfloat16.")
-    if not spec.pretrains and not (gpu and spec.data.train):
-        log.info("The task's head is not counted, since the data decides its size.")
-    if memory and not planned.fit:
-        log.warning(
-            "Not one row fits %g GB. Try more --devices, mesh.tensor or train.loss_chunks, or a "
-            "lower data.max_length.",
-            memory,
-        )
+    options = shared.pick(arguments, "devices", "memory", "device", "program")
+    plan = clozejax.plan(arguments.config, arguments.overrides, **options)
     if arguments.json:
-        extra = {"compiled": dataclasses.asdict(compiled)} if compiled else {}
-        print_json(dataclasses.asdict(planned) | extra)
+        print_json(plan)
         return
-    _print_plan(planned)
-    if compiled:
+    _print_plan(plan)
+    if compiled := plan.get("compiled"):
         _print_compiled(compiled)
-    if planned.fit:
-        _print_fit(planned.fit, memory, spec.train.batch_size, bool(compiled))
-    elif not compiled and planned.bytes_by_kind["activations"] > planned.bytes_per_device / 2:
+    if plan["fit"]:
+        _print_fit(plan["fit"], arguments.memory, plan["batch_size"], bool(compiled))
+    elif not compiled and plan["bytes_by_kind"]["activations"] > plan["bytes_per_device"] / 2:
         print("More --devices, train.accumulate or train.remat would shrink the activations.")

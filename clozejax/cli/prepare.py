@@ -5,7 +5,6 @@ import argparse
 from clozejax.cli import arguments as shared
 from clozejax.cli.output import print_json
 from clozejax.cli.processes import share_of
-from clozejax.cli.run_arguments import read_run
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -14,22 +13,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    spec, workdir = read_run(arguments)
+    spec, workdir = shared.read_run(arguments)
     share = share_of(arguments)
 
-    from clozejax.runs.run import prepare, prepare_share
+    from clozejax.runs.setup import set_up, tokenise_share
 
     if arguments.num_processes:
-        ready, parts = prepare_share(spec, workdir, share.index, share.count)
+        ready, parts = tokenise_share(spec, workdir, share.index, share.count)
         if ready < parts:
-            # The process that finishes last packs the rows.
+            # The process that finishes last packs the sequences.
             print_json({"parts": parts, "parts_ready": ready})
             return
-    model, job = prepare(spec, workdir)
+    setup = set_up(spec, workdir, on_devices=False)
     print_json(
         {
-            "vocab_size": model.tokenizer.vocab_size,
-            "rows": len(job.batches),
-            "steps_per_epoch": job.batches.steps_per_epoch,
+            "vocab_size": setup.model.tokenizer.vocab_size,
+            "rows": len(setup.batches),
+            "steps_per_epoch": setup.batches.steps_per_epoch,
         }
     )

@@ -3,7 +3,9 @@
 import argparse
 import collections
 import json
+from typing import Any
 
+import clozejax
 from clozejax.cli import arguments as shared
 from clozejax.cli.output import print_json
 from clozejax.errors import printable
@@ -16,34 +18,32 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true")
 
 
-def run(arguments: argparse.Namespace) -> None:
-    from clozejax.spec.resolve import resolve
-
-    spec = resolve(arguments.config, arguments.overrides, needs_model=False)
-
-    from clozejax.tools.preview import preview
-
-    found = preview(spec)
-    if arguments.json:
-        print_json(found)
-        return
-    labels = collections.Counter(found["labels"]).most_common(_LABELS_SHOWN)
-    more = len(found["labels"]) - len(labels)
-    records = (json.dumps(record, ensure_ascii=False) for record in found["records"])
-    sections = {
-        "Examples": [f"{found['examples']:,}{' or more' * (not found['complete'])}"],
-        "Formats": [f"{n:,} read as {name}" for name, n in found["formats"].items()],
-        "Skipped": [f"{n:,} that {reason}" for reason, n in found["skipped_by_reason"].items()],
-        "Columns": [f"{role}: {name!r}" for role, name in found["columns"].items()],
-        "Labels": [f"{n:>{len(f'{labels[0][1]:,}')},}  {label}" for label, n in labels]
-        + [f"and {more:,} rarer ones"] * (more > 0),
+def _sections(preview: dict[str, Any]) -> dict[str, list[str]]:
+    counts = collections.Counter(preview["labels"]).most_common(_LABELS_SHOWN)
+    labels = [f"{n:>{len(f'{counts[0][1]:,}')},}  {label}" for label, n in counts]
+    if more := len(preview["labels"]) - len(labels):
+        labels.append(f"and {more:,} rarer ones")
+    records = (json.dumps(record, ensure_ascii=False) for record in preview["records"])
+    return {
+        "Examples": [f"{preview['examples']:,}{'' if preview['complete'] else ' or more'}"],
+        "Formats": [f"{n:,} read as {name}" for name, n in preview["formats"].items()],
+        "Skipped": [f"{n:,} that {reason}" for reason, n in preview["skipped_by_reason"].items()],
+        "Columns": [f"{role}: {name!r}" for role, name in preview["columns"].items()],
+        "Labels": labels,
         "Lengths": [
             "{min:,} to {max:,} {0}; median {median:,}, 95% at most {p95:,}".format(unit, **marks)
-            for unit, marks in found["lengths"].items()
+            for unit, marks in preview["lengths"].items()
         ],
-        "Records": [line[:_RECORD_WIDTH] + "…" * (len(line) > _RECORD_WIDTH) for line in records],
-        "Notes": found["notes"],
+        "Records": [x if len(x) <= _RECORD_WIDTH else f"{x[:_RECORD_WIDTH]}…" for x in records],
+        "Notes": preview["notes"],
     }
-    for title, lines in sections.items():
+
+
+def run(arguments: argparse.Namespace) -> None:
+    preview = clozejax.preview(arguments.config, overrides=arguments.overrides)
+    if arguments.json:
+        print_json(preview)
+        return
+    for title, lines in _sections(preview).items():
         for index, line in enumerate(lines):
             print(printable(f"{'' if index else title:<10}{line}"))

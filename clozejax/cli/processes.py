@@ -4,7 +4,6 @@ import argparse
 import contextlib
 import re
 from pathlib import Path
-from typing import Any
 
 from clozejax import Share
 from clozejax.cli import arguments as shared
@@ -35,8 +34,10 @@ def add_cluster(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def distributed_context(arguments: argparse.Namespace, workdir: Path | None) -> Any:
-    """The context in which this process works: with the others, if there are any."""
+def distributed_context(
+    arguments: argparse.Namespace, workdir: Path | None
+) -> contextlib.AbstractContextManager[None]:
+    """Returns the context in which this process works: with the others, if there are any."""
     share_of(arguments)
     address, count = arguments.coordinator, arguments.num_processes
     if bool(address) != bool(count):

@@ -1,15 +1,14 @@
-"""Fine-tunes once for each rate and seed, and prints a table. Run it again to resume."""
+"""Fine-tunes once for each learning rate and seed, and prints a table. Run it again to resume."""
 
 import argparse
-import logging
-import math
-from typing import Any
+from collections.abc import Callable
+from typing import TypeVar
 
+import clozejax
 from clozejax.cli.arguments import add_config
-from clozejax.cli.run_arguments import read_sweep
 from clozejax.errors import InputError
 
-log = logging.getLogger(__name__)
+N = TypeVar("N", int, float)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,27 +19,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--seeds", nargs="+", default=["0,1,2"], help="default: 0,1,2")
 
 
-def _numbers(given: list[str], kind: Any, option: str, least: float) -> list[Any]:
+def _numbers(words: list[str], parse: Callable[[str], N], expected: str) -> list[N]:
     try:
-        numbers = [kind(part) for word in given for part in word.split(",")]
+        return [parse(part) for word in words for part in word.split(",")]
     except ValueError:
-        numbers = [math.nan]
-    if not all(least <= number < 2**31 for number in numbers):
-        raise InputError(f"{option} takes numbers such as {least or '0,1,2'}, not {given}.")
-    return numbers
+        raise InputError(f"{expected}, not {words}.") from None
 
 
 def run(arguments: argparse.Namespace) -> None:
-    spec, workdir = read_sweep(arguments)
-    rates = _numbers(arguments.rates, float, "--rates", 1e-9)
-    seeds = _numbers(arguments.seeds, int, "--seeds", 0)
-
-    from clozejax.runs.sweep import sweep
-
-    summary = sweep(spec, workdir, rates, seeds)
+    summary = clozejax.sweep(
+        arguments.config,
+        workdir=arguments.workdir,
+        overrides=arguments.overrides,
+        rates=_numbers(arguments.rates, float, "--rates takes numbers such as 3e-5,1e-4"),
+        seeds=_numbers(arguments.seeds, int, "--seeds takes numbers such as 0,1,2"),
+    )
     print(f"| rate | mean {summary['best']['metric']} | spread | by seed |\n|---|---|---|---|")
     for row in summary["rates"]:
         figures = ["-" if row.get(k) is None else f"{row[k]:.4f}" for k in ("mean", "spread")]
         runs = [f"{run['value']:.4f}" for run in row["runs"]] + ["diverged"] * row["diverged"]
         print("|", " | ".join([f"{row['rate']:g}", *figures, ", ".join(runs)]), "|")
-    log.info("The model of %s is in %s.", summary["best"]["workdir"], workdir / "model")

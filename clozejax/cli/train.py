@@ -4,7 +4,6 @@ import argparse
 
 from clozejax.cli import arguments as shared
 from clozejax.cli.processes import add_cluster, distributed_context
-from clozejax.cli.run_arguments import read_run
 from clozejax.corpus import python_docs
 
 
@@ -14,7 +13,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    spec, workdir = read_run(arguments)
+    spec, workdir = shared.read_run(arguments)
     with distributed_context(arguments, workdir):
         from clozejax.runs.run import train
 

@@ -22,7 +22,7 @@ from clozejax.model.embedding import Embedder
 from clozejax.model.predicting import Predictor
 from clozejax.model.runner import Runner
 from clozejax.model.scoring import Method, Scorer
-from clozejax.objectives import Objective, ObjectiveSettings, build_objective
+from clozejax.objectives import Objective, build_objective
 from clozejax.retrieval.search import Reranker, Searcher
 from clozejax.store.saved import SavedModel, weights_checksum
 from clozejax.tasks import TASKS
@@ -54,13 +54,15 @@ class Backend:
 
     @property
     def objective(self) -> Objective:
-        if (name := self.saved.config.objective) is None:
+        if self.saved.config.objective is None:
             raise InputError(
                 "This model has no trained head that predicts words, so it cannot score or fill "
                 "text. Use the pretrained model that it came from, or train one onto it with the "
                 f"config `adapt` and {config_key('init_from')}=MODEL."
             )
-        return build_objective(self.encoder, self.saved.template, ObjectiveSettings(name))
+        return build_objective(
+            self.encoder, self.saved.template, self.saved.config.objective_settings
+        )
 
     def scorer(self, within_word: bool = False, passes: int | None = None) -> Scorer:
         method = Method(within_word, passes)

@@ -13,7 +13,7 @@ from clozejax.errors import InputError, flag
 from clozejax.layers.architecture import Batch, Params
 from clozejax.model.runner import Request, Runner
 from clozejax.model.scoring import Scorer
-from clozejax.objectives import Objective
+from clozejax.objectives import Objective, Streams
 from clozejax.text.blanks import SUBWORD_PREFIX, candidate_ids, encode_blanks
 from clozejax.text.spaces import collapse_spaces
 
@@ -77,7 +77,7 @@ class _Blanks:
     def _ids(self, blank: int, start: TokenIds, left: int) -> tuple[np.ndarray, int]:
         """Puts a word's `start` and `left` masks in a blank. Returns the ids and the first mask."""
         # A model that has never seen a mask as input is shown none but the one that it cannot see.
-        knows_masks = not self.objective.one_pass or hasattr(self.objective, "mqueries")
+        knows_masks = not self.objective.one_pass or isinstance(self.objective, Streams)
         masks = (self.runner.template.specials.mask,) * (left if knows_masks else 1)
         contents = [*self.contents[:blank], start + masks, *self.contents[blank + 1 :], ()]
         parts = [

@@ -5,7 +5,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from clozejax.families.family import Work
 from clozejax.layers.architecture import Batch, Params
 from clozejax.layers.dropout import dropout_seeds
 from clozejax.objectives.objective import Objective
@@ -17,9 +16,6 @@ class Causal(Objective):
 
     one_pass = True
     conditioning = "left"
-
-    def work(self, length: int) -> Work:
-        return Work(length, targets=1)
 
     def loss(
         self,

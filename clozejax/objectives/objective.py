@@ -1,6 +1,5 @@
 """The base class of the pretraining objectives, with their settings and their heads."""
 
-import abc
 import dataclasses
 from typing import Any, ClassVar
 
@@ -9,6 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from clozejax.corpus.batches import SequencePlan
+from clozejax.errors import InputError
 from clozejax.families import family_of
 from clozejax.families.family import Encoder, Work
 from clozejax.layers.adaptive_softmax import AdaptiveSoftmax
@@ -39,6 +39,8 @@ class ObjectiveSettings:
     teacher_stride: int = 6
     max_mask_share: float = 0.0
     """The largest `mask_share` that a tuner may choose, or 0 if there is no tuner."""
+    options: dict[str, Any] = dataclasses.field(default_factory=dict, hash=False)
+    """The values of the config keys that a plug-in's objective brings."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,6 +51,8 @@ class Objective(Problem):
     template: Template
     settings: ObjectiveSettings
 
+    families: ClassVar[tuple[str, ...]] = ()
+    """The families that it can train, besides those that list it in `Family.objectives`."""
     one_pass: ClassVar[bool] = False
     """Whether one pass predicts every token without seeing it, so that none needs masking."""
     conditioning: ClassVar[str] = "bidirectional"
@@ -57,16 +61,15 @@ class Objective(Problem):
     """Multiplies the default learning rate when training starts from trained weights."""
 
     @property
-    def rows(self) -> SequencePlan:
+    def sequences(self) -> SequencePlan:
         """How this objective's training sequences must be built."""
         settings = self.settings
         return SequencePlan(settings.next_sentence, settings.reuse, settings.reverse)
 
-    @abc.abstractmethod
     def work(self, length: int) -> Work:
-        """Describes the computation for one sequence of this length, for counting FLOPs."""
+        """Describes the computation for counting FLOPs. By default, every token is predicted."""
+        return Work(length, targets=1)
 
-    @abc.abstractmethod
     def states_at(
         self, params: Params, batch: Batch, hidden_BL: jax.Array, targets_BT: jax.Array
     ) -> jax.Array:
@@ -74,6 +77,10 @@ class Objective(Problem):
 
         They have seen neither their own token nor any token in `hidden_BL`.
         """
+        raise InputError(
+            f"The objective {self.settings.name} does not define states_at, so its models cannot "
+            "score or fill text. They can embed it, and be fine-tuned."
+        )
 
     def init(self, key: jax.Array) -> Params:
         encoder_key, word_key, sentence_key = jax.random.split(key, 3)

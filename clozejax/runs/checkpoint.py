@@ -1,4 +1,4 @@
-"""Asynchronous Orbax checkpoints, and going back to the newest one that is whole."""
+"""Saves Orbax checkpoints in the background, and restores the newest one that is whole."""
 
 import contextlib
 import logging
@@ -17,6 +17,7 @@ from clozejax.devices.mesh import path_name
 from clozejax.disk.paths import absolute
 from clozejax.errors import Diverged, RunError, is_from_the_cloud, is_out_of_memory, is_transient
 from clozejax.layers.architecture import Params
+from clozejax.migrations import upgrade_array_name
 from clozejax.store.runs import checkpoint_steps, sum_of_bits
 from clozejax.store.saved import single_host_options
 from clozejax.training.step import TrainState
@@ -26,8 +27,6 @@ log = logging.getLogger(__name__)
 _KEPT = 3
 # These say nothing about the checkpoint itself.
 _OUT_OF_REACH = re.compile(r"permission.denied|unauthenticated|forbidden|too many open", re.I)
-# Some checkpoints name the optimiser's arrays within one of these partitions, and some do not.
-_PARTITION = re.compile(r"inner_states\.(head|rest)\.inner_state\.")
 
 _checksum = jax.jit(sum_of_bits)
 
@@ -38,7 +37,7 @@ def _finite(params: Params) -> jax.Array:
 
 
 def _besides_params(state: TrainState) -> dict[str, Any]:
-    """By flat name, so that a checkpoint does not depend on optax's classes."""
+    """Returns the other arrays by name, so that a checkpoint does not depend on optax's classes."""
     leaves = jax.tree.leaves_with_path(state.replace(params=None))
     return {path_name(path).replace("/", "."): leaf for path, leaf in leaves}
 
@@ -47,20 +46,20 @@ def _brief(error: Exception) -> str:
     return " ".join(str(error).split())[:300]
 
 
-def _unpartitioned(arrays: dict[str, Any]) -> dict[str, Any]:
-    return {_PARTITION.sub("", name): array for name, array in arrays.items()}
+def _with_todays_names(arrays: dict[str, Any]) -> dict[str, Any]:
+    return {upgrade_array_name(name): array for name, array in arrays.items()}
 
 
-def _assembled(abstract: TrainState, params: Params, rest: dict[str, Any]) -> TrainState:
-    """XLNet's memory is stored in the precision of the run that wrote it, which may be another."""
-    stored, wanted = _unpartitioned(rest), _unpartitioned(_besides_params(abstract))
+def _assemble(abstract: TrainState, params: Params, rest: dict[str, Any]) -> TrainState:
+    """Builds a state from stored arrays. It casts them, since the precision may have changed."""
+    stored, wanted = _with_todays_names(rest), _with_todays_names(_besides_params(abstract))
     leaves = [stored[name].astype(like.dtype) for name, like in wanted.items()]
     state = jax.tree.unflatten(jax.tree.structure(abstract.replace(params=None)), leaves)
     return state.replace(params=params)
 
 
 class Checkpoints:
-    """Each has `params`, the rest of the `state`, and the loop's `progress` as JSON."""
+    """A workdir's checkpoints. Each has `params`, the rest of the `state`, and `progress`."""
 
     def __init__(self, workdir: Path, keep_every: int) -> None:
         self._workdir, self._folder = workdir, absolute(workdir) / "checkpoints"
@@ -68,7 +67,7 @@ class Checkpoints:
         self._manager: Any = None
 
     def restore(self, abstract: TrainState) -> tuple[TrainState, dict[str, Any]] | None:
-        """The newest whole checkpoint, sharded as `abstract` is. Damaged ones are set aside."""
+        """Reads the newest whole checkpoint, sharded like `abstract`. Sets damaged ones aside."""
         damaged: list[int] = []
         for step in reversed(hosts.from_leader(lambda: checkpoint_steps(self._workdir))):
             read, fault = None, ""
@@ -88,7 +87,7 @@ class Checkpoints:
                 params, rest, progress = read
                 if progress.pop("checksum", None) == int(_checksum((params, rest))):
                     hosts.from_leader(lambda: self._set_aside(damaged))
-                    return _assembled(abstract, params, rest), progress
+                    return _assemble(abstract, params, rest), progress
             cause = fault or "its contents do not match their checksum."
             log.warning("The checkpoint at step %d is damaged: %s", step, cause)
             damaged.append(step)
@@ -106,13 +105,13 @@ class Checkpoints:
     def _read(
         self, step: int, abstract: TrainState
     ) -> tuple[Params, dict[str, Any], dict[str, Any]]:
-        """The parameters, the other arrays with the names and types that they have, and JSON."""
+        """Returns the parameters, the other arrays as they were stored, and the progress."""
         folder, alone = self._folder / str(step), {"multiprocessing_options": single_host_options()}
         stored = ocp.StandardCheckpointHandler(**alone).metadata(folder / "state").tree
-        wanted = _unpartitioned(_besides_params(abstract))
-        if missing := wanted.keys() - _unpartitioned(stored).keys():
+        wanted = _with_todays_names(_besides_params(abstract))
+        if missing := wanted.keys() - _with_todays_names(stored).keys():
             raise ValueError(f"it has no {min(missing)}.")
-        likes = {name: wanted.get(_PARTITION.sub("", name), abstract.step) for name in stored}
+        likes = {name: wanted.get(upgrade_array_name(name), abstract.step) for name in stored}
         rest = {name: like.update(dtype=stored[name].dtype) for name, like in likes.items()}
         items = ocp.args.Composite(
             params=ocp.args.StandardRestore(abstract.params),

@@ -1,12 +1,11 @@
-"""From a spec's corpora to a tokenizer and token stores, through the cache."""
+"""Turns a spec's corpora into a tokenizer and token stores, through the cache."""
 
 import functools
 import itertools
 import logging
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
 
 from clozejax.corpus import python_docs
 from clozejax.corpus.corpus import Corpus
@@ -29,7 +28,7 @@ PART_BYTES = 2**28
 """Files are tokenised in groups of at least this size, which processes can share."""
 
 # A larger corpus is sampled, since a tokenizer's training holds all its distinct words.
-_LEAST_SAMPLE, _SAMPLE_PER_PIECE, _SAMPLED_FILES = 2**25, 2**12, 64
+_LEAST_SAMPLE, _SAMPLE_PER_TOKEN, _SAMPLED_FILES = 2**25, 2**12, 64
 
 
 def part_bytes(earlier: RunRecord | None) -> int:
@@ -44,10 +43,8 @@ def named_tokenizer(source: str) -> Tokenizer:
 
 
 def corpus_of(spec: RunSpec, key: str, notes: Notes | None = None, legacy: bool = False) -> Corpus:
-    data, options = (
-        python_docs.locate(spec[key], spec.data.cache),
-        spec.data.read_options(notes, legacy),
-    )
+    data = python_docs.locate(spec[key], spec.data.cache)
+    options = spec.data.read_options(notes, legacy)
     return Corpus.of(data, options, by_line=spec.data.examples == "line")
 
 
@@ -61,15 +58,15 @@ class Corpora:
         }
         self.files = [x.path for corpus in self._corpora.values() for x in corpus.sources]
         self._cache = Cache.at(spec.data.cache).derived_from(self.files)
-        self.fingerprints = {key: self._fingerprint(own) for key, own in self._corpora.items()}
+        self.fingerprints = {key: self._fingerprint(x) for key, x in self._corpora.items()}
 
     def _fingerprint(self, corpus: Corpus) -> str:
         return fingerprint(STORE_VERSION, corpus.identity(self._cache))
 
     def sample(self) -> Iterator[str]:
-        """Evenly spaced passages, of evenly spaced files."""
+        """Yields evenly spaced passages, of evenly spaced files."""
         corpus = self._corpora["data.train"]
-        wanted = max(_LEAST_SAMPLE, _SAMPLE_PER_PIECE * self._spec.tokenizer.vocab_size)
+        wanted = max(_LEAST_SAMPLE, _SAMPLE_PER_TOKEN * self._spec.tokenizer.vocab_size)
         files, surplus = corpus.sources, corpus.size // wanted
         if (stride := min(surplus, len(files) // _SAMPLED_FILES)) > 1:
             corpus = corpus.only(files[::stride])
@@ -77,26 +74,26 @@ class Corpora:
         return (passage.text for passage in itertools.islice(corpus, 0, None, every))
 
     def plain_tokenizer(self) -> Tokenizer:
-        """The one that the spec names, or one trained on the training corpus."""
+        """Returns the tokenizer that the spec names, or one trained on the training corpus."""
         settings = self._spec.tokenizer
         if settings.path:
             return named_tokenizer(settings.path)
         recipe = (settings.kind, settings.vocab_size, settings.lowercase)
 
         def fill(folder: Path) -> None:
-            log.info("Training a %s tokenizer of %d pieces.", *recipe[:2])
+            log.info("Training a %s tokenizer of %d tokens.", *recipe[:2])
             train_tokenizer(self.sample(), *recipe).save(folder / "tokenizer.json")
 
         name = f"tokenizers/{fingerprint(self.fingerprints['data.train'], recipe)}"
         return Tokenizer.from_file(self._cache.entry(name, fill) / "tokenizer.json")
 
-    def _parts(self, key: str, tokenizer: Tokenizer) -> list[tuple[str, Any]]:
-        """Each part's name in the cache, and what fills it."""
+    def _parts(self, key: str, tokenizer: Tokenizer) -> list[tuple[str, Callable[[Path], None]]]:
+        """Returns each part's name in the cache, and the function that fills it."""
         parts = self._corpora[key].parts(self._part_bytes)
         recipe = [fingerprint(tokenizer.definition), isinstance(tokenizer, SpellingTokenizer)]
 
         def fill(index: int, folder: Path) -> None:
-            which = f", part {index + 1} of {len(parts)}" * (len(parts) > 1)
+            which = f", part {index + 1} of {len(parts)}" if len(parts) > 1 else ""
             log.info("Tokenising %s%s.", self._spec[key], which)
             write_store(folder, parts[index], tokenizer)
 
@@ -104,7 +101,7 @@ class Corpora:
         return [(f"tokens/{name}", functools.partial(fill, at)) for at, name in enumerate(names)]
 
     def tokenise(self, tokenizer: Tokenizer, process: int, processes: int) -> tuple[int, int]:
-        """Does one process's share. Gives how many parts are then ready, and how many there are."""
+        """Does one process's share. Returns how many parts are then ready, and of how many."""
         parts = [part for key in self._corpora for part in self._parts(key, tokenizer)]
         for name, fill in parts[process::processes]:
             self._cache.entry(name, fill, resumes=True)
@@ -118,7 +115,7 @@ class Corpora:
         return store
 
     def splits(self, tokenizer: Tokenizer) -> tuple[Split, Split]:
-        """The training text and the validation text."""
+        """Returns the training text and the validation text."""
         stores, data = [self._store(key, tokenizer) for key in self._corpora], self._spec.data
         train, valid = (
             map(Split.whole, stores) if data.valid else hold_out(stores[0], data.hold_out)

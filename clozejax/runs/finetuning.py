@@ -1,10 +1,11 @@
-"""A run's training data when that is a task's examples."""
+"""A run's training data when that is a task's labelled examples."""
 
 import dataclasses
 import logging
 import math
 from collections.abc import Iterator
 
+from clozejax.corpus.batches import Batches
 from clozejax.disk.cache import Cache
 from clozejax.errors import InputError, require
 from clozejax.families import family_of
@@ -13,7 +14,8 @@ from clozejax.io.notes import Notes
 from clozejax.layers.architecture import Params
 from clozejax.model.predicting import padded_batches
 from clozejax.model.validation import TaskValidator
-from clozejax.runs.job import Job, TrainingData
+from clozejax.problem import Problem
+from clozejax.runs.training_data import TrainingData, Validator
 from clozejax.spec.keys import RunSpec
 from clozejax.spec.resolve import head_of
 from clozejax.store.saved import SavedModel
@@ -32,7 +34,6 @@ log = logging.getLogger(__name__)
 _MOST_LENGTHS = 5
 # Without a length in the config, a run has enough epochs for so many updates, within these bounds.
 _UPDATES, _FEWEST_EPOCHS, _MOST_EPOCHS = 1000, 3, 30
-_HEAD_LEARNING_RATE = 1e-3
 
 
 def task_data_of(
@@ -43,14 +44,23 @@ def task_data_of(
     return read_task_data(reader, data.train, data.valid)
 
 
-def default_epochs(difficulty: float, steps_per_epoch: int) -> int:
+def default_epochs(difficulty: float, steps_per_epoch: float) -> int:
     enough = max(math.ceil(difficulty * _UPDATES / steps_per_epoch), _FEWEST_EPOCHS)
     return min(enough, round(difficulty * _MOST_EPOCHS))
 
 
-class Examples(TrainingData):
+@dataclasses.dataclass(frozen=True)
+class _Validator:
+    measure: TaskValidator
+    metric: str
+
+    def __call__(self, trainer: Trainer, params: Params) -> Validation:
+        return Validation(*self.measure(trainer.mesh, params))
+
+
+class FineTuningData(TrainingData):
     def __init__(self, spec: RunSpec, reader_version: int) -> None:
-        self._kind, self.reader_version = TASKS[spec.task.name], reader_version
+        self._task_class, self.reader_version = TASKS[spec.task.name], reader_version
         if legacy := reader_version == 1:
             log.info("This began under an earlier release, and keeps its examples and their split.")
         self._data = data = task_data_of(spec, legacy=legacy)
@@ -62,8 +72,8 @@ class Examples(TrainingData):
         self.fingerprints = data.fingerprints(Cache.at(spec.data.cache))
         self.files = [source.path for sources in data.sources.values() for source in sources]
 
-    def adapted(self, spec: RunSpec, start: SavedModel) -> SavedModel:
-        kind, examples = self._kind, self._data.train
+    def adapt(self, spec: RunSpec, start: SavedModel) -> SavedModel:
+        task_class, examples = self._task_class, self._data.train
         settings = TaskSettings(
             name=spec.task.name,
             max_length=spec.length,
@@ -71,17 +81,21 @@ class Examples(TrainingData):
             columns=self._data.columns,
             head=head_of(spec)[0],
             frozen=spec.task.frozen,
+            options=spec.plugin_options(spec.task.name),
         )
-        settings, params, old = kind.configure(settings, examples), start.params, start.config.task
-        if old and kind.can_reuse_head(old, settings):
+        settings = task_class.configure(settings, examples)
+        params, old = start.params, start.config.task
+        if old and task_class.can_reuse_head(old, settings):
             settings = dataclasses.replace(settings, labels=old.labels, tags=old.tags)
         else:
             params = family_of(start.config.architecture).for_new_head(params)
             params = {name: part for name, part in params.items() if name != "head"}
-        config = dataclasses.replace(start.config, task=settings, objective=None)
+        config = dataclasses.replace(
+            start.config, task=settings, objective=None, objective_options={}
+        )
         prompts = {"query": spec.task.query_prompt, "document": spec.task.document_prompt}
         asked = PoolingConfig(spec.length, prompts=prompts)
-        if pooling := kind.configure_pooling(config.pooling, asked, examples[0]):
+        if pooling := task_class.configure_pooling(config.pooling, asked, examples[0]):
             config = dataclasses.replace(
                 config,
                 sentence_pooling=dataclasses.asdict(pooling),
@@ -92,32 +106,26 @@ class Examples(TrainingData):
     def texts(self) -> Iterator[str]:
         return (text for example in self._train for text in example.texts)
 
-    def rates(self, model: SavedModel) -> tuple[float, float]:
+    def build(
+        self, spec: RunSpec, model: SavedModel, encoder: Encoder
+    ) -> tuple[Problem, Batches, Validator]:
         assert model.config.task is not None
-        difficulty = self._kind.difficulty(model.config.task)
-        multiplier = self._kind.defaults.lr_multiplier * math.sqrt(difficulty)
-        return multiplier, float(f"{_HEAD_LEARNING_RATE * difficulty:.2g}")
-
-    def job(self, spec: RunSpec, model: SavedModel, encoder: Encoder) -> Job:
-        assert model.config.task is not None
-        size, weights = spec.train.batch_size, spec.task.class_weights
-        plain = self._kind(encoder, model.template, model.config.task, pooling=model.config.pooling)
+        config, batch_size = model.config, spec.train.batch_size
+        plain = self._task_class(encoder, model.template, model.config.task, pooling=config.pooling)
         task = dataclasses.replace(plain, dropout=spec["task.dropout"])
-        if weights:
-            task = task.with_class_weights(weights, self._train)
+        if spec.task.class_weights:
+            task = task.with_class_weights(spec.task.class_weights, self._train)
         counts = len(self._train), sum(map(len, self._valid.values()))
         log.info("%s examples to train on, %s to validate.", *(f"{n:,}" for n in counts))
         instances = task.encode(model.tokenizer, self._train)
         require(instances, "data.train has no example with words.")
-        batches = padded_batches(task, instances, size, _MOST_LENGTHS, seed=spec.seed)
-        validator = TaskValidator(plain, model.tokenizer, self._valid, size)
+        batches = padded_batches(task, instances, batch_size, _MOST_LENGTHS, seed=spec.seed)
+        validator = TaskValidator(plain, model.tokenizer, self._valid, batch_size)
         names = validator.metric_names
         if (metric := spec.task.metric or names[0]) not in names:
             raise InputError(f"task.metric must be one of {', '.join(names)}, not {metric!r}.")
+        return task, batches, _Validator(validator, metric)
 
-        def validate(trainer: Trainer, params: Params) -> Validation:
-            metrics, settings, errors = validator(trainer.mesh, params)
-            return Validation(metrics, (dataclasses.replace(model.config, task=settings), errors))
-
-        epochs = default_epochs(task.difficulty(task.settings), batches.steps_per_epoch)
-        return Job(task, batches, validate, None, epochs, metric, has_class_weights=bool(weights))
+    def default_epochs(self, model: SavedModel, steps_per_epoch: float) -> int:
+        assert model.config.task is not None
+        return default_epochs(self._task_class.difficulty(model.config.task), steps_per_epoch)

@@ -1,4 +1,4 @@
-"""Keeping a second run out of a workdir, in a way that no kill can leave locked for good."""
+"""Keeps a second run out of a workdir, in a way that no kill can leave locked for good."""
 
 import contextlib
 import fcntl
@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from clozejax.disk.paths import is_remote
-from clozejax.errors import EXIT_FAILED, InputError
+from clozejax.errors import EXIT_FAILED, InputError, flag
 
 log = logging.getLogger(__name__)
 
@@ -20,12 +20,12 @@ _RENEWAL_SECONDS, _EXPIRY_SECONDS = 4, 20
 
 
 def _taken(folder: Path) -> InputError:
-    return InputError(f"Another run is using {folder}. Choose another --workdir.")
+    return InputError(f"Another run is using {folder}. Choose another {flag('workdir')}.")
 
 
 @contextlib.contextmanager
 def _flock(file: Path) -> Iterator[None]:
-    """The system drops this when the process ends, however it ends."""
+    """Holds a lock that the system drops when the process ends, however it ends."""
     file.parent.mkdir(parents=True, exist_ok=True)
     with file.open("a") as lock:
         try:
@@ -37,7 +37,7 @@ def _flock(file: Path) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _lease(file: Path) -> Iterator[None]:
-    """A bucket has no locks. The holder keeps rewriting a file, and one that rests is free."""
+    """Holds a lease, since a bucket has no locks. A file that nobody rewrites any more is free."""
 
     def held() -> str:
         with contextlib.suppress(FileNotFoundError):

@@ -1,10 +1,9 @@
-"""`tokenizer.add_words`: a model with more words in its vocabulary, and a row for each of them."""
+"""Adds the words of `tokenizer.add_words` to a model's vocabulary and to its embedding table."""
 
 import dataclasses
 import logging
 import re
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 import jax
 import numpy as np
@@ -20,7 +19,7 @@ from clozejax.text.vocabulary import LONGEST_WORD, commonest_words, extended, is
 
 log = logging.getLogger(__name__)
 
-Wanted = int | list[str]
+WantedWords = int | list[str]
 """How many words to learn, or the words."""
 
 _BY_WORD = ("embedding", "head/output_embedding", "head/bias")
@@ -43,20 +42,21 @@ def _read_words(name: str, encoding: str) -> Iterator[str]:
                     f"{record.where}: {word!r:.60} is not one word. tokenizer.add_words takes a "
                     "word on each line, or a table with a column named 'word'."
                 )
-            yield from filter(None, [word])
+            if word:
+                yield word
 
 
-def wanted_words(spec: RunSpec) -> Wanted:
-    given = spec.tokenizer.add_words.strip() or "0"
-    if given.isdecimal():
-        return int(given)
-    words = list(_read_words(given, spec.data.encoding))
-    require(words, f"{given} holds no words for tokenizer.add_words.")
+def wanted_words(spec: RunSpec) -> WantedWords:
+    setting = spec.tokenizer.add_words.strip() or "0"
+    if setting.isdecimal():
+        return int(setting)
+    words = list(_read_words(setting, spec.data.encoding))
+    require(words, f"{setting} holds no words for tokenizer.add_words.")
     return words
 
 
-def with_new_words(model: SavedModel, wanted: Wanted, texts: Iterable[str]) -> SavedModel:
-    """`texts` are read only if words are to be learnt."""
+def with_new_words(model: SavedModel, wanted: WantedWords, texts: Iterable[str]) -> SavedModel:
+    """Returns the model with more words. `texts` are read only if words are to be learnt."""
     old = model.tokenizer
     if isinstance(wanted, int):
         words = commonest_words(old, texts, wanted)
@@ -65,38 +65,42 @@ def with_new_words(model: SavedModel, wanted: Wanted, texts: Iterable[str]) -> S
     tokenizer = extended(old, words)
     added = list(tokenizer.added_words(old.vocab_size).values())
     asked = wanted if isinstance(wanted, int) else len(wanted)
-    why = "The data has no more" if isinstance(wanted, int) else "The others it has already"
-    log.info(
-        "Added %d of %d words to the vocabulary%s.%s",
-        *(len(added), asked, f": {', '.join(added[:10])}" * bool(added) + ", …" * bool(added[10:])),
-        f" {why}." * (len(added) < asked),
-    )
+    message = f"Added {len(added)} of {asked} words to the vocabulary"
+    if added:
+        message += ": " + ", ".join(added if len(added) <= 10 else [*added[:10], "…"])
+    if len(added) < asked:
+        message += (
+            ". The data has no more" if isinstance(wanted, int) else ". The others it has already"
+        )
+    log.info("%s.", message)
     return with_vocabulary(model, tokenizer)
 
 
 def with_vocabulary(model: SavedModel, tokenizer: Tokenizer) -> SavedModel:
-    """With a tokenizer that extends its own. A new word's rows are the means of its pieces'."""
+    """Gives the model an extended tokenizer. A new word's embedding is the mean of its tokens'."""
     words = tokenizer.added_words(model.tokenizer.vocab_size)
     if not words:
         return model
     before = model.config.architecture
     # A published table may have rows to spare.
-    shape = dataclasses.replace(before, vocab_size=max(before.vocab_size, tokenizer.vocab_size))
+    architecture = dataclasses.replace(
+        before, vocab_size=max(before.vocab_size, tokenizer.vocab_size)
+    )
     require(
-        not shape.reads_bytes and len(shape.clusters) == 1,
+        not architecture.reads_bytes and len(architecture.clusters) == 1,
         "tokenizer.add_words needs a table of words, which a model with model.characters or "
         "model.cutoffs does not have.",
     )
-    pieces = model.tokenizer.ids([f" {word}" for word in words.values()])
+    old_ids = model.tokenizer.ids([f" {word}" for word in words.values()])
 
-    def grown(path: Any, array: Any) -> Any:
+    def grow(path: jax.tree_util.KeyPath, array: np.ndarray) -> np.ndarray:
         if path_name(path) not in _BY_WORD:
             return array
         old = np.asarray(array)
-        table = np.zeros((shape.vocab_size, *old.shape[1:]), old.dtype)
+        table = np.zeros((architecture.vocab_size, *old.shape[1:]), old.dtype)
         table[: len(old)] = old
-        table[list(words)] = [old[own].mean(0) for own in pieces]
+        table[list(words)] = [old[ids].mean(0) for ids in old_ids]
         return table
 
-    description = dataclasses.replace(model.config, architecture=shape)
-    return SavedModel(description, tokenizer, jax.tree.map_with_path(grown, model.params))
+    config = dataclasses.replace(model.config, architecture=architecture)
+    return SavedModel(config, tokenizer, jax.tree.map_with_path(grow, model.params))

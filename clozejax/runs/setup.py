@@ -1,179 +1,186 @@
-"""From a spec to a model and a job, for a new run or a restart, on a corpus or for a task."""
+"""Turns a spec into all that a run needs, for a new run or a restart, on a corpus or for a task."""
 
 import dataclasses
-import logging
+import math
 import re
 from pathlib import Path
-from typing import Any, NamedTuple
 
-import jax
-import numpy as np
+from jax.sharding import Mesh
 
-from clozejax.devices.mesh import path_name
+from clozejax.corpus.batches import Batches
+from clozejax.devices.execution import execution_for
 from clozejax.disk.cache import fingerprint
-from clozejax.errors import InputError
+from clozejax.disk.paths import is_remote
+from clozejax.errors import InputError, flag, require
 from clozejax.families import build_encoder
 from clozejax.io.options import READER_VERSION
-from clozejax.layers.architecture import Execution, Params
-from clozejax.runs.finetuning import Examples
-from clozejax.runs.job import Job, TrainingData
-from clozejax.runs.new_words import wanted_words, with_new_words, with_vocabulary
-from clozejax.runs.pretraining import Text
+from clozejax.layers.architecture import Architecture, Execution
+from clozejax.problem import Problem
+from clozejax.runs import starting_model
+from clozejax.runs.finetuning import FineTuningData
+from clozejax.runs.new_words import wanted_words
+from clozejax.runs.pretraining import PretrainingData
+from clozejax.runs.starting_model import StartingModel
+from clozejax.runs.training_data import TrainingData, Validator
 from clozejax.runs.workdir import Workdir
 from clozejax.spec.keys import RunSpec
-from clozejax.spec.resolve import adopt, fitted, with_rates
-from clozejax.store.locate import open_model
-from clozejax.store.runs import RunRecord, weights_checksum
+from clozejax.store.runs import RunRecord
 from clozejax.store.saved import SavedModel
+from clozejax.training.loop import LoopConfig
+from clozejax.training.optimizer import OptimizerSettings
+from clozejax.training.step import Trainer
 
-log = logging.getLogger(__name__)
 
-_RELATIVE_STEP = 0.02
+@dataclasses.dataclass(frozen=True)
+class TrainSetup:
+    """What a run is built from. Making one fills the cache, and writes nothing in the workdir."""
 
-
-class Start(NamedTuple):
     spec: RunSpec
-    """With what `init_from` decides."""
-    material: TrainingData
+    """The spec, with what the model of `init_from` decides."""
     model: SavedModel
     """It has weights only if the run is about to start from them."""
-    earlier: RunRecord | None
     start_checksum: str
-    """Of the weights of `init_from`, when the run began."""
+    earlier: RunRecord | None
+    """The run that is being restarted, if there is one."""
+    data: TrainingData
+    problem: Problem
+    batches: Batches
+    validator: Validator
 
     @property
-    def files(self) -> list[object]:
-        """Gives the data's files, and one that stands for each other local input of the run."""
+    def steps(self) -> int:
+        train, epoch = self.spec.train, self.batches.steps_per_epoch
+        if self.earlier and not (train.steps or train.epochs):
+            # Another release may choose another length.
+            return self.earlier.steps
+        epochs = train.epochs or self.data.default_epochs(self.model, epoch)
+        return train.steps or math.ceil(epochs * epoch)
+
+    @property
+    def has_finished(self) -> bool:
+        """Whether this restarts a run that has finished, without making it longer."""
+        return bool(self.earlier and self.earlier.finished and self.earlier.steps == self.steps)
+
+    def loop_config(self) -> LoopConfig:
+        spec, train, steps = self.spec, self.spec.train, self.steps
+        epoch = math.ceil(self.batches.steps_per_epoch)
+        require(steps < 2**31, f"train.epochs={train.epochs} makes more than {2**31:,} steps.")
+        require(
+            spec.tuner.name == "none" or spec.tuner.every < steps,
+            f"tuner.every={spec.tuner.every} leaves no decision in {steps} steps.",
+        )
+        return LoopConfig(
+            steps,
+            train.log_every,
+            epoch if train.eval_every is None else train.eval_every,
+            (train.checkpoint_every, train.keep_every),
+            train.patience,
+            validate_first=bool(spec.init_from),
+        )
+
+    def input_files(self) -> list[Path | None]:
+        """Lists the data's files, and one that stands for each other local input of the run."""
         spec, others = self.spec, list[Path]()
         for source in (spec.init_from, spec.tokenizer.path, spec.tokenizer.add_words):
-            if source and isinstance(source, str) and "://" not in source:
+            if source and "://" not in source:
                 path = Path(re.sub(r"@\d+$", "", source))
                 inside = ("model/tokenizer.json", "tokenizer.json", "config.json")
                 others += filter(Path.is_file, [path, *(path / name for name in inside)])
-        return [*self.material.files, *others]
-
-    def job(self, execution: Execution | None = None) -> Job:
-        encoder = build_encoder(self.model.config.architecture, execution)
-        return self.material.job(self.spec, self.model, encoder)
+        return [*self.data.files, *others]
 
 
-def suited_rate(start: SavedModel) -> float:
-    """A peak rate for going on from trained weights: larger for larger weights and narrower layers.
-
-    An Adam step moves each weight by about the rate, and so a layer's output by about
-    rate × √width ÷ (the weights' size) of itself.
-    """
-    leaves = jax.tree.leaves_with_path(start.params)
-    kernels = [x for path, x in leaves if re.fullmatch(r"\w+/blocks?/.*kernel", path_name(path))]
-    size = np.sqrt(sum(np.square(x).sum() for x in kernels) / sum(x.size for x in kernels))
-    return float(_RELATIVE_STEP * size / start.config.architecture.width**0.5)
-
-
-def _adapted(spec: RunSpec, material: TrainingData, start: SavedModel) -> SavedModel:
-    shape = fitted(spec, start.config.architecture)
-    description = dataclasses.replace(start.config, architecture=shape)
-    return material.adapted(spec, dataclasses.replace(start, config=description))
-
-
-def _reopened(spec: RunSpec, needed: bool) -> SavedModel | None:
-    """Opens `init_from` for a restart. One that goes on from a checkpoint may do without it."""
-    try:
-        return open_model(spec.init_from)
-    except InputError:
-        if needed:
-            raise
-        return None
-
-
-def _is_same_design(start: SavedModel, stored: SavedModel, has_new_words: bool) -> bool:
-    """Says whether a run's model has the architecture and the tokenizer of its start."""
-    before = stored.config.architecture
-    now = dataclasses.replace(start.config.architecture, vocab_size=before.vocab_size)
-    same_tokenizer = start.tokenizer.definition == stored.tokenizer.definition
-    return now == before and (has_new_words or same_tokenizer)
-
-
-def _material(
+def _read_data(
     spec: RunSpec, workdir: Workdir, earlier: RunRecord | None, reader_version: int
 ) -> TrainingData:
-    """Reads the data. New data may fail only because a stored run's keys were applied to it."""
     try:
         if spec.pretrains:
-            return Text(spec, earlier, reader_version)
-        return Examples(spec, reader_version)
+            return PretrainingData(spec, earlier, reader_version)
+        return FineTuningData(spec, reader_version)
     except InputError as error:
         if not earlier or workdir.spec().data.train == spec.data.train:
             raise
+        # New data may fail only because a stored run's keys were applied to it.
         raise InputError(
             f"{workdir.path} holds a run on {workdir.spec().data.train}, and a restart keeps its "
-            f"keys. For other data, choose a new --workdir. With those keys: {error}"
+            f"keys. For other data, choose a new {flag('workdir')}. With those keys: {error}"
         ) from None
 
 
-def starting_point(
+def _data_and_model(
     spec: RunSpec,
     workdir: Workdir,
+    earlier: RunRecord | None,
     loaded: SavedModel | None = None,
     reader_version: int = READER_VERSION,
-) -> Start:
-    """`loaded` is the model of `init_from`, if that is in memory. Nothing is written."""
-    earlier, words = workdir.earlier_run(), wanted_words(spec)
-    if earlier:
-        reader_version = earlier.reader_version
-    material = _material(spec, workdir, earlier, reader_version)
+) -> tuple[TrainingData, StartingModel]:
+    if is_remote(workdir.path) and not spec.data.cache:
+        # Or every machine, and every one that replaces it, would tokenise the whole corpus.
+        spec = spec.changed({"data.cache": str(workdir.path / "cache")})
+    words = wanted_words(spec)
+    data = _read_data(spec, workdir, earlier, earlier.reader_version if earlier else reader_version)
     if words:
-        material.fingerprints = material.fingerprints | {"tokenizer.add_words": fingerprint(words)}
-    start = None
+        data.fingerprints = data.fingerprints | {"tokenizer.add_words": fingerprint(words)}
     if earlier:
-        # Another release might train another tokenizer, so a restart takes the one it began with.
-        model = SavedModel(earlier.config, earlier.tokenizer(workdir.path), {})
-        if spec.init_from:
-            spec = adopt(spec, model.config.architecture, model.config.objective)
-            before = workdir.spec()
-            spec = with_rates(spec, before["optimizer.learning_rate"], before.optimizer.head_rate)
-        workdir.check_restart(spec, material.fingerprints, earlier)
-        starts_over = workdir.starts_over(earlier)
-        if spec.init_from:
-            start = loaded or _reopened(spec, needed=starts_over)
-        if start:
-            adapted = _adapted(spec, material, start)
-            if earlier.start_checksum and (
-                earlier.start_checksum != weights_checksum(start)
-                or not _is_same_design(adapted, model, has_new_words=bool(words))
-            ):
-                raise workdir.other_start(spec.init_from)
-            if starts_over:
-                params = with_vocabulary(adapted, model.tokenizer).params
-                model = dataclasses.replace(model, params=params)
-    elif spec.init_from:
-        start = loaded or open_model(spec.init_from)
-        spec = adopt(spec, start.config.architecture, start.config.objective)
-        model = _adapted(spec, material, start)
-        lr_multiplier, head_rate = material.rates(model)
-        spec = with_rates(spec, lr_multiplier * suited_rate(model), head_rate)
-    else:
-        assert isinstance(material, Text)
-        model = material.new_model(spec)
-    if words and not earlier:
-        model = with_new_words(model, words, material.texts())
-    checksum = weights_checksum(start) if start else ""
-    if earlier:
-        checksum = earlier.start_checksum
-    return Start(spec, material, model, earlier, checksum)
+        return data, starting_model.for_restart(spec, data, words, loaded, workdir, earlier)
+    return data, starting_model.for_new_run(spec, data, words, loaded)
 
 
-def match_pretrained(wanted: Params, pretrained: Params) -> Params:
-    """A tree like `wanted`, with the pretrained arrays where they fit and None elsewhere."""
-    known = {path_name(path): array for path, array in jax.tree.leaves_with_path(pretrained)}
-    new = []
+def set_up(
+    spec: RunSpec,
+    path: Path,
+    *,
+    loaded: SavedModel | None = None,
+    reader_version: int = READER_VERSION,
+    on_devices: bool = True,
+) -> TrainSetup:
+    """Reads and tokenises the data, and finds the model to train.
 
-    def match(path: Any, shape: Any) -> Any:
-        array = known.get(path_name(path))
-        if array is None or array.shape != shape.shape:
-            new.append(path_name(path))
-            return None
-        return array
+    `loaded` is the model of `init_from`, if that is in memory. `reader_version` is for a new run.
+    Unless it is `on_devices`, the encoder computes in float32 and the mesh need not exist.
+    """
+    workdir = Workdir(path)
+    earlier = workdir.earlier_run()
+    data, (spec, model, checksum) = _data_and_model(spec, workdir, earlier, loaded, reader_version)
+    architecture, precision = model.config.architecture, spec.train.precision
+    if precision == "auto" and earlier and earlier.precision == "float32":
+        precision = "float32"
+    execution = execution_of(spec, architecture, precision) if on_devices else None
+    problem, batches, validator = data.build(spec, model, build_encoder(architecture, execution))
+    return TrainSetup(spec, model, checksum, earlier, data, problem, batches, validator)
 
-    matched = jax.tree.map_with_path(match, wanted)
-    log.info("Newly initialised weights: %s.", ", ".join(new) or "none")
-    return matched
+
+def tokenise_share(spec: RunSpec, path: Path, process: int, processes: int) -> tuple[int, int]:
+    """Tokenises one process's share of a corpus. Returns how many parts are ready, of how many."""
+    require(spec.pretrains, "Only a corpus can be shared between processes, not a task's data.")
+    workdir = Workdir(path)
+    data, start = _data_and_model(spec, workdir, workdir.earlier_run())
+    assert isinstance(data, PretrainingData)
+    return data.corpora.tokenise(start.model.tokenizer, process, processes)
+
+
+def execution_of(
+    spec: RunSpec, architecture: Architecture, precision: str = "", devices: int = 0
+) -> Execution:
+    """Decides how to compute on the devices here or, in a plan, on so many that are not."""
+    train = spec.train
+    return execution_for(
+        precision=precision or train.precision,
+        mesh_sizes=list(vars(spec.mesh).values()),
+        remat=train.remat,
+        unroll=architecture.layers <= 2 if train.unroll is None else train.unroll,
+        loss_chunks=train.loss_chunks,
+        fused=train.fused_attention,
+        architecture=architecture,
+        length=spec.length,
+        devices=devices,
+    )
+
+
+def optimizer_settings(spec: RunSpec) -> OptimizerSettings:
+    names = (field.name for field in dataclasses.fields(OptimizerSettings))
+    return OptimizerSettings(**{name: spec[f"optimizer.{name}"] for name in names})
+
+
+def trainer_of(spec: RunSpec, problem: Problem, mesh: Mesh, steps: int) -> Trainer:
+    batch = (spec.train.batch_size, spec.train.accumulate)
+    return Trainer.of(problem, optimizer_settings(spec), steps, mesh, *batch, spec.seed)

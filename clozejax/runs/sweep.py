@@ -1,12 +1,13 @@
-"""Fine-tuning with several rates and seeds. Each is an ordinary run, so a sweep resumes."""
+"""Fine-tunes with several learning rates and seeds. Each is an ordinary run, so a sweep resumes."""
 
 import logging
+import numbers
 import statistics
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from clozejax.disk.atomic import write_json
+from clozejax.disk.json_text import JsonObject
 from clozejax.disk.links import check_no_links
 from clozejax.disk.ownership import (
     check_outside_runs,
@@ -17,38 +18,48 @@ from clozejax.disk.ownership import (
     read_our_json,
 )
 from clozejax.disk.privacy import derived_from
-from clozejax.errors import Diverged, InputError, RunError, require
+from clozejax.errors import Diverged, InputError, RunError, flag, require
 from clozejax.io.options import READER_VERSION
+from clozejax.migrations import SWEEP_VERSION, without_version
 from clozejax.runs.run import train
-from clozejax.runs.setup import starting_point
+from clozejax.runs.setup import set_up
 from clozejax.runs.workdir import Workdir, lock_workdir
 from clozejax.spec.keys import RunSpec
-from clozejax.spec.reading import PresetRate
+from clozejax.spec.learning_rate import sweep_around, user_chose_learning_rate
 from clozejax.store.locate import open_model
 from clozejax.store.runs import RUN_FILE, RunRecord
-from clozejax.store.saved import without_version, write_run_model
+from clozejax.store.saved import SavedModel, write_run_model
 
 log = logging.getLogger(__name__)
 
-SWEEP_VERSION = 1
 _RATE_FILE = ".clozejax-rate.json"
+
+Trial = tuple[float, int]
+"""A learning rate and a seed."""
 
 
 def _check_ours(path: Path, runs: Sequence[Path]) -> None:
-    """A sweep that was killed may have written its model, and not yet its record."""
     check_outside_runs(path)
     check_no_links(path, ["sweep.json", "model", ".lock", _RATE_FILE, *(run.name for run in runs)])
     check_replaceable(path / "sweep.json", lambda _: is_sweep(path))
+    # A sweep that was killed may have written its model, and not yet its record.
     if is_run(path) or ((path / "model").exists() and not (is_sweep(path) or runs)):
         raise InputError(f"{path} holds a model that a sweep would replace. Choose another.")
+
+
+def _check_trials(rates: Sequence[float], seeds: Sequence[int]) -> None:
+    if not all(isinstance(rate, numbers.Real) and 1e-9 <= rate < 2**31 for rate in rates):
+        raise InputError(f"{flag('rates')} takes numbers such as 3e-5,1e-4, not {rates}.")
+    if not len(seeds) or not all(isinstance(x, numbers.Integral) and 0 <= x < 2**31 for x in seeds):
+        raise InputError(f"{flag('seeds')} takes numbers such as 0,1,2, not {seeds}.")
 
 
 def _runs_in(path: Path) -> list[Path]:
     return sorted(filter(is_run, path.glob("rate-*-seed-*")))
 
 
-def stored_values(path: Path) -> dict[str, Any]:
-    """Gives the keys that the runs of a sweep share, which those yet to start must also have."""
+def stored_values(path: Path) -> JsonObject:
+    """Returns the keys that the runs of a sweep share, which those yet to start must also have."""
     for run in _runs_in(path):
         if values := Workdir(run).stored_values():
             del values["seed"], values["optimizer.learning_rate"]
@@ -60,80 +71,98 @@ def stored_values(path: Path) -> dict[str, Any]:
 
 
 def _reader_version(runs: Sequence[Path]) -> int:
-    """Gives that of the runs so far, since runs can only be compared on the same split."""
+    """Returns that of the runs so far, since runs can only be compared on the same split."""
     records = filter(None, (Workdir(run).earlier_run() for run in runs))
     return min((record.reader_version for record in records), default=READER_VERSION)
 
 
-def _default_rates(spec: RunSpec, path: Path, reader_version: int) -> list[float]:
-    """Gives the config's rate, with its half and its double.
+def _default_rates(
+    spec: RunSpec, path: Path, loaded: SavedModel | None, reader_version: int
+) -> list[float]:
+    """Returns the config's learning rate, with its half and its double.
 
-    Unless the user set that rate, another release may choose another, so the sweep remembers it.
+    Unless the user set it, another release may choose another, so the sweep remembers it.
     """
     centre = spec.optimizer.learning_rate
-    if centre is None or isinstance(centre, PresetRate):
+    if centre is None or not user_chose_learning_rate(spec):
         remembered = json_object(path / _RATE_FILE) if stored_values(path) else {}
         centre = remembered.get("rate") or centre
         if not centre:
-            start = starting_point(spec, Workdir(path / "rate"), reader_version=reader_version)
-            centre = start.spec["optimizer.learning_rate"]
+            setup = set_up(
+                spec, path / "rate", loaded=loaded, reader_version=reader_version, on_devices=False
+            )
+            centre = setup.spec["optimizer.learning_rate"]
         write_json(path / _RATE_FILE, {"rate": centre})
-    return [float(f"{centre * factor:.2g}") for factor in (0.5, 1, 2)]
+    return sweep_around(centre)
 
 
-def _best_of(
-    spec: RunSpec, path: Path, rate: float, seed: int, reader_version: int
-) -> dict[str, Any] | None:
+def _run_trial(
+    spec: RunSpec, path: Path, trial: Trial, loaded: SavedModel | None, reader_version: int
+) -> JsonObject | None:
+    """Trains or resumes one run. Returns its best validation metric, or None if it diverged."""
+    rate, seed = trial
     workdir = path / f"rate-{rate:g}-seed-{seed}"
-    log.info("Rate %g, seed %d, in %s.", rate, seed, workdir)
+    log.info("Learning rate %g, seed %d, in %s.", rate, seed, workdir)
     try:
-        trial = spec.changed({"seed": seed, "optimizer.learning_rate": rate})
-        job, record = train(trial, workdir, reader_version=reader_version)
+        spec = spec.changed({"seed": seed, "optimizer.learning_rate": rate})
+        setup, record = train(spec, workdir, loaded=loaded, reader_version=reader_version)
     except Diverged as error:
         log.warning("%s", error)
         return None
-    value = (record.best or {})[str(job.metric)]
-    return {"seed": seed, "metric": job.metric, "value": value, "workdir": workdir.name}
+    metric = str(setup.validator.metric)
+    value = (record.best or {})[metric]
+    return {"seed": seed, "metric": metric, "value": value, "workdir": workdir.name}
+
+
+def _row(rate: float, results: Sequence[JsonObject | None], diverged_before: int) -> JsonObject:
+    """Sums up the runs of one learning rate."""
+    runs = [run for run in results if run]
+    diverged = max(len(results) - len(runs), diverged_before)
+    row = {"rate": rate, "runs": runs, "diverged": diverged}
+    if values := [run["value"] for run in runs]:
+        spread = statistics.stdev(values) if len(values) > 1 else None
+        row |= {"mean": statistics.mean(values), "spread": spread}
+    return row
 
 
 def sweep(
-    spec: RunSpec, path: Path, rates: Sequence[float], seeds: Sequence[int]
-) -> dict[str, Any]:
-    """Writes `sweep.json`, and `model/`: the best seed of the rate with the best mean.
+    spec: RunSpec,
+    path: Path,
+    rates: Sequence[float],
+    seeds: Sequence[int],
+    loaded: SavedModel | None = None,
+) -> JsonObject:
+    """Writes `sweep.json`, and `model/`: the best seed of the learning rate with the best mean.
 
     Runs that finished earlier stay in the comparison. They are restarted first, which refuses a
     sweep whose config or data is not theirs.
     """
     require(not spec.pretrains, "sweep is for fine-tuning. Use a config such as finetune:classify.")
-    runs = _runs_in(path)
+    _check_trials(rates, seeds)
+    rates, seeds, runs = list(map(float, rates)), list(map(int, seeds)), _runs_in(path)
     _check_ours(path, runs)
     with lock_workdir(path):
-        stored = read_our_json(path / "sweep.json")
-        before = (
-            without_version(stored, SWEEP_VERSION, path / "sweep.json")["rates"] if stored else []
-        )
-        diverged = {row["rate"]: row["diverged"] for row in before}
+        diverged = {}
+        if stored := read_our_json(path / "sweep.json"):
+            before = without_version(stored, SWEEP_VERSION, path / "sweep.json")["rates"]
+            diverged = {row["rate"]: row["diverged"] for row in before}
         finished = [Workdir(run).spec() for run in runs if RunRecord.read(run).finished]
-        trials = [(own["optimizer.learning_rate"], own.seed) for own in finished]
+        trials = [(run["optimizer.learning_rate"], run.seed) for run in finished]
         version = _reader_version(runs)
-        trials += [
-            (rate, seed) for rate in rates or _default_rates(spec, path, version) for seed in seeds
+        for rate in rates or _default_rates(spec, path, loaded, version):
+            trials += [(rate, seed) for seed in seeds]
+        results = {x: _run_trial(spec, path, x, loaded, version) for x in dict.fromkeys(trials)}
+        rows = [
+            _row(rate, [results[x] for x in sorted(results) if x[0] == rate], diverged.get(rate, 0))
+            for rate in dict.fromkeys([*diverged, *rates, *(rate for rate, _ in trials)])
         ]
-        results = {trial: _best_of(spec, path, *trial, version) for trial in dict.fromkeys(trials)}
-        rows: list[dict[str, Any]] = []
-        for rate in dict.fromkeys([*diverged, *rates, *(rate for rate, _ in trials)]):
-            own = [results[trial] for trial in sorted(results) if trial[0] == rate]
-            lost = max(own.count(None), diverged.get(rate, 0))
-            rows.append({"rate": rate, "runs": list(filter(None, own)), "diverged": lost})
-            if values := [run["value"] for run in rows[-1]["runs"]]:
-                spread = statistics.stdev(values) if len(values) > 1 else None
-                rows[-1] |= {"mean": statistics.mean(values), "spread": spread}
         if not (measured := [row for row in rows if row["runs"]]):
-            raise RunError("Every run diverged. Try lower --rates.")
+            raise RunError(f"Every run diverged. Try lower {flag('rates')}.")
         best_rate = max(measured, key=lambda row: (-row["diverged"], row["mean"]))
         best = max(best_rate["runs"], key=lambda run: run["value"])
         with derived_from([path / best["workdir"] / RUN_FILE], path / "model"):
             write_run_model(path, open_model(path / best["workdir"]))
         summary = {"format_version": SWEEP_VERSION, "best": best, "rates": rows}
         write_json(path / "sweep.json", summary)
-        return summary
+    log.info("The model of %s is in %s.", best["workdir"], path / "model")
+    return summary

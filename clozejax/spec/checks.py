@@ -1,19 +1,22 @@
-"""Which values of a config go together."""
+"""Refuses values of a config that do not go together."""
 
 from collections.abc import Iterable, Mapping
 
-from clozejax.errors import require
+from clozejax.errors import InputError, config_key, flag, require
 from clozejax.families import FAMILIES, family_of
 from clozejax.layers.architecture import Architecture
+from clozejax.objectives import OBJECTIVES
 from clozejax.spec.keys import RunSpec
 from clozejax.tasks import TASKS
 
 
-def _check_owned(spec: RunSpec, owned: Mapping[str, Iterable[str]], own: str, fault: str) -> None:
-    """`owned` has the keys that only some families, or some tasks, take."""
-    for name in (name for names in owned.values() for name in names):
-        owners = [owner for owner, names in owned.items() if name in names]
-        require(own in owners or not spec[name], fault.format(name, " or ".join(owners)))
+def _check_owners(
+    spec: RunSpec, keys_by_owner: Mapping[str, Iterable[str]], current: str, message: str
+) -> None:
+    """Refuses a key that only other families, or other tasks, than the `current` one take."""
+    for name in (name for names in keys_by_owner.values() for name in names):
+        owners = [owner for owner, names in keys_by_owner.items() if name in names]
+        require(current in owners or not spec[name], message.format(name, " or ".join(owners)))
 
 
 def check_run(spec: RunSpec) -> None:
@@ -42,71 +45,79 @@ def check_run(spec: RunSpec) -> None:
 
 
 def check_task(spec: RunSpec) -> None:
-    task, fault = spec.task, "{} is for the task {} only."
+    task, message = spec.task, "{} is for the task {} only."
     owners = [name for name, kind in TASKS.items() if task.head in kind.heads]
     require(
         task.head == "auto" or task.name in owners,
-        fault.format(f"task.head={task.head}", " or ".join(owners)),
+        message.format(f"task.head={task.head}", " or ".join(owners)),
     )
-    _check_owned(spec, {name: kind.defaults.keys for name, kind in TASKS.items()}, task.name, fault)
+    _check_owners(
+        spec, {name: kind.defaults.keys for name, kind in TASKS.items()}, task.name, message
+    )
     for name in ("task.frozen", "task.metric", "train.patience", "optimizer.sparse"):
         require(not (spec.pretrains and spec[name]), f"{name} is for fine-tuning only.")
     require(spec.pretrains or spec.tuner.name == "none", "tuner.name is for pretraining.")
     require(spec.pretrains or not spec.data.max_tokens, "data.max_tokens is for a corpus.")
 
 
-def _check_family_keys(spec: RunSpec, shape: Architecture, section: str) -> None:
-    owned = {x.title: [k for k in x.keys if k.startswith(section)] for x in FAMILIES.values()}
-    _check_owned(spec, owned, family_of(shape).title, "{} needs {}.")
+def _check_family_keys(spec: RunSpec, architecture: Architecture, section: str) -> None:
+    keys_by_owner = {
+        x.title: [k for k in x.keys if k.startswith(section)] for x in FAMILIES.values()
+    }
+    _check_owners(spec, keys_by_owner, family_of(architecture).title, "{} needs {}.")
 
 
-def check_new_model(spec: RunSpec, shape: Architecture) -> None:
-    positions = family_of(shape).positions
+def check_new_model(spec: RunSpec, architecture: Architecture) -> None:
+    positions = family_of(architecture).positions
     require(
-        shape.positions in positions,
-        f"model.positions must be {' or '.join(positions)} for {shape.encoder}.",
+        architecture.positions in positions,
+        f"model.positions must be {' or '.join(positions)} for {architecture.encoder}.",
     )
-    shape.check()
+    architecture.check()
     require(
-        spec.objective.name != "streams",
-        "objective.name=streams converts a trained masked model. Add --config.init_from=MODEL.",
+        not spec.converts,
+        "objective.name=streams converts a trained masked model. Add "
+        f"{config_key('init_from')}=MODEL.",
     )
-    _check_family_keys(spec, shape, "model.")
+    _check_family_keys(spec, architecture, "model.")
     require(
-        not shape.reads_bytes or spec.tokenizer.kind == "word" or spec.tokenizer.path,
+        not architecture.reads_bytes or spec.tokenizer.kind == "word" or spec.tokenizer.path,
         "A character CNN reads words. Set tokenizer.kind=word, or model.characters=0.",
     )
 
 
-def check_fit(spec: RunSpec, shape: Architecture) -> None:
-    """The rows and the objective, against the model."""
-    objective, length, fitting = spec.objective, spec.length, family_of(shape).objectives
+def check_fit(spec: RunSpec, architecture: Architecture) -> None:
+    """Refuses a sequence length, an objective or a task that does not suit the model."""
+    objective, length = spec.objective, spec.length
     require(
-        length <= (shape.limit or length),
-        f"data.max_length={length} is more than model.max_positions={shape.limit}.",
+        length <= (architecture.limit or length),
+        f"data.max_length={length} is more than model.max_positions={architecture.limit}.",
     )
     if not spec.pretrains:
         require(
-            not shape.causal,
-            f"{family_of(shape).title} reads from left to right, and is here to score text. "
+            not architecture.causal,
+            f"{family_of(architecture).title} reads from left to right, and is here to score text. "
             "Fine-tune an encoder, such as BERT or ModernBERT.",
         )
         return
+    fitting = [name for name, kind in OBJECTIVES.items() if architecture.encoder in kind.families]
+    fitting = [*family_of(architecture).objectives, *fitting]
+    if objective.name not in fitting:
+        message = (
+            f"objective.name={objective.name} does not train a {architecture.encoder} encoder; "
+            f"{' or '.join(fitting)} does."
+        )
+        if spec.converts:
+            message += " Only a masked model, such as BERT, can be converted."
+        raise InputError(message)
     require(
-        objective.name in fitting,
-        f"objective.name={objective.name} does not train a {shape.encoder} encoder; "
-        f"{' or '.join(fitting)} does."
-        + " Only a masked model, such as BERT, can be converted."
-        * (objective.name == "streams"),
-    )
-    require(
-        objective.name != "streams" or not objective.next_sentence,
+        not (spec.converts and objective.next_sentence),
         "objective.next_sentence cannot be set for a conversion.",
     )
     require(
-        objective.name != "streams" or not spec.tokenizer.add_words,
-        "A conversion does not train the table of words. Use tokenizer.add_words with --config "
-        "adapt on the original, and convert the result.",
+        not (spec.converts and spec.tokenizer.add_words),
+        "A conversion does not train the table of words. Use tokenizer.add_words with "
+        f"{flag('config', 'adapt')} on the original, and convert the result.",
     )
     require(objective.teacher <= 1, "objective.teacher is a share, so at most 1.")
     require(objective.mask_share, "objective.mask_share must be above 0.")
@@ -114,7 +125,7 @@ def check_fit(spec: RunSpec, shape: Architecture) -> None:
         objective.keep_share + objective.random_share <= 1,
         "objective.keep_share and objective.random_share add up to more than 1.",
     )
-    _check_family_keys(spec, shape, "objective.")
+    _check_family_keys(spec, architecture, "objective.")
     require(
         spec.tuner.name == "none" or objective.name == "masked",
         "tuner.name tunes masking, so it needs that objective.",

@@ -1,23 +1,27 @@
-"""Every config key, with its default, the values it takes and its meaning: a field of a section."""
+"""Defines every config key as a field of its section, with its default, range and meaning."""
 
 # ruff: noqa: RUF009
 import csv
 import dataclasses
 import math
 import typing
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from clozejax.io.notes import Notes
 from clozejax.io.options import ReadOptions
 from clozejax.io.source import Data
+from clozejax.plugins import PLUGIN_KEYS
 
 
 class Key(NamedTuple):
+    """A config key: its default, its help text, and the values that it takes."""
+
     default: Any
     meaning: str
     kind: type = str
-    choices: Callable[[], Iterable[str]] = tuple
+    """`str`, `bool`, `int` or `float`. Unless the default is None, this becomes its type."""
+    choices: Sequence[str] | Callable[[], Sequence[str]] = ()
     least: float = 0
     below: float = math.inf
     may_change: bool = False
@@ -29,15 +33,16 @@ def _key(default: Any, meaning: str, **rules: Any) -> Any:
 
 
 def _one_of(choices: str, meaning: str) -> Any:
-    """The first choice is the default."""
-    return _key(choices.split()[0], meaning, choices=choices.split)
+    """Defines a key whose default is the first of its choices."""
+    return _key(choices.split()[0], meaning, choices=choices.split())
 
 
 def _dropout(where: str) -> Any:
     return _key(None, f"dropout {where}; unset means 0, or what `init_from` has", below=1)
 
 
-def _free(default: Any, meaning: str, **rules: Any) -> Any:
+def _changeable(default: Any, meaning: str, **rules: Any) -> Any:
+    """Defines a key that a restart may change."""
     return _key(default, meaning, may_change=True, **rules)
 
 
@@ -68,14 +73,18 @@ def _heads() -> list[str]:
 
 @dataclasses.dataclass(frozen=True)
 class DataSpec:
-    # A restart compares the contents of the data, so their paths are free.
-    train: Data = _free("", "a file, a folder, a glob, `tfds:NAME#SPLIT`, or a list with commas")
-    valid: Data = _free("", "the same for validation; unset, some training data is held out")
+    # A restart compares the contents of the data, so their paths may change.
+    train: Data = _changeable(
+        "", "a file, a folder, a glob, `tfds:NAME#SPLIT`, or a list with commas"
+    )
+    valid: Data = _changeable("", "the same for validation; unset, some training data is held out")
     hold_out: float = _key(0.02, "the share held out when `data.valid` is unset", below=0.5)
     max_length: int | None = _key(
-        None, "tokens per row; unset, 128 or what suits the task", least=8, below=2**20
+        None, "the sequence length; unset, 128 or what suits the task", least=8, below=2**20
     )
-    examples: str = _one_of("paragraph line block", "a corpus's examples; a `block` fills a row")
+    examples: str = _one_of(
+        "paragraph line block", "what an example of a corpus is; a `block` fills a sequence"
+    )
     max_tokens: int = _key(0, "train on an even sample of so many tokens; 0 is all", below=2**63)
     text_column: str = _key("", "the field that holds the text, if not `text`")
     pair_column: str = _key("", "tasks: the field that holds a pair's second text")
@@ -86,7 +95,7 @@ class DataSpec:
     depth: int = _key(100, "rank: the first stage's documents for each query", least=1)
     query_ids: str = _one_of("auto number position", "rank: what judgments call a topic by")
     encoding: str = _key("utf-8", "the encoding of the files")
-    cache: str = _free(
+    cache: str = _changeable(
         "", "where token stores go, also `gs://`; unset, see [the cache](pretraining.md#the-corpus)"
     )
 
@@ -102,7 +111,9 @@ class DataSpec:
 class TokenizerSpec:
     path: str = _key("", "a `tokenizer.json` or a MODEL whose tokenizer to use")
     kind: str = _one_of("bpe wordpiece word", "what to train when none is given")
-    vocab_size: int = _key(8192, "its pieces, special tokens included", least=32, below=2**24)
+    vocab_size: int = _key(
+        8192, "the size of its vocabulary, special tokens included", least=32, below=2**24
+    )
     lowercase: bool = _key(False, "whether it folds letter case")
     add_words: str = _key(
         "", "words to add to the vocabulary: a file of them, or how many to learn from the corpus"
@@ -116,7 +127,9 @@ class ModelSpec:
     layers: int = _key(4, "blocks (in each tower)", least=1, below=2**12)
     heads: int = _key(4, "attention heads", least=1)
     ffn_width: int = _key(0, "the feed-forward layer's width; 0 is 4 × `model.width`", below=2**20)
-    activation: str = _one_of("relu relu2 gelu gelu_tanh silu swiglu", "in the feed-forward layer")
+    activation: str = _one_of(
+        "relu relu2 gelu gelu_tanh silu swiglu", "the feed-forward layer's activation"
+    )
     pre_norm: bool = _key(True, "norms come before each layer, not after its residual")
     norm_epsilon: float = _key(1e-05, "LayerNorm's epsilon")
     bias: bool = _key(True, "dense layers and norms have biases")
@@ -124,8 +137,10 @@ class ModelSpec:
         "sinusoidal rotary learned relative",
         "the kind of position encoding, [among its family's](pretraining.md#families)",
     )
-    max_positions: int = _key(512, "rows of the learned position table", least=8, below=2**24)
-    init: str = _one_of("xavier normal", "`normal` has a deviation of 0.02")
+    max_positions: int = _key(512, "the size of the learned position table", least=8, below=2**24)
+    init: str = _one_of(
+        "xavier normal", "the weights' initialiser; `normal` has a deviation of 0.02"
+    )
     zero_slot: bool = _key(False, "a block's attention has an all-zero key and value")
     window: int = _key(
         64, "ModernBERT: how far a local block sees either way", least=1, below=2**20
@@ -145,7 +160,9 @@ class ModelSpec:
 
 @dataclasses.dataclass(frozen=True)
 class ObjectiveSpec:
-    name: str = _key("auto", "`auto` is the encoder's own", choices=_objectives)
+    name: str = _key(
+        "auto", "what to pretrain with; `auto` is the family's default", choices=_objectives
+    )
     direction_weight: float = _key(0.15, "triplet: the weight of each direction's loss")
     teacher: float = _key(
         0.0, "streams: the share of the loss that is divergence from the original's predictions"
@@ -154,14 +171,16 @@ class ObjectiveSpec:
     mask_share: float = _key(0.15, "masked: the share of tokens that are targets", below=1)
     keep_share: float = _key(0.1, "masked: the share of targets left as they are")
     random_share: float = _key(0.1, "masked: the share of targets replaced at random")
-    whole_words: bool = _key(False, "masked: a word's pieces are chosen together")
+    whole_words: bool = _key(False, "masked: a word's tokens are chosen together")
     next_sentence: bool = _key(False, "BERT and XLNet: add next-sentence prediction")
     partial: int = _key(6, "permutation: one token in this many is a target", least=1, below=2**12)
     max_span: int = _key(
         5, "permutation: the most words in a span of targets", least=1, below=2**12
     )
     memory: int = _key(0, "XLNet: positions of memory", below=2**20)
-    reuse: int = _key(0, "XLNet: tokens that a lane advances by; 0 gives packed rows")
+    reuse: int = _key(
+        0, "XLNet: tokens that a sequence advances by in a step; 0 gives packed sequences"
+    )
     reverse: bool = _key(False, "XLNet: half of each batch is reversed text")
 
 
@@ -182,50 +201,56 @@ class TaskSpec:
 
 @dataclasses.dataclass(frozen=True)
 class TrainSpec:
-    steps: int | None = _free(None, "updates; setting it clears `train.epochs`", least=1)
-    epochs: float | None = _free(
+    steps: int | None = _changeable(None, "updates; setting it clears `train.epochs`", least=1)
+    epochs: float | None = _changeable(
         None, "passes over the data; with neither, 1 or what suits the task", below=2**31
     )
-    batch_size: int = _key(32, "rows per update, over all devices", least=1, below=2**24)
-    accumulate: int = _free(1, "how many parts an update is computed in", least=1)
-    log_every: int = _free(10, "steps between lines of `metrics.jsonl`", least=1)
-    eval_every: int | None = _free(
+    batch_size: int = _key(32, "sequences per update, over all devices", least=1, below=2**24)
+    accumulate: int = _changeable(1, "how many microbatches an update is computed in", least=1)
+    log_every: int = _changeable(10, "steps between lines of `metrics.jsonl`", least=1)
+    eval_every: int | None = _changeable(
         None, "steps between validations; unset, 500 or a task's epoch; 0 is the end only"
     )
-    patience: int = _free(0, "tasks: stop after so many validations with no gain; 0 never does")
+    patience: int = _changeable(
+        0, "tasks: stop after so many validations with no gain; 0 never does"
+    )
     eval_batches: int = _key(50, "the most batches of a corpus that are validated; 0 is all")
-    checkpoint_every: int = _free(500, "steps between checkpoints; 0 saves only at the end")
-    keep_every: int = _free(0, "steps between checkpoints that are kept for good")
+    checkpoint_every: int = _changeable(500, "steps between checkpoints; 0 saves only at the end")
+    keep_every: int = _changeable(0, "steps between checkpoints that are kept for good")
     precision: str = _one_of(
         "auto float32 bfloat16 float16",
         "what the model computes in; `auto` [suits the device](clusters.md)",
     )
-    remat: bool = _free(False, "recompute each block in the backward pass, to save memory")
-    unroll: bool | None = _free(
+    remat: bool = _changeable(False, "recompute each block in the backward pass, to save memory")
+    unroll: bool | None = _changeable(
         None, "faster steps, but longer compilation; unset, true for up to two layers"
     )
-    loss_chunks: int = _free(4, "how many parts the logits are computed in", least=1)
-    fused_attention: bool = _free(True, "use a GPU's or a TPU's attention kernel where it fits")
-    profile_at: int = _free(0, "trace five steps from this one, for TensorBoard; 0 traces none")
+    loss_chunks: int = _changeable(4, "how many parts the logits are computed in", least=1)
+    fused_attention: bool = _changeable(
+        True, "use a GPU's or a TPU's attention kernel where it fits"
+    )
+    profile_at: int = _changeable(
+        0, "trace five steps from this one, for TensorBoard; 0 traces none"
+    )
 
 
 @dataclasses.dataclass(frozen=True)
 class OptimizerSpec:
-    name: str = _one_of("adamw muon sgd", "`sgd` has Nesterov momentum")
+    name: str = _one_of("adamw muon sgd", "the optimiser; `sgd` has Nesterov momentum")
     learning_rate: float | None = _key(
-        None, "the peak rate; unset, 0.001 or what suits the weights of `init_from`"
+        None, "the peak learning rate; unset, 0.001 or what suits the weights of `init_from`"
     )
-    head_rate: float | None = _key(None, "the head's peak rate, if it has its own")
-    layer_decay: float = _key(1.0, "each block's rate, as a share of the next one's")
-    adapt_rate: float | None = _free(
-        None, "the peak rate with `init_from`; setting `learning_rate` clears a preset's"
+    head_rate: float | None = _key(None, "the head's peak learning rate, if it differs")
+    layer_decay: float = _key(1.0, "each block's learning rate, as a share of the next one's")
+    adapt_rate: float | None = _changeable(
+        None, "the peak learning rate with `init_from`; setting `learning_rate` clears a preset's"
     )
     schedule: str = _one_of(
         "cosine linear hold", "the decay after warm-up; `hold` stays level for half, then is linear"
     )
     warmup: float = _key(0.1, "steps of warm-up or, below 1, their share of the run", below=2**31)
-    start_rate: float = _key(0.0, "the rate that warm-up starts from")
-    final_rate: float = _key(0.0, "the rate that the decay ends at")
+    start_rate: float = _key(0.0, "the learning rate that warm-up starts from")
+    final_rate: float = _key(0.0, "the learning rate that the decay ends at")
     momentum: float = _key(0.9, "momentum, and Adam's β₁", below=1)
     beta2: float = _key(0.999, "Adam's β₂", below=1)
     epsilon: float = _key(1e-08, "Adam's epsilon")
@@ -237,26 +262,30 @@ class OptimizerSpec:
 
 @dataclasses.dataclass(frozen=True)
 class MeshSpec:
-    data: int = _free(-1, "devices that split the batch; one axis may be −1", least=-1)
-    fsdp: int = _free(1, "devices that split the batch and the weights", least=-1)
-    tensor: int = _free(1, "devices that split heads and feed-forward layers", least=-1)
+    data: int = _changeable(-1, "devices that split the batch; one axis may be −1", least=-1)
+    fsdp: int = _changeable(1, "devices that split the batch and the weights", least=-1)
+    tensor: int = _changeable(1, "devices that split heads and feed-forward layers", least=-1)
 
 
 @dataclasses.dataclass(frozen=True)
 class TunerSpec:
     name: str = _one_of("none gp_ts random", "what chooses the masking shares during the run")
     every: int = _key(500, "updates between its decisions", least=1)
-    knobs: str = _one_of("mask_share all", "`all` adds `keep_share` and `random_share`")
+    knobs: str = _one_of(
+        "mask_share all", "what it tunes; `all` adds `keep_share` and `random_share`"
+    )
     trend: bool = _key(True, "it allows for rewards that shrink with time; the paper's does not")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class RunSpec:
-    """What `resolve` makes of a config."""
+    """A config as frozen, typed values. `spec["train.steps"]` is `spec.train.steps`."""
 
-    seed: int = _key(0, "fixes the whole run")
+    seed: int = _key(0, "the random seed, which fixes the whole run")
     init_from: str = _key("", "a MODEL to start from; it brings its architecture and tokenizer")
-    preset: str = _free("", "the preset that the config is built on; a preset sets this itself")
+    preset: str = _changeable(
+        "", "the preset that the config is built on; a preset sets this itself"
+    )
     data: DataSpec
     tokenizer: TokenizerSpec
     model: ModelSpec
@@ -266,36 +295,54 @@ class RunSpec:
     optimizer: OptimizerSpec
     mesh: MeshSpec
     tuner: TunerSpec
+    plugin_values: Mapping[str, Any]
+    """The values of the keys that plug-ins bring, by their dotted names."""
+    set_by_user: frozenset[str] = dataclasses.field(compare=False)
+    """The keys whose values come neither from a preset nor from the defaults."""
 
     @classmethod
-    def of(cls, values: Mapping[str, Any]) -> "RunSpec":
-        """From all the keys, by their dotted names."""
-        sections = nested(values)
-        kinds: Any = {field.name: field.type for field in dataclasses.fields(cls)}
-        return cls(**{k: kinds[k](**x) if isinstance(x, dict) else x for k, x in sections.items()})
+    def of(cls, values: Mapping[str, Any], set_by_user: frozenset[str]) -> "RunSpec":
+        """Builds a spec from the values of all the keys, by their dotted names."""
+        fields = nested({name: values[name] for name in KEYS})
+        for section, section_class in _SECTIONS.items():
+            fields[section] = section_class(**fields[section])
+        plugin_values = {name: value for name, value in values.items() if name not in KEYS}
+        return cls(**fields, plugin_values=plugin_values, set_by_user=set_by_user)
 
     def __getitem__(self, name: str) -> Any:
+        if name not in KEYS:
+            return self.plugin_values.get(name, PLUGIN_KEYS[name].default)
         section, _, leaf = name.rpartition(".")
         return getattr(getattr(self, section) if section else self, leaf)
 
     def flat(self) -> dict[str, Any]:
-        return {name: self[name] for name in KEYS}
+        return {name: self[name] for name in (*KEYS, *self.plugin_values)}
 
     def changed(self, values: Mapping[str, Any]) -> "RunSpec":
-        return self.of(self.flat() | dict(values))
+        return self.of(self.flat() | dict(values), self.set_by_user)
+
+    def plugin_options(self, name: str) -> dict[str, Any]:
+        """Returns the values of the keys that the named family, objective or task brings."""
+        return nested(self.plugin_values).get(name, {})
 
     @property
     def pretrains(self) -> bool:
         return self.task.name == "none"
 
     @property
+    def converts(self) -> bool:
+        """Whether the run turns a masked model into one that scores in one pass."""
+        return self.pretrains and self.objective.name == "streams"
+
+    @property
     def length(self) -> int:
-        """Of a row, once that is settled."""
+        """The sequence length, which `resolve` or `adopt` has settled."""
         assert self.data.max_length is not None
         return self.data.max_length
 
 
 def nested(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Groups values that have dotted names into a dict for each section."""
     sections: dict[str, Any] = {}
     for name, value in values.items():
         section, _, leaf = name.rpartition(".")
@@ -306,14 +353,18 @@ def nested(values: Mapping[str, Any]) -> dict[str, Any]:
 def _keys(section: Any, prefix: str = "") -> dict[str, Key]:
     keys: dict[str, Key] = {}
     for field in dataclasses.fields(section):
-        if not field.metadata:
+        if dataclasses.is_dataclass(field.type):
             keys |= _keys(field.type, f"{field.name}.")
-            continue
-        key, (kind, *_) = field.metadata["key"], typing.get_args(field.type) or [field.type]
-        # Whole numbers reach the devices as int32.
-        below = 2**31 if kind is int and key.below == math.inf else key.below
-        keys[prefix + field.name] = key._replace(kind=kind, below=below)
+        elif key := field.metadata.get("key"):
+            kind, *_ = typing.get_args(field.type) or [field.type]
+            keys[prefix + field.name] = key._replace(kind=kind)
     return keys
 
 
 KEYS = _keys(RunSpec)
+"""Our keys, by their dotted names. Those of plug-ins are in `PLUGIN_KEYS`."""
+_SECTIONS: dict[str, Any] = {
+    field.name: field.type
+    for field in dataclasses.fields(RunSpec)
+    if dataclasses.is_dataclass(field.type)
+}

@@ -1,45 +1,67 @@
-"""From a config to a `RunSpec`: the defaults that depend on other keys, or on `init_from`."""
+"""Completes a config with the defaults that depend on other keys, or on `init_from`."""
 
 import dataclasses
-import logging
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from clozejax.errors import InputError, require
+from clozejax.errors import InputError, config_key, require
 from clozejax.families import FAMILIES, architecture_of
 from clozejax.io.source import Data
 from clozejax.layers.architecture import Architecture
+from clozejax.plugins import PLUGIN_KEYS
 from clozejax.spec import checks
 from clozejax.spec.keys import KEYS, RunSpec
-from clozejax.spec.reading import ConfigValues, PresetRate, flatten, read_config
+from clozejax.spec.learning_rate import choose_learning_rates
+from clozejax.spec.reading import Config, flatten, read_config
 from clozejax.spec.restart import with_stored_values
 from clozejax.tasks import TASKS
 from clozejax.tasks.heads import Head
 
-log = logging.getLogger(__name__)
+if TYPE_CHECKING:
+    from clozejax.store.saved import ModelConfig
 
 _DROPOUTS = ("dropout", "attention_dropout", "activation_dropout")
-_PRETRAINING = {"data.max_length": 128, "train.eval_every": 500}
+_PRETRAINING_DEFAULTS = {"data.max_length": 128, "train.eval_every": 500}
 
 
-def is_brought(name: str) -> bool:
-    """Whether `init_from` decides this key."""
+def comes_from_init_from(name: str) -> bool:
+    """Says whether the model of `init_from` decides this key."""
     section, _, leaf = name.partition(".")
-    return section in ("model", "tokenizer") and leaf not in (*_DROPOUTS, "add_words")
+    is_of_the_model = name in KEYS and section in ("model", "tokenizer")
+    return is_of_the_model and leaf not in (*_DROPOUTS, "add_words")
 
 
-def _defaulted(spec: RunSpec, defaults: Mapping[str, Any]) -> RunSpec:
+def _with_defaults(spec: RunSpec, defaults: Mapping[str, Any]) -> RunSpec:
     return spec.changed({k: x for k, x in defaults.items() if spec[k] in (None, "auto")})
 
 
+def _with_plugin_keys(spec: RunSpec, start_options: Mapping[str, Any]) -> RunSpec:
+    """Returns the spec with every key of the plug-ins that the run uses, and with no others.
+
+    `start_options` are the starting model's values, which replace the keys' defaults.
+    """
+    used = {spec.objective.name if spec.pretrains else spec.task.name}
+    if not spec.init_from:
+        used.add(spec.model.encoder)
+    values = {}
+    for name, key in PLUGIN_KEYS.items():
+        section, _, leaf = name.partition(".")
+        if section in used:
+            values[name] = spec.plugin_values.get(name, start_options.get(leaf, key.default))
+        elif spec[name] != key.default and name in spec.set_by_user:
+            raise InputError(f"{name} is for {section}, which this run does not set up.")
+    return dataclasses.replace(spec, plugin_values=values)
+
+
 def head_of(spec: RunSpec) -> tuple[str, type[Head]]:
+    """Returns the name and the class of the task's head."""
     heads = TASKS[spec.task.name].heads
     name = next(iter(heads)) if spec.task.head == "auto" else spec.task.head
     return name, heads[name]
 
 
 def resolve(
-    config: Any,
+    config: Config,
     overrides: Mapping[str, Any] | None = None,
     *,
     sources: Mapping[str, Data] | None = None,
@@ -47,85 +69,77 @@ def resolve(
     needs_data: bool = True,
     needs_model: bool = True,
 ) -> RunSpec:
-    """`config` is any CONFIG or a `ConfigDict`. `sources` stand for `data.train` and `data.valid`.
+    """Reads, completes and checks a config. `adopt` adds what depends on the model of `init_from`.
 
-    `stored` has the keys of the run that is being restarted. What depends on the model of
-    `init_from` stays unset until `adopt`.
+    `sources` stand for `data.train` and `data.valid`. `stored` has the keys of the run that is
+    being restarted.
     """
-    if not isinstance(config, ConfigValues):
-        config = read_config(config, overrides or {})
-    spec = RunSpec.of(with_stored_values(config, stored or {}) | dict(sources or {}))
+    spec = with_stored_values(read_config(config, overrides or {}), stored or {})
+    spec = spec.changed(sources or {})
     require(
         spec.pretrains or spec.init_from or not needs_model,
-        "Fine-tuning starts from a pretrained model. Add --config.init_from=MODEL.",
+        f"Fine-tuning starts from a pretrained model. Add {config_key('init_from')}=MODEL.",
     )
     checks.check_task(spec)
-    optimizer = spec.optimizer
     if spec.pretrains:
-        spec = _defaulted(spec, _PRETRAINING)
-    elif spec.task.frozen or head_of(spec)[1].frozen:
-        # Only the head learns, so there is only one rate.
-        spec = _defaulted(spec, {"optimizer.learning_rate": optimizer.head_rate or 1e-3})
-        spec = spec.changed({"task.frozen": True, "optimizer.head_rate": None})
+        spec = _with_defaults(spec, _PRETRAINING_DEFAULTS)
+    elif head_of(spec)[1].frozen:
+        spec = spec.changed({"task.frozen": True})
     if spec.init_from:
-        for name in filter(is_brought, filter(KEYS.__contains__, dict(flatten(overrides or {})))):
-            raise InputError(f"{name} cannot be set with init_from, which brings its own.")
-        if (rate := optimizer.adapt_rate) is not None:
-            if rate != optimizer.learning_rate:
-                log.info("With init_from, the peak rate is optimizer.adapt_rate: %g.", rate)
-            spec = spec.changed({"optimizer.learning_rate": rate, "optimizer.adapt_rate": None})
+        for name, _ in flatten(overrides or {}):
+            if comes_from_init_from(name):
+                raise InputError(f"{name} cannot be set with init_from, which brings its own.")
     elif spec.pretrains and needs_model:
-        own = FAMILIES[spec.model.encoder].objectives[0]
-        spec = _defaulted(spec, {"optimizer.learning_rate": 1e-3, "objective.name": own})
-        shape = new_architecture(spec, spec.tokenizer.vocab_size)
-        checks.check_new_model(spec, shape)
-        checks.check_fit(spec, shape)
+        spec = _with_defaults(spec, {"objective.name": FAMILIES[spec.model.encoder].objectives[0]})
+        spec = _with_plugin_keys(spec, {})
+        architecture = new_architecture(spec, spec.tokenizer.vocab_size)
+        checks.check_new_model(spec, architecture)
+        checks.check_fit(spec, architecture)
+    spec = choose_learning_rates(spec)
     require(
-        spec.data.train or not needs_data, "data.train is not set. Add --config.data.train=PATH."
+        spec.data.train or not needs_data,
+        f"data.train is not set. Add {config_key('data.train')}=PATH.",
     )
     checks.check_run(spec)
     return spec
 
 
-def adopt(spec: RunSpec, shape: Architecture, objective: str | None) -> RunSpec:
-    """With the shape of the model that the run starts from. Only dropout may differ from that."""
-    own = {name: x for name, x in vars(shape).items() if f"model.{name}" in KEYS}
-    own |= {name: x for name in _DROPOUTS if (x := getattr(spec.model, name)) is not None}
-    spec = spec.changed({f"model.{name}": x for name, x in own.items()})
+def adopt(spec: RunSpec, start: "ModelConfig") -> RunSpec:
+    """Returns the spec with what its starting model decides. Only dropout may differ from that."""
+    architecture = start.architecture
+    fields = {name: x for name, x in vars(architecture).items() if f"model.{name}" in KEYS}
+    fields |= {name: x for name in _DROPOUTS if (x := getattr(spec.model, name)) is not None}
+    spec = spec.changed({f"model.{name}": x for name, x in fields.items()})
+    start_options: Mapping[str, Any] = {}
     if spec.pretrains:
-        defaults: Any = {"objective.name": objective or FAMILIES[shape.encoder].objectives[0]}
+        objective = start.objective or FAMILIES[architecture.encoder].objectives[0]
+        spec = _with_defaults(spec, {"objective.name": objective})
+        if spec.objective.name == start.objective:
+            start_options = start.objective_options
     else:
         longest = TASKS[spec.task.name].defaults.max_length
-        defaults = {"data.max_length": min(longest, shape.limit or longest)}
-        defaults["task.dropout"] = head_of(spec)[1].dropout_rate
-        spec = spec.changed({"optimizer.sparse": spec.optimizer.sparse and not shape.reads_bytes})
-    spec = _defaulted(spec, defaults)
-    checks.check_fit(spec, shape)
-    return spec
+        length, dropout = min(longest, architecture.limit or longest), head_of(spec)[1].dropout_rate
+        spec = _with_defaults(spec, {"data.max_length": length, "task.dropout": dropout})
+        if architecture.reads_bytes:
+            spec = spec.changed({"optimizer.sparse": False})
+        if start.task and start.task.name == spec.task.name:
+            start_options = start.task.options
+    checks.check_fit(spec, architecture)
+    return _with_plugin_keys(spec, start_options)
 
 
-def with_rates(spec: RunSpec, rate: float, head_rate: float | None) -> RunSpec:
-    """For a spec that has no rate of its own. A head's rate replaces only that of a preset."""
-    if spec.optimizer.learning_rate is not None:
-        return spec
-    changes = {"optimizer.learning_rate": float(f"{rate:.2g}")}
-    own = spec.optimizer.head_rate
-    if isinstance(own, PresetRate) and head_rate and head_rate != own:
-        changes["optimizer.head_rate"] = head_rate
-    log.info("%s.", ", and ".join(f"{name} is {x:g}" for name, x in changes.items()))
-    return spec.changed(changes)
-
-
-def fitted(spec: RunSpec, shape: Architecture) -> Architecture:
-    """With the spec's dropout, and the parts that its objective or its task reads."""
-    rates: Any = {name: getattr(spec.model, name) or 0.0 for name in _DROPOUTS}
-    shape = dataclasses.replace(shape, **rates)
+def architecture_for_run(spec: RunSpec, architecture: Architecture) -> Architecture:
+    """Adds the spec's dropout, and the parts that its objective or its task reads."""
+    dropouts: Any = {name: getattr(spec.model, name) or 0.0 for name in _DROPOUTS}
+    architecture = dataclasses.replace(architecture, **dropouts)
     if spec.pretrains:
-        return shape.for_objective(spec.objective.name, spec.objective.next_sentence)
+        return architecture.for_objective(spec.objective.name, spec.objective.next_sentence)
     pooled = head_of(spec)[1].pooled
-    return shape if pooled is None else shape.for_task(pooled, spec.task.frozen)
+    return architecture if pooled is None else architecture.for_task(pooled, spec.task.frozen)
 
 
 def new_architecture(spec: RunSpec, vocab_size: int) -> Architecture:
-    fields: Any = vars(spec.model) | {"ffn_width": spec.model.ffn_width or 4 * spec.model.width}
-    return fitted(spec, architecture_of(**fields, vocab_size=vocab_size))
+    """Builds the architecture of a run that has no `init_from`."""
+    fields = vars(spec.model) | spec.plugin_options(spec.model.encoder)
+    fields["ffn_width"] = spec.model.ffn_width or 4 * spec.model.width
+    return architecture_for_run(spec, architecture_of(**fields, vocab_size=vocab_size))

@@ -1,38 +1,32 @@
-"""What a restart keeps of a run's stored config, so that a changed preset stops no run."""
+"""Decides what a restart keeps of a run's stored config, so that a changed preset stops no run."""
 
 from collections.abc import Mapping
 from typing import Any
 
-from clozejax.spec.reading import ConfigValues
+from clozejax.migrations import KEYS_THAT_TELL_PRESETS_APART
+from clozejax.spec.keys import RunSpec
+from clozejax.spec.learning_rate import user_chose_learning_rate
 
 # These describe the machine, and a restart may be on another.
-_OF_THE_MACHINE = ("mesh.data", "mesh.fsdp", "mesh.tensor", "data.cache")
-# Up to version 3, a config did not name its preset. These keys tell those presets apart.
-_OF_THE_PRESET = (
-    "model.encoder",
-    "model.width",
-    "model.layers",
-    "model.positions",
-    "tokenizer.kind",
-    "objective.name",
-    "objective.teacher",
-    "task.name",
-)
-_SOURCES = ("init_from", "data.train", "data.valid")
+_MACHINE_KEYS = ("mesh.data", "mesh.fsdp", "mesh.tensor", "data.cache")
+_LENGTH_KEYS = {"train.steps", "train.epochs"}
+_SOURCE_KEYS = ("init_from", "data.train", "data.valid")
 
 
-def with_stored_values(config: ConfigValues, stored: Mapping[str, Any]) -> dict[str, Any]:
-    """Gives the config's values, with the stored value of each key that the user did not set.
+def with_stored_values(spec: RunSpec, stored: Mapping[str, Any]) -> RunSpec:
+    """Returns the spec with the stored value of each key that the user did not set.
 
     To name another preset is to set all its keys, so that nothing is kept.
     """
-    values = config.values
-    if not stored or stored["preset"] not in ("", values["preset"]):
-        return values
-    not_kept = {"preset", *config.set_by_user, *_OF_THE_MACHINE}
+    if not stored or stored["preset"] not in ("", spec.preset):
+        return spec
+    not_kept = {"preset", *spec.set_by_user, *_MACHINE_KEYS}
+    if not_kept & _LENGTH_KEYS:
+        not_kept |= _LENGTH_KEYS
+    if user_chose_learning_rate(spec):
+        not_kept.add("optimizer.learning_rate")
     if not stored["preset"]:
-        not_kept.update(_OF_THE_PRESET)
-    # What was in memory left only a title, such as `<a DataFrame in memory>`.
-    not_kept.update(name for name in _SOURCES if stored[name].startswith("<"))
-    kept = {name: value for name, value in stored.items() if name not in not_kept}
-    return values | kept
+        not_kept.update(KEYS_THAT_TELL_PRESETS_APART)
+    # What was in memory left only a name, such as `<a DataFrame in memory>`.
+    not_kept.update(name for name in _SOURCE_KEYS if stored[name].startswith("<"))
+    return spec.changed({name: value for name, value in stored.items() if name not in not_kept})

@@ -6,10 +6,10 @@ from clozejax.disk.atomic import current
 from clozejax.disk.ownership import ONNX_RECORD, is_run, is_sweep, json_object, read_our_json
 from clozejax.disk.paths import as_path, local_copy
 from clozejax.errors import InputError
+from clozejax.migrations import MODEL_VERSION, without_version
 from clozejax.store.huggingface.hub import read_hub
 from clozejax.store.huggingface.modules_file import MODULES_FILE
 from clozejax.store.huggingface.reading import read_huggingface
-from clozejax.store.migrations import MODEL_VERSION, without_version
 from clozejax.store.runs import RUN_FILE, read_run
 from clozejax.store.saved import MODEL_FILE, SavedModel, has_model, read_json, read_model
 

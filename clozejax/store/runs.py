@@ -13,8 +13,8 @@ from clozejax.disk.json_text import JsonObject
 from clozejax.disk.ownership import is_run, json_object, read_our_json
 from clozejax.disk.paths import as_path, is_remote
 from clozejax.errors import InputError
+from clozejax.migrations import RUN_VERSION, upgrade_run
 from clozejax.objectives.streams import TEACHER
-from clozejax.store.migrations import RUN_VERSION, upgrade_run
 from clozejax.store.saved import (
     ModelConfig,
     SavedModel,
@@ -90,7 +90,7 @@ def sum_of_bits(tree: object) -> jax.Array:
     return jax.numpy.stack(sums).sum(dtype="uint32")
 
 
-def weights_checksum(model: SavedModel) -> str:
+def params_bit_sum(model: SavedModel) -> str:
     """Returns a checksum that depends neither on the arrays' names nor on their shapes."""
     return f"{int(sum_of_bits(model.params)):08x}"
 
@@ -111,6 +111,16 @@ def read_metrics(workdir: Path) -> list[JsonObject]:
             if text.strip():
                 log.warning("%s, line %d: this is no logged step, so it is left out.", path, number)
     return lines
+
+
+def read_validations(workdir: Path) -> list[dict[str, float]]:
+    """Returns each logged validation whose loss was finite: its `step` and its metrics."""
+    return [
+        {"step": line["step"]}
+        | {name.removeprefix("valid_"): x for name, x in line.items() if name.startswith("valid_")}
+        for line in read_metrics(workdir)
+        if line.get("valid_loss") is not None
+    ]
 
 
 def history_of(model: str | os.PathLike[str]) -> list[JsonObject]:

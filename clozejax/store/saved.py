@@ -23,13 +23,12 @@ from clozejax.disk.json_text import JsonObject
 from clozejax.disk.ownership import check_outside_runs, is_workdir, read_our_json, unchanged
 from clozejax.disk.paths import files_in, local_copy, size_of
 from clozejax.errors import InputError
-from clozejax.families import FAMILIES, architecture_of
+from clozejax.families import architecture_of
 from clozejax.layers.architecture import Architecture, Params
-from clozejax.objectives import OBJECTIVES
-from clozejax.store.logs import root_logger_left_alone
-from clozejax.store.migrations import MODEL_VERSION, upgrade_model
-from clozejax.store.migrations import without_version as without_version
-from clozejax.tasks import TASKS
+from clozejax.logs import root_logger_left_alone
+from clozejax.migrations import MODEL_VERSION, upgrade_model
+from clozejax.objectives import ObjectiveSettings
+from clozejax.plugins import check_installed
 from clozejax.tasks.settings import TaskSettings
 from clozejax.text.open_vocabulary import SpellingTokenizer
 from clozejax.text.pooling_config import PoolingConfig
@@ -68,6 +67,14 @@ class ModelConfig:
     truncation_side: str = "right"
     model_max_length: int | None = None
     """The length that a Hugging Face tokenizer truncates to, if less than `max_length`."""
+    objective_options: JsonObject = dataclasses.field(default_factory=dict)
+    """The values of the config keys that a plug-in's objective brings."""
+
+    @property
+    def objective_settings(self) -> ObjectiveSettings:
+        """The settings with which its objective scores text."""
+        assert self.objective is not None
+        return ObjectiveSettings(self.objective, options=self.objective_options)
 
     @property
     def tokenizer_length(self) -> int:
@@ -85,14 +92,25 @@ class ModelConfig:
         return tokenizer_class.from_file(folder / "tokenizer.json", self.special_tokens)
 
     def to_json(self) -> JsonObject:
-        return {"format_version": MODEL_VERSION} | dataclasses.asdict(self)
+        fields = dataclasses.asdict(self)
+        # Only a plug-in has options. Without them, releases that know none can read the model.
+        if not self.objective_options:
+            del fields["objective_options"]
+        if self.task and not self.task.options:
+            del fields["task"]["options"]
+        return {"format_version": MODEL_VERSION} | fields
 
     @classmethod
     def from_json(cls, values: JsonObject, path: Path) -> "ModelConfig":
         """Reads the fields that any release stored. `path` is for messages."""
         try:
             fields = upgrade_model(values, path)
-            _check_installed(fields, path)
+            check_installed(
+                path,
+                family=fields["architecture"].get("encoder"),
+                objective=fields.get("objective"),
+                task=(fields.get("task") or {}).get("name"),
+            )
             fields["task"] = fields.get("task") and TaskSettings.from_json(fields["task"])
             fields["architecture"] = architecture_of(**fields["architecture"])
             return cls(**fields)
@@ -132,21 +150,6 @@ def read_json(path: Path, kind: type = dict) -> Any:
 
 def optional_json(path: Path) -> JsonObject:
     return read_json(path) if path.is_file() else {}
-
-
-def _check_installed(fields: JsonObject, path: Path) -> None:
-    """Refuses a model whose family, objective or task is not registered."""
-    for kind, name, registered in (
-        ("family", fields["architecture"].get("encoder"), FAMILIES),
-        ("objective", fields.get("objective"), OBJECTIVES),
-        ("task", (fields.get("task") or {}).get("name"), TASKS),
-    ):
-        if isinstance(name, str) and name not in registered:
-            raise InputError(
-                f"{path} names the {kind} {name!r}, which comes from a plug-in that is not "
-                "installed. Install the package that registers it through the entry-point group "
-                "clozejax.plugins."
-            )
 
 
 def single_host_options() -> "ocp.options.MultiprocessingOptions":

@@ -55,6 +55,8 @@ class TaskSettings:
     """How far "no answer" must outscore the best span. None: every question has an answer."""
     parting: WordSplitter = dataclasses.field(default_factory=WordSplitter)
     """How a tagger splits raw text into words."""
+    options: dict[str, Any] = dataclasses.field(default_factory=dict, hash=False)
+    """The values of the config keys that a plug-in's task brings."""
 
     def activate(self, output: float) -> float:
         """Returns a head's one output as a published model gives it."""
@@ -65,7 +67,7 @@ class TaskSettings:
         def frozen(values: dict[str, Any]) -> dict[str, Any]:
             return {k: tuple(v) if isinstance(v, list) else v for k, v in values.items()}
 
-        columns, parting = values["columns"], values.get("parting", {})
+        columns, parting = values["columns"], values["parting"]
         fields = frozen(values)
         fields.update(columns=Columns(**frozen(columns)), parting=WordSplitter.from_json(parting))
         return cls(**fields)

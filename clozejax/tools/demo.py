@@ -1,4 +1,4 @@
-"""The end of the demo: what the model has learnt, and what to try next."""
+"""Ends the demo with what the model has learnt, and what to try next."""
 
 import os
 import shlex
@@ -26,7 +26,7 @@ _SENTENCES = [
 
 
 def _program() -> str:
-    """How this user can call clozejax, whether or not its environment is active."""
+    """Returns how this user can call clozejax, whether or not its environment is active."""
     beside = Path(sys.executable).with_name("clozejax")
     if shutil.which("clozejax") == str(beside):
         return "clozejax"

@@ -1,4 +1,4 @@
-"""A machine proves itself: a step of each family, a collective, and a checkpoint."""
+"""Checks a machine with a step of each family, a collective, and a checkpoint."""
 
 import concurrent.futures
 import contextlib
@@ -64,13 +64,13 @@ class Findings:
 
 def _versions() -> dict[str, str]:
     installed = importlib.metadata.distributions()
-    found = {x.name: x.version for x in installed if _LIBRARIES.fullmatch(x.name or "")}
-    own = {"clozejax": __version__, "python": platform.python_version()}
-    return own | dict(sorted(found.items()))
+    libraries = {x.name: x.version for x in installed if _LIBRARIES.fullmatch(x.name or "")}
+    ours = {"clozejax": __version__, "python": platform.python_version()}
+    return ours | dict(sorted(libraries.items()))
 
 
-def _shape(family: str) -> Architecture:
-    """Its activation is smooth, since rounding can move a kink and with it a whole gradient."""
+def _small_architecture(family: str) -> Architecture:
+    # The activation is smooth, since rounding can move a kink and with it a whole gradient.
     positions = FAMILIES[family].positions[0]
     return architecture_of(family, **_SIZES, activation="gelu", positions=positions)
 
@@ -78,24 +78,25 @@ def _shape(family: str) -> Architecture:
 def _one_step(
     name: str, execution: Execution, mesh: Mesh, pool: concurrent.futures.Executor, **options: Any
 ) -> Callable[[], tuple[float, np.ndarray]]:
-    """Starts to compile it. The result gives its loss and gradient, the same on any mesh."""
-    family, shape, random = FAMILIES[name], _shape(name), np.random.default_rng(0)
+    """Starts to compile a step. Returns a function that gives its loss and its gradient."""
+    family, architecture = FAMILIES[name], _small_architecture(name)
+    random = np.random.default_rng(0)
     template = Template(family.template, SpecialIds(0, 2, 3, 4, 1, (0, 1, 2, 3, 4)))
     settings = ObjectiveSettings(family.objectives[0])
-    problem = build_objective(build_encoder(shape, execution), template, settings)
+    problem = build_objective(build_encoder(architecture, execution), template, settings)
     trainer = Trainer(problem, optax.identity(), np.float32, mesh, 2 * jax.device_count())
 
-    def drawn(path: Any, like: Any) -> np.ndarray:
+    def draw(path: Any, like: Any) -> np.ndarray:
         return random.normal(path[-1].key == "scale", 0.05, like.shape).astype(np.float32)
 
-    def row() -> Any:
-        texts = (random.integers(5, shape.vocab_size, size) for size in (70, 9, 30))
+    def sequence() -> Any:
+        texts = (random.integers(5, architecture.vocab_size, size) for size in (70, 9, 30))
         return template.pack([template.lay_out([text]) for text in texts], _LENGTH)
 
     abstract = trainer.abstract_state
-    before = jax.tree.map_with_path(drawn, abstract.params)
-    rows = stack_rows([row() for _ in range(trainer.batch_size)])
-    batch = {field: to_global_array(x, NamedSharding(mesh, ROWS)) for field, x in rows.items()}
+    before = jax.tree.map_with_path(draw, abstract.params)
+    sequences = stack_rows([sequence() for _ in range(trainer.batch_size)])
+    batch = {field: to_global_array(x, NamedSharding(mesh, ROWS)) for field, x in sequences.items()}
     # A run's loss scale starts so high that a first step may be skipped.
     scale = abstract.loss_scale.replace(value=np.float32(256), good_steps=np.int32(0))
     state = abstract.replace(step=np.int32(0), params=before, loss_scale=scale)
@@ -174,9 +175,9 @@ def _checked(name: str, check: Callable[[], tuple[bool, str]]) -> Check:
 
 
 def examine(workdir: Path | None = None) -> Findings:
-    """All hosts must call it, with a `workdir` that they share."""
+    """Runs every check. All hosts must call it, with a `workdir` that they share."""
     mesh, dtype, notice = build_mesh(-1, 1, 1), agreed_dtype("auto"), unused_accelerator()
-    kernel, fault = tested_kernel(dtype, _shape(next(iter(FAMILIES))), _LENGTH)
+    kernel, fault = tested_kernel(dtype, _small_architecture(next(iter(FAMILIES))), _LENGTH)
     attention = kernel.name if kernel else "plain"
     execution = on_mesh(Execution(dtype, loss_chunks=2, kernel=kernel), mesh)
     trial = "equals the plain form, forward and backward" if kernel else "no kernel suits"

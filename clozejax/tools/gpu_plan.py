@@ -1,14 +1,17 @@
 """Compiles a run's training step for GPUs that need not exist, and reports what it costs."""
 
+import contextlib
 import dataclasses
 import logging
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.experimental.compilation_cache.compilation_cache import reset_cache
 
 from clozejax.corpus.bucketed_batches import BucketedBatches
 from clozejax.devices.execution import on_mesh
@@ -17,10 +20,14 @@ from clozejax.devices.mesh import build_mesh
 from clozejax.devices.precision import native_dtype
 from clozejax.devices.program import Profile, profile
 from clozejax.devices.targets import GPUS, JAX_MEMORY_SHARE, peak_flops, virtual_devices
+from clozejax.disk.atomic import write_atomically
+from clozejax.disk.json_text import JsonObject
+from clozejax.disk.ownership import check_replaceable, is_program
+from clozejax.errors import flag, require
 from clozejax.families import build_encoder
 from clozejax.layers.architecture import Batch
 from clozejax.layers.fused import Kernel
-from clozejax.runs.run import prepare, trainer_of
+from clozejax.runs.setup import set_up, trainer_of
 from clozejax.spec.keys import RunSpec
 from clozejax.tools.plan import Fit, MemoryModel, Plan, blank_batch, plan, problem_of
 
@@ -70,11 +77,11 @@ def _problem_and_batch(spec: RunSpec, count: int) -> tuple[RunSpec, Any, Batch]:
     settled, problem = problem_of(spec, count)
     if not spec.pretrains and spec.data.train:
         with tempfile.TemporaryDirectory() as empty:
-            job = prepare(spec, Path(empty, "run"))[1]
-        assert isinstance(job.batches, BucketedBatches)
-        encoder = build_encoder(job.problem.encoder.architecture, problem.encoder.execution)
-        task: Any = job.problem
-        return settled, dataclasses.replace(task, encoder=encoder), job.batches.longest()
+            setup = set_up(spec, Path(empty, "run"), on_devices=False)
+        assert isinstance(setup.batches, BucketedBatches)
+        encoder = build_encoder(setup.problem.encoder.architecture, problem.encoder.execution)
+        task: Any = setup.problem
+        return settled, dataclasses.replace(task, encoder=encoder), setup.batches.longest()
     batch = dict(blank_batch(problem.template, settled.train.batch_size, settled.length))
     if settled.objective.reverse:
         batch["reversed"] = np.zeros(settled.train.batch_size, bool)
@@ -124,26 +131,26 @@ def compile_step(spec: RunSpec, gpu: str, count: int) -> Program:
 
 
 def _confirmed_fit(
-    spec: RunSpec, gpu: str, count: int, memory_gib: float, given: Program
+    spec: RunSpec, gpu: str, count: int, memory_gib: float, as_configured: Program
 ) -> Fit | None:
     """Returns the cheapest settings whose compiled step fits the memory that JAX takes."""
     model, budget = MemoryModel(spec, count), memory_gib * 2**30 * JAX_MEMORY_SHARE
-    own = (model.mesh, spec.train.accumulate, spec.train.remat)
+    configured = (model.mesh, spec.train.accumulate, spec.train.remat)
     # Compiling is slow, so the estimate passes over settings. Each compilation corrects it.
-    correction = given.bytes_per_device / model.total(*own)
+    correction = as_configured.bytes_per_device / model.total(*configured)
     for settings in model.settings_by_cost():
         mesh, accumulate, remat = settings
-        if settings != own and model.total(*settings) * correction > budget:
+        if settings != configured and model.total(*settings) * correction > budget:
             continue
-        program = given
-        if settings != own:
+        program = as_configured
+        if settings != configured:
             keys: dict[str, Any] = {"train.accumulate": accumulate, "train.remat": remat}
             keys |= {f"mesh.{axis}": size for axis, size in mesh.items()}
             log.info("Compiling with %s.", ", ".join(f"{k}={v}" for k, v in keys.items()))
             program = compile_step(spec.changed(keys), gpu, count)
         if program.bytes_per_device <= budget:
-            rows = model.rows(mesh) // accumulate
-            return Fit(rows, accumulate, remat, mesh, program.bytes_per_device)
+            sequences = model.sequences(mesh) // accumulate
+            return Fit(sequences, accumulate, remat, mesh, program.bytes_per_device)
         correction = program.bytes_per_device / model.total(*settings)
     return None
 
@@ -174,3 +181,31 @@ def plan_for_gpu(
             planned, fit=_confirmed_fit(spec, gpu, count, memory_gib, program)
         )
     return GpuPlan(planned, compiled, program)
+
+
+@contextlib.contextmanager
+def _without_compilation_cache() -> Iterator[None]:
+    """Keeps a program that was never autotuned from being handed to a real run."""
+    before = jax.config.jax_enable_compilation_cache  # type: ignore[attr-defined]
+    try:
+        jax.config.update("jax_enable_compilation_cache", False)
+        reset_cache()
+        yield
+    finally:
+        jax.config.update("jax_enable_compilation_cache", before)
+        reset_cache()
+
+
+def report(
+    spec: RunSpec, gpu: str, devices: int | None, memory_gib: float | None, out: Path | None
+) -> JsonObject:
+    """Returns what `plan --device --json` prints, and writes the compiler's text to `out`."""
+    gpu = str(gpu).lower()
+    require(gpu in GPUS, f"{flag('device')} must be one of {', '.join(GPUS)}, not {gpu!r}.")
+    if out:
+        check_replaceable(out, is_program)
+    with _without_compilation_cache():
+        planned, compiled, program = plan_for_gpu(spec, gpu, devices, memory_gib)
+    if out:
+        write_atomically(out, program.text)
+    return dataclasses.asdict(planned) | {"compiled": dataclasses.asdict(compiled)}

@@ -1,36 +1,41 @@
-"""What a run will cost, from shapes alone: no weight is made, and the mesh need not exist."""
+"""Estimates what a run will cost. No weight is made, and the mesh need not exist."""
 
 import collections
 import dataclasses
 import functools
 import itertools
+import logging
 import math
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import AbstractMesh
+from jax.sharding import AbstractMesh, Mesh
 
 from clozejax.devices.kernels import head_widths, kernel_for
 from clozejax.devices.mesh import axis_sizes, check_batch, path_name, shardings
 from clozejax.devices.targets import GPUS_PER_MACHINE
+from clozejax.disk.json_text import JsonObject
+from clozejax.errors import config_key
 from clozejax.families import build_encoder, family_of
 from clozejax.families.family import Encoder
-from clozejax.layers.architecture import Architecture, Batch, Params
+from clozejax.layers.architecture import Architecture, Batch, Params, PyTree
 from clozejax.layers.dropout import dropout_seeds
 from clozejax.layers.fused import Kernel
 from clozejax.objectives import Objective
 from clozejax.problem import Carry, Hparams, Problem, Term, Terms, mean_loss
 from clozejax.runs.corpora import named_tokenizer
 from clozejax.runs.pretraining import objective_of
-from clozejax.runs.run import execution_of, trainer_of
+from clozejax.runs.setup import execution_of, trainer_of
 from clozejax.spec.keys import RunSpec
-from clozejax.spec.resolve import adopt, fitted, new_architecture
+from clozejax.spec.resolve import adopt, architecture_for_run, new_architecture
 from clozejax.store.locate import open_model
 from clozejax.text.spelling import Lexicon
 from clozejax.text.template import SpecialIds, Template, stack_rows
+
+log = logging.getLogger(__name__)
 
 _PARTS = {"characters": "character_cnn", "forward": "forward_tower", "backward": "backward_tower"}
 # Like a real kernel, this keeps only its inputs for the backward pass.
@@ -42,7 +47,7 @@ _USABLE = 0.5
 @dataclasses.dataclass(frozen=True)
 class Fit:
     rows_per_device: int
-    """The most that one device can take at once, with this mesh and this `remat`."""
+    """The most sequences that one device can take at once, with this mesh and this `remat`."""
     accumulate: int
     remat: bool
     mesh: dict[str, int]
@@ -56,22 +61,25 @@ class Plan:
     flops_per_token: int
     bytes_per_device: int
     bytes_by_kind: dict[str, int]
+    batch_size: int
     mesh: dict[str, int]
     precision: str
     attention: str
     fit: Fit | None
 
 
-def blank_template(pattern: str, shape: Architecture) -> Template:
-    """A layout that gives rows of the right shapes, for when there is no tokenizer yet."""
-    lexicon = Lexicon([""] * 5, 0, (2, 3), 1) if shape.reads_bytes else None
+def blank_template(pattern: str, architecture: Architecture) -> Template:
+    """Returns a template that gives arrays of the right shapes, without a tokenizer."""
+    lexicon = Lexicon([""] * 5, 0, (2, 3), 1) if architecture.reads_bytes else None
     return Template(pattern, SpecialIds(0, 2, 3, 4, 1, (0, 1, 2, 3, 4)), lexicon)
 
 
-def blank_batch(template: Template, rows: int, length: int) -> Batch:
-    """With all that any objective reads."""
+def blank_batch(template: Template, sequences: int, length: int) -> Batch:
+    """Returns a batch with every field that any objective reads."""
     row = template.pack([template.lay_out([[0]])], length) | {"history": np.zeros((), np.int32)}
-    return stack_rows([row | dict.fromkeys(("paired", "random_next"), np.zeros(1, bool))], rows)
+    return stack_rows(
+        [row | dict.fromkeys(("paired", "random_next"), np.zeros(1, bool))], sequences
+    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -102,19 +110,19 @@ class _Headless(Problem):
 
 
 def problem_of(spec: RunSpec, devices: int) -> tuple[RunSpec, Objective | _Headless]:
-    """The spec as `init_from` settles it, and its problem, with neither data nor weights."""
+    """Returns the spec as `init_from` settles it, and its problem, without data or weights."""
     if spec.init_from:
         start = open_model(spec.init_from, weights=False).config
-        spec = adopt(spec, start.architecture, start.objective)
+        spec = adopt(spec, start)
         spec = spec.changed({"optimizer.learning_rate": spec.optimizer.learning_rate or 1.0})
-        shape, pattern = fitted(spec, start.architecture), start.layout
+        architecture, pattern = architecture_for_run(spec, start.architecture), start.layout
     else:
         settings = spec.tokenizer
         size = named_tokenizer(settings.path).vocab_size if settings.path else settings.vocab_size
-        shape = new_architecture(spec, size)
-        pattern = family_of(shape).template
-    encoder = build_encoder(shape, execution_of(spec, shape, devices=devices))
-    template = blank_template(pattern, shape)
+        architecture = new_architecture(spec, size)
+        pattern = family_of(architecture).template
+    encoder = build_encoder(architecture, execution_of(spec, architecture, devices=devices))
+    template = blank_template(pattern, architecture)
     if spec.pretrains:
         return spec, objective_of(spec, encoder, template)
     return spec, _Headless(encoder, template, spec.task.frozen)
@@ -127,8 +135,8 @@ def _part(name: str) -> str:
     return "embedding" if "embedding" in top else _PARTS.get(top, top)
 
 
-def _bytes(tree: Any) -> int:
-    """On one device."""
+def _bytes(tree: PyTree) -> int:
+    """Counts the bytes that one device holds."""
     shapes = (
         (x.sharding.shard_shape(x.shape) if x.sharding else x.shape, x.dtype.itemsize)
         for x in jax.tree.leaves(tree)
@@ -136,39 +144,43 @@ def _bytes(tree: Any) -> int:
     return sum(math.prod(shape) * size for shape, size in shapes)
 
 
-def _fuses(spec: RunSpec, shape: Architecture, dtype: Any) -> bool:
-    """A plan that asks for bfloat16 is taken to be for a device that has a kernel."""
+def _fuses(spec: RunSpec, architecture: Architecture, dtype: jnp.dtype) -> bool:
+    """Says whether attention is fused. A plan in bfloat16 is for a device that has a kernel."""
     train = spec.train
     there = train.precision == "bfloat16" or kernel_for(dtype) is not None
-    drops = shape.attention_dropout and not spec.task.frozen
-    suits = head_widths(shape) <= set(_KERNEL.widths) and not shape.has_attention_bias
+    drops = architecture.attention_dropout and not spec.task.frozen
+    suits = head_widths(architecture) <= set(_KERNEL.widths) and not architecture.has_attention_bias
     return train.fused_attention and there and suits and not drops
 
 
-def _row_bytes(problem: Objective | _Headless, length: int, **changes: Any) -> float:
-    """What the backward pass keeps, and the largest of what exists only for a moment."""
-    shape = problem.encoder.architecture
+def _sequence_bytes(problem: Objective | _Headless, length: int, **changes: Any) -> float:
+    """Counts what the backward pass keeps of a sequence, and the largest short-lived array."""
+    architecture = problem.encoder.architecture
     execution = dataclasses.replace(problem.encoder.execution, shards=1, **changes)
-    problem = dataclasses.replace(problem, encoder=build_encoder(shape, execution))
+    problem = dataclasses.replace(problem, encoder=build_encoder(architecture, execution))
     params = jax.eval_shape(problem.init, jax.random.key(0))
 
-    def kept(params: Params, rows: int) -> Any:
-        inputs = (problem.init_carry(rows), blank_batch(problem.template, rows, length))
-        keys = jax.random.split(jax.random.key(0), rows)
+    def kept(params: Params, sequences: int) -> Any:
+        inputs = (problem.init_carry(sequences), blank_batch(problem.template, sequences, length))
+        keys = jax.random.split(jax.random.key(0), sequences)
         return jax.vjp(
             lambda x: mean_loss(problem.loss(params | x, *inputs, keys, problem.hparams)[0]),
             problem.trainable(params),
         )
 
-    # The difference between two rows and one leaves out the weights, which are counted apart.
+    # The difference between two sequences and one leaves out the weights, which are counted apart.
     one, two = (_bytes(jax.eval_shape(lambda x, n=n: kept(x, n)[1], params)) for n in (1, 2))
-    queries = length if execution.kernel else shape.attention_maps * shape.queries_at_once(length)
+    queries = length
+    if not execution.kernel:
+        queries = architecture.attention_maps * architecture.queries_at_once(length)
     scores = queries * length
-    return two - one + 2 * 4 * max(scores, length * max(shape.clusters) / execution.loss_chunks)
+    logits = length * max(architecture.clusters) / execution.loss_chunks
+    return two - one + 2 * 4 * max(scores, logits)
 
 
-def _abstract_mesh(sizes: dict[str, int]) -> Any:
-    return AbstractMesh(tuple(sizes.values()), tuple(sizes))
+def _abstract_mesh(sizes: dict[str, int]) -> Mesh:
+    """Returns a mesh without devices, which serves wherever only shapes are computed."""
+    return cast(Mesh, AbstractMesh(tuple(sizes.values()), tuple(sizes)))
 
 
 def _divisors(number: int) -> list[int]:
@@ -185,14 +197,14 @@ class MemoryModel:
         trainer = trainer_of(self.spec, self.problem, _abstract_mesh(self.mesh), 1)
         self.state, encoder = trainer.abstract_state, self.problem.encoder
         self.fused = _fuses(self.spec, encoder.architecture, encoder.execution.dtype)
-        self.row: Callable[[bool], float] = functools.cache(self._row)
+        self.sequence_bytes: Callable[[bool], float] = functools.cache(self._sequence_bytes)
 
-    def _row(self, remat: bool) -> float:
+    def _sequence_bytes(self, remat: bool) -> float:
         kernel = _KERNEL if self.fused else None
-        whole = _row_bytes(self.problem, self.spec.length, remat=remat, kernel=kernel)
+        whole = _sequence_bytes(self.problem, self.spec.length, remat=remat, kernel=kernel)
         return whole / self.mesh["tensor"]
 
-    def rows(self, mesh: dict[str, int]) -> int:
+    def sequences(self, mesh: dict[str, int]) -> int:
         """Returns how many of a step's sequences one device has."""
         return self.spec.train.batch_size // (mesh["data"] * mesh["fsdp"])
 
@@ -202,12 +214,13 @@ class MemoryModel:
             self.state,
             shardings(_abstract_mesh(mesh), self.state),
         )
-        rows = self.rows(mesh) // accumulate
+        sequences = self.sequences(mesh) // accumulate
         return {
             "parameters": _bytes(state.params),
-            "gradients": _bytes(self.problem.trainable(state.params)) * (1 + (accumulate > 1)),
+            "gradients": _bytes(self.problem.trainable(state.params))
+            * (2 if accumulate > 1 else 1),
             "optimizer": _bytes(state.optimizer),
-            "activations": _bytes(state.carry) + round(rows * self.row(remat)),
+            "activations": _bytes(state.carry) + round(sequences * self.sequence_bytes(remat)),
         }
 
     def total(self, mesh: dict[str, int], accumulate: int, remat: bool) -> int:
@@ -219,7 +232,9 @@ class MemoryModel:
         within_machine = max(GPUS_PER_MACHINE // self.mesh["tensor"], self.mesh["fsdp"])
         # Accumulating costs least, then recomputing, then gathering weights from other machines.
         choices = sorted(
-            itertools.product((False, True), _divisors(self.rows(self.mesh)), _divisors(shards)),
+            itertools.product(
+                (False, True), _divisors(self.sequences(self.mesh)), _divisors(shards)
+            ),
             key=lambda choice: choice[2] > within_machine,
         )
         for remat, accumulate, fsdp in choices:
@@ -232,13 +247,15 @@ def _fit(model: MemoryModel, memory: float) -> Fit | None:
     for mesh, accumulate, remat in model.settings_by_cost():
         needed = model.total(mesh, accumulate, remat)
         if needed <= budget:
-            most = model.rows(mesh) // accumulate + int((budget - needed) // model.row(remat))
+            most = model.sequences(mesh) // accumulate + int(
+                (budget - needed) // model.sequence_bytes(remat)
+            )
             return Fit(most, accumulate, remat, mesh, needed)
     return None
 
 
 def plan(spec: RunSpec, devices: int | None, memory: float | None = None) -> Plan:
-    """With a device's `memory` in GiB, also the settings that fit it."""
+    """Plans a run. With a device's `memory` in GiB, it also finds the settings that fit."""
     model = MemoryModel(spec, devices or abs(math.prod(vars(spec.mesh).values())))
     spec, problem = model.spec, model.problem
 
@@ -252,8 +269,17 @@ def plan(spec: RunSpec, devices: int | None, memory: float | None = None) -> Pla
         flops_per_token=problem.flops_per_token(spec.length),
         bytes_per_device=sum(by_kind.values()),
         bytes_by_kind=by_kind,
+        batch_size=spec.train.batch_size,
         mesh=model.mesh,
         precision=str(problem.encoder.execution.dtype),
         attention="fused" if model.fused else "plain",
         fit=_fit(model, memory) if memory else None,
     )
+
+
+def report(spec: RunSpec, devices: int | None, memory: float | None) -> JsonObject:
+    """Returns what `plan --json` prints."""
+    planned = plan(spec, devices, memory)
+    if spec.train.precision == "auto" and jax.default_backend() == "cpu":
+        log.info("For a GPU or a TPU, add %s=bfloat16.", config_key("train.precision"))
+    return dataclasses.asdict(planned)

@@ -1,4 +1,4 @@
-"""What a run would read, found without a model or a tokenizer."""
+"""Finds out what a run would read, without a model or a tokenizer."""
 
 import collections
 from collections.abc import Sequence
@@ -77,8 +77,8 @@ def _of_task(spec: RunSpec, notes: Notes) -> dict[str, Any]:
 
 
 def preview(spec: RunSpec) -> dict[str, Any]:
-    """Of `data.train`, before any of it is held out. It refuses what reading for a run refuses."""
+    """Describes `data.train` before any is held out. It refuses what a run would refuse."""
     notes = Notes(logged=False)
-    found = (_of_corpus if spec.pretrains else _of_task)(spec, notes)
+    fields = _of_corpus(spec, notes) if spec.pretrains else _of_task(spec, notes)
     skipped = {"skipped": notes.skipped.total(), "skipped_by_reason": dict(notes.skipped)}
-    return found | skipped | {"notes": list(notes.messages)}
+    return fields | skipped | {"notes": list(notes.messages)}

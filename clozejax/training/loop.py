@@ -8,7 +8,7 @@ import math
 import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import grain
 import jax
@@ -23,6 +23,9 @@ from clozejax.text.template import Row
 from clozejax.training.step import Metrics, Trainer, TrainState
 from clozejax.training.tuning.masking import MaskingTuner
 
+if TYPE_CHECKING:
+    from clozejax.tasks.settings import TaskSettings
+
 log = logging.getLogger(__name__)
 
 # More than a float16 loss scale needs to fall from its start to 1.
@@ -34,8 +37,10 @@ class Validation(NamedTuple):
 
     metrics: dict[str, float]
     """`loss`, and any others."""
-    found: Any = None
-    """What the callbacks need to save beside the model, if this one turns out to be the best."""
+    settings: "TaskSettings | None" = None
+    """A task's settings, with what the validation data decides, such as a threshold."""
+    error_analysis: dict[str, Any] | None = None
+    """What the report shows of a task's mistakes."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,16 +51,9 @@ class LoopConfig:
     log_every: int = 0
     eval_every: int = 0
     save_every: tuple[int, ...] = ()
-    metric: str | None = None
-    """The validation metric that picks the best model, and that early stopping watches."""
     patience: int = 0
     """The number of validations without improvement that stops the run. 0 never stops it."""
     validate_first: bool = False
-
-
-def is_better(metric: str, valid: dict[str, float], best: dict[str, float] | None) -> bool:
-    """Says whether a validation improves on the best one. A tie goes to the lower loss."""
-    return best is None or (valid[metric], -valid["loss"]) > (best[metric], -best["loss"])
 
 
 @dataclasses.dataclass
@@ -72,7 +70,8 @@ class Progress:
     bad_steps: int = 0
     """The number of consecutive updates that were skipped because they were not finite."""
     best: dict[str, float] | None = None
-    """The step of the best validation after the start, and its metrics."""
+    """The step and the metrics of the best validation after the start. `Callbacks.offer` sets this
+    and `stale`."""
     stale: int = 0
     """The number of validations since the best one."""
     start: dict[str, float] | None = None
@@ -94,8 +93,8 @@ class Callbacks(Protocol):
     def save(self, state: TrainState, progress: Progress) -> None:
         """Saves a checkpoint."""
 
-    def offer(self, params: Params, step: int, validation: Validation) -> None:
-        """Keeps the model if it is the best so far."""
+    def offer(self, params: Params, progress: Progress, validation: Validation) -> None:
+        """Is called after each validation with a finite loss, and may keep the model."""
 
 
 @dataclasses.dataclass
@@ -166,8 +165,7 @@ class _Loop:
         self._tune(valid["loss"])
         if self._config.validate_first and all(map(math.isfinite, valid.values())):
             self._progress.start = valid
-            if self._config.metric:
-                self._callbacks.offer(state.params, 0, validation)
+            self._callbacks.offer(state.params, self._progress, validation)
             log.info("  ".join(["step 0", *(f"valid_{k} {x:.4f}" for k, x in valid.items())]))
 
     def train(self, state: TrainState, batches: Batches, stop: Callable[[], bool]) -> TrainState:
@@ -269,13 +267,9 @@ class _Loop:
 
     def _validate(self, state: TrainState) -> dict[str, float]:
         validation = self._validate_fn(self._trainer, state.params)
-        valid, progress, name = validation.metrics, self._progress, self._config.metric
-        if name and math.isfinite(valid["loss"]):
-            self._callbacks.offer(state.params, progress.step, validation)
-            progress.stale += 1
-            if is_better(name, valid, progress.best):
-                progress.best, progress.stale = {"step": progress.step} | valid, 0
-        return valid
+        if math.isfinite(validation.metrics["loss"]):
+            self._callbacks.offer(state.params, self._progress, validation)
+        return validation.metrics
 
     def _check_finite(self, state: TrainState, valid_loss: float) -> None:
         progress = self._progress

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import clozejax
-from clozejax.runs.run import prepare
+from clozejax.runs.setup import set_up
 from clozejax.spec.resolve import resolve
 from clozejax.text.spelling import spell_words
 from tests.samples import logged, train_arguments
@@ -36,7 +36,7 @@ def test_training_rows_spell_every_word_of_the_corpus(tmp_path):
     )
     keys = dict.fromkeys(("data.train", "data.valid"), tmp_path / "text.txt")
     config = resolve("cloze_paper:cnn_tiny", keys | {"tokenizer.vocab_size": 100})
-    batches = prepare(config, tmp_path / "run")[1].batches
+    batches = set_up(config, tmp_path / "run").batches
     batch = batches.at(0, range(len(batches)))
     spelt = [bytes(codes[codes > 0] - 1).decode() for codes in batch["bytes"][batch["real"]]]
     assert sorted(spelt) == sorted(words)
@@ -80,7 +80,7 @@ def test_bilm_has_no_combination_scores_from_the_left_and_can_be_fine_tuned(corp
     assert first.token_logprobs[:3] == second.token_logprobs[:3]
 
     start = {"init_from": tmp_path / "run", "data.train": corpus, "objective.name": "triplet"}
-    _, further = prepare(resolve("adapt", start), tmp_path / "further")
+    further = set_up(resolve("adapt", start), tmp_path / "further")
     assert "combination" in jax.eval_shape(further.problem.init, jax.random.key(0))
 
     data = sets.write(tmp_path / "data.jsonl", sets.records("classify"))

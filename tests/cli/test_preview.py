@@ -3,9 +3,9 @@ import logging
 import pandas as pd
 import pytest
 
-from clozejax.io.files import source_of
+import clozejax
+from clozejax.io.find import as_data
 from clozejax.main import main
-from clozejax.spec.keys import DataSpec
 from clozejax.tasks import TASKS
 from clozejax.tasks.data import read_task_data
 from clozejax.tools import preview
@@ -30,6 +30,7 @@ def test_a_half_labelled_sheet_is_shown_without_a_model(command, cli, capsys):
     assert found["records"][0] == {"text": "Très bon.", "label": "up"}
     assert found["lengths"]["words"] == {"min": 1, "median": 2, "p95": 3, "max": 3}
     assert "1 that have no label" in found["notes"][0]
+    assert clozejax.preview("finetune:classify", arguments[-1].partition("=")[2]) == found
     assert main(arguments) == 0
     assert "Skipped   1 that have no label\nColumns   text: 'Review'" in capsys.readouterr().out
 
@@ -62,11 +63,12 @@ def test_training_reads_memory_as_it_reads_a_file_and_says_what_it_read(
     monkeypatch.setattr(logging.getLogger("clozejax"), "propagate", True)
     caplog.set_level(logging.INFO, "clozejax")
     from_file, from_memory = (
-        read_task_data(TASKS["classify"], DataSpec(source_of(given, "train")))
+        read_task_data(TASKS["classify"].reader(), as_data(given, "train"), "")
         for given in (tmp_path / "a.csv", pd.read_csv(tmp_path / "a.csv"))
     )
     for data in (from_file, from_memory):
-        assert [item.gold for item in data.labelled] == ["up", "down", "up"]
+        assert [example.label for example in data.train] == ["up", "down", "up"]
     assert [x.texts for x in from_file.train] == [x.texts for x in from_memory.train]
+    from_memory.log_summary()
     assert from_file.columns == from_memory.columns
     assert "3 examples from the columns 'Review', 'Sentiment'. Labels: up 2, down 1" in caplog.text

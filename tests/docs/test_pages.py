@@ -25,7 +25,7 @@ def prose(page):
     return re.sub(r"(?ms)^```.*?^```$", "", text)
 
 
-def pool_positions(page):
+def anchors(page):
     """As GitHub makes them."""
     titles = re.findall(r"(?m)^#+ (.+)", prose(page))
     return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
@@ -43,7 +43,7 @@ def test_links_lead_to_a_file_and_a_heading(page):
     assert not [
         link
         for link, path, anchor in links(page)
-        if not path.exists() or (anchor and anchor not in pool_positions(path))
+        if not path.exists() or (anchor and anchor not in anchors(path))
     ]
 
 

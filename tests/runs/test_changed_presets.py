@@ -138,7 +138,7 @@ def test_a_sweep_keeps_its_values_and_its_rates_also_for_runs_yet_to_start(
     for run in others:
         shutil.rmtree(run)
     change_presets()
-    monkeypatch.setattr("clozejax.runs.setup.suited_rate", lambda model: 0.123)
+    monkeypatch.setattr("clozejax.spec.learning_rate._RELATIVE_STEP", 0.123)
     assert main(command) == 0
     assert sorted(first.parent.glob("rate-*")) == runs
     assert [json.loads((run / "config.json").read_text()) for run in runs] == expected

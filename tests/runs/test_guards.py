@@ -8,7 +8,7 @@ import pytest
 
 import clozejax
 from clozejax.main import main
-from clozejax.runs.journal import RunJournal
+from clozejax.runs.best_model import BestModel
 from clozejax.store.runs import read_metrics
 from clozejax.store.saved import read_best
 from tests.runs.test_finetuning import same_weights
@@ -54,13 +54,13 @@ def test_a_sweep_keeps_its_earlier_rates_and_stops_at_a_signal(tuning, tmp_path,
         arguments = tuning(optimizer__head_rate="None", **changes)
         return main(["sweep", *arguments, "--rates", rates, "--seeds", "0"])
 
-    def signal_at_the_end(journal, params, step, validation, offer=RunJournal.offer):
-        offer(journal, params, step, validation)
-        if step == 4:
+    def signal_at_the_end(best, params, progress, validation, offer=BestModel.offer):
+        offer(best, params, progress, validation)
+        if progress.step == 4:
             signal.raise_signal(signal.SIGTERM)
 
     with monkeypatch.context() as patch:
-        patch.setattr(RunJournal, "offer", signal_at_the_end)
+        patch.setattr(BestModel, "offer", signal_at_the_end)
         assert sweep("0.02,0.5") == 75
     assert [run.name for run in tmp_path.glob("run/rate-*")] == ["rate-0.02-seed-0"]
     assert sweep("1e-7") == 0

@@ -7,8 +7,9 @@ import pytest
 from clozejax.config import default_config, load_config
 from clozejax.errors import InputError
 from clozejax.spec.keys import KEYS
+from clozejax.spec.learning_rate import LearningRates, choose_learning_rates
 from clozejax.spec.reading import default_workdir, flatten, to_json
-from clozejax.spec.resolve import resolve, with_rates
+from clozejax.spec.resolve import resolve
 from tests.samples import ROOT
 
 DATA = {"data.train": "unread"}
@@ -132,7 +133,7 @@ def test_resolving_changes_no_config_and_gives_a_frozen_value():
 def test_a_tasks_own_head_rate_replaces_the_presets_but_never_the_users():
     def head_rate(keys):
         spec = resolve("finetune:classify", DATA | {"init_from": "model"} | keys)
-        return with_rates(spec, 1e-4, 0.02).optimizer.head_rate
+        return choose_learning_rates(spec, LearningRates(1e-4, 0.02)).optimizer.head_rate
 
     assert head_rate({}) == 0.02
     assert head_rate({"optimizer.head_rate": 1e-3}) == 1e-3

@@ -10,7 +10,7 @@ import pytest
 import clozejax
 from clozejax.disk.ownership import checksums_of
 from clozejax.families import FAMILIES
-from clozejax.store.migrations import upgrade_model, upgrade_run
+from clozejax.migrations import upgrade_model, upgrade_run
 from tests.store.test_released import unpacked
 
 FROM_A_PLUGIN = {
@@ -32,7 +32,7 @@ def test_an_earlier_run_keeps_its_values_and_the_first_reader():
 
 
 def test_the_migrations_import_no_array_library():
-    code = "import sys, clozejax.store.migrations; assert not {'jax', 'numpy'} & {*sys.modules}"
+    code = "import sys, clozejax.migrations; assert not {'jax', 'numpy'} & {*sys.modules}"
     subprocess.run([sys.executable, "-c", code], check=True)
 
 

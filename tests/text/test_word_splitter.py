@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from tokenizers import Regex, pre_tokenizers
 
-from clozejax.store.migrations import upgrade_task
+from clozejax.migrations import upgrade_task
 from clozejax.tasks.settings import TaskSettings
 from clozejax.text.word_splitter import DEFAULT_SPLITTER, WordSplitter
 

@@ -7,7 +7,7 @@ from clozejax.devices.mesh import build_mesh
 from clozejax.families import family_of
 from clozejax.layers.architecture import Execution
 from clozejax.main import main
-from clozejax.runs.run import trainer_of
+from clozejax.runs.setup import trainer_of
 from clozejax.spec.resolve import resolve
 from clozejax.store.runs import read_metrics
 from clozejax.tools.plan import blank_batch, problem_of

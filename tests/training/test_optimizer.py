@@ -2,7 +2,7 @@ import jax
 import numpy as np
 import pytest
 
-from clozejax.runs.run import optimizer_settings
+from clozejax.runs.setup import optimizer_settings
 from clozejax.spec.resolve import resolve
 from clozejax.training.optimizer import OptimizerSettings, build_optimizer, build_schedule
 

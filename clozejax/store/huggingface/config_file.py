@@ -9,8 +9,8 @@ from clozejax.errors import InputError, require
 from clozejax.families import FAMILIES, architecture_of
 from clozejax.families.published import ACTIVATIONS, HFMapping
 from clozejax.layers.architecture import ClassTokenArchitecture
+from clozejax.migrations import HF_EXPORT_VERSION
 from clozejax.store.huggingface.json_fields import check_types
-from clozejax.store.migrations import HF_EXPORT_VERSION
 
 # In the config.json of our own exports.
 VERSION_KEY = "clozejax_format_version"

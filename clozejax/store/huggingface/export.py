@@ -14,6 +14,7 @@ from clozejax.errors import InputError, flag
 from clozejax.families import family_of
 from clozejax.families.published import ACTIVATIONS, HFMapping
 from clozejax.layers.positions import sinusoids
+from clozejax.migrations import HF_EXPORT_VERSION
 from clozejax.store.huggingface.config_file import (
     LENGTH_KEY,
     VERSION_KEY,
@@ -31,7 +32,6 @@ from clozejax.store.huggingface.task_heads import head_class, head_config, unsta
 from clozejax.store.huggingface.tensor_files import STREAMS, write_tensors
 from clozejax.store.huggingface.tokenizer_export import write_tokenizer
 from clozejax.store.huggingface.weights import Arrays, encoder_links, head_names, links, to_tensors
-from clozejax.store.migrations import HF_EXPORT_VERSION
 from clozejax.store.saved import ModelConfig, SavedModel, finite_arrays
 from clozejax.text.pooling_config import PoolingConfig
 

@@ -6,9 +6,9 @@ from typing import Any
 from clozejax.disk.json_text import JsonObject
 from clozejax.errors import InputError, flag
 from clozejax.families.published import HFMapping
+from clozejax.migrations import upgrade_task
 from clozejax.store.huggingface.config_file import check_required, is_early_export
 from clozejax.store.huggingface.weights import Arrays
-from clozejax.store.migrations import upgrade_task
 from clozejax.tasks.settings import TaskSettings
 
 _CLASSES = {

@@ -20,8 +20,8 @@ from clozejax.disk.ownership import (
 )
 from clozejax.errors import RunError
 from clozejax.layers.architecture import Params
+from clozejax.migrations import ONNX_VERSION
 from clozejax.store.huggingface.tokenizer_export import with_special_tokens
-from clozejax.store.migrations import ONNX_VERSION
 from clozejax.store.onnx.readme import left_out, readme
 from clozejax.store.onnx.signature import Arrays, Signature, batch_of, signature_of
 from clozejax.store.onnx.tracing import traced

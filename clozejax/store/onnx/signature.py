@@ -16,7 +16,7 @@ from clozejax.families import build_encoder
 from clozejax.layers.architecture import Batch, Execution, Params
 from clozejax.layers.basic import gather
 from clozejax.layers.pooling import normalize, pool
-from clozejax.objectives import ObjectiveSettings, build_objective
+from clozejax.objectives import build_objective
 from clozejax.store.saved import SavedModel
 from clozejax.tasks import TASKS
 from clozejax.tasks.heads import LstmCrfHead, PooledHead, WordsHead
@@ -188,7 +188,7 @@ def _encoder_signature(model: SavedModel, encoder: Any) -> Signature:
     model_config, template, pooling = model.config, model.template, model.config.pooling
     objective, skipped = None, 0
     if model_config.objective:
-        objective = build_objective(encoder, template, ObjectiveSettings(model_config.objective))
+        objective = build_objective(encoder, template, model_config.objective_settings)
     prompt_lengths = {}
     if pooling and not pooling.unsupported:
         unpooled = functools.partial(pooling.unpooled_length, model.tokenizer, template)

@@ -4,15 +4,32 @@ Each step is a function from parsed JSON to parsed JSON. Nothing on disk is rewr
 is not named here needs no step: its default in the dataclass is what earlier versions did.
 """
 
+import re
 from pathlib import Path
 
 from clozejax.disk.json_text import JsonObject
 from clozejax.errors import InputError
 
+CONFIG_VERSION = 4
 MODEL_VERSION = 4
 RUN_VERSION = 4
+SWEEP_VERSION = 1
 HF_EXPORT_VERSION = 3
 ONNX_VERSION = 2
+
+PRIVATE_RUNS_SINCE = 4
+"""Everyone could read a run of an earlier version. A later one is open only by its owner's wish."""
+KEYS_THAT_TELL_PRESETS_APART = (
+    "model.encoder",
+    "model.width",
+    "model.layers",
+    "model.positions",
+    "tokenizer.kind",
+    "objective.name",
+    "objective.teacher",
+    "task.name",
+)
+"""Up to version 3, a config did not name its preset, so a restart compares these keys."""
 
 # Up to model version 2, `layout` held a family's name in place of its template.
 _NAMES_OF_TEMPLATES = {
@@ -42,6 +59,14 @@ def without_version(values: JsonObject, newest: int, path: Path) -> JsonObject:
             f"{path} has format version {version}, and this clozejax reads up to {newest}. "
             "If a newer one wrote it, upgrade."
         )
+    return fields
+
+
+def upgrade_config(values: JsonObject, path: Path) -> JsonObject:
+    """Returns a config's keys without `format_version`, which only a run's `config.json` has."""
+    fields = dict(values)
+    if fields.pop("format_version", CONFIG_VERSION) not in range(1, CONFIG_VERSION + 1):
+        raise InputError(f"{path} was written by a newer clozejax. Upgrade to read it.")
     return fields
 
 
@@ -85,3 +110,8 @@ def upgrade_run(values: JsonObject, path: Path) -> JsonObject:
     for added in _ADDED_TO_RUNS.values():
         fields = added | fields
     return fields
+
+
+def upgrade_array_name(name: str) -> str:
+    """Returns an optimiser array's name without the partition that some checkpoints put it in."""
+    return re.sub(r"inner_states\.(head|rest)\.inner_state\.", "", name)

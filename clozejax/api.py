@@ -1,0 +1,193 @@
+"""The package's functions. The commands of the same names call them, or what they call.
+
+Each imports its work when it is called, so that no function waits for another's libraries.
+"""
+
+import contextlib
+import logging
+import os
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from clozejax.disk.paths import as_path
+from clozejax.errors import InputError, Stopped, flag, require
+from clozejax.io.find import as_data
+from clozejax.logs import logging_to_stderr
+from clozejax.spec.reading import Config, default_workdir, typed_values
+
+if TYPE_CHECKING:
+    from clozejax.model.model import Model
+    from clozejax.model.texts import Records
+    from clozejax.spec.keys import RunSpec
+    from clozejax.store.saved import SavedModel
+
+log = logging.getLogger(__name__)
+
+PathLike = str | os.PathLike[str]
+Overrides = Mapping[str, object] | None
+"""Config keys with their values, such as `{"train.epochs": 3}`."""
+
+
+def load(model: PathLike, *, precision: str = "float32", batch_size: int = 32) -> "Model":
+    """Loads any MODEL: a workdir, `WORKDIR@STEP`, a model's folder, or `hf:NAME[@REVISION]`."""
+    from clozejax.model.model import Model
+    from clozejax.store.locate import open_model
+    from clozejax.store.runs import history_of
+
+    return Model(
+        open_model(model), precision=precision, batch_size=batch_size, history=history_of(model)
+    )
+
+
+def _start_from(
+    init_from: "PathLike | Model | None", overrides: Overrides
+) -> "tuple[SavedModel | None, dict[str, object]]":
+    """Returns the starting model if it is a loaded one, and the overrides with `init_from`."""
+    # A mistyped key is refused before JAX is imported.
+    changes = typed_values(overrides or {})
+    if isinstance(init_from, str | os.PathLike | None):
+        return None, changes | ({"init_from": init_from} if init_from else {})
+
+    from clozejax.model.model import Model, saved_model_of
+    from clozejax.store.runs import params_bit_sum
+
+    require(isinstance(init_from, Model), f"init_from={init_from!r:.40} is no MODEL.")
+    loaded = saved_model_of(init_from)
+    # A restart compares this name, and so the weights.
+    return loaded, changes | {"init_from": f"<a loaded model, {params_bit_sum(loaded)}>"}
+
+
+def _resolve(
+    config: Config,
+    overrides: Mapping[str, object],
+    train: "Records | None",
+    valid: "Records | None",
+    **options: Any,
+) -> "RunSpec":
+    from clozejax.spec.resolve import resolve
+
+    data = {"train": train, "valid": valid}
+    sources = {f"data.{name}": as_data(x, name) for name, x in data.items() if x is not None}
+    return resolve(config, overrides, sources=sources, **options)
+
+
+@contextlib.contextmanager
+def _scratch_folder() -> Iterator[str]:
+    with tempfile.TemporaryDirectory(prefix="clozejax-") as folder:
+        try:
+            yield folder
+        except Stopped:
+            raise KeyboardInterrupt("Stopped. A run needs a workdir to resume.") from None
+
+
+@logging_to_stderr()
+def train(
+    config: Config,
+    init_from: "PathLike | Model | None" = None,
+    train: "Records | None" = None,
+    valid: "Records | None" = None,
+    workdir: PathLike | None = None,
+    overrides: Overrides = None,
+) -> "Model":
+    """Trains a model, or resumes the run in `workdir`. Without one, nothing stays on disk.
+
+    `config` is any CONFIG or a `ConfigDict`, and `overrides` sets its keys: `{"train.epochs": 3}`.
+    `train` and `valid` are a path, strings or dicts, a DataFrame or a `datasets.Dataset`.
+    """
+    loaded, changes = _start_from(init_from, overrides)
+
+    from clozejax.runs import run
+    from clozejax.runs.workdir import Workdir
+
+    if workdir is not None:
+        path = as_path(workdir)
+        spec = _resolve(config, changes, train, valid, stored=Workdir(path).stored_values())
+        run.train(spec, path, loaded=loaded)
+        return load(path)
+    spec = _resolve(config, changes, train, valid)
+    with _scratch_folder() as scratch:
+        spec = spec.changed({"data.cache": spec.data.cache or scratch, "train.checkpoint_every": 0})
+        run.train(spec, Path(scratch, "run"), loaded=loaded, is_temporary=True)
+        return load(Path(scratch, "run"))
+
+
+@logging_to_stderr()
+def sweep(
+    config: Config,
+    init_from: "PathLike | Model | None" = None,
+    train: "Records | None" = None,
+    valid: "Records | None" = None,
+    workdir: PathLike | None = None,
+    overrides: Overrides = None,
+    *,
+    rates: Sequence[float] = (),
+    seeds: Sequence[int] = (0, 1, 2),
+) -> dict[str, Any]:
+    """Fine-tunes once for each learning rate and seed, and returns what `sweep.json` holds.
+
+    The first arguments are those of `train`, but the runs always stay on disk: by default in
+    `runs/<preset>-sweep`. `load(workdir)` gives the best model, and the same call resumes.
+    """
+    loaded, changes = _start_from(init_from, overrides)
+
+    from clozejax.runs import sweep
+
+    path = as_path(workdir) if workdir else Path(f"{default_workdir(config)}-sweep")
+    spec = _resolve(config, changes, train, valid, stored=sweep.stored_values(path))
+    return sweep.sweep(spec, path, rates, seeds, loaded)
+
+
+@logging_to_stderr()
+def preview(
+    config: Config,
+    train: "Records | None" = None,
+    valid: "Records | None" = None,
+    overrides: Overrides = None,
+) -> dict[str, Any]:
+    """Returns what a run would read, as `preview --json` prints it. It needs no model."""
+    spec = _resolve(config, typed_values(overrides or {}), train, valid, needs_model=False)
+
+    from clozejax.tools.preview import preview
+
+    return preview(spec)
+
+
+@logging_to_stderr()
+def plan(
+    config: Config,
+    overrides: Overrides = None,
+    *,
+    devices: int | None = None,
+    memory: float | None = None,
+    device: str | None = None,
+    program: PathLike | None = None,
+) -> dict[str, Any]:
+    """Returns a run's parameters, FLOPs and memory, as `plan --json` prints them.
+
+    `memory` is one device's, in GiB. `device` compiles the step for a `v100`, an `a100` or an
+    `h100`, and `program` is then a file for the compiler's text.
+    """
+    if devices is not None and not (isinstance(devices, int) and devices > 0):
+        raise InputError(f"{flag('devices')} must be a whole number above 0, not {devices!r}.")
+    if memory is not None and not 0 < memory < 2**20:
+        raise InputError(f"{flag('memory')} must be a size in GB, not {memory}.")
+    require(device or not program, f"{flag('program')} needs {flag('device')}, to compile for.")
+    spec = _resolve(config, typed_values(overrides or {}), None, None, needs_data=False)
+
+    from clozejax.tools import gpu_plan, plan
+
+    if device:
+        out = as_path(program) if program else None
+        result = gpu_plan.report(spec, device, devices, memory, out)
+    else:
+        result = plan.report(spec, devices, memory)
+    if not spec.pretrains and not (device and spec.data.train):
+        log.info("The task's head is not counted, since the data decides its size.")
+    if memory and not result["fit"]:
+        log.warning(
+            f"Not one sequence fits {memory:g} GB. Try more {flag('devices')}, mesh.tensor or "
+            "train.loss_chunks, or a lower data.max_length."
+        )
+    return result

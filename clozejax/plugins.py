@@ -1,0 +1,123 @@
+"""Registers families, objectives and tasks from other packages, and loads the installed ones.
+
+Plug-ins are imported only when a name is asked for that clozejax does not have. So one that is
+slow or broken costs nothing to a command that does not use it.
+"""
+
+import functools
+from collections.abc import Callable, Container, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from clozejax.errors import InputError, require
+
+if TYPE_CHECKING:
+    from clozejax.families.family import Family
+    from clozejax.objectives.objective import Objective
+    from clozejax.spec.keys import Key
+    from clozejax.tasks.task import AnyTask
+
+ENTRY_POINT_GROUP = "clozejax.plugins"
+PLUGIN_KEYS: "dict[str, Key]" = {}
+"""The config keys that plug-ins bring. `NAME.KEY` belongs to what was registered as `NAME`."""
+
+# A name is also a section of the config, and the value of a key.
+_RESERVED = {
+    *("seed", "init_from", "preset", "format_version", "auto", "none"),
+    *("data", "tokenizer", "model", "objective", "task", "train", "optimizer", "mesh", "tuner"),
+}
+
+
+def _tables() -> dict[str, dict[str, Any]]:
+    """Returns what is registered, by kind. It imports JAX, which a mistyped key need not await."""
+    from clozejax.families import FAMILIES
+    from clozejax.objectives import OBJECTIVES
+    from clozejax.tasks import TASKS
+
+    return {"family": FAMILIES, "objective": OBJECTIVES, "task": TASKS}
+
+
+def _module_of(entry: Any) -> str:
+    return (entry if isinstance(entry, type) else entry.encoder).__module__
+
+
+def _register(kind: str, name: str, entry: object, keys: "Mapping[str, Key] | None") -> None:
+    require(name.isidentifier() and name not in _RESERVED, f"{name!r} cannot name a {kind}.")
+    tables = _tables()
+    for other_kind, table in tables.items():
+        # A notebook's cell may run twice, so a module may replace what it registered itself.
+        if name in table and (other_kind, _module_of(table[name])) != (kind, _module_of(entry)):
+            raise InputError(f"{name!r} is taken by the {other_kind} in {_module_of(table[name])}.")
+    typed_keys = {}
+    for leaf, key in (keys or {}).items():
+        key_type = key.kind if key.default is None else type(key.default)
+        require(
+            leaf.isidentifier() and key_type in (str, bool, int, float),
+            f"The key {name}.{leaf} needs a plain name, and text, a number or a bool as its value.",
+        )
+        typed_keys[f"{name}.{leaf}"] = key._replace(kind=key_type)
+    tables[kind][name] = entry
+    PLUGIN_KEYS.update(typed_keys)
+
+
+def register_family(
+    name: str, family: "Family", *, keys: "Mapping[str, Key] | None" = None
+) -> None:
+    """Adds a value of `model.encoder`. Its `keys` set the architecture's fields of those names."""
+    _register("family", name, family, keys)
+
+
+def register_objective(
+    name: str, objective: "type[Objective]", *, keys: "Mapping[str, Key] | None" = None
+) -> None:
+    """Adds a value of `objective.name`. It finds the values of its `keys` in `settings.options`."""
+    _register("objective", name, objective, keys)
+
+
+def register_task(
+    name: str, task: "type[AnyTask]", *, keys: "Mapping[str, Key] | None" = None
+) -> None:
+    """Adds the config `finetune:NAME`. It finds the values of its `keys` in `settings.options`."""
+    _register("task", name, task, keys)
+
+
+@functools.cache
+def _load_plugins() -> list[str]:
+    """Imports each installed plug-in, once. Returns a sentence for each one that failed."""
+    import importlib.metadata
+
+    failures = []
+    for entry_point in importlib.metadata.entry_points(group=ENTRY_POINT_GROUP):
+        try:
+            if callable(register := entry_point.load()):
+                register()
+        except Exception as error:  # A plug-in is another's program, and may raise anything.
+            failures.append(
+                f"The plug-in {entry_point.name} ({entry_point.value}) failed to load: "
+                f"{type(error).__name__}: {error}"
+            )
+    return failures
+
+
+def is_available(name: str, names: Callable[[], Container[str]]) -> bool:
+    """Says whether `name` is among the `names()`, if need be once the plug-ins have added theirs.
+
+    If it is not, and a plug-in failed to load, that failure is raised as the likely cause.
+    """
+    if name in names():
+        return True
+    failures = _load_plugins()
+    if failures and name not in names():
+        raise InputError(f"{name!r} is unknown. {' '.join(failures)}")
+    return name in names()
+
+
+def check_installed(path: Path, *, family: object, objective: object, task: object) -> None:
+    """Refuses a stored file that names a family, an objective or a task that is not registered."""
+    for kind, name in {"family": family, "objective": objective, "task": task}.items():
+        if isinstance(name, str) and not is_available(name, _tables()[kind].keys):
+            raise InputError(
+                f"{path} names the {kind} {name!r}, which comes from a plug-in that is not "
+                "installed. Install the package that registers it through the entry-point group "
+                f"{ENTRY_POINT_GROUP}."
+            )

@@ -1,0 +1,121 @@
+"""Finds the model that a run trains: a new one, that of `init_from`, or the one that it resumes."""
+
+import dataclasses
+import logging
+from typing import NamedTuple
+
+import jax
+
+from clozejax.devices.mesh import path_name
+from clozejax.errors import InputError, flag
+from clozejax.layers.architecture import Params
+from clozejax.runs.new_words import WantedWords, with_new_words, with_vocabulary
+from clozejax.runs.pretraining import PretrainingData
+from clozejax.runs.training_data import TrainingData
+from clozejax.runs.workdir import Workdir
+from clozejax.spec.keys import RunSpec
+from clozejax.spec.learning_rate import LearningRates, choose_learning_rates, suggest_learning_rates
+from clozejax.spec.resolve import adopt, architecture_for_run
+from clozejax.store.locate import open_model
+from clozejax.store.runs import RunRecord, params_bit_sum
+from clozejax.store.saved import SavedModel
+
+log = logging.getLogger(__name__)
+
+
+class StartingModel(NamedTuple):
+    spec: RunSpec
+    """The spec, with what the model of `init_from` decides."""
+    model: SavedModel
+    """It has weights only if the run is about to start from them."""
+    checksum: str
+    """The checksum that the weights of `init_from` had when the run began, if it has any."""
+
+
+def _adapt(spec: RunSpec, data: TrainingData, start: SavedModel) -> SavedModel:
+    architecture = architecture_for_run(spec, start.config.architecture)
+    config = dataclasses.replace(start.config, architecture=architecture)
+    return data.adapt(spec, dataclasses.replace(start, config=config))
+
+
+def for_new_run(
+    spec: RunSpec, data: TrainingData, words: WantedWords, loaded: SavedModel | None
+) -> StartingModel:
+    """Returns a new run's model. `loaded` is the model of `init_from`, if that is in memory."""
+    if spec.init_from:
+        start = loaded or open_model(spec.init_from)
+        spec = adopt(spec, start.config)
+        model, checksum = _adapt(spec, data, start), params_bit_sum(start)
+        suggested = suggest_learning_rates(spec, model.params, model.config.task)
+        spec = choose_learning_rates(spec, suggested)
+    else:
+        assert isinstance(data, PretrainingData)
+        model, checksum = data.new_model(spec), ""
+    if words:
+        model = with_new_words(model, words, data.texts())
+    return StartingModel(spec, model, checksum)
+
+
+def _is_same_design(start: SavedModel, stored: SavedModel, has_new_words: bool) -> bool:
+    """Says whether a run's model has the architecture and the tokenizer of its start."""
+    before = stored.config.architecture
+    now = dataclasses.replace(start.config.architecture, vocab_size=before.vocab_size)
+    same_tokenizer = start.tokenizer.definition == stored.tokenizer.definition
+    return now == before and (has_new_words or same_tokenizer)
+
+
+def for_restart(
+    spec: RunSpec,
+    data: TrainingData,
+    words: WantedWords,
+    loaded: SavedModel | None,
+    workdir: Workdir,
+    earlier: RunRecord,
+) -> StartingModel:
+    """Returns the model of the run in `workdir`, and refuses a restart that would change it."""
+    # Another release might train another tokenizer, or suggest another learning rate.
+    model = SavedModel(earlier.config, earlier.tokenizer(workdir.path), {})
+    if spec.init_from:
+        before = workdir.spec()
+        rates = LearningRates(before["optimizer.learning_rate"], before.optimizer.head_rate)
+        spec = choose_learning_rates(adopt(spec, model.config), rates)
+    workdir.check_restart(spec, data.fingerprints, earlier)
+    starts_over = workdir.starts_over(earlier)
+    try:
+        start = loaded or (open_model(spec.init_from) if spec.init_from else None)
+    except InputError:
+        # A run that goes on from a checkpoint can do without its starting model.
+        if starts_over:
+            raise
+        start = None
+    if start:
+        adapted = _adapt(spec, data, start)
+        if earlier.start_checksum and (
+            earlier.start_checksum != params_bit_sum(start)
+            or not _is_same_design(adapted, model, has_new_words=bool(words))
+        ):
+            raise InputError(
+                f"{workdir.path} holds a run that began from another model than {spec.init_from} "
+                f"is now. Choose a new {flag('workdir')} to train from this one."
+            )
+        if starts_over:
+            params = with_vocabulary(adapted, model.tokenizer).params
+            model = dataclasses.replace(model, params=params)
+    return StartingModel(spec, model, earlier.start_checksum)
+
+
+def match_pretrained(wanted: Params, pretrained: Params) -> Params:
+    """Returns a tree like `wanted`, with pretrained arrays where they fit and None elsewhere."""
+    known = {path_name(path): array for path, array in jax.tree.leaves_with_path(pretrained)}
+    new = []
+
+    def match(path: jax.tree_util.KeyPath, like: jax.ShapeDtypeStruct) -> jax.Array | None:
+        array = known.get(path_name(path))
+        if array is None or array.shape != like.shape:
+            new.append(path_name(path))
+            return None
+        return array
+
+    matched = jax.tree.map_with_path(match, wanted)
+    log.info("Newly initialised weights: %s.", ", ".join(new) or "none")
+    return matched
