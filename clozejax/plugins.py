@@ -28,7 +28,7 @@ _RESERVED = {
 }
 
 
-def _tables() -> dict[str, dict[str, Any]]:
+def registries() -> dict[str, dict[str, Any]]:
     """Returns what is registered, by kind. It imports JAX, which a mistyped key need not await."""
     from clozejax.families import FAMILIES
     from clozejax.objectives import OBJECTIVES
@@ -41,9 +41,16 @@ def _module_of(entry: Any) -> str:
     return (entry if isinstance(entry, type) else entry.encoder).__module__
 
 
+def _check_subclass(function: str, entry: object, base: type) -> None:
+    if not (isinstance(entry, type) and issubclass(entry, base)):
+        raise InputError(f"{function} takes a subclass of {base.__name__}, not {entry!r:.60}.")
+    if missing := sorted(getattr(entry, "__abstractmethods__", ())):
+        raise InputError(f"{entry.__name__} must define {', '.join(missing)}.")
+
+
 def _register(kind: str, name: str, entry: object, keys: "Mapping[str, Key] | None") -> None:
     require(name.isidentifier() and name not in _RESERVED, f"{name!r} cannot name a {kind}.")
-    tables = _tables()
+    tables = registries()
     for other_kind, table in tables.items():
         # A notebook's cell may run twice, so a module may replace what it registered itself.
         if name in table and (other_kind, _module_of(table[name])) != (kind, _module_of(entry)):
@@ -64,6 +71,9 @@ def register_family(
     name: str, family: "Family", *, keys: "Mapping[str, Key] | None" = None
 ) -> None:
     """Adds a value of `model.encoder`. Its `keys` set the architecture's fields of those names."""
+    from clozejax.families.family import Family
+
+    require(isinstance(family, Family), f"register_family takes a Family, not {family!r:.60}.")
     _register("family", name, family, keys)
 
 
@@ -71,6 +81,9 @@ def register_objective(
     name: str, objective: "type[Objective]", *, keys: "Mapping[str, Key] | None" = None
 ) -> None:
     """Adds a value of `objective.name`. It finds the values of its `keys` in `settings.options`."""
+    from clozejax.objectives.objective import Objective
+
+    _check_subclass("register_objective", objective, Objective)
     _register("objective", name, objective, keys)
 
 
@@ -78,11 +91,14 @@ def register_task(
     name: str, task: "type[AnyTask]", *, keys: "Mapping[str, Key] | None" = None
 ) -> None:
     """Adds the config `finetune:NAME`. It finds the values of its `keys` in `settings.options`."""
+    from clozejax.tasks.task import Task
+
+    _check_subclass("register_task", task, Task)
     _register("task", name, task, keys)
 
 
 @functools.cache
-def _load_plugins() -> list[str]:
+def load_plugins() -> list[str]:
     """Imports each installed plug-in, once. Returns a sentence for each one that failed."""
     import importlib.metadata
 
@@ -106,7 +122,7 @@ def is_available(name: str, names: Callable[[], Container[str]]) -> bool:
     """
     if name in names():
         return True
-    failures = _load_plugins()
+    failures = load_plugins()
     if failures and name not in names():
         raise InputError(f"{name!r} is unknown. {' '.join(failures)}")
     return name in names()
@@ -115,7 +131,7 @@ def is_available(name: str, names: Callable[[], Container[str]]) -> bool:
 def check_installed(path: Path, *, family: object, objective: object, task: object) -> None:
     """Refuses a stored file that names a family, an objective or a task that is not registered."""
     for kind, name in {"family": family, "objective": objective, "task": task}.items():
-        if isinstance(name, str) and not is_available(name, _tables()[kind].keys):
+        if isinstance(name, str) and not is_available(name, registries()[kind].keys):
             raise InputError(
                 f"{path} names the {kind} {name!r}, which comes from a plug-in that is not "
                 "installed. Install the package that registers it through the entry-point group "

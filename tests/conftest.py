@@ -1,9 +1,11 @@
+import contextlib
 import fcntl
 import importlib.metadata
 import json
 import os
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from hypothesis import settings
@@ -72,6 +74,19 @@ def trained(corpus):
         return root / preset
 
     return workdir
+
+
+@pytest.fixture
+def own_registry():
+    """Takes back whatever a test registers."""
+    from clozejax import plugins
+
+    with contextlib.ExitStack() as stack:
+        for table in (*plugins.registries().values(), plugins.PLUGIN_KEYS):
+            stack.enter_context(mock.patch.dict(table))
+        plugins.load_plugins.cache_clear()
+        yield
+    plugins.load_plugins.cache_clear()
 
 
 @pytest.fixture

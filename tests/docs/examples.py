@@ -70,8 +70,8 @@ def run_page(page, models):
     write_files(Path())
     names = {}
     for kind, written in blocks(page):
-        assert kind in ("sh", "python", "text"), f"Say what this block is:\n{written}"
-        if kind == "text":
+        assert kind in ("sh", "python", "text", "toml"), f"Say what this block is:\n{written}"
+        if kind in ("text", "toml"):
             continue
         code = re.sub(r"hf:([\w.-]+/[\w.-]+)", stand_in, written)
         if kind == "python":

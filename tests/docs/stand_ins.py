@@ -61,6 +61,8 @@ def write_files(folder):
     table([("text", "category"), *labelled * 3, ("The cat barks.", "")], "tickets.csv")
     table([("text", "category"), *labelled], "test.csv")
 
+    table([("text", "label"), *((text, len(text)) for text, _ in labelled)], "hours.csv")
+
     tagged = (zip(x["words"], x["tags"], strict=True) for x in sets.records("tag") * 3)
     conll = "\n".join("".join(f"{word} {tag}\n" for word, tag in own) for own in tagged)
     text(conll, "annotated.conll", "test.conll")

@@ -16,6 +16,7 @@ def models(tmp_path_factory):
 
 
 @pytest.mark.ci
+@pytest.mark.usefixtures("own_registry")
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_a_page_runs_and_trains_a_model(page, models, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

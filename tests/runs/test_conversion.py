@@ -76,15 +76,15 @@ def test_the_tables_stay_as_they_were_and_the_teacher_stays_in_the_run(conversio
 
 def test_no_window_of_a_long_text_shows_a_token_to_its_own_prediction(conversion):
     model = clozejax.load(conversion[0])
-    saved, objective = model._saved, model._objective
+    saved, objective = model._saved, model._backend.objective
     runner = Runner(saved.template, 32, 4, model.params)
     (text,) = saved.tokenizer.encode([" ".join(samples.prose(4).split())])
     everywhere = np.tile(np.arange(32), (4, 1))
     run = jax.jit(lambda batch: objective.states_at(model.params, batch, batch["real"], everywhere))
 
     def queries(ids):
-        views = list(runner.views([dataclasses.replace(text, ids=ids)]))
-        rows = [saved.template.pack([view.example], 32) for view in views]
+        views = list(runner.windows([dataclasses.replace(text, ids=ids)]))
+        rows = [saved.template.pack([view.sequence], 32) for view in views]
         found = [run(samples.stack_rows([row], 4))[0] for row in rows]
         return np.vstack([np.asarray(x)[view.owned] for x, view in zip(found, views, strict=True)])
 
@@ -134,3 +134,21 @@ def test_only_a_masked_model_with_its_word_head_is_converted(trained, corpus, re
     description = dataclasses.replace(bare.config, objective=None)
     write_model(tmp_path / "bare", dataclasses.replace(bare, config=description))
     assert "nothing to convert" in refusal(*arguments(tmp_path / "bare", corpus, tmp_path / "a"))
+
+
+def test_a_candidate_of_several_tokens_is_filled_from_left_to_right(conversion):
+    """Each of its tokens is predicted after the earlier ones, with masks for the later ones."""
+    model = clozejax.load(conversion[0])
+    saved, objective, word = model._saved, model._backend.objective, "barnhillcat"
+    before, inside, after = saved.tokenizer.ids(["The", f" {word}", " purrs."])
+    assert len(inside) > 2
+    expected = 0.0
+    for at, token in enumerate(inside):
+        masks = [saved.template.specials.mask] * (len(inside) - at)
+        batch = samples.packed(saved.template, [[[*before, *inside[:at], *masks, *after]]], 32)
+        target = np.array([[1 + len(before) + at]])
+        states = objective.states_at(model.params, batch, batch["real"], target)
+        states, output = objective.apply_word_head(model.params, states)
+        expected += output.log_distribution(states)[0, 0, token]
+    ((filler,),) = (blank.fillers for blank in model.fill("The [MASK] purrs.", candidates=[word]))
+    assert np.log(filler.probability) == pytest.approx(expected, abs=1e-4)
