@@ -38,19 +38,19 @@ class Batches(Protocol):
         ...
 
 
-class Text(NamedTuple):
+class TokenSpan(NamedTuple):
     """Tokens from the store, with their flags."""
 
     tokens: np.ndarray
     flags: np.ndarray
 
 
-def backwards(text: Text) -> Text:
+def backwards(text: TokenSpan) -> TokenSpan:
     """Reverses a text. What ended a word or a sentence now starts it."""
-    return Text(text.tokens[::-1], np.roll(text.flags[::-1], 1))
+    return TokenSpan(text.tokens[::-1], np.roll(text.flags[::-1], 1))
 
 
-def lay_out(template: Template, texts: Sequence[Text]) -> TokenSequence:
+def lay_out(template: Template, texts: Sequence[TokenSpan]) -> TokenSequence:
     """Adds the special tokens to one text or a pair."""
     word_starts = [text.flags & WORD_START for text in texts]
     return template.lay_out([text.tokens for text in texts], word_starts)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import grain
 import numpy as np
 
-from clozejax.corpus.batches import SequencePlan, Text, backwards, lay_out
+from clozejax.corpus.batches import SequencePlan, TokenSpan, backwards, lay_out
 from clozejax.corpus.pack_index import cut_point, load_packing
 from clozejax.corpus.split import Split
 from clozejax.text.template import SENTENCE_START, Row, Template, stack_rows
@@ -58,7 +58,7 @@ class PackedBatches:
         examples, unknown = [], []
         for shard_index, start, end in self._packing.sequence(index):
             shard = self._split.store.shard(shard_index)
-            examples.append([Text(shard.tokens[start:end], shard.flags[start:end])])
+            examples.append([TokenSpan(shard.tokens[start:end], shard.flags[start:end])])
             if self._template.lexicon:
                 unknown.append(shard.unknown_between(start, end))
         extra = self._make_pairs(examples, draw) if self._plan.pairs else {}
@@ -73,7 +73,7 @@ class PackedBatches:
             sequence["bytes"][is_unknown] = np.concatenate(unknown)
         return sequence | extra
 
-    def _make_pairs(self, examples: list[list[Text]], draw: int) -> Row:
+    def _make_pairs(self, examples: list[list[TokenSpan]], draw: int) -> Row:
         """Splits each example at a sentence, and replaces half of the second parts at random.
 
         An example of one sentence stays single, and has no label.
@@ -86,18 +86,18 @@ class PackedBatches:
             if not len(starts):
                 continue
             cut = random.choice(starts)
-            second = Text(tokens[cut:], flags[cut:])
+            second = TokenSpan(tokens[cut:], flags[cut:])
             paired[slot], random_next[slot] = True, random.random() < 0.5
             if random_next[slot]:
                 second = self._random_text(len(second.tokens), random)
-            texts[:] = Text(tokens[:cut], flags[:cut]), second
+            texts[:] = TokenSpan(tokens[:cut], flags[:cut]), second
         return {"paired": paired, "random_next": random_next}
 
-    def _random_text(self, max_tokens: int, random: np.random.Generator) -> Text:
+    def _random_text(self, max_tokens: int, random: np.random.Generator) -> TokenSpan:
         """Reads whole sentences from a random place. A broken one would give the label away."""
         tokens, flags = self._split.read(int(random.integers(len(self._split))), 1024 + max_tokens)
         starts = np.flatnonzero(flags & SENTENCE_START)
         fitting = starts[:-1][(np.diff(starts) <= max_tokens) & (starts[:-1] < 1024)]
         start = int(fitting[0]) if len(fitting) else 0
         end = cut_point(flags, start, max_tokens)
-        return Text(tokens[start:end], flags[start:end])
+        return TokenSpan(tokens[start:end], flags[start:end])

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from clozejax.corpus.batches import SequencePlan, Text, backwards, lay_out
+from clozejax.corpus.batches import SequencePlan, TokenSpan, backwards, lay_out
 from clozejax.corpus.split import Split
 from clozejax.text.template import SENTENCE_START, Row, Template, stack_rows
 
@@ -40,10 +40,10 @@ class RecurrentBatches:
     def at(self, step: int, rows: Sequence[int]) -> Row:
         return stack_rows([self._sequence(step, row) for row in rows])
 
-    def _read(self, offset: int, count: int, reverse: bool) -> Text:
+    def _read(self, offset: int, count: int, reverse: bool) -> TokenSpan:
         if reverse:
-            return backwards(Text(*self._split.read(-offset - count, count)))
-        return Text(*self._split.read(offset, count))
+            return backwards(TokenSpan(*self._split.read(-offset - count, count)))
+        return TokenSpan(*self._split.read(offset, count))
 
     def _sequence(self, step: int, row: int) -> Row:
         random = np.random.default_rng([self._seed or 0, step, row])
@@ -55,14 +55,14 @@ class RecurrentBatches:
 
         starts = np.flatnonzero(flags[advance + 1 :] & SENTENCE_START) + advance + 1
         cut = random.choice(starts) if len(starts) else random.integers(advance + 1, room)
-        second = Text(tokens[cut:], flags[cut:])
+        second = TokenSpan(tokens[cut:], flags[cut:])
         random_next = random.random() < 0.5
         if random_next:
             random_text = self._read(int(random.integers(total)), 2 * room, reverse)
             start = np.argmax(random_text.flags[:room] & SENTENCE_START)
-            second = Text(*(array[start : start + room - cut] for array in random_text))
+            second = TokenSpan(*(array[start : start + room - cut] for array in random_text))
 
-        example = lay_out(self._template, [Text(tokens[:cut], flags[:cut]), second])
+        example = lay_out(self._template, [TokenSpan(tokens[:cut], flags[:cut]), second])
         sequence = self._template.pack([example], self._length)
         sequence["history"] = np.array(min(step * advance, 2**30), np.int32)
         sequence["paired"], sequence["random_next"] = np.array([True]), np.array([random_next])

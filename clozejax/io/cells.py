@@ -5,7 +5,6 @@ import contextlib
 import json
 import re
 import warnings
-from typing import Any
 
 from clozejax.errors import InputError
 from clozejax.io.memory import as_json
@@ -33,7 +32,7 @@ def _as_python(text: str) -> str:
     return "".join(tokens)
 
 
-def parse_cell(cell: Any) -> Any:
+def parse_cell(cell: object) -> object:
     """Returns the list or object that JSON, Python, NumPy or R wrote in a cell, or the cell."""
     text = cell.strip() if isinstance(cell, str) else ""
     if text in ("set()", "character(0)"):
@@ -51,12 +50,12 @@ def parse_cell(cell: Any) -> Any:
     return cell
 
 
-def is_blank(cell: Any) -> bool:
+def is_blank(cell: object) -> bool:
     """Tells whether a cell is empty, null or NaN, which alone differs from itself."""
     return cell is None or cell != cell or (isinstance(cell, str) and not cell.strip())
 
 
-def whole_number(cell: Any) -> int | None:
+def whole_number(cell: object) -> int | None:
     """Returns the integer in a cell, which may be written as `1` or `1.0`."""
     if isinstance(cell, int):
         return int(cell)

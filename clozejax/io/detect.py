@@ -27,7 +27,7 @@ _JSON_ARRAY = re.compile(r"""\s*\[\s*\{\s*"[^"]*"\s*:""")
 
 
 @dataclasses.dataclass(frozen=True)
-class Head:
+class FileStart:
     """The start of a file, which is read when it is first asked for."""
 
     file: File
@@ -61,7 +61,7 @@ class Guess(NamedTuple):
     """A format that a reader knows, and how to recognise it."""
 
     format: Format
-    matches: Callable[[Head], object] = lambda head: True
+    matches: Callable[[FileStart], object] = lambda start: True
     instead_of: tuple[Format, ...] = (Format.LINES,)
     """It is tried only on a file that would otherwise have one of these formats."""
 
@@ -80,42 +80,42 @@ def detect(source: Source, options: ReadOptions, guesses: Iterable[Guess] = ()) 
 def _detect(file: File, options: ReadOptions, guesses: Iterable[Guess]) -> Format:
     if options.input_format == Format.LINES:
         return Format.LINES
-    head = Head(file, options.encoding)
+    start = FileStart(file, options.encoding)
     if options.input_format:
         format = Format(options.input_format)
     elif file.extension in _BY_EXTENSION:
         format = _BY_EXTENSION[file.extension]
     else:
-        format = Format.JSON_LINES if _looks_like_json(head) else Format.LINES
-    if format == Format.JSON_LINES and _is_one_json_value(head):
+        format = Format.JSON_LINES if _looks_like_json(start) else Format.LINES
+    if format == Format.JSON_LINES and _is_one_json_value(start):
         format = Format.JSON
     for guess in guesses:
-        if format in guess.instead_of and guess.matches(head):
+        if format in guess.instead_of and guess.matches(start):
             return guess.format
     return format
 
 
-def _looks_like_json(head: Head) -> bool:
+def _looks_like_json(start: FileStart) -> bool:
     # Looking into each of a bucket's texts would double the requests.
-    if (is_remote(head.file.path) and head.file.extension == "txt") or head.file.is_pipe:
+    if (is_remote(start.file.path) and start.file.extension == "txt") or start.file.is_pipe:
         return False
-    lines = head.filled_lines[:3]
+    lines = start.filled_lines[:3]
     is_json = all(map(_JSON_OBJECT.fullmatch, lines)) or _JSON_ARRAY.match("".join(lines))
     return bool(lines and is_json)
 
 
-def _is_one_json_value(head: Head) -> bool:
+def _is_one_json_value(start: FileStart) -> bool:
     """Tells whether it is an array, an indented object or, in a `.json` file, a single object."""
-    if head.first_line.lstrip().startswith("[") or head.first_line.strip() == "{":
+    if start.first_line.lstrip().startswith("[") or start.first_line.strip() == "{":
         return True
-    if head.file.extension != "json" or head.file.is_pipe:
+    if start.file.extension != "json" or start.file.is_pipe:
         return False
     # The first line may be the whole file, so it is read in parts and not kept.
-    with head.file.open_text(head.encoding) as text:
+    with start.file.open_text(start.encoding) as text:
         parts = iter(lambda: text.readline(_HEAD_LINE_CHARACTERS), "")
         end, size = next(filter(str.strip, parts), ""), 0
         while end and not end.endswith("\n"):
             end = next(parts, "")
-            head.file.check_expansion(size := size + len(end))
+            start.file.check_expansion(size := size + len(end))
         has_more_lines = any(map(str.strip, parts))
     return not (has_more_lines and end.rstrip(" \t\n")[-1:] in "}")

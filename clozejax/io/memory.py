@@ -32,7 +32,7 @@ class MemorySource(Source):
     _class_names: ClassNames = dataclasses.field(default_factory=dict)
 
     @classmethod
-    def of(cls, data: Any, name: str, has_lists: bool = False) -> "MemorySource":
+    def of(cls, data: object, name: str, has_lists: bool = False) -> "MemorySource":
         """Copies the records. See `rows_in` for `has_lists`."""
         features = getattr(data, "features", None) if hasattr(data, "with_format") else None
         names = class_names_in(features and features.to_dict())

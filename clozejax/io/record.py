@@ -48,11 +48,11 @@ class Record:
                     return field
         return ""
 
-    def optional(self, *names: str) -> Any:
+    def optional(self, *names: str) -> object:
         """Returns the value of the first of these fields that the record has, or else None."""
         return self.fields[field] if (field := self.find(*names)) else None
 
-    def get(self, *names: str) -> Any:
+    def get(self, *names: str) -> object:
         """Returns the value of the first of these fields, and refuses a record that has none."""
         if not (field := self.find(*names)):
             raise InputError(

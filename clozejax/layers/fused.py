@@ -42,7 +42,7 @@ class MaskSpec(flax.struct.PyTreeNode):
         """Whether every token sees its own position."""
         return any(_ORDERS[order](0, 0) for order in self.orders)
 
-    def order_mask(self, numpy: ModuleType = np) -> Any:
+    def order_mask(self, numpy: ModuleType = np) -> np.ndarray | jax.Array:
         """Returns the mask [L, K] that the orders give, without regard to example boundaries."""
         index_L = numpy.arange(self.segment_ids_BL.shape[1])
         return numpy.hstack([_ORDERS[order](index_L[:, None], index_L) for order in self.orders])
@@ -162,7 +162,8 @@ class Kernel:
         names = ("q", "kv", "q_dkv", "kv_dkv", "q_dq", "kv_dq")
         kernel = splash.make_splash_mha_single_device(
             splash.MultiHeadMask(
-                [splash.NumpyMask(MaskSpec(segment_ids_BL, orders).order_mask())] * heads
+                [splash.NumpyMask(np.asarray(MaskSpec(segment_ids_BL, orders).order_mask()))]
+                * heads
             ),
             block_sizes=splash.BlockSizes(**{f"block_{name}": block for name in names}),  # type: ignore[arg-type]
             interpret=self.interpret,

@@ -10,7 +10,7 @@ import numpy as np
 from clozejax.model.filling import log_distributions
 from clozejax.model.results import Score
 from clozejax.model.scoring import Scorer
-from clozejax.text.prose import Sentence
+from clozejax.text.prose import ProseSentence
 from clozejax.text.tokenizer import Tokenizer
 from clozejax.text.words import align_tokens_to_words
 
@@ -49,7 +49,7 @@ def _whole_words(tokens: Sequence[str], logprobs: Sequence[float], like: str) ->
     }
 
 
-def _words(sentence: Sentence, score: Score) -> Iterator[tuple[WordOdds, range]]:
+def _words(sentence: ProseSentence, score: Score) -> Iterator[tuple[WordOdds, range]]:
     """Yields each word with the positions of its tokens."""
     spans, owners = align_tokens_to_words(score.text, score.tokens, score.offsets, True)
     tokens_of: dict[int, list[int]] = {}
@@ -97,7 +97,7 @@ def _rivals(tokenizer: Tokenizer, word: str, logprobs_V: np.ndarray) -> np.ndarr
 
 
 def word_odds(
-    scorer: Scorer, prose: Iterable[Sentence], is_doubted: Callable[[WordOdds], bool]
+    scorer: Scorer, prose: Iterable[ProseSentence], is_doubted: Callable[[WordOdds], bool]
 ) -> Iterator[WordOdds]:
     """A rare word that is doubted gets a second look, with one blank in place of its tokens."""
     tokenizer, waiting = scorer.tokenizer, iter(prose)

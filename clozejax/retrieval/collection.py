@@ -13,7 +13,7 @@ import numpy as np
 
 from clozejax.errors import InputError, config_key, flag
 from clozejax.io.cells import is_blank
-from clozejax.io.detect import Guess, Head, detect
+from clozejax.io.detect import FileStart, Guess, detect
 from clozejax.io.formats import Format
 from clozejax.io.options import ReadOptions
 from clozejax.io.record import Record
@@ -38,8 +38,8 @@ _ROLES = {
 }
 
 
-def _has_two_columns(head: Head) -> bool:
-    cells = head.first_line.lower().split("\t")
+def _has_two_columns(start: FileStart) -> bool:
+    cells = start.first_line.lower().split("\t")
     return len(cells) == 2 and "query" not in map(str.strip, cells)
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from clozejax.errors import InputError, flag
 from clozejax.io.cells import is_blank, whole_number
-from clozejax.io.detect import Guess, Head, detect
+from clozejax.io.detect import FileStart, Guess, detect
 from clozejax.io.formats import Format
 from clozejax.io.limits import check_length
 from clozejax.io.options import ReadOptions
@@ -71,8 +71,8 @@ def _may_be_header(rows: list[list[str]]) -> bool:
     return len(text.split()) == 1 and all(len(row[1].split()) > 1 for row in others)
 
 
-def _is_id_and_text(columns: Sequence[str], head: Head) -> bool:
-    rows = [line.rstrip("\n").split("\t") for line in head.filled_lines[:3]]
+def _is_id_and_text(columns: Sequence[str], start: FileStart) -> bool:
+    rows = [line.rstrip("\n").split("\t") for line in start.filled_lines[:3]]
     if not rows or any(len(row) != 2 or len(row[0].split()) != 1 for row in rows):
         return False
     is_header = any(column_key(cell.strip('"')) in columns for cell in rows[0])
@@ -84,10 +84,8 @@ def _rows(
 ) -> Iterator[tuple[str, str | int | None, str]]:
     """Yields each record's place, its id if it has one, and its text."""
     option = "text_column" if role == "documents" else "query_column"
-    text_column, id_column = (
-        getattr(options, option),
-        options.id_column if role == "documents" else "",
-    )
+    text_column = getattr(options, option)
+    id_column = options.id_column if role == "documents" else ""
     columns = (text_column,) if text_column else _TEXT_COLUMNS[role]
     guesses = []
     if not (options.input_format or text_column or id_column):

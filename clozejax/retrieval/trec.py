@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from clozejax.errors import InputError
-from clozejax.io.detect import Guess, Head
+from clozejax.io.detect import FileStart, Guess
 from clozejax.io.formats import Format
 from clozejax.io.record import Record, check_text
 from clozejax.io.source import Source
@@ -17,8 +17,8 @@ _UNREAD_FIELDS = r"<(docno|docid|dochdr|author|bib)>.*?</\1>"
 
 
 def _guess(format: Format, pattern: str) -> Guess:
-    def matches(head: Head) -> object:
-        top = "".join(head.filled_lines)
+    def matches(start: FileStart) -> object:
+        top = "".join(start.filled_lines)
         return (re.search if top.lstrip().startswith("<") else re.match)(pattern, top)
 
     return Guess(format, matches, instead_of=(Format.LINES, Format.TSV))

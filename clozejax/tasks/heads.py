@@ -12,6 +12,9 @@ from clozejax.layers.dropout import Seeds, branch, dropout
 
 _LSTM_WIDTH = 256
 
+TagLogits = tuple[jax.Array, jax.Array | None]
+"""Each word's logits, and a CRF's transitions if the head has them."""
+
 
 class Head(Layer):
     outputs: int = 1
@@ -55,10 +58,10 @@ class PooledHead(Head):
 
 
 class WordsHead(Head):
-    """Scores each word by its first piece. A linear tagger has no transitions."""
+    """Scores each word by its first token. A linear tagger has no transitions."""
 
     @nn.compact
-    def __call__(self, features: Features, batch: Batch, seeds_B: Seeds) -> Any:
+    def __call__(self, features: Features, batch: Batch, seeds_B: Seeds) -> TagLogits:
         return self.classifier(gather(self.tokens(features), batch["word_at"]), seeds_B), None
 
 
@@ -68,7 +71,7 @@ class LstmCrfHead(Head):
     dropout_rate: ClassVar[float] = 0.3
 
     @nn.compact
-    def __call__(self, features: Features, batch: Batch, seeds_B: Seeds) -> Any:
+    def __call__(self, features: Features, batch: Batch, seeds_B: Seeds) -> TagLogits:
         width = min(self.architecture.width, _LSTM_WIDTH)
         x_BWD = gather(self.tokens(features), batch["word_at"]).astype(jnp.float32)
         with jax.default_matmul_precision("highest"):

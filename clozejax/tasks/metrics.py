@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 import numpy as np
 
+from clozejax.layers.architecture import PyTree
 from clozejax.tasks.reader import E
 from clozejax.tasks.settings import TaskSettings
 
@@ -46,7 +47,7 @@ class Metrics(abc.ABC, Generic[T, E]):
 
     # Measuring keeps something of every example, so these two let it keep less than `predict`.
 
-    def compact(self, output: Any) -> Any:
+    def compact(self, output: PyTree) -> PyTree:
         """Returns what `decode` and `tune` need of one instance's output."""
         return output
 

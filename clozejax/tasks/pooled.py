@@ -3,9 +3,10 @@
 import abc
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from clozejax.errors import InputError, flag
 from clozejax.tasks.heads import Head, PooledHead
@@ -16,6 +17,9 @@ from clozejax.text.template import Row, TokenSequence
 from clozejax.text.tokenizer import Tokenizer
 
 _UNSAFE_CELL = re.compile(r"[\t\r\n]|^[=@]|^[-+](?![0-9.]+$)")
+
+PooledInputs = tuple[list[np.ndarray], ArrayLike]
+"""The token ids of each of an example's texts, and its target."""
 
 
 def write_glue(
@@ -47,10 +51,10 @@ class PooledTask(Task[E]):
     writers: ClassVar[Mapping[str, Writer]] = {"glue": Writer(write_glue)}
 
     @abc.abstractmethod
-    def targets(self, examples: Sequence[E]) -> Sequence[Any] | np.ndarray:
+    def targets(self, examples: Sequence[E]) -> Sequence[ArrayLike] | np.ndarray:
         """Returns a target for each example, also for one that has no label."""
 
-    def target_array(self, target: Any) -> np.ndarray:
+    def target_array(self, target: ArrayLike) -> np.ndarray:
         """Returns one of the `targets` as its row of `batch["target"]`."""
         return np.asarray(target)
 
@@ -61,10 +65,10 @@ class PooledTask(Task[E]):
             for index, (ids,) in enumerate(truncate(self.template, whole, self.settings.max_length))
         ]
 
-    def row(self, inputs: tuple[list[np.ndarray], Any], length: int) -> Row:
+    def row(self, inputs: PooledInputs, length: int) -> Row:
         ids, target = inputs
         row = self.template.pad(self.template.lay_out(ids), length)
         return row | {"target": self.target_array(target)}
 
-    def packable(self, inputs: tuple[list[np.ndarray], Any]) -> tuple[TokenSequence, np.ndarray]:
+    def packable(self, inputs: PooledInputs) -> tuple[TokenSequence, np.ndarray]:
         return self.template.lay_out(inputs[0]), np.zeros(0, int)

@@ -161,7 +161,7 @@ class Reader(abc.ABC, Generic[E]):
         """Reads a table's rows, or the objects of JSON in any layout, whatever the file's name."""
         guesses = (
             Guess(Format.JSON, instead_of=(Format.JSON_LINES,)),
-            Guess(Format.JSON, lambda head: head.first_line.lstrip()[:1] in "{["),
+            Guess(Format.JSON, lambda start: start.first_line.lstrip()[:1] in "{["),
             Guess(Format.TSV),
         )
         return source.records(self.options, columns, detect(source, self.options, guesses))

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from clozejax.families.family import Encoder
-from clozejax.layers.architecture import Batch, Features, Params
+from clozejax.layers.architecture import Batch, Features, Params, PyTree
 from clozejax.layers.dropout import Seeds, branch, dropout_seeds
 from clozejax.problem import Carry, Hparams, Problem, Term, Terms
 from clozejax.tasks.heads import Head
@@ -36,13 +36,13 @@ class Instance(NamedTuple):
     example: int
     """The index of its example."""
     length: int
-    inputs: Any
+    inputs: PyTree
     """Whatever `Task.row` needs to make its arrays."""
     class_id: int | None = None
     """Its class, if it must be trained in one batch with another of that class."""
 
 
-Outputs = Sequence[tuple[Instance, Any]]
+Outputs = Sequence[tuple[Instance, PyTree]]
 """One example's instances in order, each with its row of `Task.outputs`."""
 
 
@@ -138,10 +138,10 @@ class Task(Problem, Generic[E]):
         """Tokenises the examples, in their order. This is where an unknown label is refused."""
 
     @abc.abstractmethod
-    def row(self, inputs: Any, length: int) -> Row:
+    def row(self, inputs: PyTree, length: int) -> Row:
         """Returns one instance's arrays, padded to `length`. All zeros must count for nothing."""
 
-    def packable(self, inputs: Any) -> tuple[TokenSequence, np.ndarray] | None:
+    def packable(self, inputs: PyTree) -> tuple[TokenSequence, np.ndarray] | None:
         """Returns an instance's tokens and where its words start, if it may share a sequence."""
         return None
 
@@ -158,10 +158,10 @@ class Task(Problem, Generic[E]):
         return self.settings.columns.texts or 1
 
     @abc.abstractmethod
-    def loss_term(self, logits: Any, batch: Batch) -> Term:
+    def loss_term(self, logits: PyTree, batch: Batch) -> Term:
         """Returns the summed loss, and how many things it was summed over."""
 
-    def outputs(self, logits: Any, batch: Batch) -> Any:
+    def outputs(self, logits: PyTree, batch: Batch) -> PyTree:
         """Returns what `decode` needs: an array, or a tuple of them, with a row for each input."""
         return logits
 
@@ -189,7 +189,7 @@ class Task(Problem, Generic[E]):
         features: Any = self.encoder.apply({"params": params}, batch, seeds_B, all_layers=frozen)
         return features
 
-    def logits(self, params: Params, batch: Batch, seeds_B: Seeds = None) -> Any:
+    def logits(self, params: Params, batch: Batch, seeds_B: Seeds = None) -> PyTree:
         features = self.features(params, batch, seeds_B)
         # The encoders branch their seeds from 0 upwards.
         return self.head.apply({"params": params["head"]}, features, batch, branch(seeds_B, 99))
@@ -227,7 +227,9 @@ class Task(Problem, Generic[E]):
         logits = self.logits(params, batch, dropout_seeds(keys_B) if train else None)
         return {self.settings.name: self.loss_term(logits, batch)}, carry
 
-    def coupled_loss(self, params: Params, batch: Batch, keys_B: jax.Array, in_parts: Any) -> Terms:
+    def coupled_loss(
+        self, params: Params, batch: Batch, keys_B: jax.Array, in_parts: Callable[..., PyTree]
+    ) -> Terms:
         logits = in_parts(functools.partial(self.logits, params), batch, dropout_seeds(keys_B))
         return {self.settings.name: self.loss_term(logits, batch)}
 

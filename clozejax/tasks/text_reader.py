@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from typing import TypeVar
 
 from clozejax.errors import InputError, config_key, flag
-from clozejax.io.detect import Guess, Head, detect
+from clozejax.io.detect import FileStart, Guess, detect
 from clozejax.io.formats import Format
 from clozejax.io.record import Record, column_key
 from clozejax.io.source import Source
@@ -91,17 +91,17 @@ class TextReader(Reader[T]):
     def format_of(self, source: Source, text_columns: Sequence[str], is_table: bool) -> Format:
         """Detects a format. A file whose name says nothing `is_table`, or may show a header."""
 
-        def has_header(head: Head) -> bool:
-            cells = head.first_line.replace('"', "").split("\t")
+        def has_header(start: FileStart) -> bool:
+            cells = start.first_line.replace('"', "").split("\t")
             is_named = set(map(column_key, cells)) & set(map(column_key, text_columns))
             return len(cells) > 1 and (text_columns[0].isdecimal() or bool(is_named))
 
-        def is_all_fasttext(head: Head) -> bool:
-            return bool(head.filled_lines) and all(map(_FASTTEXT_START.match, head.filled_lines))
+        def is_all_fasttext(start: FileStart) -> bool:
+            return bool(start.filled_lines) and all(map(_FASTTEXT_START.match, start.filled_lines))
 
         guesses = [
-            Guess(Format.FASTTEXT, lambda head: any(map(_FASTTEXT_LABEL.search, head.lines))),
-            Guess(Format.TSV, lambda head: is_table or has_header(head)),
+            Guess(Format.FASTTEXT, lambda start: any(map(_FASTTEXT_LABEL.search, start.lines))),
+            Guess(Format.TSV, lambda start: is_table or has_header(start)),
         ]
         if not (self.options.input_format or self.options.text_column):
             # Its name says that it is a table, so each line must say otherwise.

@@ -43,7 +43,7 @@ class _TextRun(NamedTuple):
     is_prose: bool = True
 
 
-class Passage(NamedTuple):
+class ProseBlock(NamedTuple):
     """A paragraph, a heading or a cell. The lists have an entry for each character of `text`."""
 
     text: str
@@ -162,7 +162,7 @@ def _without_tags(parts: list[_TextRun | Token], is_block: bool) -> Iterator[lis
     yield runs
 
 
-def _passage(runs: list[_TextRun], offsets: list[int]) -> Passage:
+def _passage(runs: list[_TextRun], offsets: list[int]) -> ProseBlock:
     """Joins runs of text into a passage. `offsets` maps the block's content to the source."""
     starts, ends, is_prose = [], [], []
     for text, start, end, span_is_prose in runs:
@@ -173,7 +173,7 @@ def _passage(runs: list[_TextRun], offsets: list[int]) -> Passage:
             starts += [offsets[start]] * len(text)
             ends += [offsets[end - 1] + 1] * len(text)
         is_prose += [span_is_prose] * len(text)
-    return Passage("".join(run.text for run in runs), starts, ends, is_prose)
+    return ProseBlock("".join(run.text for run in runs), starts, ends, is_prose)
 
 
 def _offsets_in_lines(content: str, lines: Sequence[re.Match[str]]) -> list[int]:
@@ -208,7 +208,7 @@ def _offsets_in_cell(content: str, source: str, start: int) -> list[int]:
     return offsets
 
 
-def passages_in(markdown: str, indented_code: bool) -> Iterator[Passage]:
+def passages_in(markdown: str, indented_code: bool) -> Iterator[ProseBlock]:
     """Yields each block's prose. An indented block is prose too, unless `indented_code`."""
     source = markdown.replace("\0", "\ufffd")
     first = int(source.startswith("\ufeff"))

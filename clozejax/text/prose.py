@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from clozejax.text.markdown import Passage, passages_in
+from clozejax.text.markdown import ProseBlock, passages_in
 from clozejax.text.sentences import sentence_ends
 
 
@@ -62,7 +62,7 @@ _NOT_WORDS_IN_PLAIN_TEXT = _not_words(r"\s()\[\]<>{}`", r"/\\@=&#$")
 _LIGATURES = {code: unicodedata.normalize("NFKC", chr(code)) for code in range(0xFB00, 0xFB07)}
 
 
-class Sentence(NamedTuple):
+class ProseSentence(NamedTuple):
     text: str
     starts: np.ndarray
     ends: np.ndarray
@@ -109,7 +109,7 @@ def _continues(character: str) -> bool:
     return unicodedata.category(character)[0] == "M" or "\u1160" <= character <= "\u11ff"
 
 
-def _sentences(passage: Passage, syntax: Syntax) -> Iterator[Sentence]:
+def _sentences(passage: ProseBlock, syntax: Syntax) -> Iterator[ProseSentence]:
     is_plain = syntax is Syntax.PLAIN
     plain = passage.text.replace("\r\n", " \n").translate(_TO_PLAIN_CHARACTERS)
     starts, ends, is_prose = map(np.array, passage[1:])
@@ -128,14 +128,14 @@ def _sentences(passage: Passage, syntax: Syntax) -> Iterator[Sentence]:
             if text[start] == " ":
                 start += 1
             first, last = np.array([letter[1:] for letter in letters[start:end]]).T
-            yield Sentence(text[start:end], starts[first], ends[last], is_prose[first])
+            yield ProseSentence(text[start:end], starts[first], ends[last], is_prose[first])
 
 
-def sentences_in(prose: str, syntax: Syntax) -> Iterator[Sentence]:
+def sentences_in(prose: str, syntax: Syntax) -> Iterator[ProseSentence]:
     """Yields the sentences of a text, without its markup."""
     if syntax is Syntax.PLAIN:
         size = len(prose)
-        passages = iter([Passage(prose, range(size), range(1, size + 1), [True] * size)])
+        passages = iter([ProseBlock(prose, range(size), range(1, size + 1), [True] * size)])
     else:
         passages = passages_in(prose, indented_code=syntax is Syntax.MARKDOWN)
     for passage in passages:

@@ -35,7 +35,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
-class Program:
+class CompiledStep:
     """A training step as XLA compiled it."""
 
     text: str
@@ -69,7 +69,7 @@ class Compiled:
 class GpuPlan(NamedTuple):
     plan: Plan
     compiled: Compiled
-    program: Program
+    program: CompiledStep
 
 
 def _problem_and_batch(spec: RunSpec, count: int) -> tuple[RunSpec, Any, Batch]:
@@ -94,7 +94,7 @@ def _with_precision_of(gpu: str, spec: RunSpec) -> RunSpec:
     return spec.changed({"train.precision": native_dtype(virtual_devices(gpu, 1)[0]).name})
 
 
-def compile_step(spec: RunSpec, gpu: str, count: int) -> Program:
+def compile_step(spec: RunSpec, gpu: str, count: int) -> CompiledStep:
     """Compiles the run's training step for `count` GPUs of one kind."""
     devices = virtual_devices(gpu, count)
     spec, problem, batch = _problem_and_batch(_with_precision_of(gpu, spec), count)
@@ -104,16 +104,17 @@ def compile_step(spec: RunSpec, gpu: str, count: int) -> Program:
         (batch, problem.hparams, np.uint32(0), np.float32(0)),
     )
 
-    def compile_with(kernel: Kernel | None, note: str = "") -> Program:
+    def compile_with(kernel: Kernel | None, note: str = "") -> CompiledStep:
         execution = on_mesh(dataclasses.replace(problem.encoder.execution, kernel=kernel), mesh)
         encoder = build_encoder(problem.encoder.architecture, execution)
         trainer = trainer_of(spec, dataclasses.replace(problem, encoder=encoder), mesh, 1)
         compiled = trainer.update.lower(trainer.abstract_state, *inputs).compile()
         text, memory = compiled.as_text(), compiled.memory_analysis()
+        assert text and memory
         held = memory.argument_size_in_bytes + memory.temp_size_in_bytes
         held += memory.output_size_in_bytes - memory.alias_size_in_bytes
         costs = profile(text, GPUS[gpu], unknown_trips=spec.train.loss_chunks)
-        return Program(text, held, costs, batch["tokens"].size, note)
+        return CompiledStep(text, held, costs, batch["tokens"].size, note)
 
     kernel = kernel_for(problem.encoder.execution.dtype, devices[0])
     if not (kernel and spec.train.fused_attention):
@@ -131,7 +132,7 @@ def compile_step(spec: RunSpec, gpu: str, count: int) -> Program:
 
 
 def _confirmed_fit(
-    spec: RunSpec, gpu: str, count: int, memory_gib: float, as_configured: Program
+    spec: RunSpec, gpu: str, count: int, memory_gib: float, as_configured: CompiledStep
 ) -> Fit | None:
     """Returns the cheapest settings whose compiled step fits the memory that JAX takes."""
     model, budget = MemoryModel(spec, count), memory_gib * 2**30 * JAX_MEMORY_SHARE

@@ -261,7 +261,7 @@ class Trainer:
         return scatter_rows(state, small_state, ids), metrics
 
     @functools.cached_property
-    def update(self) -> Any:
+    def update(self) -> jax.stages.Wrapped:
         """The jitted step: `(state, batch, hparams, seed, learning_rate) -> (state, metrics)`.
 
         The old state is donated. The seed and the learning rate are arguments, so that runs which

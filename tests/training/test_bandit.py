@@ -6,7 +6,7 @@ from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 
 from clozejax.spec.keys import TunerSpec
 from clozejax.training.tuning.bandit import Bandit, grid_arms
-from clozejax.training.tuning.gaussian_process import GaussianProcess, Kernel, sample
+from clozejax.training.tuning.gaussian_process import GaussianProcess, RbfKernel, sample
 from clozejax.training.tuning.masking import MaskingTuner
 
 rng = np.random.default_rng(0)
@@ -20,7 +20,7 @@ def test_the_posterior_equals_the_closed_form():
             [[scale**2 * np.exp(-sum((a - b) ** 2) / 2 / length**2) for b in second] for a in first]
         )
 
-    parts = [Kernel(1.5, 0.25, (0, 1)), Kernel(0.7, 9, (0, 1))]
+    parts = [RbfKernel(1.5, 0.25, (0, 1)), RbfKernel(0.7, 9, (0, 1))]
     points = grid_arms(2)[::7]
     mean, covariance = GaussianProcess(parts, 0.2, [ARMS, TIMES], VALUES).posterior(points)
     whole = rbf(ARMS, ARMS, 1.5, 0.25) + rbf(TIMES, TIMES, 0.7, 9) + 0.04 * np.eye(30)
@@ -31,7 +31,7 @@ def test_the_posterior_equals_the_closed_form():
 
 
 def test_fitting_finds_the_hyperparameters_that_scikit_learn_finds():
-    start = GaussianProcess([Kernel(1, 0.25, (0.01, 10))], 0.5, [ARMS], VALUES)
+    start = GaussianProcess([RbfKernel(1, 0.25, (0.01, 10))], 0.5, [ARMS], VALUES)
     ours = start.fitted((0.01, 100), (0.001, 10))
     kernel = kernels.ConstantKernel() * kernels.RBF(0.25) + kernels.WhiteKernel(0.25)
     theirs = np.exp(GaussianProcessRegressor(kernel).fit(ARMS, VALUES).kernel_.theta)

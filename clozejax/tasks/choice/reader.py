@@ -36,7 +36,7 @@ class ChoiceExample(Example):
 
 def _race_questions(record: Record) -> Iterator[Record]:
     questions = strings_in(record, "questions")
-    lists = {"options": record.get("options")}
+    lists: dict[str, Any] = {"options": record.get("options")}
     if record.find("answers"):
         lists["label"] = record.get("answers")
     if not all(isinstance(x, list) and len(x) == len(questions) for x in lists.values()):

@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from numpy.typing import ArrayLike
 
 from clozejax.errors import InputError
 from clozejax.layers.architecture import Batch, Params
@@ -95,11 +96,12 @@ class Classify(PooledTask[ClassExample]):
             for x in examples
         ]
 
-    def target_array(self, target: list[int]) -> np.ndarray:
+    def target_array(self, target: ArrayLike) -> np.ndarray:
         """Returns an index or, with several labels, a flag for each label."""
+        indices = np.asarray(target, np.int32)
         if self.settings.multi_label:
-            return np.bincount(target, minlength=self.num_outputs).astype(np.int32)
-        return np.array(target[0] if target else 0, np.int32)
+            return np.bincount(indices, minlength=self.num_outputs).astype(np.int32)
+        return np.array(indices[0] if len(indices) else 0, np.int32)
 
     def init(self, key: jax.Array) -> Params:
         """Starts from the labels' frequency, or the encoder would first learn that most are off."""

@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import re
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, cast
 
 from clozejax.errors import InputError, config_key, flag
 from clozejax.io.cells import is_blank, parse_cell, strings_in, whole_number
@@ -184,7 +184,7 @@ class EmbedReader(TextReader[EmbedExample]):
         columns = self._columns_in(record)
         text, has_label = record.text(columns.text), columns.label and self.labelled
         if not columns.pair:
-            label = record.get(columns.label) if has_label else None
+            label = cast(Label, record.get(columns.label)) if has_label else None
             return EmbedExample(record, (text,), columns, label)
         positive, *others = _document_columns(record, columns)
         negatives = [negative for name in others for negative in _texts_in(record, name)]

@@ -7,7 +7,7 @@ from typing import Any
 
 from clozejax.errors import InputError
 from clozejax.io.cells import is_blank
-from clozejax.io.detect import Guess, Head, detect
+from clozejax.io.detect import FileStart, Guess, detect
 from clozejax.io.formats import Format
 from clozejax.io.record import Record, check_text
 from clozejax.io.source import Source
@@ -59,9 +59,9 @@ def _tree_records(source: Source, encoding: str) -> Iterator[Record]:
 class ParseReader(Reader[ParseExample]):
     has_lists = True
 
-    def _holds_trees(self, head: Head) -> bool:
-        is_named = _TREEBANK_NAME.search(head.file.path.name)
-        return bool(self.labelled or is_named or _OPENS_A_TREE.match(head.first_line))
+    def _holds_trees(self, start: FileStart) -> bool:
+        is_named = _TREEBANK_NAME.search(start.file.path.name)
+        return bool(self.labelled or is_named or _OPENS_A_TREE.match(start.first_line))
 
     def records(self, source: Source) -> Iterable[Record]:
         format = detect(source, self.options, [Guess(Format.BRACKETS, self._holds_trees)])

@@ -128,15 +128,13 @@ class QaReader(Reader[QaExample]):
         return answered
 
     def example(self, record: Record) -> QaExample:
-        question, context = (
-            record.text(*self.column_names("text", "question")),
-            self._context(record),
-        )
+        question = record.text(*self.column_names("text", "question"))
+        context = self._context(record)
         answers = []
         if self.labelled and not self._is_impossible(record):
             cell = record.get(*self.column_names("label", *_ANSWER_COLUMNS))
             answers = _read_answers(record, cell, context)
-        return QaExample(record, (question, context), record.optional("id"), answers)
+        return QaExample(record, (question, context), record.fields.get(record.find("id")), answers)
 
     def describe(self, examples: Sequence[QaExample]) -> list[dict[str, Any]]:
         return [

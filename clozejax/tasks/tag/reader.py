@@ -7,7 +7,7 @@ from typing import Any
 
 from clozejax.errors import InputError, config_key
 from clozejax.io.cells import is_blank, parse_cell, strings_in, whole_number
-from clozejax.io.detect import Guess, Head, detect
+from clozejax.io.detect import FileStart, Guess, detect
 from clozejax.io.formats import Format
 from clozejax.io.memory import rows_in
 from clozejax.io.record import Record, all_fields, column_key
@@ -65,18 +65,20 @@ def _word_tags(tags: object, words: int, where: str) -> list[Label]:
 class TagReader(Reader[TagExample]):
     has_lists = True
 
-    def _is_table(self, head: Head) -> bool:
+    def _is_table(self, start: FileStart) -> bool:
         """Recognises a TSV with a header, whose rows are sentences or name their sentence."""
-        header, row = [*head.filled_lines, "", ""][:2]
+        header, row = [*start.filled_lines, "", ""][:2]
         names = set(map(column_key, header.replace('"', "").split("\t")))
         has_words = names & set(map(column_key, self.column_names("text", "text", *WORD_COLUMNS)))
         has_tags = names & set(map(column_key, self.column_names("label", *_LABEL_COLUMNS)))
         has_ids = any(map(SENTENCE_ID.fullmatch, names))
         return bool(has_words and (has_ids or (has_tags and set("[ ") & set(row.strip()))))
 
-    def _is_conll(self, head: Head) -> bool:
-        is_named = _CONLL_EXTENSIONS.intersection(head.file.path.name.lower().split(".")[1:])
-        return bool(self.labelled or is_named or conll.is_conll(head.lines[:20], self.known_labels))
+    def _is_conll(self, start: FileStart) -> bool:
+        is_named = _CONLL_EXTENSIONS.intersection(start.file.path.name.lower().split(".")[1:])
+        return bool(
+            self.labelled or is_named or conll.is_conll(start.lines[:20], self.known_labels)
+        )
 
     def _rows(self, source: Source) -> Iterator[Record]:
         unclear = (Format.LINES, Format.TSV)

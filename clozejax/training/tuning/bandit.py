@@ -6,12 +6,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from clozejax.training.tuning.gaussian_process import GaussianProcess, Kernel, sample
+from clozejax.training.tuning.gaussian_process import GaussianProcess, RbfKernel, sample
 
 GRID = tuple(step / 20 for step in range(1, 11))
 
-_OVER_ARMS = Kernel(scale=1.0, length=0.25, lengths=(0.05, 1.0))
-_OVER_LOG_TIME = Kernel(scale=1.0, length=1.0, lengths=(0.5, 10.0))
+_OVER_ARMS = RbfKernel(scale=1.0, length=0.25, lengths=(0.05, 1.0))
+_OVER_LOG_TIME = RbfKernel(scale=1.0, length=1.0, lengths=(0.5, 10.0))
 # Rewards are standardised. The floors keep a few lucky ones from ending all exploration.
 _SCALES, _NOISES, _FIRST_NOISE = (0.05, 10.0), (0.02, 2.0), 0.5
 # Fitting takes cubic time at each of its steps, so it uses only the latest rewards.

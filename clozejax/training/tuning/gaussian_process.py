@@ -15,7 +15,7 @@ _JITTER = 1e-8
 
 
 @dataclasses.dataclass(frozen=True)
-class Kernel:
+class RbfKernel:
     """scale² · exp(−distance² / (2 · length²)). Fitting keeps the length within `lengths`."""
 
     scale: float
@@ -32,7 +32,7 @@ def _squared_distances(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 @dataclasses.dataclass(frozen=True)
 class GaussianProcess:
-    kernels: Sequence[Kernel]
+    kernels: Sequence[RbfKernel]
     noise: float
     """The standard deviation of the observations' noise."""
     inputs: Sequence[np.ndarray]
@@ -45,7 +45,9 @@ class GaussianProcess:
 
     def _with_log_hyperparameters(self, logs: np.ndarray) -> "GaussianProcess":
         *pairs, noise = np.exp(logs)
-        kernels = map(Kernel, pairs[::2], pairs[1::2], (kernel.lengths for kernel in self.kernels))
+        kernels = map(
+            RbfKernel, pairs[::2], pairs[1::2], (kernel.lengths for kernel in self.kernels)
+        )
         return dataclasses.replace(self, kernels=list(kernels), noise=noise)
 
     def fitted(self, scales: tuple[float, float], noises: tuple[float, float]) -> "GaussianProcess":
