@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from clozejax.disk.paths import as_path
+from clozejax.disk.paths import absolute, as_path
 from clozejax.errors import InputError, Stopped, flag, require
 from clozejax.io.find import as_data
 from clozejax.logs import logging_to_stderr
@@ -41,12 +41,18 @@ def load(model: PathLike, *, precision: str = "float32", batch_size: int = 32) -
     )
 
 
+def _typed(overrides: Overrides) -> dict[str, object]:
+    """Checks the overrides, which refuses a mistyped key before JAX is imported."""
+    if not hasattr(overrides or {}, "items"):
+        raise InputError(f"`overrides` takes a dict of keys and values, not {overrides!r:.60}.")
+    return typed_values(overrides or {})
+
+
 def _start_from(
     init_from: "PathLike | Model | None", overrides: Overrides
 ) -> "tuple[SavedModel | None, dict[str, object]]":
     """Returns the starting model if it is a loaded one, and the overrides with `init_from`."""
-    # A mistyped key is refused before JAX is imported.
-    changes = typed_values(overrides or {})
+    changes = _typed(overrides)
     if isinstance(init_from, str | os.PathLike | None):
         return None, changes | ({"init_from": init_from} if init_from else {})
 
@@ -134,7 +140,10 @@ def sweep(
 
     from clozejax.runs import sweep
 
-    path = as_path(workdir) if workdir else Path(f"{default_workdir(config)}-sweep")
+    if workdir is None:
+        default = absolute(default_workdir(config))
+        workdir = default.with_name(f"{default.name}-sweep")
+    path = as_path(workdir)
     spec = _resolve(config, changes, train, valid, stored=sweep.stored_values(path))
     return sweep.sweep(spec, path, rates, seeds, loaded)
 
@@ -147,7 +156,7 @@ def preview(
     overrides: Overrides = None,
 ) -> dict[str, Any]:
     """Returns what a run would read, as `preview --json` prints it. It needs no model."""
-    spec = _resolve(config, typed_values(overrides or {}), train, valid, needs_model=False)
+    spec = _resolve(config, _typed(overrides), train, valid, needs_model=False)
 
     from clozejax.tools.preview import preview
 
@@ -171,10 +180,10 @@ def plan(
     """
     if devices is not None and not (isinstance(devices, int) and devices > 0):
         raise InputError(f"{flag('devices')} must be a whole number above 0, not {devices!r}.")
-    if memory is not None and not 0 < memory < 2**20:
-        raise InputError(f"{flag('memory')} must be a size in GB, not {memory}.")
+    if memory is not None and not (isinstance(memory, int | float) and 0 < memory < 2**20):
+        raise InputError(f"{flag('memory')} must be a size in GB, not {memory!r}.")
     require(device or not program, f"{flag('program')} needs {flag('device')}, to compile for.")
-    spec = _resolve(config, typed_values(overrides or {}), None, None, needs_data=False)
+    spec = _resolve(config, _typed(overrides), None, None, needs_data=False)
 
     from clozejax.tools import gpu_plan, plan
 

@@ -9,7 +9,7 @@ EXIT_FAILED, EXIT_BAD_INPUT, EXIT_STOPPED = 1, 2, 75
 
 # XLA, TensorStore and the coordinator put one of gRPC's names before what went wrong.
 _STATUS = re.compile(r"[A-Z][A-Z_]+: ")
-_PASSING = re.compile(r"\b(UNAVAILABLE|DEADLINE_EXCEEDED|ABORTED): |Stale file handle")
+_TRANSIENT = re.compile(r"\b(UNAVAILABLE|DEADLINE_EXCEEDED|ABORTED): |Stale file handle")
 # NCCL and Gloo also report faults of set-up, which every restart would meet again.
 _LOST_HOST = re.compile(
     r"\b(gloo|nccl)\b.*(remote (process|peer)|(closed|reset) by peer|broken pipe|timed out)"
@@ -21,7 +21,7 @@ _KERNEL = re.compile(
     r"fmha|cudnn.frontend|execution plans|mosaic|\bvmem\b|shared memory size", re.IGNORECASE
 )
 _CLOUD_LIBRARIES = ("aiohttp", "gcsfs", "google", "requests")
-_PASSING_TYPES = {
+_TRANSIENT_TYPES = {
     *("ClientConnectionError", "ClientPayloadError"),  # aiohttp
     *("ConnectionError", "Timeout", "ChunkedEncodingError", "ContentDecodingError"),  # requests
     *("TransportError", "TimeoutError", "RetryError", "ChecksumError"),  # Google's, and gcsfs
@@ -124,14 +124,14 @@ def is_transient(error: BaseException) -> bool:
         response = getattr(error, "response", None)
         status = vars(error).get("status") or getattr(response, "status_code", None)
         if (
-            any(kind.__name__ in _PASSING_TYPES for kind in type(error).__mro__)
+            any(kind.__name__ in _TRANSIENT_TYPES for kind in type(error).__mro__)
             or getattr(error, "retryable", False)
             or re.fullmatch(r"408|429|5\d\d", str(status or getattr(error, "code", "")))
         ):
             return True
     return (
         isinstance(error, ConnectionError | TimeoutError)
-        or bool(_PASSING.search(_words(error)))
+        or bool(_TRANSIENT.search(_words(error)))
         or _reports(_LOST_HOST, error)
         # Orbax and Google's clients wrap the errors that they meet.
         or (error.__cause__ is not None and is_transient(error.__cause__))

@@ -18,7 +18,7 @@ HF_EXPORT_VERSION = 3
 ONNX_VERSION = 2
 
 PRIVATE_RUNS_SINCE = 4
-"""Everyone could read a run of an earlier version. A later one is open only by its owner's wish."""
+"""Runs before this version could be read by everyone, and are made private when they resume."""
 KEYS_THAT_TELL_PRESETS_APART = (
     "model.encoder",
     "model.width",

@@ -5,7 +5,7 @@ slow or broken costs nothing to a command that does not use it.
 """
 
 import functools
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Container, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -48,21 +48,36 @@ def _check_subclass(function: str, entry: object, base: type) -> None:
         raise InputError(f"{entry.__name__} must define {', '.join(missing)}.")
 
 
+def _checked_key(section: str, leaf: str, key: "Key") -> "Key":
+    """Returns the key with its default's type, and refuses one whose default it would not take."""
+    name = f"{section}.{leaf}"
+    require(hasattr(key, "meaning"), f"The key {name} must be a Key(default, meaning).")
+    kind = key.kind if key.default is None else type(key.default)
+    require(
+        leaf.isidentifier() and kind in (str, bool, int, float),
+        f"The key {name} needs a plain name, and text, a number or a bool as its value.",
+    )
+    if kind in (int, float) and key.default is not None:
+        require(
+            key.least <= key.default < key.below,
+            f"The default of {name} is outside its range. Set its `least` and `below`.",
+        )
+    if isinstance(key.choices, Sequence) and key.choices:
+        require(key.default in (None, *key.choices), f"The default of {name} is not a choice.")
+    return key._replace(kind=kind)
+
+
 def _register(kind: str, name: str, entry: object, keys: "Mapping[str, Key] | None") -> None:
     require(name.isidentifier() and name not in _RESERVED, f"{name!r} cannot name a {kind}.")
     tables = registries()
     for other_kind, table in tables.items():
         # A notebook's cell may run twice, so a module may replace what it registered itself.
-        if name in table and (other_kind, _module_of(table[name])) != (kind, _module_of(entry)):
-            raise InputError(f"{name!r} is taken by the {other_kind} in {_module_of(table[name])}.")
-    typed_keys = {}
-    for leaf, key in (keys or {}).items():
-        key_type = key.kind if key.default is None else type(key.default)
-        require(
-            leaf.isidentifier() and key_type in (str, bool, int, float),
-            f"The key {name}.{leaf} needs a plain name, and text, a number or a bool as its value.",
-        )
-        typed_keys[f"{name}.{leaf}"] = key._replace(kind=key_type)
+        owner = _module_of(table[name]) if name in table else None
+        if owner and (
+            owner.startswith("clozejax.") or (other_kind, owner) != (kind, _module_of(entry))
+        ):
+            raise InputError(f"{name!r} is taken by the {other_kind} in {owner}.")
+    typed_keys = {f"{name}.{x}": _checked_key(name, x, key) for x, key in (keys or {}).items()}
     tables[kind][name] = entry
     PLUGIN_KEYS.update(typed_keys)
 

@@ -151,6 +151,12 @@ def test_a_name_that_is_taken_or_unusable_is_refused():
         clozejax.register_task("mine", Mine)
     with pytest.raises(clozejax.InputError, match=r"mine\.sizes needs"):
         clozejax.register_objective("mine", Mine, keys={"sizes": extend.Key([1], "a list")})
+    with pytest.raises(clozejax.InputError, match="outside its range"):
+        clozejax.register_objective("mine", Mine, keys={"shift": extend.Key(-1.0, "below 0")})
+    with pytest.raises(clozejax.InputError, match="must be a Key"):
+        clozejax.register_objective("mine", Mine, keys={"shift": 1.0})
+    with pytest.raises(clozejax.InputError, match="taken"):
+        clozejax.register_family("bert", FAMILIES["bert"])
     assert "mine" not in OBJECTIVES | FAMILIES and not plugins.PLUGIN_KEYS
     # A notebook's cell may run twice.
     clozejax.register_objective("mine", Mine)

@@ -129,11 +129,13 @@ def test_plan_gives_what_the_command_prints(cli):
     ("call", "message"),
     [
         (lambda: clozejax.plan("cloze:tiny", devices=0), "`devices` must be a whole number"),
+        (lambda: clozejax.plan("cloze:tiny", memory="16"), "`memory` must be a size"),
+        (lambda: clozejax.plan("cloze:tiny", ["a=1"]), "`overrides` takes a dict"),
         (lambda: clozejax.plan("cloze:tiny", device="tpu"), "`device` must be one of v100"),
         (lambda: clozejax.plan("cloze:tiny", program="a.txt"), "`program` needs `device`"),
         (lambda: clozejax.train("finetune:tag", train=["a"]), "Add init_from=MODEL"),
-        (lambda: clozejax.sweep("finetune:tag", "a", "b", rates=[0]), "`rates` takes numbers"),
-        (lambda: clozejax.sweep("finetune:tag", "a", "b", seeds=[]), "`seeds` takes numbers"),
+        (lambda: clozejax.sweep("finetune:tag", "a", "b", rates=3e-5), "`rates` takes a list"),
+        (lambda: clozejax.sweep("finetune:tag", "a", "b", seeds=[]), "`seeds` takes a list"),
     ],
 )
 def test_a_message_names_the_python_argument(call, message):

@@ -44,7 +44,7 @@ def parse_rows(
         number = first + reader.line_num
 
 
-def _escaped_quote(lines: Iterable[str]) -> str | None:
+def _detect_quote_escape(lines: Iterable[str]) -> str | None:
     """Returns how a TSV writes a quote in a quoted cell, or None if quotes are text, as in GLUE.
 
     A writer that quotes leaves no quote outside a quoted cell, and has a reason for each cell
@@ -83,7 +83,7 @@ def tsv_rows(
         top if file.is_pipe else itertools.islice(file.lines(options.encoding), first - 1, None)
     )
     place = f"{file}, line"
-    if quote := _escaped_quote(examined):
+    if quote := _detect_quote_escape(examined):
         options.notes.add(f"{file} quotes its cells, so the quotes round them are not text.")
         lines = (line.replace(quote, '""') for line in lines)
         return parse_rows(lines, "\t", place, first, strict=True)
@@ -144,8 +144,8 @@ def delimited_records(
 
     A CSV always follows CSV's quoting. In a TSV with tabs, quotes may be text.
     """
-    may_be_ours = format == Format.CSV and not options.legacy
-    has_mark = may_be_ours and _has_byte_order_mark(file)
+    may_be_escaped = format == Format.CSV and not options.legacy
+    has_mark = may_be_escaped and _has_byte_order_mark(file)
     place, rest, top = f"{file}, line", file.lines(options.encoding), list[str]()
     for line in rest:
         top.append(check_text(line, str(file)))
@@ -171,6 +171,6 @@ def delimited_records(
     else:
         spaced = separator != "\t" and _has_spaces_after(separator, top)
         rows = parse_rows(lines, separator, place, first, strict=True, skipinitialspace=spaced)
-    if may_be_ours:
-        rows = tables.remove_guards(rows, str(file), options.notes, has_mark)
+    if may_be_escaped:
+        rows = tables.unescape_formulas(rows, str(file), options.notes, has_mark)
     yield from tables.table_records(rows, bool(header), place, options.notes, top[0][0] == '"')

@@ -110,7 +110,9 @@ def table_records(
     yield from name_cells(itertools.chain([first], rows), header, place, notes)
 
 
-def remove_guards(rows: Rows, name: str, notes: Notes, has_byte_order_mark: bool = False) -> Rows:
+def unescape_formulas(
+    rows: Rows, name: str, notes: Notes, has_byte_order_mark: bool = False
+) -> Rows:
     """Removes the apostrophes before cells like formulas, if the table may be one that we wrote.
 
     Ours begin with a byte-order mark. Once saved again, they still have their probabilities.

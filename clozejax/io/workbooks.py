@@ -117,5 +117,5 @@ def workbook_records(file: File, columns: Sequence[str], options: ReadOptions) -
         place = f"{file}, sheet {name!r}, row" if len(chosen) > 1 else f"{file}, row"
         numbered: tables.Rows = itertools.islice(enumerate(rows, 1), header, None)
         if not legacy:
-            numbered = tables.remove_guards(numbered, str(file), notes)
+            numbered = tables.unescape_formulas(numbered, str(file), notes)
         yield from tables.table_records(numbered, header is not None, place, notes)

@@ -65,17 +65,17 @@ def _marked_logprobs(
     marked_BL = batch["marked"]
     rows, length = marked_BL.shape
     if objective.one_pass:
-        hidden_BL = jnp.zeros_like(marked_BL)
+        masked_BL = jnp.zeros_like(marked_BL)
         targets_BT = jnp.broadcast_to(jnp.arange(length), marked_BL.shape)
     else:
-        hidden_BL = marked_BL
+        masked_BL = marked_BL
         if method.within_word:
-            hidden_BL = _to_word_ends(marked_BL, batch["word_starts"])
+            masked_BL = _to_word_ends(marked_BL, batch["word_starts"])
         # An example of n tokens has ⌈n / K⌉ marked, and a slot has at most one example.
         most = batch["used"].shape[1] + (length // method.passes if method.passes else 0)
         targets_BT = jnp.argsort(~marked_BL, axis=1)[:, :most]
     is_target_BT = gather(marked_BL, targets_BT)
-    states_BTD = objective.states_at(params, batch, hidden_BL, targets_BT)
+    states_BTD = objective.states_at(params, batch, masked_BL, targets_BT)
     states_BTD, output = objective.apply_word_head(params, states_BTD)
     # The real targets go first, in one sequence, so that no logits are computed for the others.
     order_T = jnp.argsort(~is_target_BT.ravel())
@@ -218,7 +218,7 @@ class Scorer:
             ids=ids,
             unknown_characters=sum(map(len, unknown_words)),
             alternatives=[
-                Alternatives(list(map(spell, row.tolist())), odds.tolist(), bool(for_unknown))
-                for row, odds, for_unknown in likeliest
+                Alternatives(list(map(spell, row.tolist())), logprobs_K.tolist(), bool(for_unknown))
+                for row, logprobs_K, for_unknown in likeliest
             ],
         )

@@ -32,7 +32,7 @@ class Causal(Objective):
         return self.word_loss(params, states_BLD, batch["tokens"], batch["real"]), carry
 
     def states_at(
-        self, params: Params, batch: Batch, hidden_BL: jax.Array, targets_BT: jax.Array
+        self, params: Params, batch: Batch, masked_BL: jax.Array, targets_BT: jax.Array
     ) -> jax.Array:
-        """Returns the states before the targets. It cannot hide tokens, so ignores `hidden_BL`."""
+        """Returns the states before the targets. It cannot hide tokens, so ignores `masked_BL`."""
         return self.encoder.features_at(params, batch, None, jnp.maximum(targets_BT - 1, 0)).tokens

@@ -49,9 +49,9 @@ class Cloze(Objective):
         return self._terms(params, features, batch), carry
 
     def states_at(
-        self, params: Params, batch: Batch, hidden_BL: jax.Array, targets_BT: jax.Array
+        self, params: Params, batch: Batch, masked_BL: jax.Array, targets_BT: jax.Array
     ) -> jax.Array:
-        """Returns the targets' states. No other token can be hidden, so `hidden_BL` is unused."""
+        """Returns the targets' states. No other token can be hidden, so `masked_BL` is unused."""
         features: Any = self.encoder.apply({"params": params}, batch, cloze=True)
         return gather(self._scoring_states(features), targets_BT)
 

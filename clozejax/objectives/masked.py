@@ -110,8 +110,8 @@ class Masked(RecurrentObjective):
         return terms | self.sentence_term(params, features, batch), carry
 
     def states_at(
-        self, params: Params, batch: Batch, hidden_BL: jax.Array, targets_BT: jax.Array
+        self, params: Params, batch: Batch, masked_BL: jax.Array, targets_BT: jax.Array
     ) -> jax.Array:
-        tokens_BL = jnp.where(hidden_BL, self.template.specials.mask, batch["tokens"])
+        tokens_BL = jnp.where(masked_BL, self.template.specials.mask, batch["tokens"])
         hidden = {**batch, "tokens": tokens_BL}
         return self.encoder.features_at(params, hidden, None, targets_BT).tokens

@@ -71,11 +71,11 @@ class Objective(Problem):
         return Work(length, targets=1)
 
     def states_at(
-        self, params: Params, batch: Batch, hidden_BL: jax.Array, targets_BT: jax.Array
+        self, params: Params, batch: Batch, masked_BL: jax.Array, targets_BT: jax.Array
     ) -> jax.Array:
         """Returns the states [B, T, D] that predict the targets.
 
-        They have seen neither their own token nor any token in `hidden_BL`.
+        They have seen neither their own token nor any token in `masked_BL`.
         """
         raise InputError(
             f"The objective {self.settings.name} does not define states_at, so its models cannot "

@@ -89,10 +89,10 @@ class Permutation(RecurrentObjective):
         return terms | self.sentence_term(params, features, batch), carry
 
     def states_at(
-        self, params: Params, batch: Batch, hidden_BL: jax.Array, targets_BT: jax.Array
+        self, params: Params, batch: Batch, masked_BL: jax.Array, targets_BT: jax.Array
     ) -> jax.Array:
         """Returns the query stream. Hidden tokens come last in the order, so nothing sees them."""
         features: Any = self.encoder.apply(
-            {"params": params}, batch, precedes_BLL=~hidden_BL[:, None, :], targets_BT=targets_BT
+            {"params": params}, batch, precedes_BLL=~masked_BL[:, None, :], targets_BT=targets_BT
         )
         return features.queries

@@ -64,10 +64,10 @@ class Streams(Objective):
         return self.encoder.features_at(params, streams, seeds_B, queries_BT).tokens
 
     def states_at(
-        self, params: Params, batch: Batch, hidden_BL: jax.Array, targets_BT: jax.Array
+        self, params: Params, batch: Batch, masked_BL: jax.Array, targets_BT: jax.Array
     ) -> jax.Array:
-        """Returns the query stream. No other token can be hidden, so `hidden_BL` is unused."""
-        batch_size, length = hidden_BL.shape
+        """Returns the query stream. No other token can be hidden, so `masked_BL` is unused."""
+        batch_size, length = masked_BL.shape
         if jax.export.is_symbolic_dim(length) or length <= _LONGEST_AT_ONCE:
             return self._query_states(params, batch, None, targets_BT)
 
@@ -119,11 +119,11 @@ class Streams(Objective):
         """
         stride, length = self.settings.teacher_stride, batch["tokens"].shape[1]
         first_B1 = jax.vmap(lambda key: jax.random.randint(key, (1,), 0, stride))(keys_B)
-        hidden_BL = batch["real"] & (jnp.arange(length) % stride == first_B1)
+        masked_BL = batch["real"] & (jnp.arange(length) % stride == first_B1)
         targets_BT = first_B1 + jnp.arange(0, length, stride)
         inside_BT, targets_BT = targets_BT < length, jnp.minimum(targets_BT, length - 1)
         teacher = params | params[TEACHER]
-        states_BTD = self.masked.states_at(teacher, batch, hidden_BL, targets_BT)
+        states_BTD = self.masked.states_at(teacher, batch, masked_BL, targets_BT)
         states_BTD, output = self.apply_word_head(teacher, states_BTD)
-        loss_mask_BT = inside_BT & gather(hidden_BL, targets_BT)
+        loss_mask_BT = inside_BT & gather(masked_BL, targets_BT)
         return targets_BT, loss_mask_BT, output.log_distribution(states_BTD)

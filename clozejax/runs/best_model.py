@@ -50,7 +50,7 @@ class BestModel:
         """Those of the model in `model/`. After a kill, that may be a later model than any that
         the checkpoint knows of."""
 
-    def recall(self, recorded: Scores | None, finished: bool) -> None:
+    def restore(self, recorded: Scores | None, finished: bool) -> None:
         """Finds the best model of a run that is being restarted, and makes a lost `model/` again.
 
         `recorded` is the best that the run had when it finished, which may be the unlogged step 0.
@@ -77,10 +77,12 @@ class BestModel:
                 raise lost_best_error(workdir, step)
             log.warning("The best model so far, from step %d, is gone from model/.", step)
 
-    def offer(self, params: Params, progress: Progress, validation: Validation) -> None:
+    def on_validation(self, params: Params, progress: Progress, validation: Validation) -> None:
         """Keeps the model if it is the best, and counts validations for early stopping."""
         if not self._metric:
             return
+        # Hosts might round a metric differently, and must all decide alike.
+        validation = validation._replace(metrics=hosts.from_leader(lambda: validation.metrics))
         self._keep_if_best(params, progress.step, validation)
         if progress.step:
             progress.stale += 1
@@ -89,8 +91,8 @@ class BestModel:
 
     def _beats_the_best(self, scores: Scores) -> bool:
         # An untrained head gives every input one answer, which scores well if one class is common.
-        # So a lower loss is enough to beat it. Class weights give up some of both figures on
-        # purpose, so with them any trained model beats it.
+        # So a lower loss is enough to beat it. Class weights can worsen both the metric and the
+        # unweighted loss, so with them any trained model beats it.
         best = self.scores
         untrained = best if self._new_head and best and not best["step"] else None
         if untrained and (
@@ -111,13 +113,14 @@ class BestModel:
             # A copy, since the first update reuses the arrays' memory.
             self._unsaved = jax.tree.map(np.array, self._on_host(params))
 
-    def flush(self) -> None:
+    def save_step_zero(self) -> None:
         """Writes the model of step 0, if it is still the best. Call this with each checkpoint."""
         if self._unsaved is not None:
             self._write(self._unsaved)
 
     def finish(self, params: Params, progress: Progress) -> None:
         """Makes sure, after the last step, that `model/` holds the run's result."""
+        self.save_step_zero()
         if not self._metric:
             self._write(self._on_host(params))
         elif not self.scores:

@@ -3,17 +3,12 @@
 import dataclasses
 from pathlib import Path
 
-import jax
-
 from clozejax.layers.architecture import Params
 from clozejax.runs.best_model import BestModel
 from clozejax.runs.checkpoint import Checkpoints
 from clozejax.runs.metrics_writer import MetricsWriter
-from clozejax.store.runs import sum_of_bits
 from clozejax.training.loop import Progress, Validation
 from clozejax.training.step import TrainState
-
-_sum_of_bits = jax.jit(sum_of_bits)
 
 
 class RunCallbacks(MetricsWriter):
@@ -24,11 +19,10 @@ class RunCallbacks(MetricsWriter):
         self._checkpoints, self._best = checkpoints, best
 
     def save(self, state: TrainState, progress: Progress) -> None:
-        self._best.flush()
+        self._best.save_step_zero()
         # A restart never logs the steps before its checkpoint again.
         self.upload("metrics.jsonl")
-        fields = dataclasses.asdict(progress) | {"weights": int(_sum_of_bits(state.params))}
-        self._checkpoints.save(progress.step, state, fields)
+        self._checkpoints.save(progress.step, state, dataclasses.asdict(progress))
 
-    def offer(self, params: Params, progress: Progress, validation: Validation) -> None:
-        self._best.offer(params, progress, validation)
+    def on_validation(self, params: Params, progress: Progress, validation: Validation) -> None:
+        self._best.on_validation(params, progress, validation)

@@ -85,6 +85,7 @@ class Checkpoints:
             fault = max(hosts.gather(fault))
             if read and not fault:
                 params, rest, progress = read
+                progress.pop("weights", None)
                 if progress.pop("checksum", None) == int(_checksum((params, rest))):
                     hosts.from_leader(lambda: self._set_aside(damaged))
                     return _assemble(abstract, params, rest), progress
@@ -129,10 +130,12 @@ class Checkpoints:
                 f"The weights are NaN or infinite at step {step}. Earlier checkpoints are kept. "
                 "Try a lower optimizer.learning_rate."
             )
+        # A model is loaded from a checkpoint's weights alone, so they have a checksum too.
+        checksums = {"checksum": int(_checksum(state)), "weights": int(_checksum(state.params))}
         items = ocp.args.Composite(
             params=ocp.args.StandardSave(state.params),
             state=ocp.args.StandardSave(_besides_params(state)),
-            progress=ocp.args.JsonSave(progress | {"checksum": int(_checksum(state))}),
+            progress=ocp.args.JsonSave(progress | checksums),
         )
         with self._explaining_failure():
             self._manager = self._manager or self._open()

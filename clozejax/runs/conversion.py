@@ -30,13 +30,13 @@ def _summed_loss(
     objective: Objective,
     params: Params,
     sequence: Batch,
-    hidden_KL: jax.Array,
+    masked_KL: jax.Array,
     targets_KT: jax.Array,
     loss_mask_KT: jax.Array,
 ) -> jax.Array:
     """Sums the loss over K passes of one sequence."""
-    batch = jax.tree.map(lambda x: x.repeat(len(hidden_KL), axis=0), sequence)
-    states_KTD = objective.states_at(params, batch, hidden_KL, targets_KT)
+    batch = jax.tree.map(lambda x: x.repeat(len(masked_KL), axis=0), sequence)
+    states_KTD = objective.states_at(params, batch, masked_KL, targets_KT)
     labels_KT = gather(batch["tokens"], targets_KT)
     return objective.word_loss(params, states_KTD, labels_KT, loss_mask_KT)["words"].total
 

@@ -31,8 +31,8 @@ PART_BYTES = 2**28
 _LEAST_SAMPLE, _SAMPLE_PER_TOKEN, _SAMPLED_FILES = 2**25, 2**12, 64
 
 
-def part_bytes(earlier: RunRecord | None) -> int:
-    return earlier.part_bytes if earlier else PART_BYTES
+def part_bytes(resumed: RunRecord | None) -> int:
+    return resumed.part_bytes if resumed else PART_BYTES
 
 
 def named_tokenizer(source: str) -> Tokenizer:

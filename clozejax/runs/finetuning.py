@@ -72,7 +72,7 @@ class FineTuningData(TrainingData):
         self.fingerprints = data.fingerprints(Cache.at(spec.data.cache))
         self.files = [source.path for sources in data.sources.values() for source in sources]
 
-    def adapt(self, spec: RunSpec, start: SavedModel) -> SavedModel:
+    def with_problem(self, spec: RunSpec, start: SavedModel) -> SavedModel:
         task_class, examples = self._task_class, self._data.train
         settings = TaskSettings(
             name=spec.task.name,

@@ -68,9 +68,9 @@ class CorpusValidator:
 
 
 class PretrainingData(TrainingData):
-    def __init__(self, spec: RunSpec, earlier: RunRecord | None, reader_version: int) -> None:
+    def __init__(self, spec: RunSpec, resumed: RunRecord | None, reader_version: int) -> None:
         self.reader_version = reader_version
-        self.corpora = Corpora(spec, part_bytes(earlier), legacy=reader_version == 1)
+        self.corpora = Corpora(spec, part_bytes(resumed), legacy=reader_version == 1)
         self.fingerprints, self.files = self.corpora.fingerprints, self.corpora.files
 
     def new_model(self, spec: RunSpec) -> SavedModel:
@@ -82,9 +82,9 @@ class PretrainingData(TrainingData):
         architecture = new_architecture(spec, tokenizer.vocab_size)
         template = family_of(architecture).template
         config = ModelConfig(architecture, template, tokenizer.roles, spec.length)
-        return self.adapt(spec, SavedModel(config, tokenizer, {}))
+        return self.with_problem(spec, SavedModel(config, tokenizer, {}))
 
-    def adapt(self, spec: RunSpec, start: SavedModel) -> SavedModel:
+    def with_problem(self, spec: RunSpec, start: SavedModel) -> SavedModel:
         require(
             start.config.objective or not spec.converts,
             "This model has no trained head that predicts words, so there is nothing to convert. "

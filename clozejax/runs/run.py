@@ -47,7 +47,7 @@ def write_report(path: Path) -> None:
 
 @contextlib.contextmanager
 def _reporting(path: Path) -> Iterator[None]:
-    """Writes the report afterwards, also of a run that diverged. A stopped one has no time."""
+    """Writes the report afterwards, also after a divergence. A signal leaves no time for it."""
     try:
         yield
     except Diverged:
@@ -58,23 +58,23 @@ def _reporting(path: Path) -> Iterator[None]:
 
 def _first_record(setup: TrainSetup, trainer: Trainer) -> RunRecord:
     """Returns `run.json` as it is while the run goes on."""
-    model, earlier = setup.model, setup.earlier
+    model, resumed = setup.model, setup.resumed
     dtype = str(setup.problem.encoder.execution.dtype)
     record = RunRecord(
         model.config,
         setup.data.fingerprints,
         setup.steps,
-        part_bytes=part_bytes(earlier),
-        precision=(earlier and earlier.precision) or dtype,
+        part_bytes=part_bytes(resumed),
+        precision=(resumed and resumed.precision) or dtype,
         tokenizer_checksum=checksum([model.tokenizer.definition.encode()]),
         reader_version=setup.data.reader_version,
         new_head="head" in trainer.abstract_state.params and "head" not in model.params,
         start_checksum=setup.start_checksum,
     )
-    if not earlier:
+    if not resumed:
         return record
     return dataclasses.replace(
-        record, tokenizer_checksum=earlier.tokenizer_checksum, new_head=earlier.new_head
+        record, tokenizer_checksum=resumed.tokenizer_checksum, new_head=resumed.new_head
     )
 
 
@@ -84,7 +84,6 @@ def _first_state(
     abstract, problem = trainer.abstract_state, trainer.problem
     if restored := checkpoints.restore(abstract):
         state, fields = restored
-        fields.pop("weights", None)
         log.info("Resuming from the checkpoint at step %d.", fields["step"])
         return state.replace(loss_scale=state.loss_scale.resumed()), Progress(**fields)
     count = sum(array.size for array in jax.tree.leaves(problem.trainable(abstract.params)))
@@ -96,15 +95,15 @@ def _first_state(
 
 
 def _run(setup: TrainSetup, workdir: Workdir, mesh: Mesh, with_report: bool) -> RunRecord:
-    spec, earlier, config, path = setup.spec, setup.earlier, setup.loop_config(), workdir.path
+    spec, resumed, config, path = setup.spec, setup.resumed, setup.loop_config(), workdir.path
     trainer = trainer_of(spec, setup.problem, mesh, config.steps)
     tuner = None if spec.tuner.name == "none" else MaskingTuner.of(spec.tuner, spec.seed)
     record = _first_record(setup, trainer)
     checkpoints = Checkpoints(path, spec.train.keep_every)
     best = BestModel(path, setup, trainer, record.new_head)
-    if earlier:
-        best.recall(earlier.best, setup.has_finished)
-    workdir.begin(spec, record, setup.model.tokenizer, earlier)
+    if resumed:
+        best.restore(resumed.best, setup.has_finished)
+    workdir.begin(spec, record, setup.model.tokenizer, resumed)
 
     with _reporting(path) if with_report else contextlib.nullcontext(), stop_requests(mesh) as stop:
         with contextlib.closing(checkpoints), RunCallbacks(path, checkpoints, best) as callbacks:
@@ -152,13 +151,13 @@ def train(
     workdir.check_ours()
     with lock_workdir(path):
         setup = set_up(spec, path, loaded=loaded, reader_version=reader_version)
-        with workdir.as_private_as(setup.input_files()):
-            if setup.earlier and setup.has_finished and has_model(path / "model"):
+        with workdir.private_if_inputs_are(setup.input_files()):
+            if setup.resumed and setup.has_finished and has_model(path / "model"):
                 keys = "train.steps and train.patience" if spec.train.patience else "train.steps"
                 log.info("%s has finished. Raise %s to go on.", path, keys)
                 if hosts.is_leader() and not (path / "report.html").exists():
                     write_report(path)
-                return setup, setup.earlier
+                return setup, setup.resumed
             # Opened now, so that a conversion whose original is gone is refused before it trains.
             original = (loaded or open_model(spec.init_from)) if setup.spec.converts else None
             record = _run(setup, workdir, mesh, with_report=not is_temporary)

@@ -10,7 +10,7 @@ from jax.sharding import Mesh
 from clozejax.corpus.batches import Batches
 from clozejax.devices.execution import execution_for
 from clozejax.disk.cache import fingerprint
-from clozejax.disk.paths import is_remote
+from clozejax.disk.paths import as_path, is_remote
 from clozejax.errors import InputError, flag, require
 from clozejax.families import build_encoder
 from clozejax.io.options import READER_VERSION
@@ -38,9 +38,9 @@ class TrainSetup:
     spec: RunSpec
     """The spec, with what the model of `init_from` decides."""
     model: SavedModel
-    """It has weights only if the run is about to start from them."""
+    """Its `params` are empty unless training starts at step 0 from `init_from`."""
     start_checksum: str
-    earlier: RunRecord | None
+    resumed: RunRecord | None
     """The run that is being restarted, if there is one."""
     data: TrainingData
     problem: Problem
@@ -50,16 +50,16 @@ class TrainSetup:
     @property
     def steps(self) -> int:
         train, epoch = self.spec.train, self.batches.steps_per_epoch
-        if self.earlier and not (train.steps or train.epochs):
+        if self.resumed and not (train.steps or train.epochs):
             # Another release may choose another length.
-            return self.earlier.steps
+            return self.resumed.steps
         epochs = train.epochs or self.data.default_epochs(self.model, epoch)
         return train.steps or math.ceil(epochs * epoch)
 
     @property
     def has_finished(self) -> bool:
         """Whether this restarts a run that has finished, without making it longer."""
-        return bool(self.earlier and self.earlier.finished and self.earlier.steps == self.steps)
+        return bool(self.resumed and self.resumed.finished and self.resumed.steps == self.steps)
 
     def loop_config(self) -> LoopConfig:
         spec, train, steps = self.spec, self.spec.train, self.steps
@@ -83,21 +83,21 @@ class TrainSetup:
         spec, others = self.spec, list[Path]()
         for source in (spec.init_from, spec.tokenizer.path, spec.tokenizer.add_words):
             if source and "://" not in source:
-                path = Path(re.sub(r"@\d+$", "", source))
+                path = as_path(re.sub(r"@\d+$", "", source))
                 inside = ("model/tokenizer.json", "tokenizer.json", "config.json")
                 others += filter(Path.is_file, [path, *(path / name for name in inside)])
         return [*self.data.files, *others]
 
 
 def _read_data(
-    spec: RunSpec, workdir: Workdir, earlier: RunRecord | None, reader_version: int
+    spec: RunSpec, workdir: Workdir, resumed: RunRecord | None, reader_version: int
 ) -> TrainingData:
     try:
         if spec.pretrains:
-            return PretrainingData(spec, earlier, reader_version)
+            return PretrainingData(spec, resumed, reader_version)
         return FineTuningData(spec, reader_version)
     except InputError as error:
-        if not earlier or workdir.spec().data.train == spec.data.train:
+        if not resumed or workdir.spec().data.train == spec.data.train:
             raise
         # New data may fail only because a stored run's keys were applied to it.
         raise InputError(
@@ -109,7 +109,7 @@ def _read_data(
 def _data_and_model(
     spec: RunSpec,
     workdir: Workdir,
-    earlier: RunRecord | None,
+    resumed: RunRecord | None,
     loaded: SavedModel | None = None,
     reader_version: int = READER_VERSION,
 ) -> tuple[TrainingData, StartingModel]:
@@ -117,11 +117,11 @@ def _data_and_model(
         # Or every machine, and every one that replaces it, would tokenise the whole corpus.
         spec = spec.changed({"data.cache": str(workdir.path / "cache")})
     words = wanted_words(spec)
-    data = _read_data(spec, workdir, earlier, earlier.reader_version if earlier else reader_version)
+    data = _read_data(spec, workdir, resumed, resumed.reader_version if resumed else reader_version)
     if words:
         data.fingerprints = data.fingerprints | {"tokenizer.add_words": fingerprint(words)}
-    if earlier:
-        return data, starting_model.for_restart(spec, data, words, loaded, workdir, earlier)
+    if resumed:
+        return data, starting_model.for_restart(spec, data, words, loaded, workdir, resumed)
     return data, starting_model.for_new_run(spec, data, words, loaded)
 
 
@@ -139,21 +139,21 @@ def set_up(
     Unless it is `on_devices`, the encoder computes in float32 and the mesh need not exist.
     """
     workdir = Workdir(path)
-    earlier = workdir.earlier_run()
-    data, (spec, model, checksum) = _data_and_model(spec, workdir, earlier, loaded, reader_version)
+    resumed = workdir.run_to_resume()
+    data, (spec, model, checksum) = _data_and_model(spec, workdir, resumed, loaded, reader_version)
     architecture, precision = model.config.architecture, spec.train.precision
-    if precision == "auto" and earlier and earlier.precision == "float32":
+    if precision == "auto" and resumed and resumed.precision == "float32":
         precision = "float32"
     execution = execution_of(spec, architecture, precision) if on_devices else None
     problem, batches, validator = data.build(spec, model, build_encoder(architecture, execution))
-    return TrainSetup(spec, model, checksum, earlier, data, problem, batches, validator)
+    return TrainSetup(spec, model, checksum, resumed, data, problem, batches, validator)
 
 
 def tokenise_share(spec: RunSpec, path: Path, process: int, processes: int) -> tuple[int, int]:
     """Tokenises one process's share of a corpus. Returns how many parts are ready, of how many."""
     require(spec.pretrains, "Only a corpus can be shared between processes, not a task's data.")
     workdir = Workdir(path)
-    data, start = _data_and_model(spec, workdir, workdir.earlier_run())
+    data, start = _data_and_model(spec, workdir, workdir.run_to_resume())
     assert isinstance(data, PretrainingData)
     return data.corpora.tokenise(start.model.tokenizer, process, processes)
 

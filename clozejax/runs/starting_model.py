@@ -15,7 +15,7 @@ from clozejax.runs.training_data import TrainingData
 from clozejax.runs.workdir import Workdir
 from clozejax.spec.keys import RunSpec
 from clozejax.spec.learning_rate import LearningRates, choose_learning_rates, suggest_learning_rates
-from clozejax.spec.resolve import adopt, architecture_for_run
+from clozejax.spec.resolve import architecture_for_run, inherit_from_model
 from clozejax.store.locate import open_model
 from clozejax.store.runs import RunRecord, params_bit_sum
 from clozejax.store.saved import SavedModel
@@ -27,15 +27,15 @@ class StartingModel(NamedTuple):
     spec: RunSpec
     """The spec, with what the model of `init_from` decides."""
     model: SavedModel
-    """It has weights only if the run is about to start from them."""
+    """Its `params` are empty unless training starts at step 0 from `init_from`."""
     checksum: str
     """The checksum that the weights of `init_from` had when the run began, if it has any."""
 
 
-def _adapt(spec: RunSpec, data: TrainingData, start: SavedModel) -> SavedModel:
+def _with_problem(spec: RunSpec, data: TrainingData, start: SavedModel) -> SavedModel:
     architecture = architecture_for_run(spec, start.config.architecture)
     config = dataclasses.replace(start.config, architecture=architecture)
-    return data.adapt(spec, dataclasses.replace(start, config=config))
+    return data.with_problem(spec, dataclasses.replace(start, config=config))
 
 
 def for_new_run(
@@ -44,8 +44,8 @@ def for_new_run(
     """Returns a new run's model. `loaded` is the model of `init_from`, if that is in memory."""
     if spec.init_from:
         start = loaded or open_model(spec.init_from)
-        spec = adopt(spec, start.config)
-        model, checksum = _adapt(spec, data, start), params_bit_sum(start)
+        spec = inherit_from_model(spec, start.config)
+        model, checksum = _with_problem(spec, data, start), params_bit_sum(start)
         suggested = suggest_learning_rates(spec, model.params, model.config.task)
         spec = choose_learning_rates(spec, suggested)
     else:
@@ -70,17 +70,17 @@ def for_restart(
     words: WantedWords,
     loaded: SavedModel | None,
     workdir: Workdir,
-    earlier: RunRecord,
+    resumed: RunRecord,
 ) -> StartingModel:
     """Returns the model of the run in `workdir`, and refuses a restart that would change it."""
     # Another release might train another tokenizer, or suggest another learning rate.
-    model = SavedModel(earlier.config, earlier.tokenizer(workdir.path), {})
+    model = SavedModel(resumed.config, resumed.tokenizer(workdir.path), {})
     if spec.init_from:
         before = workdir.spec()
         rates = LearningRates(before["optimizer.learning_rate"], before.optimizer.head_rate)
-        spec = choose_learning_rates(adopt(spec, model.config), rates)
-    workdir.check_restart(spec, data.fingerprints, earlier)
-    starts_over = workdir.starts_over(earlier)
+        spec = choose_learning_rates(inherit_from_model(spec, model.config), rates)
+    workdir.check_restart(spec, data.fingerprints, resumed)
+    starts_over = workdir.starts_over(resumed)
     try:
         start = loaded or (open_model(spec.init_from) if spec.init_from else None)
     except InputError:
@@ -89,9 +89,9 @@ def for_restart(
             raise
         start = None
     if start:
-        adapted = _adapt(spec, data, start)
-        if earlier.start_checksum and (
-            earlier.start_checksum != params_bit_sum(start)
+        adapted = _with_problem(spec, data, start)
+        if resumed.start_checksum and (
+            resumed.start_checksum != params_bit_sum(start)
             or not _is_same_design(adapted, model, has_new_words=bool(words))
         ):
             raise InputError(
@@ -101,7 +101,7 @@ def for_restart(
         if starts_over:
             params = with_vocabulary(adapted, model.tokenizer).params
             model = dataclasses.replace(model, params=params)
-    return StartingModel(spec, model, earlier.start_checksum)
+    return StartingModel(spec, model, resumed.start_checksum)
 
 
 def match_pretrained(wanted: Params, pretrained: Params) -> Params:

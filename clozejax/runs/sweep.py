@@ -3,7 +3,7 @@
 import logging
 import numbers
 import statistics
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from clozejax.disk.atomic import write_json
@@ -48,10 +48,14 @@ def _check_ours(path: Path, runs: Sequence[Path]) -> None:
 
 
 def _check_trials(rates: Sequence[float], seeds: Sequence[int]) -> None:
-    if not all(isinstance(rate, numbers.Real) and 1e-9 <= rate < 2**31 for rate in rates):
-        raise InputError(f"{flag('rates')} takes numbers such as 3e-5,1e-4, not {rates}.")
-    if not len(seeds) or not all(isinstance(x, numbers.Integral) and 0 <= x < 2**31 for x in seeds):
-        raise InputError(f"{flag('seeds')} takes numbers such as 0,1,2, not {seeds}.")
+    def all_within(values: Sequence[float], kind: type, least: float) -> bool:
+        is_list = isinstance(values, Collection)
+        return is_list and all(isinstance(x, kind) and least <= x < 2**31 for x in values)
+
+    if not all_within(rates, numbers.Real, 1e-9):
+        raise InputError(f"{flag('rates')} takes a list of numbers such as 3e-5,1e-4, not {rates}.")
+    if not (all_within(seeds, numbers.Integral, 0) and len(seeds)):
+        raise InputError(f"{flag('seeds')} takes a list of numbers such as 0,1,2, not {seeds}.")
 
 
 def _runs_in(path: Path) -> list[Path]:
@@ -71,15 +75,15 @@ def stored_values(path: Path) -> JsonObject:
 
 
 def _reader_version(runs: Sequence[Path]) -> int:
-    """Returns that of the runs so far, since runs can only be compared on the same split."""
-    records = filter(None, (Workdir(run).earlier_run() for run in runs))
+    """Returns the oldest reader version among the runs, which must all have the same split."""
+    records = filter(None, (Workdir(run).run_to_resume() for run in runs))
     return min((record.reader_version for record in records), default=READER_VERSION)
 
 
 def _default_rates(
     spec: RunSpec, path: Path, loaded: SavedModel | None, reader_version: int
-) -> list[float]:
-    """Returns the config's learning rate, with its half and its double.
+) -> tuple[RunSpec, list[float]]:
+    """Returns the config's learning rate with its half and its double, and the spec to try them on.
 
     Unless the user set it, another release may choose another, so the sweep remembers it.
     """
@@ -92,8 +96,9 @@ def _default_rates(
                 spec, path / "rate", loaded=loaded, reader_version=reader_version, on_devices=False
             )
             centre = setup.spec["optimizer.learning_rate"]
+            spec = spec.changed({"optimizer.head_rate": setup.spec.optimizer.head_rate})
         write_json(path / _RATE_FILE, {"rate": centre})
-    return sweep_around(centre)
+    return spec, sweep_around(centre)
 
 
 def _run_trial(
@@ -149,8 +154,8 @@ def sweep(
         finished = [Workdir(run).spec() for run in runs if RunRecord.read(run).finished]
         trials = [(run["optimizer.learning_rate"], run.seed) for run in finished]
         version = _reader_version(runs)
-        for rate in rates or _default_rates(spec, path, loaded, version):
-            trials += [(rate, seed) for seed in seeds]
+        spec, tried = (spec, rates) if rates else _default_rates(spec, path, loaded, version)
+        trials += [(rate, seed) for rate in tried for seed in seeds]
         results = {x: _run_trial(spec, path, x, loaded, version) for x in dict.fromkeys(trials)}
         rows = [
             _row(rate, [results[x] for x in sorted(results) if x[0] == rate], diverged.get(rate, 0))

@@ -36,7 +36,7 @@ class TrainingData(abc.ABC):
     """The `READER_VERSION` that the data was read with."""
 
     @abc.abstractmethod
-    def adapt(self, spec: RunSpec, start: SavedModel) -> SavedModel:
+    def with_problem(self, spec: RunSpec, start: SavedModel) -> SavedModel:
         """Returns the model with its new objective or task, and with the weights that it keeps."""
 
     @abc.abstractmethod

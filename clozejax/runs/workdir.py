@@ -38,10 +38,12 @@ _WRITTEN = (*_RUN_ENTRIES, "report.html", "tensorboard", "compiled", "sweep.json
 
 
 def _check_hosts(spec: RunSpec, record: RunRecord) -> None:
-    """Refuses hosts whose configs or data differ. Each may keep its data and cache elsewhere."""
-    leader, *others = hosts.gather(spec.flat() | {"data.valid": "", "data.cache": ""} | record.data)
+    """Refuses hosts that would not train alike. Each may keep its data and cache elsewhere."""
+    values = spec.flat() | {"data.valid": "", "data.cache": ""} | record.data
+    values |= {"the starting weights": record.start_checksum}
+    leader, *others = hosts.gather(values | {"the tokenizer": record.tokenizer_checksum})
     for index, other in enumerate(others, 1):
-        if differing := [name for name in leader if other[name] != leader[name]]:
+        if differing := [name for name in leader if other.get(name) != leader[name]]:
             raise InputError(f"Hosts 0 and {index} differ in {', '.join(differing)}.")
 
 
@@ -61,7 +63,9 @@ class Workdir:
                 )
         check_replaceable(self.path / "report.html", is_page)
 
-    def as_private_as(self, files: Sequence[object]) -> contextlib.AbstractContextManager[None]:
+    def private_if_inputs_are(
+        self, files: Sequence[object]
+    ) -> contextlib.AbstractContextManager[None]:
         """Returns the context in which to write the run, which quotes its validation texts."""
         if is_remote(self.path) or not must_be_private(self.path / RUN_FILE, files):
             return contextlib.nullcontext()
@@ -70,15 +74,17 @@ class Workdir:
                 make_private(self.path / name)
         return private_umask()
 
-    def earlier_run(self) -> RunRecord | None:
+    def run_to_resume(self) -> RunRecord | None:
         """Returns the run to resume. One that saved nothing does not count."""
         self.check_ours()
-        saved = checkpoint_steps(self.path) or has_model(self.path / "model")
-        return RunRecord.read(self.path) if saved else None
+        return RunRecord.read(self.path) if self._has_saved() else None
 
-    def starts_over(self, earlier: RunRecord | None) -> bool:
+    def _has_saved(self) -> bool:
+        return bool(checkpoint_steps(self.path)) or has_model(self.path / "model")
+
+    def starts_over(self, resumed: RunRecord | None) -> bool:
         """Says whether training begins at step 0, as it does before the first checkpoint."""
-        return not (checkpoint_steps(self.path) or (earlier and earlier.finished))
+        return not (checkpoint_steps(self.path) or (resumed and resumed.finished))
 
     def _refuse(self, difference: str) -> InputError:
         return InputError(
@@ -91,12 +97,9 @@ class Workdir:
 
     def stored_values(self) -> dict[str, Any]:
         """Returns the keys of the run to resume, and none if there is no such run."""
-        saved = is_run(self.path) and (
-            checkpoint_steps(self.path) or has_model(self.path / "model")
-        )
-        return self.spec().flat() if saved else {}
+        return self.spec().flat() if is_run(self.path) and self._has_saved() else {}
 
-    def check_restart(self, spec: RunSpec, data: dict[str, str], earlier: RunRecord) -> None:
+    def check_restart(self, spec: RunSpec, data: dict[str, str], resumed: RunRecord) -> None:
         """Refuses other data, and another value for a key that must stay as it was."""
         before = self.spec()
         keys = KEYS | {name: PLUGIN_KEYS[name] for name in spec.plugin_values}
@@ -108,20 +111,22 @@ class Workdir:
         ]
         if changes:
             raise self._refuse("; ".join(changes))
-        for name in sorted(data.keys() | earlier.data.keys()):
-            if data.get(name) != earlier.data.get(name):
+        for name in sorted(data.keys() | resumed.data.keys()):
+            if data.get(name) != resumed.data.get(name):
                 raise self._refuse(f"different data as {name} (then {before[name]!r})")
 
     def begin(
-        self, spec: RunSpec, record: RunRecord, tokenizer: Tokenizer, earlier: RunRecord | None
+        self, spec: RunSpec, record: RunRecord, tokenizer: Tokenizer, resumed: RunRecord | None
     ) -> None:
         """Writes the files that describe a run, unless it is a restart that cannot go on."""
-        if earlier and record.steps < earlier.steps:
+        # A run that was made longer, and never got further, may go back to its length.
+        newest = max(checkpoint_steps(self.path), default=0)
+        if resumed and record.steps < resumed.steps and record.steps != newest:
             raise self._refuse(
-                f"{earlier.steps} steps, which train.steps or train.epochs may raise but not cut "
+                f"{resumed.steps} steps, which train.steps or train.epochs may raise but not cut "
                 f"to {record.steps}"
             )
-        if earlier and earlier.finished and not checkpoint_steps(self.path):
+        if resumed and resumed.finished and not checkpoint_steps(self.path):
             raise InputError(
                 f"{self.path} has finished, and has no checkpoint left to go on from. Choose a new "
                 f"{flag('workdir')}, with {config_key('init_from')}={self.path}."
@@ -130,7 +135,7 @@ class Workdir:
         self.write_record(record)
         if hosts.is_leader():
             write_atomically(self.path / "config.json", to_json(spec))
-            if not earlier:
+            if not resumed:
                 write_atomically(self.path / "tokenizer.json", tokenizer.definition)
 
     def write_record(self, record: RunRecord) -> None:

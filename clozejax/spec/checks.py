@@ -86,7 +86,7 @@ def check_new_model(spec: RunSpec, architecture: Architecture) -> None:
     )
 
 
-def check_fit(spec: RunSpec, architecture: Architecture) -> None:
+def check_compatible(spec: RunSpec, architecture: Architecture) -> None:
     """Refuses a sequence length, an objective or a task that does not suit the model."""
     objective, length = spec.objective, spec.length
     require(

@@ -336,7 +336,7 @@ class RunSpec:
 
     @property
     def length(self) -> int:
-        """The sequence length, which `resolve` or `adopt` has settled."""
+        """The sequence length, which `resolve` or `inherit_from_model` has settled."""
         assert self.data.max_length is not None
         return self.data.max_length
 

@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 NEW_WEIGHTS_LEARNING_RATE = 1e-3
 """The default for weights that start untrained: a new model, or a task's head."""
-# How much of itself a trained layer's output should move by in one step.
+# The relative change of a trained layer's output that one step should make.
 _RELATIVE_STEP = 0.02
 
 
@@ -35,7 +35,7 @@ def _rounded(learning_rate: float) -> float:
 def choose_learning_rates(spec: RunSpec, suggested: LearningRates | None = None) -> RunSpec:
     """Returns the spec with its learning rates. The peak is the first of these that exists:
 
-    1. With `init_from`, `adapt_rate`. A preset's gives way to the user's `learning_rate`.
+    1. With `init_from`, `adapt_rate`. The user's `learning_rate` overrides a preset's `adapt_rate`.
     2. `learning_rate`.
     3. With a frozen encoder, `head_rate`, since only the head learns.
     4. If all the weights that learn are new, `NEW_WEIGHTS_LEARNING_RATE`.
@@ -58,7 +58,7 @@ def choose_learning_rates(spec: RunSpec, suggested: LearningRates | None = None)
         elif spec.pretrains and not spec.init_from:
             peak = NEW_WEIGHTS_LEARNING_RATE
         elif suggested:
-            peak = _rounded(suggested.peak)
+            peak = suggested.peak
             message = f"optimizer.learning_rate is {peak:g}"
             is_presets = head and "optimizer.head_rate" not in set_by_user
             if is_presets and suggested.head and suggested.head != head:
@@ -99,10 +99,12 @@ def suggest_learning_rates(
     size = np.sqrt(sum(np.square(x).sum() for x in kernels) / sum(x.size for x in kernels))
     peak = float(_RELATIVE_STEP * size / spec.model.width**0.5)
     if task is None:
-        return LearningRates(OBJECTIVES[spec.objective.name].lr_multiplier * peak)
+        return LearningRates(_rounded(OBJECTIVES[spec.objective.name].lr_multiplier * peak))
     difficulty = TASKS[task.name].difficulty(task)
     multiplier = TASKS[task.name].defaults.lr_multiplier * math.sqrt(difficulty)
-    return LearningRates(multiplier * peak, _rounded(NEW_WEIGHTS_LEARNING_RATE * difficulty))
+    return LearningRates(
+        _rounded(multiplier * peak), _rounded(NEW_WEIGHTS_LEARNING_RATE * difficulty)
+    )
 
 
 def sweep_around(learning_rate: float) -> list[float]:

@@ -44,7 +44,7 @@ def flatten(
 
 
 def _set_by_user(config: "Mapping[str, Any] | ConfigDict", prefix: str = "") -> set[str]:
-    """Lists all keys but those that a `ConfigDict` of ours has `inherited`."""
+    """Returns the keys that were assigned, and not left at a preset's or a default value."""
     names: set[str] = set()
     for name, value in config.items():
         if hasattr(value, "items"):
@@ -83,7 +83,7 @@ def _typed(name: str, value: Any) -> Any:
     key = _key_named(name)
     if str(value) == "None" and key.default is None:
         return None
-    if name == "tokenizer.add_words" and isinstance(value, numbers.Integral):
+    if name.endswith((".add_words", "_column")) and isinstance(value, numbers.Integral):
         value = value if isinstance(value, bool) else str(value)
     if key.kind is str and isinstance(value, list | tuple):
         if name == "data.labels" and (listed := [x for x in value if "," in str(x)]):
@@ -126,8 +126,8 @@ def _locate(source: str) -> tuple[Path, str]:
         return as_path(source), ""
     name, _, variant = source.rpartition(":") if ":" in source else (source, "", "")
     presets = _presets()
-    if Path(name).is_file():
-        return Path(name), variant
+    if as_path(name).is_file():
+        return as_path(name), variant
     if name in presets:
         return presets[name], variant
     raise InputError(
@@ -183,7 +183,8 @@ def read_config(config: Config, overrides: Mapping[str, Any]) -> RunSpec:
         values, set_by_user = dict(flatten(config)), _set_by_user(config)
     values = {name: key.default for name, key in KEYS.items()} | typed_values(values)
     changes = typed_values(overrides)
-    values |= {_CLEARS[name]: None for name in changes if name in _CLEARS} | changes
+    cleared = (_CLEARS[name] for name in changes if name in _CLEARS and changes[name] is not None)
+    values |= dict.fromkeys(cleared) | changes
     return RunSpec.of(values, frozenset(set_by_user | changes.keys()))
 
 

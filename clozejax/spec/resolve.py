@@ -69,10 +69,10 @@ def resolve(
     needs_data: bool = True,
     needs_model: bool = True,
 ) -> RunSpec:
-    """Reads, completes and checks a config. `adopt` adds what depends on the model of `init_from`.
+    """Reads, completes and checks a config.
 
     `sources` stand for `data.train` and `data.valid`. `stored` has the keys of the run that is
-    being restarted.
+    being restarted. What depends on the starting model stays unset until `inherit_from_model`.
     """
     spec = with_stored_values(read_config(config, overrides or {}), stored or {})
     spec = spec.changed(sources or {})
@@ -94,7 +94,7 @@ def resolve(
         spec = _with_plugin_keys(spec, {})
         architecture = new_architecture(spec, spec.tokenizer.vocab_size)
         checks.check_new_model(spec, architecture)
-        checks.check_fit(spec, architecture)
+        checks.check_compatible(spec, architecture)
     spec = choose_learning_rates(spec)
     require(
         spec.data.train or not needs_data,
@@ -104,7 +104,7 @@ def resolve(
     return spec
 
 
-def adopt(spec: RunSpec, start: "ModelConfig") -> RunSpec:
+def inherit_from_model(spec: RunSpec, start: "ModelConfig") -> RunSpec:
     """Returns the spec with what its starting model decides. Only dropout may differ from that."""
     architecture = start.architecture
     fields = {name: x for name, x in vars(architecture).items() if f"model.{name}" in KEYS}
@@ -124,7 +124,7 @@ def adopt(spec: RunSpec, start: "ModelConfig") -> RunSpec:
             spec = spec.changed({"optimizer.sparse": False})
         if start.task and start.task.name == spec.task.name:
             start_options = start.task.options
-    checks.check_fit(spec, architecture)
+    checks.check_compatible(spec, architecture)
     return _with_plugin_keys(spec, start_options)
 
 

@@ -16,7 +16,7 @@ _SOURCE_KEYS = ("init_from", "data.train", "data.valid")
 def with_stored_values(spec: RunSpec, stored: Mapping[str, Any]) -> RunSpec:
     """Returns the spec with the stored value of each key that the user did not set.
 
-    To name another preset is to set all its keys, so that nothing is kept.
+    If the preset differs from the stored one, no stored value is reused.
     """
     if not stored or stored["preset"] not in ("", spec.preset):
         return spec

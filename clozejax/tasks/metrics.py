@@ -56,12 +56,12 @@ class Metrics(abc.ABC, Generic[T, E]):
         return self.task.decode(example, outputs)
 
 
-def f1_report(right: int, predicted: int, wanted: int) -> dict[str, float]:
+def f1_report(true_positives: int, predicted: int, support: int) -> dict[str, float]:
     return {
-        "f1": 2 * right / max(predicted + wanted, 1),
-        "precision": right / max(predicted, 1),
-        "recall": right / max(wanted, 1),
-        "support": wanted,
+        "f1": 2 * true_positives / max(predicted + support, 1),
+        "precision": true_positives / max(predicted, 1),
+        "recall": true_positives / max(support, 1),
+        "support": support,
     }
 
 

@@ -30,7 +30,7 @@ from clozejax.runs.corpora import named_tokenizer
 from clozejax.runs.pretraining import objective_of
 from clozejax.runs.setup import execution_of, trainer_of
 from clozejax.spec.keys import RunSpec
-from clozejax.spec.resolve import adopt, architecture_for_run, new_architecture
+from clozejax.spec.resolve import architecture_for_run, inherit_from_model, new_architecture
 from clozejax.store.locate import open_model
 from clozejax.text.spelling import Lexicon
 from clozejax.text.template import SpecialIds, Template, stack_rows
@@ -113,7 +113,7 @@ def problem_of(spec: RunSpec, devices: int) -> tuple[RunSpec, Objective | _Headl
     """Returns the spec as `init_from` settles it, and its problem, without data or weights."""
     if spec.init_from:
         start = open_model(spec.init_from, weights=False).config
-        spec = adopt(spec, start)
+        spec = inherit_from_model(spec, start)
         spec = spec.changed({"optimizer.learning_rate": spec.optimizer.learning_rate or 1.0})
         architecture, pattern = architecture_for_run(spec, start.architecture), start.layout
     else:

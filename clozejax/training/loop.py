@@ -70,8 +70,8 @@ class Progress:
     bad_steps: int = 0
     """The number of consecutive updates that were skipped because they were not finite."""
     best: dict[str, float] | None = None
-    """The step and the metrics of the best validation after the start. `Callbacks.offer` sets this
-    and `stale`."""
+    """The step and the metrics of the best validation after step 0, for early stopping.
+    `Callbacks.on_validation` sets this and `stale`."""
     stale: int = 0
     """The number of validations since the best one."""
     start: dict[str, float] | None = None
@@ -93,7 +93,7 @@ class Callbacks(Protocol):
     def save(self, state: TrainState, progress: Progress) -> None:
         """Saves a checkpoint."""
 
-    def offer(self, params: Params, progress: Progress, validation: Validation) -> None:
+    def on_validation(self, params: Params, progress: Progress, validation: Validation) -> None:
         """Is called after each validation with a finite loss, and may keep the model."""
 
 
@@ -165,7 +165,7 @@ class _Loop:
         self._tune(valid["loss"])
         if self._config.validate_first and all(map(math.isfinite, valid.values())):
             self._progress.start = valid
-            self._callbacks.offer(state.params, self._progress, validation)
+            self._callbacks.on_validation(state.params, self._progress, validation)
             log.info("  ".join(["step 0", *(f"valid_{k} {x:.4f}" for k, x in valid.items())]))
 
     def train(self, state: TrainState, batches: Batches, stop: Callable[[], bool]) -> TrainState:
@@ -268,7 +268,7 @@ class _Loop:
     def _validate(self, state: TrainState) -> dict[str, float]:
         validation = self._validate_fn(self._trainer, state.params)
         if math.isfinite(validation.metrics["loss"]):
-            self._callbacks.offer(state.params, self._progress, validation)
+            self._callbacks.on_validation(state.params, self._progress, validation)
         return validation.metrics
 
     def _check_finite(self, state: TrainState, valid_loss: float) -> None:

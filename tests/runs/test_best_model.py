@@ -75,3 +75,27 @@ def test_a_run_that_fails_at_once_leaves_no_model_to_stop_another(
     rates = {"optimizer__learning_rate": 1e30, "optimizer__head_rate": 1e30}
     assert "NaN" in refusal(*arguments("run", trained("bert"), RIGHT, **rates), code=1)
     assert not has_model(tmp_path / "run/model")
+
+
+def test_a_run_that_was_made_longer_and_failed_at_once_can_go_back(
+    arguments, trained, cli, tmp_path, monkeypatch
+):
+    cli(*arguments("run", trained("bert"), RIGHT))
+    finished = record_of(tmp_path / "run")
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr("clozejax.runs.run.fit", lambda *_, **__: 1 / 0)
+        cli(*arguments("run", trained("bert"), RIGHT, train__steps=100_000))
+    cli(*arguments("run", trained("bert"), RIGHT))
+    assert record_of(tmp_path / "run") == finished
+
+
+def test_the_middle_run_of_a_default_sweep_is_the_default_run(trained, tmp_path):
+    many = [{"text": f"The cat {n}", "label": f"class {n % 40}"} for n in range(80)]
+    inputs = "finetune:classify", trained("bert"), many, many
+    keys = {"train.steps": 1, "data.max_length": 24}
+    clozejax.train(*inputs, tmp_path / "run", keys)
+    clozejax.sweep(*inputs, tmp_path / "sweep", keys, seeds=[0])
+    alone = json.loads((tmp_path / "run/config.json").read_text())["optimizer"]
+    middle = tmp_path / f"sweep/rate-{alone['learning_rate']:g}-seed-0/config.json"
+    assert json.loads(middle.read_text())["optimizer"] == alone
+    assert alone["head_rate"] > 1e-3

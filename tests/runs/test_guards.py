@@ -54,13 +54,15 @@ def test_a_sweep_keeps_its_earlier_rates_and_stops_at_a_signal(tuning, tmp_path,
         arguments = tuning(optimizer__head_rate="None", **changes)
         return main(["sweep", *arguments, "--rates", rates, "--seeds", "0"])
 
-    def signal_at_the_end(best, params, progress, validation, offer=BestModel.offer):
-        offer(best, params, progress, validation)
+    def signal_at_the_end(
+        best, params, progress, validation, on_validation=BestModel.on_validation
+    ):
+        on_validation(best, params, progress, validation)
         if progress.step == 4:
             signal.raise_signal(signal.SIGTERM)
 
     with monkeypatch.context() as patch:
-        patch.setattr(BestModel, "offer", signal_at_the_end)
+        patch.setattr(BestModel, "on_validation", signal_at_the_end)
         assert sweep("0.02,0.5") == 75
     assert [run.name for run in tmp_path.glob("run/rate-*")] == ["rate-0.02-seed-0"]
     assert sweep("1e-7") == 0

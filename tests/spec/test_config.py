@@ -144,3 +144,8 @@ def test_a_tasks_own_head_rate_replaces_the_presets_but_never_the_users():
 def test_words_may_be_added_to_the_tokenizer_that_a_model_brings(given):
     spec = resolve("adapt", DATA | {"init_from": "model", "tokenizer.add_words": given})
     assert spec.tokenizer.add_words == "200"
+
+
+def test_unsetting_the_epochs_keeps_the_steps_and_a_column_may_be_a_number():
+    spec = resolve("cloze:tiny", DATA | {"train.epochs": None, "data.text_column": 2})
+    assert (spec.train.steps, spec.data.text_column) == (2000, "2")

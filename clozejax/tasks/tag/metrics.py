@@ -72,12 +72,15 @@ class TagMetrics(Metrics["Tag", TagExample]):
         def mistakes() -> Iterator[Mistake]:
             """Yields the surest mistake of each sentence, with the words round it."""
             for example, prediction in zip(examples, predictions, strict=True):
-                pairs, odds = self._index_pairs(example, prediction), prediction["probabilities"]
+                pairs, probabilities = (
+                    self._index_pairs(example, prediction),
+                    prediction["probabilities"],
+                )
                 if wrong := [at for at, (target, chosen) in enumerate(pairs) if target != chosen]:
-                    at, words = max(wrong, key=odds.__getitem__), list(example.texts)
+                    at, words = max(wrong, key=probabilities.__getitem__), list(example.texts)
                     words[at] = f"[{words[at]}]"
                     start, end = at - _WORDS_AROUND_A_MISTAKE, at + _WORDS_AROUND_A_MISTAKE + 1
                     names = (str(self.task.settings.labels[index]) for index in pairs[at])
-                    yield Mistake(odds[at], " ".join(words[max(start, 0) : end]), *names)
+                    yield Mistake(probabilities[at], " ".join(words[max(start, 0) : end]), *names)
 
         return summarise_errors(self.compute(examples, predictions)["confusion"], mistakes())
