@@ -1,69 +1,69 @@
 """Fine-tunes with and without dropout on attention weights, which rules out a fused kernel.
 
-    python benchmarks/attention_dropout.py --data DATA --out runs/attention-dropout
-
 All other dropout stays as the model has it. Runs are kept in --out, so the command resumes.
 """
 
 import argparse
-from pathlib import Path
+from typing import NamedTuple
 
-from runs import SMALL_BERT, best, mean_and_spread, print_table, train
+from benchmarks import options
+from benchmarks.data_sets import SST2, STSB, WNUT17
+from benchmarks.environment import MINILM, SMALL_BERT, Environment
+from benchmarks.reporting import mean_and_spread, print_table
+from benchmarks.workdirs import best_score
 
-MINILM = "hf:sentence-transformers/all-MiniLM-L6-v2"
-# The preset, the training and validation files, and the metric.
+TINY = "--data {env.data} --out {env.out}"
+# The preset, the data and the metric.
 TASKS = {
-    "SST-2": ("glue:sst2", "glue/SST-2/train.tsv", "glue/SST-2/dev.tsv", "accuracy"),
-    "STS-B": ("glue:stsb", "glue/STS-B/train.tsv", "glue/STS-B/dev.tsv", "spearman"),
-    "STS-B cosines": ("finetune:embed", "glue/STS-B/train.tsv", "glue/STS-B/dev.tsv", "spearman"),
-    "WNUT-17": (
-        "finetune:tag",
-        "ner/wnut17/wnut17train.conll",
-        "ner/wnut17/emerging.dev.conll",
-        "f1",
-    ),
+    "SST-2": ("glue:sst2", SST2, "accuracy"),
+    "STS-B": ("glue:stsb", STSB, "spearman"),
+    "STS-B cosines": ("finetune:embed", STSB, "spearman"),
+    "WNUT-17": ("finetune:tag", WNUT17, "f1"),
 }
-# The model, the task, how many seeds, and the run's length. Entity F1 varies most between seeds.
-ROWS = [
-    (SMALL_BERT, "SST-2", 3, {"train.steps": 900, "train.eval_every": 300}),
-    (SMALL_BERT, "STS-B", 3, {"train.epochs": 3}),
-    (SMALL_BERT, "STS-B cosines", 3, {"train.epochs": 3}),
-    (SMALL_BERT, "WNUT-17", 10, {"train.epochs": 6}),
-    (MINILM, "WNUT-17", 3, {"train.epochs": 2}),
+DROPOUT_RATES = (0.1, 0.0)
+
+
+class Case(NamedTuple):
+    model: str
+    task: str
+    seeds: int
+    duration: dict[str, int]
+
+
+# Entity F1 varies most between seeds.
+CASES = [
+    Case(SMALL_BERT, "SST-2", 3, {"train.steps": 900, "train.eval_every": 300}),
+    Case(SMALL_BERT, "STS-B", 3, {"train.epochs": 3}),
+    Case(SMALL_BERT, "STS-B cosines", 3, {"train.epochs": 3}),
+    Case(SMALL_BERT, "WNUT-17", 10, {"train.epochs": 6}),
+    Case(MINILM, "WNUT-17", 3, {"train.epochs": 2}),
 ]
-RATES = (0.1, 0.0)
 
 
-def row(
-    model: str, task: str, seeds: int, keys: dict[str, int], arguments: argparse.Namespace
-) -> list[str]:
-    preset, train_file, valid_file, metric = TASKS[task]
-    name = model.rpartition("/")[2]
-    data = {"data.train": arguments.data / train_file, "data.valid": arguments.data / valid_file}
+def table_row(case: Case, arguments: argparse.Namespace, env: Environment) -> list[str]:
+    preset, splits, metric = TASKS[case.task]
+    name, seeds = case.model.rpartition("/")[2], env.cases(range(case.seeds), tiny=1)
 
-    def score(rate: float, seed: int) -> float:
-        run = {"init_from": model, "model.attention_dropout": rate, "seed": seed}
-        workdir = arguments.out / f"{name}-{task}-{rate}-{seed}"
-        return best(train(preset, workdir, data | keys | run), metric)
+    def score(dropout: float, seed: int) -> float:
+        keys = splits.overrides(arguments.data) | case.duration
+        keys |= {
+            "init_from": env.model(case.model),
+            "model.attention_dropout": dropout,
+            "seed": seed,
+        }
+        workdir = arguments.out / f"{name}-{case.task}-{dropout}-{seed}"
+        return best_score(env.train(preset, workdir, keys), metric)
 
-    cells = (mean_and_spread([score(rate, seed) for seed in range(seeds)]) for rate in RATES)
-    return [name, task, metric, str(seeds), *cells]
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, required=True)
-    parser.add_argument("--out", type=Path, default=Path("runs/attention-dropout"))
-    arguments = parser.parse_args()
-    header = [
-        "model",
-        "task",
-        "metric",
-        "seeds",
-        *(f"attention dropout {rate:g}" for rate in RATES),
-    ]
-    print_table(header, (row(*settings, arguments) for settings in ROWS))
+    cells = [mean_and_spread([score(rate, seed) for seed in seeds]) for rate in DROPOUT_RATES]
+    return [name, case.task, metric, str(len(seeds)), *cells]
 
 
-if __name__ == "__main__":
-    main()
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_data(parser)
+    options.add_out(parser, "runs/attention-dropout")
+
+
+def run(arguments: argparse.Namespace, env: Environment) -> None:
+    header = ["model", "task", "metric", "seeds"]
+    header += [f"attention dropout {rate:g}" for rate in DROPOUT_RATES]
+    print_table(header, (table_row(case, arguments, env) for case in env.cases(CASES, tiny=1)))

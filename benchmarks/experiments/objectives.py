@@ -1,6 +1,4 @@
-"""Cloze against bilm against triplet, by what each is worth after fine-tuning.
-
-    python benchmarks/objectives.py --data DATA [--out runs/objectives]
+"""Compares the objectives cloze, bilm and triplet, by what each is worth after fine-tuning.
 
 Each pretrains `cloze:tiny` on the same batches. Their own losses cannot be compared.
 """
@@ -8,27 +6,29 @@ Each pretrains `cloze:tiny` on the same batches. Their own losses cannot be comp
 import argparse
 from pathlib import Path
 
-from downstream import TASKS, compare
-from runs import corpus_keys, side_by_side, train
+from benchmarks import options
+from benchmarks.data_sets import TEXT
+from benchmarks.environment import Environment
+from benchmarks.experiments import downstream
 
+TINY = "--data {env.data} --out {env.out} --tasks SST-2"
 OBJECTIVES = ("triplet", "cloze", "bilm")
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, required=True)
-    parser.add_argument("--out", type=Path, default=Path("runs/objectives"))
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_data(parser)
+    options.add_out(parser, "runs/objectives")
     parser.add_argument("--steps", type=int, default=400)
-    parser.add_argument("--tasks", nargs="+", choices=TASKS, default=["WNUT-17"])
-    arguments = parser.parse_args()
-    keys = corpus_keys(arguments.data) | {"train.steps": arguments.steps, "train.eval_batches": 10}
+    parser.add_argument("--tasks", nargs="+", choices=downstream.TASKS, default=["WNUT-17"])
+
+
+def run(arguments: argparse.Namespace, env: Environment) -> None:
+    keys = TEXT.overrides(arguments.data)
+    keys |= {"train.steps": arguments.steps, "train.eval_batches": 10}
 
     def pretrain(name: str) -> Path:
-        return train("cloze:tiny", arguments.out / name, keys | {"objective.name": name})
+        return env.train("cloze:tiny", arguments.out / name, keys | {"objective.name": name})
 
-    models = dict(zip(OBJECTIVES, side_by_side(pretrain, OBJECTIVES), strict=True))
-    compare(models, arguments.tasks, arguments.data, arguments.out)
-
-
-if __name__ == "__main__":
-    main()
+    names = env.size(OBJECTIVES, tiny=("cloze",))
+    models = dict(zip(names, env.map_on_cores(pretrain, names), strict=True))
+    downstream.compare(env, models, arguments.tasks, arguments.data, arguments.out)

@@ -1,6 +1,4 @@
-"""The proofreader's threshold, its token F0.5 on learners' essays, and its false alarms.
-
-    python benchmarks/proof.py MODEL REALEC.tsv [CWEB.m2] [--passes K] [--every N]
+"""Finds the proofreader's threshold, its token F0.5 on learners' essays, and its false alarms.
 
 The threshold is the best on every other sentence of REALEC, and the rest are held out. A token is
 flagged if a finding touches it. Each sentence is a paragraph of its own, as the corpus spaces it.
@@ -14,11 +12,15 @@ from pathlib import Path
 import numpy as np
 
 import clozejax
+from benchmarks.environment import Environment
 from clozejax.cli.runtime import keep_freed_memory
 from clozejax.model.model import Model
 from clozejax.model.proofreading import THRESHOLD
 
+TINY = "{env.bert} {env.data}/errors/realec.tsv {env.data}/errors/cweb-g-dev.m2"
+
 Sentence = list[tuple[str, bool]]
+"""Each token, and whether it is wrong."""
 
 
 def _blocks(path: Path) -> list[list[str]]:
@@ -31,7 +33,7 @@ def read_marked(path: Path) -> list[Sentence]:
 
 
 def read_m2(path: Path) -> list[Sentence]:
-    """As in the marked files, a missing word is the fault of the token after the gap."""
+    """Reads M2. As in the marked files, a missing word is the fault of the token after the gap."""
     sentences = []
     for text, *edits in _blocks(path):
         spans = [list(map(int, edit[2:].split("|||")[0].split())) for edit in edits]
@@ -41,7 +43,7 @@ def read_m2(path: Path) -> list[Sentence]:
 
 
 def token_odds(model: Model, sentences: list[Sentence], passes: int | None) -> np.ndarray:
-    """[2, tokens]: the log-odds of each token's finding, or -1; and whether it is wrong."""
+    """Returns [2, tokens]: the log-odds of each token's finding or -1, and whether it is wrong."""
     prose = "\n\n".join(" ".join(token for token, _ in sentence) for sentence in sentences)
     by_character = np.full(len(prose), -1.0)
     for finding in model.proof(prose, threshold=0, passes=passes):
@@ -63,15 +65,19 @@ def measure(tokens: np.ndarray, threshold: float) -> dict[str, float]:
     }
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def configure_process() -> None:
+    keep_freed_memory()
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model")
-    parser.add_argument("realec", type=Path)
-    parser.add_argument("cweb", type=Path, nargs="?")
+    parser.add_argument("realec", type=Path, help="REALEC's marked tokens")
+    parser.add_argument("cweb", type=Path, nargs="?", help="CWEB, in M2")
     parser.add_argument("--passes", type=int)
     parser.add_argument("--every", type=int, default=1, help="take every N-th sentence of CWEB")
-    arguments = parser.parse_args()
-    keep_freed_memory()
+
+
+def run(arguments: argparse.Namespace, env: Environment) -> None:
     model, essays = clozejax.load(arguments.model, batch_size=16), read_marked(arguments.realec)
     tuning, held_out = (token_odds(model, essays[half::2], arguments.passes) for half in (0, 1))
     best = max(np.arange(0, 15, 0.5).tolist(), key=lambda at: measure(tuning, at)["f0.5"])
@@ -83,7 +89,3 @@ def main() -> None:
     for threshold in sorted({best, THRESHOLD, 3.0, 8.0, 12.0}):
         for name, tokens in parts.items():
             print(json.dumps({"part": name} | measure(tokens, threshold)))
-
-
-if __name__ == "__main__":
-    main()

@@ -1,36 +1,34 @@
-"""How full `cloze:tiny`'s rows are on a corpus, and how much of its time it waits for them.
-
-python benchmarks/data_wait.py CORPUS
-"""
+"""Measures how full `cloze:tiny`'s sequences are on a corpus, and how long it waits for them."""
 
 import argparse
 import json
 import statistics
-import tempfile
-from pathlib import Path
 
 import numpy as np
 
+import clozejax
+from benchmarks.environment import Environment, temporary_folder
 from clozejax.cli.runtime import keep_freed_memory
-from clozejax.runs import run
+from clozejax.runs.setup import set_up
 from clozejax.spec.resolve import resolve
-from clozejax.store.runs import read_metrics
+
+TINY = "{env.data}/text/train"
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("corpus")
-    keys = {"data.train": parser.parse_args().corpus, "train.steps": 60, "train.eval_batches": 1}
-    config = resolve("cloze:tiny", keys)
-    with tempfile.TemporaryDirectory() as folder:
-        batches = run.prepare(config, Path(folder))[1].batches
-        rows = range(config.train.batch_size)
-        full = np.mean([batches.at(step, rows)["segment_ids"] > 0 for step in range(200)])
-        run.train(config, Path(folder))
-        wait = statistics.mean(line["data_wait"] for line in read_metrics(Path(folder))[1:])
-    print(json.dumps({"rows_full": round(float(full), 4), "data_wait": round(wait, 4)}))
-
-
-if __name__ == "__main__":
+def configure_process() -> None:
     keep_freed_memory()
-    main()
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("corpus")
+
+
+def run(arguments: argparse.Namespace, env: Environment) -> None:
+    keys = {"data.train": arguments.corpus, "train.steps": 60, "train.eval_batches": 1}
+    keys, workdir = env.overrides(keys), temporary_folder()
+    setup = set_up(resolve("cloze:tiny", keys), workdir, on_devices=False)
+    rows = range(setup.spec.train.batch_size)
+    full = np.mean([setup.batches.at(step, rows)["segment_ids"] > 0 for step in range(200)])
+    history = clozejax.train("cloze:tiny", workdir=workdir, overrides=keys).history
+    wait = statistics.mean(line["data_wait"] for line in history[1:])
+    print(json.dumps({"sequences_full": round(float(full), 4), "data_wait": round(wait, 4)}))

@@ -1,4 +1,8 @@
-"""Compiles a step for `programs.py`, with a release of the package that has no `plan --device`."""
+"""Compiles a step for `programs.py` with release 0.2.0, which has no `plan --device`.
+
+It runs as a plain file, with that release on PYTHONPATH. The names below are that release's, so
+they must not follow a renaming in the package.
+"""
 
 import dataclasses
 import json
@@ -6,6 +10,7 @@ import sys
 
 import jax
 import numpy as np
+from clozejax.runs.planning import blank_batch, problem_of
 
 from clozejax.devices.execution import on_mesh
 from clozejax.devices.kernels import kernel_for
@@ -14,7 +19,6 @@ from clozejax.devices.targets import virtual_devices
 from clozejax.families import build_encoder
 from clozejax.runs.run import trainer_of
 from clozejax.spec.resolve import resolve
-from clozejax.tools.plan import blank_batch, problem_of
 
 
 def main() -> None:
@@ -28,10 +32,10 @@ def main() -> None:
     execution = on_mesh(dataclasses.replace(problem.encoder.execution, kernel=kernel), mesh)
     encoder = build_encoder(problem.encoder.architecture, execution)
     trainer = trainer_of(spec, dataclasses.replace(problem, encoder=encoder), mesh, 1)
-    batch = blank_batch(problem.template, spec.train.batch_size, spec.length)
+    batch = blank_batch(problem.layout, spec.train.batch_size, spec.length)
     if spec.objective.reverse:
         batch["reversed"] = np.zeros(spec.train.batch_size, bool)
-    inputs = jax.eval_shape(lambda: (batch, problem.hparams, np.uint32(0), np.float32(0)))
+    inputs = jax.eval_shape(lambda: (batch, problem.knobs, np.uint32(0), np.float32(0)))
 
     compiled = trainer.update.lower(trainer.abstract_state, *inputs).compile()
     memory = compiled.memory_analysis()

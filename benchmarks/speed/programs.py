@@ -1,9 +1,9 @@
 """Compiles training steps for GPUs, with XLA's CUDA compiler, on a machine that has no GPU.
 
-    python benchmarks/programs.py targets [--before 9e756cc]    the tuned programs, before and after
-    python benchmarks/programs.py presets                       every full-size preset
-    python benchmarks/programs.py families                      every family, at one size
-    python benchmarks/programs.py kernels PRESET GPU COUNT      where one program's time goes
+    targets    the tuned programs, before and after
+    presets    every full-size preset
+    families   every family, at one size
+    kernels    where one program's time goes
 
 It needs the cuda12 extra. Memory and bytes are the compiler's own. Times are roofline estimates,
 which leave out communication.
@@ -18,21 +18,24 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-os.environ["JAX_PLATFORMS"] = "cpu"
+import jax
 
-from runs import print_table
-
+from benchmarks.environment import Environment
+from benchmarks.reporting import print_table
 from clozejax.devices import targets
 from clozejax.devices.program import profile
 from clozejax.families import FAMILIES
 from clozejax.spec.resolve import resolve
 from clozejax.tools.gpu_plan import Program, compile_step, plan_for_gpu
 
-ROOT = Path(__file__).parent.parent
+TINY = ""
+FOLDER = Path(__file__).parent
+HEADER = ["preset", "devices", "ms a step", "GiB a device", "MiB in collectives", "attention"]
+PLAN_HEADER = ["MFU", "parameters", "GiB, by `plan` alone"]
 
 
 class Run(NamedTuple):
@@ -49,6 +52,14 @@ class Run(NamedTuple):
     @property
     def spec(self) -> Any:
         return resolve(self.preset, self.keys, needs_data=False)
+
+    def sized_for(self, env: Environment) -> "Run":
+        """Returns the run as it is or, with `--tiny`, one block on at most two GPUs."""
+        if not env.is_tiny:
+            return self
+        keys = {"model.width": 128, "model.layers": 1, "model.heads": 2, "model.ffn_width": 128}
+        keys |= {"tokenizer.vocab_size": 512, "data.max_length": 128, "train.batch_size": 8}
+        return self._replace(count=min(self.count, 2), keys=self.keys | keys)
 
 
 TARGETS = [
@@ -82,10 +93,10 @@ PRESETS = [
 def compiled_at(commit: str, run: Run) -> Program:
     """Compiles the step as an earlier commit built it, in a copy of that commit."""
     with tempfile.TemporaryDirectory() as folder:
-        archive = subprocess.check_output(["git", "archive", commit], cwd=ROOT)
+        archive = subprocess.check_output(["git", "archive", commit], cwd=FOLDER.parent.parent)
         subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
         shutil.copy(targets.__file__, Path(folder, "clozejax/devices"))
-        command = [sys.executable, ROOT / "benchmarks/earlier_program.py", json.dumps(run)]
+        command = [sys.executable, FOLDER / "earlier_program.py", json.dumps(run)]
         output = subprocess.check_output(command, env=os.environ | {"PYTHONPATH": folder})
     text, memory, tokens, loss_chunks = json.loads(output)
     return Program(text, memory, profile(text, targets.GPUS[run.gpu], loss_chunks), tokens)
@@ -130,30 +141,32 @@ def slowest_kernels(run: Run, count: int = 25) -> Iterator[list[str]]:
         yield [f"`{name}`", kind, f"{seconds[name, kind] * 1000:.1f}"]
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    tables = parser.add_subparsers(dest="table", required=True)
-    tables.add_parser("targets").add_argument("--before", default="9e756cc", metavar="COMMIT")
-    tables.add_parser("presets")
-    tables.add_parser("families")
-    kernels = tables.add_parser("kernels")
-    for name, kind in (("preset", str), ("gpu", str), ("count", int)):
-        kernels.add_argument(name, type=kind)
-    arguments = parser.parse_args()
+def configure_process() -> None:
+    jax.config.update("jax_platforms", "cpu")
+    # For the process that compiles an earlier commit's step.
+    os.environ["JAX_PLATFORMS"] = "cpu"
 
-    header = ["preset", "devices", "ms a step", "GiB a device", "MiB in collectives", "attention"]
-    more = ["MFU", "parameters", "GiB, by `plan` alone"]
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    tables = ["targets", "presets", "families", "kernels"]
+    parser.add_argument("table", nargs="?", choices=tables, default="presets")
+    parser.add_argument("--before", default="9e756cc", metavar="COMMIT", help="for targets")
+    parser.add_argument("--preset", default="cloze:base", help="for kernels")
+    parser.add_argument("--gpu", choices=targets.GPUS, default="h100", help="for kernels")
+    parser.add_argument("--devices", type=int, default=1, help="for kernels")
+
+
+def run(arguments: argparse.Namespace, env: Environment) -> None:
+    def sized(runs: Iterable[Run]) -> list[Run]:
+        return [run.sized_for(env) for run in env.cases(runs, tiny=1)]
+
     if arguments.table == "targets":
-        print_table(header, (before_and_after(run, arguments.before) for run in TARGETS))
+        print_table(HEADER, (before_and_after(run, arguments.before) for run in sized(TARGETS)))
     elif arguments.table == "presets":
-        print_table(header + more, map(planned, PRESETS))
+        print_table(HEADER + PLAN_HEADER, map(planned, sized(PRESETS)))
     elif arguments.table == "families":
-        rows = ([run.keys["model.encoder"], *planned(run)[1:]] for run in family_runs())
-        print_table(["family", *header[1:], *more], rows)
+        rows = ([run.keys["model.encoder"], *planned(run)[1:]] for run in sized(family_runs()))
+        print_table(["family", *HEADER[1:], *PLAN_HEADER], rows)
     else:
-        run = Run(arguments.preset, arguments.gpu, arguments.count)
-        print_table(["kernel", "kind", "ms a step"], slowest_kernels(run))
-
-
-if __name__ == "__main__":
-    main()
+        chosen = Run(arguments.preset, arguments.gpu, arguments.devices).sized_for(env)
+        print_table(["kernel", "kind", "ms a step"], slowest_kernels(chosen))

@@ -1,59 +1,67 @@
-"""Timings that can be compared: contenders take turns, so a drift in the machine meets them all."""
+"""Times contenders in turns, so that a drift in the machine's speed affects them all alike."""
 
 import os
 import resource
 import statistics
 import time
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 
 from clozejax.layers.products import einsum
 
 Work = Callable[[], float]
-"""Does some work, waits for it, and gives how much that was: tokens, sentences or FLOPs."""
+"""Does some work, waits for it, and returns how much that was: tokens, sentences or FLOPs."""
+
+
+class Timing(NamedTuple):
+    rates: list[float]
+    """The work done in a second, in each round."""
+    first_seconds: float
+    """The time of a first call, which compiles and is in no round."""
+
+    @property
+    def rate(self) -> float:
+        return statistics.median(self.rates)
 
 
 def clock() -> float:
-    """Under `taskset -c 0` it is CPU time, commands' too, so other work on the core is left out."""
+    """Returns wall time or, on one core, the CPU time of this process and its commands."""
     if jax.default_backend() != "cpu" or len(os.sched_getaffinity(0)) > 1:
         return time.perf_counter()
     return time.process_time() + sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
 
 
-def take_turns(works: Mapping[Any, Work], repeats: int) -> dict[Any, dict[str, Any]]:
-    """For each, its rate in every round, and the seconds of a first call that is left out."""
-    found: dict[Any, dict[str, Any]] = {name: {"rates": []} for name in works}
+def take_turns(works: Mapping[str, Work], repeats: int) -> dict[str, Timing]:
+    timings = {}
     for turn in range(repeats + 1):
         for name, work in works.items():
             start, amount = clock(), work()
             seconds = clock() - start
-            if turn:
-                found[name]["rates"].append(amount / seconds)
+            if turn == 0:
+                timings[name] = Timing([], round(seconds, 1))
             else:
-                found[name]["first_seconds"] = round(seconds, 1)
-    for own in found.values():
-        own["rate"] = statistics.median(own["rates"])
-    return found
+                timings[name].rates.append(amount / seconds)
+    return timings
 
 
-def ratio(found: Mapping[str, Any], name: str, *others: str) -> float:
-    """The median over the rounds, against whichever of the others is fastest."""
-    best = max(others, key=lambda other: found[other]["rate"])
-    pairs = zip(found[name]["rates"], found[best]["rates"], strict=True)
+def ratio(timings: Mapping[str, Timing], name: str, *others: str) -> float:
+    """Returns the median over the rounds of one's rate over that of the fastest of the others."""
+    fastest = max(others, key=lambda other: timings[other].rate)
+    pairs = zip(timings[name].rates, timings[fastest].rates, strict=True)
     return round(statistics.median(ours / theirs for ours, theirs in pairs), 3)
 
 
-def summary(found: Mapping[str, Any]) -> dict[str, Any]:
+def summary(timings: Mapping[str, Timing]) -> dict[str, Any]:
     return {
-        name: {"rate": float(f"{own['rate']:.4g}"), "first_seconds": own["first_seconds"]}
-        for name, own in found.items()
+        name: {"rate": float(f"{timing.rate:.4g}"), "first_seconds": timing.first_seconds}
+        for name, timing in timings.items()
     }
 
 
-def products(dtype: Any) -> dict[str, Work]:
-    """Large square matrix products, in two sizes."""
+def matrix_products(dtype: Any, size: int) -> dict[str, Work]:
+    """Returns products of square matrices of this size, and of twice this size."""
     product = jax.jit(lambda x: einsum("ab,bc->ac", x, x))
 
     def work(size: int, count: int) -> Work:
@@ -67,5 +75,4 @@ def products(dtype: Any) -> dict[str, Work]:
 
         return multiply
 
-    base = 1024 if jax.default_backend() == "cpu" else 4096
-    return {f"products {size}": work(size, count) for size, count in ((base, 32), (2 * base, 4))}
+    return {f"products {size}": work(size, 32), f"products {2 * size}": work(2 * size, 4)}

@@ -1,0 +1,1 @@
+"""The mode `--tiny`: made-up data and random models, on which a benchmark takes seconds."""
