@@ -28,11 +28,11 @@ def write_copies(source: str, folder: Path, copies: int) -> None:
         (folder / f"{copy}.txt").write_text(text.replace(letter, "q"), encoding="utf-8")
 
 
-def measured(arguments: list[str], cache: Path) -> tuple[float, float]:
+def watch_command(arguments: list[str], cache: Path) -> tuple[float, float]:
     """Runs a command, and returns its seconds and its peak of anonymous memory in MiB."""
     start, peak = time.perf_counter(), 0
     environment = os.environ | {"CLOZEJAX_CACHE": str(cache)}
-    process = subprocess.Popen([*CLOZEJAX, *arguments], env=environment, stdout=sys.stderr)
+    process = subprocess.Popen([*CLOZEJAX, *arguments], env=environment, stdout=subprocess.DEVNULL)
     while process.poll() is None:
         if match := re.search(r"RssAnon:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text()):
             peak = max(peak, int(match[1]))
@@ -40,6 +40,14 @@ def measured(arguments: list[str], cache: Path) -> tuple[float, float]:
     if process.returncode:
         sys.exit(process.returncode)
     return time.perf_counter() - start, peak / 1024
+
+
+def cost(arguments: list[str], cache: Path, env: Environment) -> tuple[float, float]:
+    if env.is_tiny:
+        # Starting four processes would take most of the time.
+        finished = env.command(*arguments)
+        return finished.cpu_seconds, finished.peak_mib
+    return watch_command(arguments, cache)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -56,7 +64,7 @@ def run(arguments: argparse.Namespace, env: Environment) -> None:
             flags = ["--config=cloze:tiny", f"--workdir={folder / 'run'}"]
             flags += config_flags(env.overrides(keys))
             for command in COMMANDS:
-                costs[command, copies] = measured([command, *flags], folder / "cache")
+                costs[command, copies] = cost([command, *flags], folder / "cache", env)
     rows = []
     for command in COMMANDS:
         pairs = zip(costs[command, 1], costs[command, 10], strict=True)

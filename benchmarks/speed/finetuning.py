@@ -116,6 +116,7 @@ class Peer:
     def evaluate(self, examples: Sequence[Example]) -> float:
         """Returns the run's metric, as our task decodes and scores the peer's outputs."""
         task, rows = self._task, dict[int, Any]()
+        metrics = task.metrics(task)
         instances = task.encode(self._setup.model.tokenizer, examples)
         batches = batches_of(self._setup, instances, [x.length for x in instances], seed=None)
         for step in range(batches.steps_per_epoch):
@@ -125,9 +126,12 @@ class Peer:
             outputs = logits.softmax(-1).numpy()
             if self._is_tagger:
                 outputs = np.dstack([outputs.argmax(-1), outputs.max(-1)])
-            rows.update(split_rows(batches.members(step).tolist(), outputs))
-        predictions = list(map(task.decode, examples, by_example(instances, len(examples), rows)))
-        return task.metrics(task).compute(examples, predictions)[self._setup.validator.metric]
+            for index, row in split_rows(batches.members(step).tolist(), outputs):
+                rows[index] = metrics.compact(row)
+        predictions = list(
+            map(metrics.decode, examples, by_example(instances, len(examples), rows))
+        )
+        return metrics.compute(examples, predictions)[self._setup.validator.metric]
 
 
 def batches_of(

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.environment import (
+    MINILM,
     NER_TAGGER,
     SMALL_BERT,
     SST2_CLASSIFIER,
@@ -38,7 +39,7 @@ SMALL_MODEL = {
     "tokenizer.vocab_size": 300,
 }
 # Any other model of the hub predicts masked words.
-_KINDS = {SST2_CLASSIFIER: "classify", NER_TAGGER: "tag"}
+_KINDS = {MINILM: "sentence", SST2_CLASSIFIER: "classify", NER_TAGGER: "tag"}
 
 
 @functools.cache

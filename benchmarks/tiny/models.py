@@ -1,5 +1,6 @@
 """Tiny models with random weights."""
 
+import dataclasses
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from clozejax.problem import Problem
 from clozejax.store.saved import ModelConfig, SavedModel
 from clozejax.tasks import TASKS
 from clozejax.tasks.settings import TaskSettings
+from clozejax.text.pooling_config import PoolingConfig
 from clozejax.text.vocabulary import train_tokenizer
 
 MAX_LENGTH = 64
@@ -38,7 +40,7 @@ def random_params(problem: Problem) -> Params:
 
 
 def write_model(kind: str, folder: Path) -> None:
-    """Writes a model with the head of an objective (`masked`, `cloze`) or of a task.
+    """Writes a model with the head of `masked`, of `cloze` or of a task, or a `sentence` model.
 
     All but `cloze` are BERTs in Hugging Face folders, so that the peers can read them too.
     """
@@ -50,13 +52,20 @@ def write_model(kind: str, folder: Path) -> None:
         architecture = architecture_of("bert", **sizes, **BERT, pooler=kind != "tag")
     pattern = family_of(architecture).template
     encoder, template = build_encoder(architecture), tokenizer.template(pattern)
+    config = ModelConfig(architecture, pattern, tokenizer.roles, MAX_LENGTH)
     problem: Problem
     if task := TASK_SETTINGS.get(kind):
-        problem = TASKS[kind](encoder, template, task)
-        config = ModelConfig(architecture, pattern, tokenizer.roles, MAX_LENGTH, task=task)
+        problem, config = (
+            TASKS[kind](encoder, template, task),
+            dataclasses.replace(config, task=task),
+        )
     else:
-        problem = build_objective(encoder, template, ObjectiveSettings(kind))
-        config = ModelConfig(architecture, pattern, tokenizer.roles, MAX_LENGTH, objective=kind)
+        objective = family_of(architecture).objectives[0]
+        problem = build_objective(encoder, template, ObjectiveSettings(objective))
+        config = dataclasses.replace(config, objective=objective)
+    if kind == "sentence":
+        pooling = dataclasses.asdict(PoolingConfig(MAX_LENGTH))
+        config = dataclasses.replace(config, sentence_pooling=pooling)
     model = clozejax.Model(SavedModel(config, tokenizer, random_params(problem)))
     if kind == "cloze":
         model.save(folder)
