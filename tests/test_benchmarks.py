@@ -130,6 +130,14 @@ def test_data_wait_gives_shares(capsys):
     assert 0.5 < line["sequences_full"] <= 1 and are_shares([line["data_wait"]])
 
 
+def test_every_run_that_programs_compiles_has_a_valid_config():
+    from benchmarks.speed import programs
+
+    assert [run.spec.model.encoder for run in programs.family_runs()] == list(FAMILIES)
+    for run in programs.TARGETS + programs.PRESETS:
+        assert run.spec.train.batch_size % run.count == 0
+
+
 def test_the_gpu_report_has_every_part(capsys, tmp_path, monkeypatch):
     # `doctor` compiles two steps for each family, and has tests of its own.
     monkeypatch.setattr("clozejax.tools.doctor.FAMILIES", {"bert": FAMILIES["bert"]})

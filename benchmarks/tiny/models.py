@@ -49,7 +49,7 @@ def write_model(kind: str, folder: Path) -> None:
     if kind == "cloze":
         architecture = architecture_of("two_tower", **sizes)
     else:
-        architecture = architecture_of("bert", **sizes, **BERT, pooler=kind != "tag")
+        architecture = architecture_of("bert", **sizes, **BERT, pooler=kind == "classify")
     pattern = family_of(architecture).template
     encoder, template = build_encoder(architecture), tokenizer.template(pattern)
     config = ModelConfig(architecture, pattern, tokenizer.roles, MAX_LENGTH)

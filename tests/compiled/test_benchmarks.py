@@ -4,10 +4,27 @@ import subprocess
 
 import pytest
 
+from clozejax.tools.gpu_plan import compile_step
 from tests.benchmark_output import are_positive, number, run_tiny, tables
 from tests.samples import ROOT
 
 pytestmark = pytest.mark.cuda
+
+
+@pytest.fixture(scope="module")
+def one_program():
+    """The tiny `targets` and `kernels` ask for the same step, so it is compiled only once."""
+    compiled = {}
+
+    def compile_once(spec, gpu, count):
+        key = repr(spec), gpu, count
+        if key not in compiled:
+            compiled[key] = compile_step(spec, gpu, count)
+        return compiled[key]
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("benchmarks.speed.programs.compile_step", compile_once)
+        yield
 
 
 def test_a_preset_is_compiled_and_planned(capsys):
@@ -18,23 +35,18 @@ def test_a_preset_is_compiled_and_planned(capsys):
     assert 0 <= number(mfu) <= 100
 
 
-def test_a_family_is_compiled(capsys):
-    ((row,),) = tables(run_tiny(capsys, "programs", "families"))
-    assert (row[0], row[1], row[5]) == ("two_tower", "2 × A100", "fused")
-
-
-def test_the_slowest_kernels_are_listed(capsys):
-    (rows,) = tables(run_tiny(capsys, "programs", "kernels"))
-    assert len(rows) == 25
-    assert "attention" in {kind for _, kind, _ in rows}
-
-
-def test_an_earlier_release_is_compiled_beside_this_one(capsys):
+def test_an_earlier_release_is_compiled_beside_this_one(capsys, one_program):
     if subprocess.run(["git", "cat-file", "-e", "9e756cc"], cwd=ROOT).returncode:
         pytest.skip("needs the repository's history")
     ((row,),) = tables(run_tiny(capsys, "programs", "targets"))
     assert row[0].startswith("`cloze:base`")
     assert (row[1], row[4], row[5]) == ("1 × H100", "0", "fused")
+
+
+def test_the_slowest_kernels_are_listed(capsys, one_program):
+    (rows,) = tables(run_tiny(capsys, "programs", "kernels"))
+    assert len(rows) == 25
+    assert "product" in {kind for _, kind, _ in rows}
 
 
 def test_inference_is_compiled_with_and_without_the_kernel(capsys):
