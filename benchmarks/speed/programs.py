@@ -30,7 +30,7 @@ from clozejax.devices import targets
 from clozejax.devices.program import profile
 from clozejax.families import FAMILIES
 from clozejax.spec.resolve import resolve
-from clozejax.tools.gpu_plan import Program, compile_step, plan_for_gpu
+from clozejax.tools.gpu_plan import CompiledStep, compile_step, plan_for_gpu
 
 TINY = ""
 FOLDER = Path(__file__).parent
@@ -90,7 +90,7 @@ PRESETS = [
 ]
 
 
-def compiled_at(commit: str, run: Run) -> Program:
+def compiled_at(commit: str, run: Run) -> CompiledStep:
     """Compiles the step as an earlier commit built it, in a copy of that commit."""
     with tempfile.TemporaryDirectory() as folder:
         archive = subprocess.check_output(["git", "archive", commit], cwd=FOLDER.parent.parent)
@@ -99,10 +99,10 @@ def compiled_at(commit: str, run: Run) -> Program:
         command = [sys.executable, FOLDER / "earlier_program.py", json.dumps(run)]
         output = subprocess.check_output(command, env=os.environ | {"PYTHONPATH": folder})
     text, memory, tokens, loss_chunks = json.loads(output)
-    return Program(text, memory, profile(text, targets.GPUS[run.gpu], loss_chunks), tokens)
+    return CompiledStep(text, memory, profile(text, targets.GPUS[run.gpu], loss_chunks), tokens)
 
 
-def figures(program: Program) -> list[str]:
+def figures(program: CompiledStep) -> list[str]:
     return [
         f"{program.profile.seconds * 1000:,.0f}",
         f"{program.bytes_per_device / 2**30:.1f}",

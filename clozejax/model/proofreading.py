@@ -16,7 +16,7 @@ from clozejax.model.word_odds import WordOdds, word_odds
 from clozejax.text.prose import Syntax, sentences_in
 
 THRESHOLD = 5.0
-"""In nats. `benchmarks/proof.py` sets it."""
+"""In nats. `python -m benchmarks proof` sets it."""
 
 # A slip usually looks like what was meant, and a word that does not is more often just a choice.
 # So a suggestion loses up to this many nats, as its likeness falls from the first to the second.

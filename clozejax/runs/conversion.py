@@ -87,5 +87,5 @@ def report_conversion(setup: TrainSetup, original: SavedModel, converted: SavedM
     )
     if losses["converted"] >= losses["strided"]:
         log.warning(
-            "The original with %s is better, and as fast. Convert on more text.", flag("passes", 3)
+            f"The original with {flag('passes', 3)} is better, and as fast. Convert on more text."
         )
