@@ -1,4 +1,4 @@
-"""What training steps compile to on GPUs. `python -m benchmarks programs kernels` looks into one."""
+"""What training steps compile to on GPUs. `python -m benchmarks programs` looks into one."""
 
 import re
 from typing import NamedTuple
