@@ -33,7 +33,7 @@ def test_no_state_that_predicts_a_token_has_seen_it(name, inputs, monkeypatch):
         return original(self, params, states, labels, loss_mask)
 
     original = type(problem).word_loss
-    monkeypatch.setattr(type(problem), "word_term", word_loss)
+    monkeypatch.setattr(type(problem), "word_loss", word_loss)
 
     @jax.jit
     def states(batch):

@@ -63,7 +63,7 @@ def test_another_preset_is_refused_and_another_spelling_is_not(trained, corpus, 
     _, _, *flags = train_arguments("cloze", corpus, trained("cloze"))
     other = ["--config", "cloze:large", *flags]
     assert "model.heads=2, not 16" in refusal("prepare", *other)
-    assert resolve("cloze.py", needs_data=False).preset == "cloze:tiny"
+    assert resolve("cloze", needs_data=False).preset == "cloze:tiny"
 
 
 def test_a_file_or_a_configdict_sets_only_what_it_assigns(tmp_path, change_presets):

@@ -139,7 +139,7 @@ def test_only_a_masked_model_with_its_word_head_is_converted(trained, corpus, re
 def test_a_candidate_of_several_tokens_is_filled_from_left_to_right(conversion):
     """Each of its tokens is predicted after the earlier ones, with masks for the later ones."""
     model = clozejax.load(conversion[0])
-    saved, objective, word = model._saved, model._backend.objective, "barnhillcat"
+    saved, objective, word = model._saved, model._backend.objective, "catsst"
     before, inside, after = saved.tokenizer.ids(["The", f" {word}", " purrs."])
     assert len(inside) > 2
     expected = 0.0

@@ -8,10 +8,11 @@ import json
 
 import pytest
 
+from clozejax.io.options import ReadOptions
 from clozejax.main import main
-from clozejax.spec.keys import DataSpec
 from clozejax.tasks import TASKS
 from clozejax.tasks.data import read_task_data
+from clozejax.tasks.hold_out import hold_out
 from tests.tasks import sets
 from tests.tasks.test_other_tools import labelled, lines
 
@@ -53,9 +54,14 @@ def test_version_1_reads_and_splits_as_it_did(tmp_path, task, files, train, vali
     for name, content in files.items():
         (tmp_path / name).write_text(content, "utf-8")
     kind = TASKS["classify" if task == "several" else task]
-    data = read_task_data(kind, DataSpec(str(tmp_path)), task == "several", legacy=True)
-    sides = (data.train, data.valid["held out"])
-    assert [[f"{' '.join(x.texts)}:{x.gold}" for x in side] for side in sides] == [train, valid]
+    reader = kind.reader(ReadOptions(legacy=True), multi_label=task == "several")
+    data = read_task_data(reader, str(tmp_path), "")
+    field = {"qa": "answers", "rank": "grade"}.get(task, "label")
+    sides = hold_out(data.reader, data.train, 0.02)
+    assert [[f"{' '.join(x.texts)}:{getattr(x, field)}" for x in side] for side in sides] == [
+        train,
+        valid,
+    ]
 
 
 def test_a_run_that_joins_an_earlier_sweep_gets_its_split(trained, capsys, tmp_path):

@@ -16,6 +16,9 @@ from hypothesis import strategies as st
 from clozejax.io.csv_output import csv_lines
 from clozejax.io.record import Record
 from clozejax.report.mistakes import mistakes_section
+from clozejax.runs.finetuning import default_epochs
+from clozejax.spec.learning_rate import suggest_learning_rates
+from clozejax.spec.resolve import resolve
 from clozejax.tasks import TASKS
 from clozejax.tasks.classify.example import ClassExample
 from clozejax.tasks.settings import Columns, TaskSettings
@@ -133,9 +136,13 @@ def test_labels_that_the_data_names_keep_their_order():
     ],
 )
 def test_only_a_classifier_of_many_labels_gets_a_longer_and_faster_run(task, lr_multiplier, epochs):
-    assert task.pace_of(task.settings) == lr_multiplier
-    assert task.head_rate_of(task.settings) == 1e-3 * epochs[0] / 30
-    assert [task.epochs(steps) for steps in (1, 100, 5000)] == epochs
+    # With weights of size 1 and a width of 64, the rule gives 0.02 × 1 / 8 before the multiplier.
+    spec = resolve("cloze:tiny", {"model.width": 64}, needs_data=False)
+    params = {"stack": {"blocks": {"kernel": np.ones((2, 2))}}}
+    rates = suggest_learning_rates(spec, params, task.settings)
+    assert rates == (float(f"{0.0025 * lr_multiplier:.2g}"), 1e-3 * epochs[0] / 30)
+    difficulty = task.difficulty(task.settings)
+    assert [default_epochs(difficulty, steps) for steps in (1, 100, 5000)] == epochs
 
 
 def test_a_published_cross_encoders_sigmoid_is_applied():

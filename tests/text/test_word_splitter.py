@@ -46,7 +46,7 @@ def test_raw_text_is_parted_as_the_training_words_were(training, text, expected)
 def test_a_model_that_remembers_no_parting_parts_at_spaces_punctuation_and_han(text):
     han = pre_tokenizers.Split(Regex(r"\p{Han}"), "isolated")
     splitter = pre_tokenizers.Sequence([pre_tokenizers.BertPreTokenizer(), han])
-    stored = TaskSettings.from_json({"name": "tag", "max_length": 8, "columns": {}})
+    stored = TaskSettings.from_json(upgrade_task({"name": "tag", "max_length": 8, "columns": {}}))
     assert stored.parting.sentence(text).spans == [at for _, at in splitter.pre_tokenize_str(text)]
 
 

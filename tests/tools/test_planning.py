@@ -99,7 +99,7 @@ def test_the_settings_for_a_devices_memory_fit_it_and_are_the_cheapest(cli, refu
     assert {"--config.train.accumulate=4", "--config.train.remat=false"} < set(flags)
     assert planned(*flags)["bytes_per_device"] <= memory * 2**29
     assert planned("--memory=0.001")["fit"] is None
-    assert "Not one row fits" in cli.stderr
+    assert "Not one sequence fits" in cli.stderr
     assert "--memory must be" in refusal(*command, "--memory=nan")
 
 
