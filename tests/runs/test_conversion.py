@@ -149,6 +149,6 @@ def test_a_candidate_of_several_tokens_is_filled_from_left_to_right(conversion):
         target = np.array([[1 + len(before) + at]])
         states = objective.states_at(model.params, batch, batch["real"], target)
         states, output = objective.apply_word_head(model.params, states)
-        expected += output.log_distribution(states)[0, 0, token]
+        expected += float(output.log_distribution(states)[0, 0, token])
     ((filler,),) = (blank.fillers for blank in model.fill("The [MASK] purrs.", candidates=[word]))
     assert np.log(filler.probability) == pytest.approx(expected, abs=1e-4)
