@@ -34,6 +34,7 @@ GROUPS = {
     "experiments": {
         "learning": "what each pretraining preset learns in equal time",
         "recipe": "short pretraining runs that choose the presets' settings",
+        "stages": "the three-stage recipe, beside one stage with as many tokens",
         "objectives": "the two-tower objectives, compared after fine-tuning",
         "masking": "a bandit that tunes the masking, against fixed shares",
         "tasks": "each task from two small encoders, beside a baseline",

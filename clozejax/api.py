@@ -6,13 +6,14 @@ Each imports its work when it is called, so that no function waits for another's
 import contextlib
 import logging
 import os
+import re
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from clozejax.disk.paths import absolute, as_path
-from clozejax.errors import InputError, Stopped, flag, require
+from clozejax.errors import InputError, Stopped, config_key, flag, require
 from clozejax.io.find import as_data
 from clozejax.logs import logging_to_stderr
 from clozejax.spec.reading import Config, default_workdir, typed_values
@@ -20,6 +21,7 @@ from clozejax.spec.reading import Config, default_workdir, typed_values
 if TYPE_CHECKING:
     from clozejax.model.model import Model
     from clozejax.model.texts import Records
+    from clozejax.runs.callbacks import Callback
     from clozejax.spec.keys import RunSpec
     from clozejax.store.saved import SavedModel
 
@@ -96,13 +98,18 @@ def train(
     valid: "Records | None" = None,
     workdir: PathLike | None = None,
     overrides: Overrides = None,
+    *,
+    callbacks: "Sequence[Callback]" = (),
 ) -> "Model":
     """Trains a model, or resumes the run in `workdir`. Without one, nothing stays on disk.
 
     `config` is any CONFIG or a `ConfigDict`, and `overrides` sets its keys: `{"train.epochs": 3}`.
     `train` and `valid` are a path, strings or dicts, a DataFrame or a `datasets.Dataset`.
+    Each of `callbacks` is called as `f(step, metrics)` after each logged line.
     """
     loaded, changes = _start_from(init_from, overrides)
+    if not (isinstance(callbacks, Sequence) and all(map(callable, callbacks))):
+        raise InputError(f"`callbacks` takes a list of functions, not {callbacks!r:.60}.")
 
     from clozejax.runs import run
     from clozejax.runs.workdir import Workdir
@@ -110,12 +117,12 @@ def train(
     if workdir is not None:
         path = as_path(workdir)
         spec = _resolve(config, changes, train, valid, stored=Workdir(path).stored_values())
-        run.train(spec, path, loaded=loaded)
+        run.train(spec, path, loaded=loaded, callbacks=callbacks)
         return load(path)
     spec = _resolve(config, changes, train, valid)
     with _scratch_folder() as scratch:
         spec = spec.changed({"data.cache": spec.data.cache or scratch, "train.checkpoint_every": 0})
-        run.train(spec, Path(scratch, "run"), loaded=loaded, is_temporary=True)
+        run.train(spec, Path(scratch, "run"), loaded=loaded, is_temporary=True, callbacks=callbacks)
         return load(Path(scratch, "run"))
 
 
@@ -131,21 +138,33 @@ def sweep(
     rates: Sequence[float] = (),
     seeds: Sequence[int] = (0, 1, 2),
 ) -> dict[str, Any]:
-    """Fine-tunes once for each learning rate and seed, and returns what `sweep.json` holds.
+    """Trains once for each learning rate and seed, and returns what `sweep.json` holds.
 
     The first arguments are those of `train`, but the runs always stay on disk: by default in
     `runs/<preset>-sweep`. `load(workdir)` gives the best model, and the same call resumes.
+    `glue:all` sweeps each task in a GLUE folder, and returns the table that the command prints.
     """
     loaded, changes = _start_from(init_from, overrides)
 
-    from clozejax.runs import sweep
+    from clozejax.runs import glue, sweep
 
     if workdir is None:
         default = absolute(default_workdir(config))
         workdir = default.with_name(f"{default.name}-sweep")
-    path = as_path(workdir)
-    spec = _resolve(config, changes, train, valid, stored=sweep.stored_values(path))
-    return sweep.sweep(spec, path, rates, seeds, loaded)
+
+    def run_sweep(config: Config, train: "Records | None", path: Path) -> dict[str, Any]:
+        spec = _resolve(config, changes, train, valid, stored=sweep.stored_values(path))
+        return sweep.sweep(spec, path, rates, seeds, loaded)
+
+    if not (isinstance(config, str) and re.search(r"(^|/)glue(\.py)?:all$", config)):
+        return run_sweep(config, train, as_path(workdir))
+    folder = changes.pop("data.train", None) if train is None else train
+    if not isinstance(folder, str | os.PathLike) or valid or changes.get("data.valid"):
+        raise InputError(
+            f"glue:all takes the folder of GLUE's tasks as {config_key('data.train')}, and "
+            "validates each on its own dev set."
+        )
+    return glue.sweep_all(as_path(folder), as_path(workdir), run_sweep)
 
 
 @logging_to_stderr()

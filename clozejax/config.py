@@ -57,6 +57,26 @@ def load_config(
     return _config(nested(spec.flat()), spec.set_by_user)
 
 
+def stage_of_recipe(
+    preset: str, stage: str, long_length: int, steps: tuple[int, int, int]
+) -> ConfigDict:
+    """Returns one of three stages of training a preset, which end at these total `steps`.
+
+    `stable` warms up and holds the learning rate. `long` goes on with longer sequences and as many
+    tokens in a batch, and `decay` takes the learning rate down. Those two set only what they
+    change, and have the rest from the run that `resume_from` names.
+    """
+    config = load_config(preset, needs_data=False)
+    end = pick_variant(dict(zip(("stable", "long", "decay"), steps, strict=True)), stage)
+    config.train.steps = end
+    config.data.examples = "document"
+    config.optimizer.update(schedule="wsd", decay=end - steps[1] if stage == "decay" else 0)
+    if stage != "stable":
+        config.train.batch_size = config.train.batch_size * config.data.max_length // long_length
+        config.data.max_length = long_length
+    return config
+
+
 def pick_variant(variants: Mapping[str, T], name: str) -> T:
     """Returns a preset's variant of that name, and refuses an unknown name."""
     if name not in variants:

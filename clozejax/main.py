@@ -29,7 +29,7 @@ COMMANDS = {
         f"--config.init_from={_BERT} \\\n--config.data.train=tickets.csv",
     ),
     "sweep": (
-        "fine-tune with several learning rates and seeds, and keep the best",
+        "train with several learning rates and seeds, and keep the best",
         "--config finetune:classify --rates 3e-5,1e-4 --seeds 0,1 \\\n"
         f"--config.init_from={_BERT} \\\n--config.data.train=tickets.csv",
     ),

@@ -23,7 +23,7 @@ PLUGIN_KEYS: "dict[str, Key]" = {}
 
 # A name is also a section of the config, and the value of a key.
 _RESERVED = {
-    *("seed", "init_from", "preset", "format_version", "auto", "none"),
+    *("seed", "init_from", "resume_from", "preset", "format_version", "auto", "none"),
     *("data", "tokenizer", "model", "objective", "task", "train", "optimizer", "mesh", "tuner"),
 }
 

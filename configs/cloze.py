@@ -2,7 +2,7 @@
 
 from ml_collections import ConfigDict
 
-from clozejax.config import default_config, pick_variant
+from clozejax.config import default_config, pick_variant, stage_of_recipe
 
 # width, blocks per tower, heads, vocabulary, sequence length, batch size, steps
 SIZES = {
@@ -11,9 +11,19 @@ SIZES = {
     "base": (768, 6, 12, 32768, 512, 256, 100_000),
     "large": (1024, 12, 16, 32768, 512, 512, 200_000),
 }
+# For `SIZE_stable`, `SIZE_long` and `SIZE_decay`: the longer sequence length, and each stage's end.
+STAGES = {
+    "tiny": (256, (1400, 1600, 2000)),
+    "small": (512, (22_000, 26_000, 30_000)),
+    "base": (2048, (80_000, 90_000, 100_000)),
+    "large": (2048, (160_000, 180_000, 200_000)),
+}
 
 
 def get_config(variant: str = "tiny") -> ConfigDict:
+    size, _, stage = variant.partition("_")
+    if stage and size in STAGES:
+        return stage_of_recipe(f"cloze:{size}", stage, *STAGES[size])
     width, layers, heads, vocabulary, length, batch_size, steps = pick_variant(SIZES, variant)
     config = default_config()
     config.tokenizer.vocab_size = vocabulary

@@ -2,7 +2,14 @@
 
 from ml_collections import ConfigDict
 
-from clozejax.config import default_config, pick_variant
+from clozejax.config import default_config, pick_variant, stage_of_recipe
+
+# For `SIZE_stable`, `SIZE_long` and `SIZE_decay`: the longer sequence length, and each stage's end.
+STAGES = {
+    "tiny": (256, (2100, 2400, 3000)),
+    "base": (8192, (85_000, 95_000, 100_000)),
+    "large": (8192, (85_000, 95_000, 100_000)),
+}
 
 
 def _of_size(width: int, layers: int, ffn_width: int) -> ConfigDict:
@@ -26,7 +33,7 @@ def published(width: int, layers: int, ffn_width: int, learning_rate: float) -> 
     """The first phase, on sequences of 1,024 tokens, with AdamW and on far less text."""
     config = _of_size(width, layers, ffn_width)
     config.tokenizer.vocab_size = 50_368
-    config.data.max_length = 1024
+    config.data.update(max_length=1024, examples="document")
     config.model.update(init="normal", max_positions=8192)
     config.train.update(steps=100_000, batch_size=512, remat=True, keep_every=10_000)
     config.train.update(eval_every=2000, checkpoint_every=1000, log_every=100)
@@ -46,6 +53,9 @@ def tiny() -> ConfigDict:
 
 
 def get_config(variant: str = "tiny") -> ConfigDict:
+    size, _, stage = variant.partition("_")
+    if stage and size in STAGES:
+        return stage_of_recipe(f"modernbert:{size}", stage, *STAGES[size])
     variants = {"tiny": tiny(), "base": published(768, 22, 1152, 5e-4)}
     variants["large"] = published(1024, 28, 2624, 3e-4)
     return pick_variant(variants, variant)

@@ -19,6 +19,7 @@ if importlib.metadata.version("jaxlib").startswith("0.10."):
     os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
 # The tests compare runs exactly, also on a machine that has a GPU.
 os.environ.setdefault("CLOZEJAX_PRECISION", "float32")
+os.environ |= {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false", "WANDB_SILENT": "true"}
 # Two workers share two cores, and waiting BLAS threads would spin on both.
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 if "CLOZEJAX_TEST_CACHE" not in os.environ:

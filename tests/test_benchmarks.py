@@ -179,6 +179,12 @@ def test_objectives_are_compared_after_fine_tuning(capsys):
     assert objective == "cloze" and are_shares([accuracy])
 
 
+def test_stages_are_compared_with_one_stage(capsys):
+    ((staged, single),) = tables(run_tiny(capsys, "stages"))
+    assert (staged[:2], single[0]) == (["three stages", "9"], "one stage")
+    assert are_positive([staged[3], single[3]]) and are_shares([staged[4], single[4]])
+
+
 def test_masking_judges_the_original_and_the_adapted_model(capsys):
     ((original, adapted),) = tables(run_tiny(capsys, "masking"))
     assert (original[0], adapted[0]) == ("none", "gp_ts")

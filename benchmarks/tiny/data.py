@@ -54,6 +54,7 @@ def _text() -> Files:
     paragraphs = [" ".join(pair) for pair in itertools.pairwise(SENTENCES)]
     return {
         "text/train/novels/first.txt": "\n\n".join(paragraphs * 8),
+        "text/train/wikipedia/articles.jsonl": _jsonl({"text": text} for text in paragraphs * 4),
         "text/valid/novels/second.txt": "\n\n".join(paragraphs[:4]),
         "text/valid/novels/third.txt": "\n\n".join(paragraphs[4:8]),
         "text/valid/wikipedia/articles.jsonl": _jsonl([{"text": _lines(paragraphs[8:16])}]),

@@ -93,7 +93,12 @@ class TinyEnvironment(Environment):
         return _model(_KINDS.get(name, "masked")) if name.startswith("hf:") else name
 
     def overrides(self, overrides: Overrides) -> dict[str, Any]:
-        keys = {name: value for name, value in overrides.items() if name != "train.epochs"}
+        from clozejax.spec.keys import LENGTH_KEYS
+        from clozejax.store.runs import RunRecord
+
+        keys = {name: value for name, value in overrides.items() if name not in LENGTH_KEYS}
+        if parent := keys.get("resume_from"):
+            return keys | SHORT_RUN | {"train.steps": RunRecord.read(parent).steps + 2}
         if "init_from" in keys:
             return keys | SHORT_RUN
         return keys | SHORT_RUN | SMALL_MODEL

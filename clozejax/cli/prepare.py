@@ -25,10 +25,4 @@ def run(arguments: argparse.Namespace) -> None:
             print_json({"parts": parts, "parts_ready": ready})
             return
     setup = set_up(spec, workdir, on_devices=False)
-    print_json(
-        {
-            "vocab_size": setup.model.tokenizer.vocab_size,
-            "rows": len(setup.batches),
-            "steps_per_epoch": setup.batches.steps_per_epoch,
-        }
-    )
+    print_json(setup.summary())

@@ -18,6 +18,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true")
 
 
+def _source_line(source: dict[str, Any]) -> str:
+    if source["tokens"] is None:
+        return f"{source['name']}: its first file is too large to estimate from. Run prepare."
+    line = f"{source['name']}: about {source['tokens']:,} tokens"
+    if source["epochs"] is None:
+        return line
+    return f"{line}, {source['share']:.1%} of the run, {source['epochs']:.3g} epochs"
+
+
 def _sections(preview: dict[str, Any]) -> dict[str, list[str]]:
     counts = collections.Counter(preview["labels"]).most_common(_LABELS_SHOWN)
     labels = [f"{n:>{len(f'{counts[0][1]:,}')},}  {label}" for label, n in counts]
@@ -26,6 +35,7 @@ def _sections(preview: dict[str, Any]) -> dict[str, list[str]]:
     records = (json.dumps(record, ensure_ascii=False) for record in preview["records"])
     return {
         "Examples": [f"{preview['examples']:,}{'' if preview['complete'] else ' or more'}"],
+        "Sources": list(map(_source_line, preview.get("sources", ()))),
         "Formats": [f"{n:,} read as {name}" for name, n in preview["formats"].items()],
         "Skipped": [f"{n:,} that {reason}" for reason, n in preview["skipped_by_reason"].items()],
         "Columns": [f"{role}: {name!r}" for role, name in preview["columns"].items()],

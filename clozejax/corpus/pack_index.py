@@ -69,6 +69,8 @@ class Packing:
     spans: np.ndarray
     """[spans, 3]: the shard, start and end of each span, in the order of the sequences."""
     sequence_starts: np.ndarray
+    name: str
+    """A fingerprint of the tokens and of how they were packed."""
 
     def __len__(self) -> int:
         return len(self.sequence_starts) - 1
@@ -114,4 +116,5 @@ def load_packing(
     return Packing(
         np.asarray(np.memmap(folder / "pieces", np.int32, "r")).reshape(-1, 3),
         np.asarray(np.memmap(folder / "rows", np.int64, "r")),
+        name,
     )

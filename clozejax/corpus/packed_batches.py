@@ -8,6 +8,7 @@ import numpy as np
 from clozejax.corpus.batches import SequencePlan, TokenSpan, backwards, lay_out
 from clozejax.corpus.pack_index import cut_point, load_packing
 from clozejax.corpus.split import Split
+from clozejax.disk.cache import fingerprint
 from clozejax.text.template import SENTENCE_START, Row, Template, stack_rows
 
 
@@ -17,6 +18,8 @@ class PackedBatches:
     For validation (`seed` is None), it gives one epoch, and then empty sequences. That is shuffled
     too, so that its first sequences are a fair sample.
     """
+
+    steps_per_draw = 1
 
     def __init__(
         self,
@@ -36,6 +39,8 @@ class PackedBatches:
         special_tokens = -template.room(0, 2 if plan.pairs else 1)
         self._packing = load_packing(split, unit, length, special_tokens, max_spans)
         self._order = grain.MapDataset.range(len(self._packing)).shuffle(seed or 0).repeat()
+        self.tokens = len(split)
+        self.key = fingerprint(self._packing.name, seed)
 
     def __len__(self) -> int:
         return len(self._packing)
@@ -44,15 +49,19 @@ class PackedBatches:
     def steps_per_epoch(self) -> float:
         return len(self) / self._batch_size
 
+    @property
+    def tokens_per_sequence(self) -> float:
+        return len(self._split) / len(self)
+
     def at(self, step: int, rows: Sequence[int]) -> Row:
         draws = [step * self._batch_size + row for row in rows]
-        batch = stack_rows([self._sequence(draw) for draw in draws])
+        batch = stack_rows([self.sequence(draw, step) for draw in draws])
         if self._seed is None:
             for array in batch.values():
                 array[np.array(draws) >= len(self)] = 0
         return batch
 
-    def _sequence(self, draw: int) -> Row:
+    def sequence(self, draw: int, step: int) -> Row:
         index = self._order[draw]
         assert index is not None
         examples, unknown = [], []

@@ -11,6 +11,7 @@ import dataclasses
 import functools
 import itertools
 import json
+import re
 import resource
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
 STORE_VERSION = 1
 SHARD_TOKENS = 2**24
 _CHARACTERS_AT_ONCE = 2**19
+_BLANK = re.compile(r"\n\n+")
 _FILES = ("tokens", "flags", "examples", "documents", "unknown")
 _UNKNOWN = np.dtype([("at", "int32"), ("bytes", "uint8", WORD_BYTES)])
 
@@ -96,39 +98,50 @@ def _groups(passages: Iterable[Passage]) -> Iterator[list[Passage]]:
     yield group
 
 
-class _Example(NamedTuple):
+class _Tokens(NamedTuple):
     ids: np.ndarray
     flags: np.ndarray
     unknown: np.ndarray
     starts_document: bool
+    starts_example: bool
 
 
-def _tokenised(passages: Iterable[Passage], tokenizer: "Tokenizer") -> Iterator[_Example]:
-    """Yields an example for each passage, which is empty if the tokenizer drops all its text."""
-    starts_document = False
+def _tokenised(passages: Iterable[Passage], tokenizer: "Tokenizer") -> Iterator[_Tokens]:
+    """Yields each passage's tokens, of which there are none if the tokenizer drops its text."""
+    starts_document = starts_example = False
     for group in _groups(passages):
         encodings = tokenizer.encode_for_store([passage.text for passage in group])
         for passage, (encoded, unknown) in zip(group, encodings, strict=True):
             starts_document |= passage.starts_document
+            starts_example |= passage.starts_example
             flags = encoded.word_starts * np.uint8(WORD_START)
-            firsts = np.searchsorted(encoded.offsets[:, 0], [0, *sentence_ends(passage.text)])
+            # Source code has no sentences, but has blank lines.
+            starts = [
+                *sentence_ends(passage.text),
+                *(x.end() for x in _BLANK.finditer(passage.text)),
+            ]
+            firsts = np.searchsorted(
+                encoded.offsets[:, 0], [0, *starts] if starts_example else starts
+            )
             flags[firsts[firsts < len(flags)]] = WORD_START | SENTENCE_START
-            yield _Example(encoded.ids, flags, unknown, starts_document)
-            starts_document &= not len(encoded)
+            yield _Tokens(encoded.ids, flags, unknown, starts_document, starts_example)
+            if len(encoded):
+                starts_document = starts_example = False
 
 
 def _write_shard(
-    stem: Path, examples: Iterator[_Example], max_tokens: int, dtype: str, unk: int | None
+    stem: Path, examples: Iterator[_Tokens], max_tokens: int, dtype: str, unk: int | None
 ) -> tuple[int, int]:
     """Writes examples until it has `max_tokens`. Returns how many examples and tokens it took."""
     taken = size = 0
     with contextlib.ExitStack() as stack:
         files = {n: stack.enter_context(stem.with_suffix(f".{n}").open("wb")) for n in _FILES}
-        for ids, flags, unknown, starts_document in examples:
+        for ids, flags, unknown, starts_document, starts_example in examples:
             taken += 1
             if not len(ids):
                 continue
-            files["examples"].write(np.int64(size).tobytes())
+            if starts_example or not size:
+                files["examples"].write(np.int64(size).tobytes())
             if starts_document or not size:
                 files["documents"].write(np.int64(size).tobytes())
             files["tokens"].write(ids.astype(dtype).tobytes())

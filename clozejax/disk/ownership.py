@@ -20,7 +20,7 @@ _REQUIRED_FIELDS = {
 }
 _RUN_ENTRY = re.compile(
     r"(run|sweep|config|tokenizer)\.json|metrics\.jsonl|report\.html"
-    r"|model|checkpoints|tensorboard|cache|compiled|damaged-\d+-\w{8}"
+    r"|model|checkpoints|tensorboard|wandb|cache|compiled|damaged-\d+-\w{8}"
 )
 _PAGE_START = re.compile(
     rb'<!doctype html>\n<meta charset="utf-8">\n(<meta .*\n)+<title>clozejax: '
@@ -91,7 +91,7 @@ def is_page(path: Path) -> bool:
 
 def is_program(path: Path) -> bool:
     """Returns whether a file holds a training step, as `plan --program` writes it."""
-    return bool(re.match(rb"HloModule jit_(_sparse)?_update,", first_bytes(path)))
+    return bool(re.match(rb"HloModule jit__update,", first_bytes(path)))
 
 
 def check_outside_runs(path: Path) -> None:

@@ -97,6 +97,15 @@ class Work(NamedTuple):
         return self.length * (2 / 3 if self.queries else 1)
 
 
+class Recipe(NamedTuple):
+    """How a model's authors fine-tuned it, where our defaults would not suit it."""
+
+    keys: Mapping[str, object] = {}
+    """Config keys, with their values."""
+    learning_rates: tuple[float, ...] = ()
+    """Those that they chose from, which a sweep then tries."""
+
+
 @dataclasses.dataclass(frozen=True)
 class Family:
     """Everything that is particular to one kind of encoder."""
@@ -121,6 +130,8 @@ class Family:
     position encoding."""
     for_new_head: Callable[[Params], Params] = lambda params: params
     """Moves the weights that a task can reuse out of a head that is about to be replaced."""
+    recipe: Callable[[Any, str, str], Recipe] = lambda architecture, task, head: Recipe()
+    """Takes its architecture, and the names of a task and of a head."""
 
     def flops_per_token(self, config: Architecture, work: Work) -> int:
         """Counts the forward and backward passes' FLOPs, without recomputation or the optimiser."""

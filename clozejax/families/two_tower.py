@@ -13,7 +13,7 @@ from jax.typing import ArrayLike
 
 from clozejax.errors import require
 from clozejax.families.char_cnn import CharacterCNN, word_multiply_adds
-from clozejax.families.family import Encoder, Family, Work, block_weights
+from clozejax.families.family import Encoder, Family, Recipe, Work, block_weights
 from clozejax.families.two_tower_words import POSITIONS, TwoTowerArchitecture, TwoTowerWordHead
 from clozejax.layers.architecture import Batch, Features
 from clozejax.layers.attention import Attention, AttentionInputs
@@ -204,6 +204,37 @@ def _multiply_adds(config: TwoTowerArchitecture, work: Work) -> float:
     return products + work.targets * output
 
 
+_PAPER_FINE_TUNING = {
+    "optimizer.name": "adamw",
+    "optimizer.weight_decay": 0.0,
+    "optimizer.sparse": False,
+    "model.dropout": 0.0,
+    "model.attention_dropout": 0.0,
+    "model.activation_dropout": 0.0,
+}
+# The scale of the pooled features stands in for a higher learning rate of the head.
+_PAPER_GLUE = {
+    "train.epochs": 3.0,
+    "train.batch_size": 16,
+    "task.dropout": 0.1,
+    "optimizer.learning_rate": 5e-5,
+    "optimizer.head_rate": None,
+    "optimizer.schedule": "cosine",
+    "optimizer.warmup": 0.1,
+    "optimizer.final_rate": 1e-6,
+}
+_PAPER_NER = {"train.epochs": 25.0, "optimizer.learning_rate": 1e-5, "optimizer.head_rate": 1e-3}
+
+
+def _recipe(config: TwoTowerArchitecture, task: str, head: str) -> Recipe:
+    """Returns the settings of Baevski et al. (2019), for a model that has their query."""
+    if config.query == "residual":
+        return Recipe()
+    if task in ("classify", "regress"):
+        return Recipe(_PAPER_FINE_TUNING | _PAPER_GLUE, (3e-5, 5e-5, 1e-4))
+    return Recipe(_PAPER_FINE_TUNING | _PAPER_NER) if head == "crf" else Recipe()
+
+
 FAMILY = Family(
     title="two_tower",
     architecture=TwoTowerArchitecture,
@@ -214,4 +245,5 @@ FAMILY = Family(
     positions=POSITIONS,
     multiply_adds=_multiply_adds,
     keys=("model.characters", "model.cutoffs"),
+    recipe=_recipe,
 )

@@ -4,7 +4,7 @@ import dataclasses
 import glob
 import itertools
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from clozejax.disk.ownership import is_run_entry, is_workdir
@@ -43,6 +43,18 @@ def entries_of(data: Data) -> list[Data]:
     if not isinstance(data, str) or os.path.exists(data):
         return [data]
     return [entry.strip() for entry in data.split(",") if entry.strip()]
+
+
+def names_of(entries: Sequence[Data]) -> list[str]:
+    """Names each entry by its file or folder, with more of its path where two are alike."""
+    parts = [list(filter(None, str(entry).split("/"))) for entry in entries]
+    # A glob's pattern alone, such as `*.jsonl`, would say little.
+    depths = [2 if x and glob.has_magic(x[-1]) else 1 for x in parts]
+    for extra in range(max(map(len, parts), default=0) + 1):
+        names = ["/".join(x[-depth - extra :]) for x, depth in zip(parts, depths, strict=True)]
+        if len(set(names)) == len(names):
+            return names
+    raise InputError(f"{max(names, key=names.count)} is listed twice. List it once.")
 
 
 def find_sources(data: Data, options: ReadOptions | None = None) -> list[Source]:

@@ -59,7 +59,13 @@ def _loss_sums(score: Score) -> dict[str, float]:
     }
 
 
-def text_loss(scorer: Scorer, sources: Sequence[Source], options: ReadOptions) -> Report:
+def text_streams(sources: Sequence[Source], options: ReadOptions) -> dict[str, Stream[Text]]:
+    """Returns the texts of each source, by its name. Files are checked whole."""
+    read = functools.partial(texts_in, options=options)
+    return {x.name: Stream(x.name, [x], read, Text.characters).checked() for x in sources}
+
+
+def text_loss(scorer: Scorer, streams: Mapping[str, Stream[Text]]) -> Report:
     """Returns the mean loss of the texts, in nats for each token and for each character."""
 
     def summary(sums: Mapping[str, float]) -> Report:
@@ -70,8 +76,6 @@ def text_loss(scorer: Scorer, sources: Sequence[Source], options: ReadOptions) -
             "loss_per_character": sums["nats"] / sums["characters"],
         }
 
-    read = functools.partial(texts_in, options=options)
-    streams = {x.name: Stream(x.name, [x], read, Text.characters).checked() for x in sources}
     overall, by_file = collections.Counter[str](), {}
     for name, stream in streams.items():
         sums = collections.Counter[str]()
@@ -82,4 +86,4 @@ def text_loss(scorer: Scorer, sources: Sequence[Source], options: ReadOptions) -
             raise InputError(f"{name} holds no text.")
         overall.update(sums)
         by_file[name] = summary(sums)
-    return with_by_file(summary(overall), by_file)
+    return with_by_file(summary(overall) | {"conditioning": scorer.conditioning}, by_file)

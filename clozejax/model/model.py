@@ -318,10 +318,10 @@ class Model:
         scorer = self._backend.scorer(within_word, passes)
         sources = [source for _, sources in inputs for source in sources]
         if not pairs and (text_column or not minimal_pairs.holds_pairs(sources[0], options)):
-            return evaluation.text_loss(scorer, sources, options)
+            return evaluation.text_loss(scorer, evaluation.text_streams(sources, options))
         read = [pair for source in sources for pair in minimal_pairs.read_pairs(source, options)]
         scores = list(minimal_pairs.score_pairs(scorer, read))
-        report = minimal_pairs.pair_accuracy(read, scores)
+        report = minimal_pairs.pair_accuracy(read, scores) | {"conditioning": scorer.conditioning}
         return report | {"pair_scores": scores} if pair_scores else report
 
     # Vectors and search.

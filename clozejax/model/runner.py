@@ -177,7 +177,9 @@ class Runner:
         self, requests: Iterable[Request]
     ) -> Iterator[tuple[list[list[Request]], Row]]:
         def batch(packs: list[list[Request]], length: int, size: int) -> Any:
-            return packs, stack_rows([self._row(requests, length) for requests in packs], size)
+            whole = stack_rows([self._row(requests, length) for requests in packs], size)
+            local = list(self._local_indices(size))
+            return packs, whole if len(local) == size else {k: x[local] for k, x in whole.items()}
 
         def per_device(length: int) -> int:
             return max(self.batch_size * _FULL_BATCH_UP_TO // max(length, _FULL_BATCH_UP_TO), 1)
@@ -215,7 +217,7 @@ class MeshRunner(Runner):
         return local_batch_indices(self.mesh, batch_size)
 
 
-@functools.lru_cache(1)
+@functools.lru_cache(2)
 def _on_mesh(program: Program, mesh: Mesh) -> Any:
     """Compiles a program so that every host gets all of its output."""
     return jax.jit(program.__call__, out_shardings=NamedSharding(mesh, PartitionSpec()))

@@ -151,6 +151,11 @@ class Scorer:
                 "tokens."
             )
 
+    @property
+    def conditioning(self) -> str:
+        """What each token is predicted from: `bidirectional`, `within-word` or `left`."""
+        return "within-word" if self.method.within_word else self.objective.conditioning
+
     def score(
         self, texts: Sequence[str], contexts: Sequence[str] = (), alternatives: int = 0
     ) -> list[Score]:
@@ -213,7 +218,7 @@ class Scorer:
             is_spelt_out=in_letters or is_spelt_in_bytes(text, tokens, offsets),
             token_logprobs=token_logprobs.tolist(),
             unknown=int(unknown.sum()),
-            conditioning="within-word" if self.method.within_word else self.objective.conditioning,
+            conditioning=self.conditioning,
             offsets=offsets,
             ids=ids,
             unknown_characters=sum(map(len, unknown_words)),

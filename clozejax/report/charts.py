@@ -27,13 +27,19 @@ class Series(NamedTuple):
     """Half the height of a band around the curve."""
 
 
-def _downsampled(values: Sequence[float] | np.ndarray) -> np.ndarray:
-    """Shortens a long curve by averaging runs of neighbouring points."""
+def _downsampled(values: Sequence[float] | np.ndarray, keeps_peaks: bool = False) -> np.ndarray:
+    """Shortens a long curve to the mean, or the maximum, of each run of neighbouring points."""
     parts = np.array_split(np.asarray(values, float), min(len(values), _MOST_POINTS))
-    return np.array([part.mean() for part in parts])
+    return np.array([part.max() if keeps_peaks else part.mean() for part in parts])
 
 
-def chart(caption: str, x_label: str, series: Sequence[Series], dots: bool = False) -> Markup:
+def chart(
+    caption: str,
+    x_label: str,
+    series: Sequence[Series],
+    dots: bool = False,
+    keeps_peaks: bool = False,
+) -> Markup:
     figure = Figure(figsize=(4.4, 2.7))
     figure.subplots_adjust(0.14, 0.18, 0.97, 0.93)
     axes = figure.subplots()
@@ -42,7 +48,8 @@ def chart(caption: str, x_label: str, series: Sequence[Series], dots: bool = Fal
             axes.plot(x, y, ".", color=colour(run), alpha=0.7)
             continue
         marker = "." if len(x) <= _MARKED_POINTS else ""
-        axes.plot(_downsampled(x), _downsampled(y), color=colour(run), marker=marker, linewidth=1.3)
+        points = _downsampled(x), _downsampled(y, keeps_peaks)
+        axes.plot(*points, color=colour(run), marker=marker, linewidth=1.3)
         if spread is not None:
             axes.fill_between(x, y - spread, y + spread, color=colour(run), alpha=0.15, lw=0)
     x_is_integer = all(float(x).is_integer() for curve in series for x in curve.x)

@@ -21,10 +21,15 @@ from clozejax.training.tuning.masking import TUNED_HPARAMS, MaskingTuner
 
 _CAPTIONS = {
     "loss": "Training loss",
+    "mean_loss": "Mean training loss between lines",
+    "max_loss": "Highest training loss between lines",
     "valid_loss": "Validation loss",
     "learning_rate": "Learning rate",
     "tokens_per_second": "Tokens per second",
     "grad_norm": "Gradient norm",
+    "param_norm": "Parameter norm",
+    "skipped_updates": "Updates skipped so far",
+    "mfu": "Model FLOPs utilisation",
     "loss_scale": "Loss scale",
 }
 
@@ -57,7 +62,8 @@ class _Run:
             return {}
         last = validated[-1]
         metrics = {k.removeprefix("valid_"): x for k, x in last.items() if k.startswith("valid_")}
-        return {"at step": last["step"]} | metrics
+        evaluations = {k: x for k, x in last.items() if k.startswith("eval/")}
+        return {"at step": last["step"]} | metrics | evaluations
 
 
 def _workdirs(folders: Sequence[Path]) -> Iterator[Path]:
@@ -109,7 +115,9 @@ def _summary(runs: Sequence[_Run]) -> Markup:
             figures = (_formatted((start | {"at step": 0}).get(name)) for name in names)
             yield ["before training", "", "", "", "", *figures]
 
-    validated = [name if name == "at step" else f"valid {name}" for name in names]
+    validated = [
+        name if name.startswith(("at step", "eval/")) else f"valid {name}" for name in names
+    ]
     header = ["run", "problem", "steps", "tokens", "seconds", *validated]
     return table(header, (row for run in runs for row in rows(run)))
 
@@ -133,7 +141,7 @@ def _overlay(
     """Yields one chart of a metric for all the runs that logged it, if any did."""
     curves = [run.series(name, x_name) for run in runs]
     if curves := [curve for curve in curves if len(curve.x)]:
-        yield chart(caption, x_name, curves, dots)
+        yield chart(caption, x_name, curves, dots, keeps_peaks=name in ("max_loss", "grad_norm"))
 
 
 def _curves(runs: Sequence[_Run]) -> Iterator[Markup]:
@@ -141,7 +149,13 @@ def _curves(runs: Sequence[_Run]) -> Iterator[Markup]:
     captions = dict(_CAPTIONS)
     for name in logged:
         if name.startswith("valid_"):
-            captions[name] = f"Validation {name.removeprefix('valid_')}"
+            captions[name] = f"Validation {name.removeprefix('valid_')}".replace(
+                "loss/", "loss: ", 1
+            )
+        elif name.startswith("eval/"):
+            captions[name] = f"Evaluation: {name.removeprefix('eval/')}"
+    if not any(line.get("skipped_updates") for run in runs for line in run.lines):
+        del captions["skipped_updates"]
     for name, caption in captions.items():
         yield from _overlay(runs, name, caption, "step")
         if name == "valid_loss":
@@ -183,7 +197,8 @@ def _differences(runs: Sequence[_Run]) -> Iterator[Markup]:
     if len(runs) == 1:
         columns.append({name: key.default for name, key in KEYS.items()})
         header.append(Markup("default"))
-    rows = [[name, *(column[name] for column in columns)] for name in KEYS]
+    names = dict.fromkeys(name for column in columns for name in column)
+    rows = [[name, *(column.get(name) for column in columns)] for name in names]
     differing = [row for row in rows if len(set(row[1:])) > 1]
     yield element("h2", "Config differences")
     yield table(["key", *header], differing) if differing else element("p", "There are none.")

@@ -1,7 +1,9 @@
 """Connects the training loop to a workdir's metrics, checkpoints and model."""
 
 import dataclasses
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 from clozejax.layers.architecture import Params
 from clozejax.runs.best_model import BestModel
@@ -10,13 +12,28 @@ from clozejax.runs.metrics_writer import MetricsWriter
 from clozejax.training.loop import Progress, Validation
 from clozejax.training.step import TrainState
 
+Callback = Callable[[int, dict[str, float]], object]
+"""Takes the step and the metrics of each logged line."""
+
 
 class RunCallbacks(MetricsWriter):
     """The loop's `Callbacks` for a run on disk."""
 
-    def __init__(self, workdir: Path, checkpoints: Checkpoints, best: BestModel) -> None:
+    def __init__(
+        self,
+        workdir: Path,
+        checkpoints: Checkpoints,
+        best: BestModel,
+        listeners: Sequence[Callback],
+    ) -> None:
         super().__init__(workdir)
         self._checkpoints, self._best = checkpoints, best
+        self.listeners = list(listeners)
+
+    def write(self, line: dict[str, Any], step_seconds: float) -> None:
+        super().write(line, step_seconds)
+        for listener in self.listeners:
+            listener(line["step"], dict(line))
 
     def save(self, state: TrainState, progress: Progress) -> None:
         self._best.save_step_zero()

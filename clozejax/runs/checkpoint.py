@@ -6,7 +6,7 @@ import re
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +14,7 @@ import orbax.checkpoint as ocp
 
 from clozejax.devices import hosts
 from clozejax.devices.mesh import path_name
+from clozejax.disk.json_text import JsonObject
 from clozejax.disk.paths import absolute
 from clozejax.errors import Diverged, RunError, is_from_the_cloud, is_out_of_memory, is_transient
 from clozejax.layers.architecture import Params
@@ -25,6 +26,7 @@ from clozejax.training.step import TrainState
 log = logging.getLogger(__name__)
 
 _KEPT = 3
+_NEW_IN_A_BRANCH = ("carry", "average")
 # These say nothing about the checkpoint itself.
 _OUT_OF_REACH = re.compile(r"permission.denied|unauthenticated|forbidden|too many open", re.I)
 
@@ -36,9 +38,9 @@ def _finite(params: Params) -> jax.Array:
     return jnp.stack([jnp.isfinite(x).all() for x in jax.tree.leaves(params)]).all()
 
 
-def _besides_params(state: TrainState) -> dict[str, Any]:
+def _other_arrays(state: TrainState) -> dict[str, Any]:
     """Returns the other arrays by name, so that a checkpoint does not depend on optax's classes."""
-    leaves = jax.tree.leaves_with_path(state.replace(params=None))
+    leaves = jax.tree.leaves_with_path(state.replace(params=None, average=None))
     return {path_name(path).replace("/", "."): leaf for path, leaf in leaves}
 
 
@@ -50,47 +52,46 @@ def _with_todays_names(arrays: dict[str, Any]) -> dict[str, Any]:
     return {upgrade_array_name(name): array for name, array in arrays.items()}
 
 
-def _assemble(abstract: TrainState, params: Params, rest: dict[str, Any]) -> TrainState:
-    """Builds a state from stored arrays. It casts them, since the precision may have changed."""
-    stored, wanted = _with_todays_names(rest), _with_todays_names(_besides_params(abstract))
-    leaves = [stored[name].astype(like.dtype) for name, like in wanted.items()]
-    state = jax.tree.unflatten(jax.tree.structure(abstract.replace(params=None)), leaves)
-    return state.replace(params=params)
+class Stored(NamedTuple):
+    """The contents of one checkpoint."""
+
+    params: Params
+    rest: dict[str, jax.Array]
+    """The state's other arrays, by name."""
+    average: Params | None
+    progress: JsonObject
+
+    def state(self, abstract: TrainState, fresh: TrainState | None = None) -> TrainState:
+        """Builds a state like `abstract`. `fresh` has the parts that a branch may lack."""
+        stored, wanted = _with_todays_names(self.rest), _with_todays_names(_other_arrays(abstract))
+        for name, array in (_other_arrays(fresh) if fresh else {}).items():
+            if name not in stored or stored[name].shape != array.shape:
+                stored[name] = array
+        # XLNet's memory is in the precision of the run that wrote it, which may be another.
+        leaves = [stored[name].astype(like.dtype) for name, like in wanted.items()]
+        structure = jax.tree.structure(abstract.replace(params=None, average=None))
+        average = abstract.average and (self.average or (fresh and fresh.average))
+        return jax.tree.unflatten(structure, leaves).replace(params=self.params, average=average)
 
 
 class Checkpoints:
-    """A workdir's checkpoints. Each has `params`, the rest of the `state`, and `progress`."""
+    """A workdir's checkpoints: each has `params`, the rest of the `state`, and `progress`.
+
+    In a run that keeps an average of the weights, each has that `average` too.
+    """
 
     def __init__(self, workdir: Path, keep_every: int) -> None:
         self._workdir, self._folder = workdir, absolute(workdir) / "checkpoints"
         self._keep_every = keep_every
         self._manager: Any = None
 
-    def restore(self, abstract: TrainState) -> tuple[TrainState, dict[str, Any]] | None:
+    def restore(self, abstract: TrainState) -> tuple[TrainState, JsonObject] | None:
         """Reads the newest whole checkpoint, sharded like `abstract`. Sets damaged ones aside."""
         damaged: list[int] = []
         for step in reversed(hosts.from_leader(lambda: checkpoint_steps(self._workdir))):
-            read, fault = None, ""
-            try:
-                read = self._read(step, abstract)
-            except Exception as error:  # Orbax and TensorStore raise many kinds.
-                if is_transient(error):
-                    raise
-                if is_from_the_cloud(error) or _OUT_OF_REACH.search(str(error)):
-                    raise RunError(f"Could not read {self._folder}: {_brief(error)}") from None
-                if is_out_of_memory(error):
-                    raise MemoryError(error) from None
-                fault = f"{error!s:.200}" or repr(error)
-            # Each host has read only its own shards.
-            fault = max(hosts.gather(fault))
-            if read and not fault:
-                params, rest, progress = read
-                progress.pop("weights", None)
-                if progress.pop("checksum", None) == int(_checksum((params, rest))):
-                    hosts.from_leader(lambda: self._set_aside(damaged))
-                    return _assemble(abstract, params, rest), progress
-            cause = fault or "its contents do not match their checksum."
-            log.warning("The checkpoint at step %d is damaged: %s", step, cause)
+            if stored := self.read(step, abstract):
+                hosts.from_leader(lambda: self._set_aside(damaged))
+                return stored.state(abstract), stored.progress
             damaged.append(step)
         if damaged:
             raise RunError(
@@ -98,30 +99,62 @@ class Checkpoints:
             )
         return None
 
+    def read(self, step: int, abstract: TrainState) -> Stored | None:
+        """Reads one checkpoint, sharded like `abstract`. A damaged one is logged, and is None."""
+        stored, fault = None, ""
+        try:
+            stored = self._read(step, abstract)
+        except Exception as error:  # Orbax and TensorStore raise many kinds.
+            if is_transient(error):
+                raise
+            if is_from_the_cloud(error) or _OUT_OF_REACH.search(str(error)):
+                raise RunError(f"Could not read {self._folder}: {_brief(error)}") from None
+            if is_out_of_memory(error):
+                raise MemoryError(error) from None
+            fault = f"{error!s:.200}" or repr(error)
+        # Each host has read only its own shards.
+        fault = max(hosts.gather(fault))
+        if stored and not fault:
+            stored.progress.pop("weights", None)
+            arrays = (stored.params, stored.rest, stored.average)
+            if stored.progress.pop("checksum", None) == int(_checksum(arrays)):
+                return stored
+        cause = fault or "its contents do not match their checksum."
+        log.warning("The checkpoint at step %d is damaged: %s", step, cause)
+        return None
+
     def _set_aside(self, steps: list[int]) -> None:
         for step in steps:
             aside = self._workdir / f"damaged-{step}-{uuid.uuid4().hex[:8]}"
             (self._folder / str(step)).replace(aside)
 
-    def _read(
-        self, step: int, abstract: TrainState
-    ) -> tuple[Params, dict[str, Any], dict[str, Any]]:
-        """Returns the parameters, the other arrays as they were stored, and the progress."""
+    def _read(self, step: int, abstract: TrainState) -> Stored:
         folder, alone = self._folder / str(step), {"multiprocessing_options": single_host_options()}
-        stored = ocp.StandardCheckpointHandler(**alone).metadata(folder / "state").tree
-        wanted = _with_todays_names(_besides_params(abstract))
-        if missing := wanted.keys() - _with_todays_names(stored).keys():
+        handler = ocp.StandardCheckpointHandler(**alone)
+        stored = handler.metadata(folder / "state").tree
+        wanted = _with_todays_names(_other_arrays(abstract))
+        absent = wanted.keys() - _with_todays_names(stored).keys()
+        if missing := [name for name in absent if not name.startswith(_NEW_IN_A_BRANCH)]:
             raise ValueError(f"it has no {min(missing)}.")
-        likes = {name: wanted.get(upgrade_array_name(name), abstract.step) for name in stored}
-        rest = {name: like.update(dtype=stored[name].dtype) for name, like in likes.items()}
-        items = ocp.args.Composite(
-            params=ocp.args.StandardRestore(abstract.params),
-            state=ocp.args.StandardRestore(rest),
-            progress=ocp.args.JsonRestore(),
-        )
+
+        def like(name: str) -> jax.ShapeDtypeStruct:
+            """An array that is not wanted in its shape is still read, for the checksum."""
+            target, shape = wanted.get(upgrade_array_name(name)), tuple(stored[name].shape)
+            if target is None or (target.shape != shape and name.startswith(_NEW_IN_A_BRANCH)):
+                target = abstract.step.update(shape=shape)  # type: ignore[attr-defined]
+            return target.update(dtype=stored[name].dtype)
+
+        items = {
+            "params": ocp.args.StandardRestore(abstract.params),
+            "state": ocp.args.StandardRestore({name: like(name) for name in stored}),
+            "progress": ocp.args.JsonRestore(),
+        }
+        if "average_weight" in stored:
+            parts = handler.metadata(folder / "average").tree
+            items["average"] = ocp.args.StandardRestore({x: abstract.params[x] for x in parts})
         with ocp.Checkpointer(ocp.CompositeCheckpointHandler(), **alone) as checkpointer:
-            read = checkpointer.restore(folder, items)
-        return read["params"], read["state"], dict(read["progress"])
+            read = checkpointer.restore(folder, ocp.args.Composite(**items))
+        return Stored(read["params"], read["state"], read.get("average"), dict(read["progress"]))
 
     def save(self, step: int, state: TrainState, progress: dict[str, Any]) -> None:
         """Returns once the state is copied off the devices. Writing goes on behind."""
@@ -131,16 +164,20 @@ class Checkpoints:
                 "Try a lower optimizer.learning_rate."
             )
         # A model is loaded from a checkpoint's weights alone, so they have a checksum too.
-        checksums = {"checksum": int(_checksum(state)), "weights": int(_checksum(state.params))}
-        items = ocp.args.Composite(
-            params=ocp.args.StandardSave(state.params),
-            state=ocp.args.StandardSave(_besides_params(state)),
-            progress=ocp.args.JsonSave(progress | checksums),
-        )
+        checksums = {"checksum": _checksum(state), "weights": _checksum(state.model_params)}
+        items = {
+            "params": ocp.args.StandardSave(state.params),
+            "state": ocp.args.StandardSave(_other_arrays(state)),
+            "progress": ocp.args.JsonSave(progress | {k: int(x) for k, x in checksums.items()}),
+        }
+        if state.average:
+            items["average"] = ocp.args.StandardSave(state.average)
         with self._explaining_failure():
             self._manager = self._manager or self._open()
             milestone = bool(self._keep_every) and step % self._keep_every == 0
-            self._manager.save(step, args=items, metrics={"milestone": milestone}, force=True)
+            self._manager.save(
+                step, args=ocp.args.Composite(**items), metrics={"milestone": milestone}, force=True
+            )
 
     def _open(self) -> Any:
         policies = ocp.checkpoint_managers

@@ -78,8 +78,9 @@ def report_conversion(setup: TrainSetup, original: SavedModel, converted: SavedM
     assert isinstance(setup.validator, CorpusValidator)
     log.info("Comparing the result with the original, which takes a pass for each token.")
     original = with_vocabulary(original, converted.tokenizer)
+    valid = max(setup.validator.sources.values(), key=len)
     sequences = setup.validator.max_batches * setup.spec.train.batch_size
-    losses = held_out_losses(original, converted, setup.validator.batches, sequences)
+    losses = held_out_losses(original, converted, valid, sequences)
     log.info(
         "Loss on %(tokens)d held-out tokens: %(exact).3f for the original one token at a time, "
         "%(strided).3f for it in 3 strided passes, and %(converted).3f converted, in one pass.",

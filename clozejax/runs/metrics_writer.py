@@ -32,6 +32,7 @@ class MetricsWriter(contextlib.ExitStack):
         self._workdir = self._folder = workdir
         self._file: TextIO | None = None
         self._bar: Any = None
+        self._skipped = 0
         self._uploaded = time.monotonic()
         self._copied: dict[Path, int] = {}
 
@@ -107,7 +108,14 @@ class MetricsWriter(contextlib.ExitStack):
             except Exception as error:  # The bucket's client raises many kinds.
                 message = f"Could not copy the metrics to {self._workdir} yet: {error!s:.200}"
                 self._log(message, logging.WARNING)
-        shown = [f"{name} {value:.4f}" for name, value in line.items() if name.startswith("valid_")]
+        shown = [
+            f"{name} {value:.4f}"
+            for name, value in line.items()
+            if name.startswith(("valid_", "eval/"))
+        ]
+        if (skipped := line["skipped_updates"]) > self._skipped:
+            shown.append(f"skipped updates {skipped}")
+            self._skipped = skipped
         if "reward" in line:
             shown += [f"{k} {x:.3g}" for k, x in line.items() if k.endswith(("_share", "reward"))]
         if not self._bar:

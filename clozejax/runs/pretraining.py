@@ -4,13 +4,15 @@ import dataclasses
 import logging
 import math
 import operator
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 
 import jax
 
 from clozejax.corpus.batches import Batches
+from clozejax.corpus.mixture import DataOrder, DataPosition, MixedBatches
 from clozejax.corpus.packed_batches import PackedBatches
 from clozejax.corpus.recurrent_batches import RecurrentBatches
+from clozejax.corpus.split import Split
 from clozejax.devices import hosts
 from clozejax.devices.mesh import local_batch_indices, put_batch
 from clozejax.errors import require
@@ -19,11 +21,13 @@ from clozejax.families.family import Encoder
 from clozejax.layers.architecture import Params
 from clozejax.objectives import Objective, ObjectiveSettings, build_objective
 from clozejax.problem import Problem
+from clozejax.runs.branch import Parent
 from clozejax.runs.corpora import Corpora, part_bytes
+from clozejax.runs.evaluations import Evaluations
 from clozejax.runs.training_data import TrainingData, Validator
 from clozejax.spec.keys import RunSpec
 from clozejax.spec.resolve import new_architecture
-from clozejax.store.runs import RunRecord
+from clozejax.store.runs import RunRecord, legacy_source_key
 from clozejax.store.saved import ModelConfig, SavedModel
 from clozejax.text.open_vocabulary import SpellingTokenizer
 from clozejax.text.template import Template
@@ -46,31 +50,54 @@ def objective_of(spec: RunSpec, encoder: Encoder, template: Template) -> Objecti
 
 @dataclasses.dataclass(frozen=True)
 class CorpusValidator:
-    """Computes the loss of held-out text."""
+    """Computes the loss of each source's held-out text, and their weighted mean."""
 
-    batches: Batches
+    sources: Mapping[str, Batches]
+    weights: Sequence[float]
     max_batches: int
-    """0 means all of them."""
+    """For all the sources together, though each gets at least one. 0 means all of them."""
+    evaluations: Evaluations | None
     metric: None = None
 
-    def __call__(self, trainer: Trainer, params: Params) -> Validation:
-        batches, batch_size = self.batches, trainer.batch_size
+    def _losses(self, batches: Batches, trainer: Trainer, params: Params) -> dict[str, float]:
+        """Returns the mean of each term of the loss."""
+        batch_size, most = trainer.batch_size, math.ceil(self.max_batches / len(self.sources))
         local = local_batch_indices(trainer.mesh, batch_size)
-        steps = min(math.ceil(len(batches) / batch_size), self.max_batches or len(batches))
         carry, terms_by_step = trainer.fresh_carry(), []
-        for step in range(steps):
+        for step in range(min(math.ceil(len(batches) / batch_size), most or len(batches))):
             batch = put_batch(trainer.mesh, batches.at(step, local))
             terms, carry = trainer.validate(params, carry, batch, step * batch_size)
             terms_by_step.append(jax.device_get(terms))
         sums = jax.tree.map(lambda *values: math.fsum(values), *terms_by_step)
-        means = {name: term.total / max(term.count, 1) for name, term in sums.items()}
-        return Validation({"loss": sum(means.values())} | (means if len(means) > 1 else {}))
+        return {name: term.total / max(term.count, 1) for name, term in sums.items()}
+
+    def __call__(self, trainer: Trainer, params: Params) -> Validation:
+        by_source = {name: self._losses(x, trainer, params) for name, x in self.sources.items()}
+        shares = [weight / sum(self.weights) for weight in self.weights]
+        means = jax.tree.map(
+            lambda *x: math.fsum(map(operator.mul, shares, x)), *by_source.values()
+        )
+        metrics = {"loss": sum(means.values())} | (means if len(means) > 1 else {})
+        if len(by_source) > 1:
+            metrics |= {f"loss/{name}": sum(terms.values()) for name, terms in by_source.items()}
+        if self.evaluations and math.isfinite(metrics["loss"]):
+            return Validation(metrics, evaluations=self.evaluations(trainer, params))
+        return Validation(metrics)
 
 
 class PretrainingData(TrainingData):
-    def __init__(self, spec: RunSpec, resumed: RunRecord | None, reader_version: int) -> None:
-        self.reader_version = reader_version
-        self.corpora = Corpora(spec, part_bytes(resumed), legacy=reader_version == 1)
+    def __init__(
+        self, spec: RunSpec, resumed: RunRecord | None, parent: Parent | None, reader_version: int
+    ) -> None:
+        self._order = resumed and resumed.data_order
+        self._first_step = parent.step if parent else 0
+        self.reader_version, self.part_bytes = reader_version, part_bytes(resumed)
+        if parent and parent.has_data_of(spec):
+            self.reader_version, self.part_bytes = (
+                parent.record.reader_version,
+                parent.record.part_bytes,
+            )
+        self.corpora = Corpora(spec, self.part_bytes, legacy=self.reader_version == 1)
         self.fingerprints, self.files = self.corpora.fingerprints, self.corpora.files
 
     def new_model(self, spec: RunSpec) -> SavedModel:
@@ -102,17 +129,52 @@ class PretrainingData(TrainingData):
     def texts(self) -> Iterator[str]:
         return self.corpora.sample()
 
+    def _start(self, spec: RunSpec, model: SavedModel, keys: Sequence[str]) -> DataPosition:
+        """Returns where a new run begins to read: where its starting model had got to."""
+        start = model.position
+        if not self._first_step:
+            start = dataclasses.replace(start, tokens=0.0)
+        if start.draws and len(keys) == 1:
+            old_key = legacy_source_key(self.corpora.legacy_fingerprint(), spec.length, spec.seed)
+            if old_key in start.draws_by_key:
+                start = dataclasses.replace(start, draws_by_key={keys[0]: start.draws})
+        return start
+
     def build(
         self, spec: RunSpec, model: SavedModel, encoder: Encoder
     ) -> tuple[Problem, Batches, Validator]:
         corpora, tokenizer, template = self.corpora, model.tokenizer, model.template
+        evaluations = Evaluations(spec, model, encoder) if spec.train.evaluate else None
         if jax.process_count() > 1:
             hosts.gather(corpora.tokenise(tokenizer, jax.process_index(), jax.process_count()))
-        objective = objective_of(spec, encoder, template)
+        objective, batch_size = objective_of(spec, encoder, template), spec.train.batch_size
         train, valid = corpora.splits(tokenizer)
-        log.info("%s tokens to train on, %s to validate.", f"{len(train):,}", f"{len(valid):,}")
-        batches_of = RecurrentBatches if objective.sequences.advance else PackedBatches
+        sizes = (f"{sum(map(len, splits.values())):,}" for splits in (train, valid))
+        log.info("%s tokens to train on, %s to validate.", *sizes)
         plan = dataclasses.replace(objective.sequences, blocks=spec.data.examples == "block")
-        shared = (template, plan, spec.length, spec.train.batch_size)
-        validator = CorpusValidator(batches_of(valid, *shared, None), spec.train.eval_batches)
-        return objective, batches_of(train, *shared, spec.seed), validator
+
+        def batches_of(split: Split, seed: int | None) -> PackedBatches | RecurrentBatches:
+            shared = (split, template, plan, spec.length, batch_size, seed)
+            if plan.advance:
+                return RecurrentBatches(*shared, is_mixed=seed is not None and len(train) > 1)
+            return PackedBatches(*shared)
+
+        sources = [batches_of(split, spec.seed) for split in train.values()]
+        order = self._order
+        if not order:
+            start = self._start(spec, model, [source.key for source in sources])
+            order = DataOrder.of(sources, spec.data.shares, batch_size, self._first_step, start)
+        weights: list[float] = [len(split) for split in valid.values()]
+        if not spec.data.valid:
+            # Held-out text counts as its source does in training.
+            in_training = dict(
+                zip(train, spec.data.shares or map(len, train.values()), strict=True)
+            )
+            weights = (
+                [in_training[name] for name in valid]
+                if any(map(in_training.get, valid))
+                else weights
+            )
+        held_out = {name: batches_of(split, None) for name, split in valid.items()}
+        validator = CorpusValidator(held_out, weights, spec.train.eval_batches, evaluations)
+        return objective, MixedBatches(sources, order), validator

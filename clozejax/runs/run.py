@@ -3,12 +3,14 @@
 import contextlib
 import dataclasses
 import logging
-from collections.abc import Iterator
+import uuid
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import jax
 from jax.sharding import Mesh
 
+from clozejax.corpus.mixture import MixedBatches
 from clozejax.devices import hosts
 from clozejax.devices.mesh import build_mesh, check_batch
 from clozejax.devices.signals import stop_requests
@@ -19,19 +21,21 @@ from clozejax.disk.ownership import check_replaceable, is_page
 from clozejax.errors import Diverged
 from clozejax.io.options import READER_VERSION
 from clozejax.runs.best_model import BestModel
-from clozejax.runs.callbacks import RunCallbacks
+from clozejax.runs.branch import state_from_parent
+from clozejax.runs.callbacks import Callback, RunCallbacks
 from clozejax.runs.checkpoint import Checkpoints
 from clozejax.runs.conversion import report_conversion
-from clozejax.runs.corpora import part_bytes
-from clozejax.runs.setup import TrainSetup, set_up, trainer_of
+from clozejax.runs.setup import TrainSetup, optimizer_settings, set_up
 from clozejax.runs.starting_model import match_pretrained
 from clozejax.runs.summary import log_summary
+from clozejax.runs.wandb_run import check_wandb, wandb_callback
 from clozejax.runs.workdir import Workdir, lock_workdir
 from clozejax.spec.keys import RunSpec
 from clozejax.store.locate import open_model
 from clozejax.store.runs import RunRecord
 from clozejax.store.saved import SavedModel, has_model, read_model
 from clozejax.training.loop import Progress, fit
+from clozejax.training.optimizer import build_schedule
 from clozejax.training.step import Trainer, TrainState
 from clozejax.training.tuning.masking import MaskingTuner
 
@@ -64,12 +68,16 @@ def _first_record(setup: TrainSetup, trainer: Trainer) -> RunRecord:
         model.config,
         setup.data.fingerprints,
         setup.steps,
-        part_bytes=part_bytes(resumed),
+        part_bytes=setup.data.part_bytes,
         precision=(resumed and resumed.precision) or dtype,
         tokenizer_checksum=checksum([model.tokenizer.definition.encode()]),
         reader_version=setup.data.reader_version,
         new_head="head" in trainer.abstract_state.params and "head" not in model.params,
         start_checksum=setup.start_checksum,
+        data_order=setup.batches.order if isinstance(setup.batches, MixedBatches) else None,
+        warmup_steps=setup.warmup_steps,
+        wandb_id=(resumed and resumed.wandb_id)
+        or (uuid.uuid4().hex if setup.spec.train.wandb else ""),
     )
     if not resumed:
         return record
@@ -78,14 +86,28 @@ def _first_record(setup: TrainSetup, trainer: Trainer) -> RunRecord:
     )
 
 
+def _going_on(
+    state: TrainState, progress: Progress, spec: RunSpec, record: RunRecord
+) -> tuple[TrainState, Progress]:
+    """Readies a stored state for more steps. `spec` and `record` are of the run that stored it."""
+    if progress.next_learning_rate is None:
+        # Up to version 3, a checkpoint did not hold it.
+        schedule = build_schedule(optimizer_settings(spec), record.steps)
+        progress.next_learning_rate = float(schedule(progress.step))
+    return state.replace(loss_scale=state.loss_scale.resumed()), progress
+
+
 def _first_state(
     setup: TrainSetup, trainer: Trainer, checkpoints: Checkpoints
 ) -> tuple[TrainState, Progress]:
     abstract, problem = trainer.abstract_state, trainer.problem
-    if restored := checkpoints.restore(abstract):
+    if setup.parent:
+        state, progress = state_from_parent(setup.parent, setup.spec, trainer)
+        return _going_on(state, progress, setup.parent.spec, setup.parent.record)
+    if setup.resumed and (restored := checkpoints.restore(abstract)):
         state, fields = restored
         log.info("Resuming from the checkpoint at step %d.", fields["step"])
-        return state.replace(loss_scale=state.loss_scale.resumed()), Progress(**fields)
+        return _going_on(state, Progress(**fields), setup.spec, setup.resumed)
     count = sum(array.size for array in jax.tree.leaves(problem.trainable(abstract.params)))
     log.info("Training %s parameters for %s steps.", f"{count:,}", f"{setup.steps:,}")
     pretrained = None
@@ -94,9 +116,15 @@ def _first_state(
     return trainer.init(pretrained), Progress(problem.hparams)
 
 
-def _run(setup: TrainSetup, workdir: Workdir, mesh: Mesh, with_report: bool) -> RunRecord:
+def _run(
+    setup: TrainSetup,
+    workdir: Workdir,
+    mesh: Mesh,
+    with_report: bool,
+    listeners: Sequence[Callback],
+) -> RunRecord:
     spec, resumed, config, path = setup.spec, setup.resumed, setup.loop_config(), workdir.path
-    trainer = trainer_of(spec, setup.problem, mesh, config.steps)
+    trainer = setup.trainer(mesh)
     tuner = None if spec.tuner.name == "none" else MaskingTuner.of(spec.tuner, spec.seed)
     record = _first_record(setup, trainer)
     checkpoints = Checkpoints(path, spec.train.keep_every)
@@ -106,9 +134,16 @@ def _run(setup: TrainSetup, workdir: Workdir, mesh: Mesh, with_report: bool) -> 
     workdir.begin(spec, record, setup.model.tokenizer, resumed)
 
     with _reporting(path) if with_report else contextlib.nullcontext(), stop_requests(mesh) as stop:
-        with contextlib.closing(checkpoints), RunCallbacks(path, checkpoints, best) as callbacks:
+        with (
+            contextlib.closing(checkpoints),
+            RunCallbacks(path, checkpoints, best, listeners) as callbacks,
+        ):
             state, progress = _first_state(setup, trainer, checkpoints)
             callbacks.begin(progress.step, config.steps, spec.train.profile_at)
+            if spec.train.wandb and hosts.is_leader():
+                callbacks.listeners.append(
+                    callbacks.enter_context(wandb_callback(spec, path, record.wandb_id))
+                )
             state = fit(
                 trainer,
                 setup.batches,
@@ -120,7 +155,7 @@ def _run(setup: TrainSetup, workdir: Workdir, mesh: Mesh, with_report: bool) -> 
                 tuner=tuner,
                 stop=stop,
             )
-            best.finish(state.params, progress)
+            best.finish(state.model_params, progress)
         record = dataclasses.replace(
             record,
             finished=True,
@@ -139,6 +174,7 @@ def train(
     loaded: SavedModel | None = None,
     is_temporary: bool = False,
     reader_version: int = READER_VERSION,
+    callbacks: Sequence[Callback] = (),
 ) -> tuple[TrainSetup, RunRecord]:
     """Starts the run, or resumes it. A workdir that `is_temporary` gets no report.
 
@@ -149,8 +185,11 @@ def train(
     mesh, workdir = build_mesh(**vars(spec.mesh)), Workdir(path)
     check_batch(mesh, spec.train.batch_size, spec.train.accumulate)
     workdir.check_ours()
+    if spec.train.wandb:
+        check_wandb(path)
     with lock_workdir(path):
         setup = set_up(spec, path, loaded=loaded, reader_version=reader_version)
+        check_batch(mesh, setup.spec.train.batch_size, setup.spec.train.accumulate)
         with workdir.private_if_inputs_are(setup.input_files()):
             if setup.resumed and setup.has_finished and has_model(path / "model"):
                 keys = "train.steps and train.patience" if spec.train.patience else "train.steps"
@@ -159,8 +198,9 @@ def train(
                     write_report(path)
                 return setup, setup.resumed
             # Opened now, so that a conversion whose original is gone is refused before it trains.
-            original = (loaded or open_model(spec.init_from)) if setup.spec.converts else None
-            record = _run(setup, workdir, mesh, with_report=not is_temporary)
+            compares = setup.spec.converts and spec.init_from
+            original = (loaded or open_model(spec.init_from)) if compares else None
+            record = _run(setup, workdir, mesh, not is_temporary, callbacks)
         log_summary(setup.spec, record, path, setup.validator.metric)
         if original:
             hosts.from_leader(

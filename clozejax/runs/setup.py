@@ -8,15 +8,19 @@ from pathlib import Path
 from jax.sharding import Mesh
 
 from clozejax.corpus.batches import Batches
+from clozejax.corpus.mixture import MixedBatches
 from clozejax.devices.execution import execution_for
 from clozejax.disk.cache import fingerprint
+from clozejax.disk.json_text import JsonObject
 from clozejax.disk.paths import as_path, is_remote
 from clozejax.errors import InputError, flag, require
 from clozejax.families import build_encoder
+from clozejax.io.find import entries_of, names_of
 from clozejax.io.options import READER_VERSION
 from clozejax.layers.architecture import Architecture, Execution
 from clozejax.problem import Problem
 from clozejax.runs import starting_model
+from clozejax.runs.branch import Parent, find_parent
 from clozejax.runs.finetuning import FineTuningData
 from clozejax.runs.new_words import wanted_words
 from clozejax.runs.pretraining import PretrainingData
@@ -27,7 +31,7 @@ from clozejax.spec.keys import RunSpec
 from clozejax.store.runs import RunRecord
 from clozejax.store.saved import SavedModel
 from clozejax.training.loop import LoopConfig
-from clozejax.training.optimizer import OptimizerSettings
+from clozejax.training.optimizer import OptimizerSettings, in_steps
 from clozejax.training.step import Trainer
 
 
@@ -42,6 +46,8 @@ class TrainSetup:
     start_checksum: str
     resumed: RunRecord | None
     """The run that is being restarted, if there is one."""
+    parent: Parent | None
+    """The run that a branch is about to go on from. A branch that is being restarted has none."""
     data: TrainingData
     problem: Problem
     batches: Batches
@@ -50,11 +56,39 @@ class TrainSetup:
     @property
     def steps(self) -> int:
         train, epoch = self.spec.train, self.batches.steps_per_epoch
-        if self.resumed and not (train.steps or train.epochs):
+        if train.steps:
+            return train.steps
+        if self.resumed and not (train.epochs or train.tokens):
             # Another release may choose another length.
             return self.resumed.steps
         epochs = train.epochs or self.data.default_epochs(self.model, epoch)
-        return train.steps or math.ceil(epochs * epoch)
+        if not isinstance(self.batches, MixedBatches):
+            return math.ceil(epochs * epoch)
+        if train.tokens:
+            return self.batches.steps_for_tokens(train.tokens)
+        return self.batches.steps_for_epochs(epochs)
+
+    @property
+    def warmup_steps(self) -> int:
+        """A run that is made longer keeps its warm-up, and so does a branch that sets no other."""
+        warmup, parent = self.spec.optimizer.warmup, self.parent
+        if self.resumed and self.resumed.warmup_steps is not None:
+            return self.resumed.warmup_steps
+        is_new = "optimizer.warmup" in self.spec.set_by_user and (
+            not parent or warmup != parent.spec.optimizer.warmup
+        )
+        if parent and not is_new:
+            recorded = parent.record.warmup_steps
+            return (
+                in_steps(parent.spec.optimizer.warmup, parent.record.steps)
+                if recorded is None
+                else recorded
+            )
+        return in_steps(warmup, self.steps)
+
+    def trainer(self, mesh: Mesh) -> Trainer:
+        spec = self.spec.changed({"optimizer.warmup": self.warmup_steps})
+        return trainer_of(spec, self.problem, mesh, self.steps)
 
     @property
     def has_finished(self) -> bool:
@@ -64,7 +98,13 @@ class TrainSetup:
     def loop_config(self) -> LoopConfig:
         spec, train, steps = self.spec, self.spec.train, self.steps
         epoch = math.ceil(self.batches.steps_per_epoch)
-        require(steps < 2**31, f"train.epochs={train.epochs} makes more than {2**31:,} steps.")
+        length = f"train.tokens={train.tokens}" if train.tokens else f"train.epochs={train.epochs}"
+        require(steps < 2**31, f"{length} makes more than {2**31:,} steps.")
+        if self.parent and steps <= self.parent.step:
+            raise InputError(
+                f"The branch starts at step {self.parent.step:,}, and would end at step {steps:,}. "
+                "Its length includes its parent's, so raise train.steps or train.tokens."
+            )
         require(
             spec.tuner.name == "none" or spec.tuner.every < steps,
             f"tuner.every={spec.tuner.every} leaves no decision in {steps} steps.",
@@ -76,12 +116,27 @@ class TrainSetup:
             (train.checkpoint_every, train.keep_every),
             train.patience,
             validate_first=bool(spec.init_from),
+            warmup_steps=self.warmup_steps,
         )
+
+    def summary(self) -> JsonObject:
+        """Returns what `prepare` prints."""
+        batches = self.batches
+        summary = {
+            "vocab_size": self.model.tokenizer.vocab_size,
+            "rows": len(batches),
+            "steps_per_epoch": batches.steps_per_epoch,
+        }
+        if not isinstance(batches, MixedBatches) or len(batches.sources) == 1:
+            return summary
+        names = names_of(entries_of(self.spec.data.train))
+        sources = zip(names, batches.describe(self.steps), strict=True)
+        return summary | {"sources": [{"name": name} | figures for name, figures in sources]}
 
     def input_files(self) -> list[Path | None]:
         """Lists the data's files, and one that stands for each other local input of the run."""
         spec, others = self.spec, list[Path]()
-        for source in (spec.init_from, spec.tokenizer.path, spec.tokenizer.add_words):
+        for source in (spec.starts_from, spec.tokenizer.path, spec.tokenizer.add_words):
             if source and "://" not in source:
                 path = as_path(re.sub(r"@\d+$", "", source))
                 inside = ("model/tokenizer.json", "tokenizer.json", "config.json")
@@ -89,12 +144,22 @@ class TrainSetup:
         return [*self.data.files, *others]
 
 
+def _earlier_runs(spec: RunSpec, workdir: Workdir) -> tuple[RunRecord | None, Parent | None]:
+    """Returns the run to resume or, if there is none, the parent of a branch."""
+    resumed = workdir.run_to_resume()
+    return resumed, find_parent(spec) if spec.resume_from and not resumed else None
+
+
 def _read_data(
-    spec: RunSpec, workdir: Workdir, resumed: RunRecord | None, reader_version: int
+    spec: RunSpec,
+    workdir: Workdir,
+    resumed: RunRecord | None,
+    parent: Parent | None,
+    reader_version: int,
 ) -> TrainingData:
     try:
         if spec.pretrains:
-            return PretrainingData(spec, resumed, reader_version)
+            return PretrainingData(spec, resumed, parent, reader_version)
         return FineTuningData(spec, reader_version)
     except InputError as error:
         if not resumed or workdir.spec().data.train == spec.data.train:
@@ -110,6 +175,7 @@ def _data_and_model(
     spec: RunSpec,
     workdir: Workdir,
     resumed: RunRecord | None,
+    parent: Parent | None,
     loaded: SavedModel | None = None,
     reader_version: int = READER_VERSION,
 ) -> tuple[TrainingData, StartingModel]:
@@ -117,12 +183,14 @@ def _data_and_model(
         # Or every machine, and every one that replaces it, would tokenise the whole corpus.
         spec = spec.changed({"data.cache": str(workdir.path / "cache")})
     words = wanted_words(spec)
-    data = _read_data(spec, workdir, resumed, resumed.reader_version if resumed else reader_version)
+    data = _read_data(
+        spec, workdir, resumed, parent, resumed.reader_version if resumed else reader_version
+    )
     if words:
         data.fingerprints = data.fingerprints | {"tokenizer.add_words": fingerprint(words)}
     if resumed:
         return data, starting_model.for_restart(spec, data, words, loaded, workdir, resumed)
-    return data, starting_model.for_new_run(spec, data, words, loaded)
+    return data, starting_model.for_new_run(spec, data, words, loaded, parent)
 
 
 def set_up(
@@ -139,21 +207,24 @@ def set_up(
     Unless it is `on_devices`, the encoder computes in float32 and the mesh need not exist.
     """
     workdir = Workdir(path)
-    resumed = workdir.run_to_resume()
-    data, (spec, model, checksum) = _data_and_model(spec, workdir, resumed, loaded, reader_version)
+    resumed, parent = _earlier_runs(spec, workdir)
+    data, (spec, model, checksum) = _data_and_model(
+        spec, workdir, resumed, parent, loaded, reader_version
+    )
     architecture, precision = model.config.architecture, spec.train.precision
-    if precision == "auto" and resumed and resumed.precision == "float32":
+    before = parent.record if parent else resumed
+    if precision == "auto" and before and before.precision == "float32":
         precision = "float32"
     execution = execution_of(spec, architecture, precision) if on_devices else None
     problem, batches, validator = data.build(spec, model, build_encoder(architecture, execution))
-    return TrainSetup(spec, model, checksum, resumed, data, problem, batches, validator)
+    return TrainSetup(spec, model, checksum, resumed, parent, data, problem, batches, validator)
 
 
 def tokenise_share(spec: RunSpec, path: Path, process: int, processes: int) -> tuple[int, int]:
     """Tokenises one process's share of a corpus. Returns how many parts are ready, of how many."""
     require(spec.pretrains, "Only a corpus can be shared between processes, not a task's data.")
     workdir = Workdir(path)
-    data, start = _data_and_model(spec, workdir, workdir.run_to_resume())
+    data, start = _data_and_model(spec, workdir, *_earlier_runs(spec, workdir))
     assert isinstance(data, PretrainingData)
     return data.corpora.tokenise(start.model.tokenizer, process, processes)
 
@@ -183,4 +254,6 @@ def optimizer_settings(spec: RunSpec) -> OptimizerSettings:
 
 def trainer_of(spec: RunSpec, problem: Problem, mesh: Mesh, steps: int) -> Trainer:
     batch = (spec.train.batch_size, spec.train.accumulate)
-    return Trainer.of(problem, optimizer_settings(spec), steps, mesh, *batch, spec.seed)
+    return Trainer.of(
+        problem, optimizer_settings(spec), steps, mesh, *batch, spec.seed, spec.train.average
+    )

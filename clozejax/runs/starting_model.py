@@ -9,15 +9,16 @@ import jax
 from clozejax.devices.mesh import path_name
 from clozejax.errors import InputError, flag
 from clozejax.layers.architecture import Params
+from clozejax.runs.branch import Parent
 from clozejax.runs.new_words import WantedWords, with_new_words, with_vocabulary
 from clozejax.runs.pretraining import PretrainingData
 from clozejax.runs.training_data import TrainingData
 from clozejax.runs.workdir import Workdir
 from clozejax.spec.keys import RunSpec
 from clozejax.spec.learning_rate import LearningRates, choose_learning_rates, suggest_learning_rates
-from clozejax.spec.resolve import architecture_for_run, inherit_from_model
+from clozejax.spec.resolve import architecture_for_run, inherit_from_model, with_published_recipe
 from clozejax.store.locate import open_model
-from clozejax.store.runs import RunRecord, params_bit_sum
+from clozejax.store.runs import RunRecord, params_bit_sum, read_run
 from clozejax.store.saved import SavedModel
 
 log = logging.getLogger(__name__)
@@ -39,12 +40,23 @@ def _with_problem(spec: RunSpec, data: TrainingData, start: SavedModel) -> Saved
 
 
 def for_new_run(
-    spec: RunSpec, data: TrainingData, words: WantedWords, loaded: SavedModel | None
+    spec: RunSpec,
+    data: TrainingData,
+    words: WantedWords,
+    loaded: SavedModel | None,
+    parent: Parent | None,
 ) -> StartingModel:
     """Returns a new run's model. `loaded` is the model of `init_from`, if that is in memory."""
-    if spec.init_from:
-        start = loaded or open_model(spec.init_from)
+    if parent:
+        # Its weights come later, with the rest of its checkpoint.
+        start = read_run(parent.path, parent.step, weights=False)
         spec = inherit_from_model(spec, start.config)
+        model, checksum = _with_problem(spec, data, start), ""
+    elif spec.init_from:
+        start = loaded or open_model(spec.init_from)
+        spec = inherit_from_model(
+            with_published_recipe(spec, start.config.architecture), start.config
+        )
         model, checksum = _with_problem(spec, data, start), params_bit_sum(start)
         suggested = suggest_learning_rates(spec, model.params, model.config.task)
         spec = choose_learning_rates(spec, suggested)
@@ -75,7 +87,7 @@ def for_restart(
     """Returns the model of the run in `workdir`, and refuses a restart that would change it."""
     # Another release might train another tokenizer, or suggest another learning rate.
     model = SavedModel(resumed.config, resumed.tokenizer(workdir.path), {})
-    if spec.init_from:
+    if spec.starts_from:
         before = workdir.spec()
         rates = LearningRates(before["optimizer.learning_rate"], before.optimizer.head_rate)
         spec = choose_learning_rates(inherit_from_model(spec, model.config), rates)

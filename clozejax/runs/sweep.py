@@ -1,4 +1,4 @@
-"""Fine-tunes with several learning rates and seeds. Each is an ordinary run, so a sweep resumes."""
+"""Trains with several learning rates and seeds. Each is an ordinary run, so a sweep resumes."""
 
 import logging
 import numbers
@@ -18,7 +18,7 @@ from clozejax.disk.ownership import (
     read_our_json,
 )
 from clozejax.disk.privacy import derived_from
-from clozejax.errors import Diverged, InputError, RunError, flag, require
+from clozejax.errors import Diverged, InputError, RunError, flag
 from clozejax.io.options import READER_VERSION
 from clozejax.migrations import SWEEP_VERSION, without_version
 from clozejax.runs.run import train
@@ -26,8 +26,9 @@ from clozejax.runs.setup import set_up
 from clozejax.runs.workdir import Workdir, lock_workdir
 from clozejax.spec.keys import RunSpec
 from clozejax.spec.learning_rate import sweep_around, user_chose_learning_rate
+from clozejax.spec.resolve import published_recipe
 from clozejax.store.locate import open_model
-from clozejax.store.runs import RUN_FILE, RunRecord
+from clozejax.store.runs import RUN_FILE, RunRecord, read_validations
 from clozejax.store.saved import SavedModel, write_run_model
 
 log = logging.getLogger(__name__)
@@ -85,26 +86,31 @@ def _default_rates(
 ) -> tuple[RunSpec, list[float]]:
     """Returns the config's learning rate with its half and its double, and the spec to try them on.
 
-    Unless the user set it, another release may choose another, so the sweep remembers it.
+    A model's paper may name others. Unless the user set it, another release may
+    choose otherwise, so the sweep remembers them.
     """
     centre = spec.optimizer.learning_rate
-    if centre is None or not user_chose_learning_rate(spec):
-        remembered = json_object(path / _RATE_FILE) if stored_values(path) else {}
-        centre = remembered.get("rate") or centre
-        if not centre:
-            setup = set_up(
-                spec, path / "rate", loaded=loaded, reader_version=reader_version, on_devices=False
-            )
-            centre = setup.spec["optimizer.learning_rate"]
-            spec = spec.changed({"optimizer.head_rate": setup.spec.optimizer.head_rate})
-        write_json(path / _RATE_FILE, {"rate": centre})
-    return spec, sweep_around(centre)
+    if centre is not None and user_chose_learning_rate(spec):
+        return spec, sweep_around(centre)
+    remembered = json_object(path / _RATE_FILE) if stored_values(path) else {}
+    if rates := remembered.get("rates"):
+        return spec, rates
+    if centre is None:
+        setup = set_up(
+            spec, path / "rate", loaded=loaded, reader_version=reader_version, on_devices=False
+        )
+        centre = setup.spec["optimizer.learning_rate"]
+        rates = published_recipe(spec, setup.model.config.architecture).learning_rates
+        spec = spec.changed({"optimizer.head_rate": setup.spec.optimizer.head_rate})
+    rates = list(rates or sweep_around(centre))
+    write_json(path / _RATE_FILE, {"rates": rates})
+    return spec, rates
 
 
 def _run_trial(
     spec: RunSpec, path: Path, trial: Trial, loaded: SavedModel | None, reader_version: int
 ) -> JsonObject | None:
-    """Trains or resumes one run. Returns its best validation metric, or None if it diverged."""
+    """Trains or resumes one run. Returns its model's validation metric, or None if it diverged."""
     rate, seed = trial
     workdir = path / f"rate-{rate:g}-seed-{seed}"
     log.info("Learning rate %g, seed %d, in %s.", rate, seed, workdir)
@@ -114,8 +120,8 @@ def _run_trial(
     except Diverged as error:
         log.warning("%s", error)
         return None
-    metric = str(setup.validator.metric)
-    value = (record.best or {})[metric]
+    metric = setup.validator.metric or "loss"
+    value = (record.best or read_validations(workdir)[-1])[metric]
     return {"seed": seed, "metric": metric, "value": value, "workdir": workdir.name}
 
 
@@ -142,7 +148,6 @@ def sweep(
     Runs that finished earlier stay in the comparison. They are restarted first, which refuses a
     sweep whose config or data is not theirs.
     """
-    require(not spec.pretrains, "sweep is for fine-tuning. Use a config such as finetune:classify.")
     _check_trials(rates, seeds)
     rates, seeds, runs = list(map(float, rates)), list(map(int, seeds)), _runs_in(path)
     _check_ours(path, runs)
@@ -163,8 +168,10 @@ def sweep(
         ]
         if not (measured := [row for row in rows if row["runs"]]):
             raise RunError(f"Every run diverged. Try lower {flag('rates')}.")
-        best_rate = max(measured, key=lambda row: (-row["diverged"], row["mean"]))
-        best = max(best_rate["runs"], key=lambda run: run["value"])
+        # Pretraining goes by its loss, of which less is better.
+        sign = -1 if spec.pretrains else 1
+        best_rate = max(measured, key=lambda row: (-row["diverged"], sign * row["mean"]))
+        best = max(best_rate["runs"], key=lambda run: sign * run["value"])
         with derived_from([path / best["workdir"] / RUN_FILE], path / "model"):
             write_run_model(path, open_model(path / best["workdir"]))
         summary = {"format_version": SWEEP_VERSION, "best": best, "rates": rows}

@@ -9,6 +9,7 @@ from clozejax.corpus.batches import Batches
 from clozejax.families.family import Encoder
 from clozejax.layers.architecture import Params
 from clozejax.problem import Problem
+from clozejax.runs.corpora import PART_BYTES
 from clozejax.spec.keys import RunSpec
 from clozejax.store.saved import SavedModel
 from clozejax.training.loop import Validation
@@ -34,6 +35,8 @@ class TrainingData(abc.ABC):
     """The files that the data was read from, and None for a source that is no file."""
     reader_version: int
     """The `READER_VERSION` that the data was read with."""
+    part_bytes: int = PART_BYTES
+    """The size of the parts that a corpus is tokenised in."""
 
     @abc.abstractmethod
     def with_problem(self, spec: RunSpec, start: SavedModel) -> SavedModel:

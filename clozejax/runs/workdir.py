@@ -28,7 +28,7 @@ from clozejax.plugins import PLUGIN_KEYS
 from clozejax.runs.locks import locked
 from clozejax.spec.keys import KEYS, RunSpec
 from clozejax.spec.reading import stored_spec, to_json
-from clozejax.spec.resolve import comes_from_init_from
+from clozejax.spec.resolve import is_of_the_model
 from clozejax.store.runs import RUN_FILE, RunRecord, checkpoint_steps
 from clozejax.store.saved import has_model
 from clozejax.text.tokenizer import Tokenizer
@@ -39,7 +39,7 @@ _WRITTEN = (*_RUN_ENTRIES, "report.html", "tensorboard", "compiled", "sweep.json
 
 def _check_hosts(spec: RunSpec, record: RunRecord) -> None:
     """Refuses hosts that would not train alike. Each may keep its data and cache elsewhere."""
-    values = spec.flat() | {"data.valid": "", "data.cache": ""} | record.data
+    values = spec.flat() | {"data.valid": "", "data.cache": "", "train.evaluate": ""} | record.data
     values |= {"the starting weights": record.start_checksum}
     leader, *others = hosts.gather(values | {"the tokenizer": record.tokenizer_checksum})
     for index, other in enumerate(others, 1):
@@ -89,7 +89,8 @@ class Workdir:
     def _refuse(self, difference: str) -> InputError:
         return InputError(
             f"{self.path} holds a run with {difference}. Restart it as it was, or choose a new "
-            f"{flag('workdir')} (and {config_key('init_from')} to go on from its weights)."
+            f"{flag('workdir')}. There, {config_key('resume_from')} goes on from one of its steps, "
+            f"and {config_key('init_from')} from its weights."
         )
 
     def spec(self) -> RunSpec:
@@ -107,7 +108,7 @@ class Workdir:
         changes = [
             f"{name}={before[name]!r}, not {spec[name]!r}"
             for name in fixed
-            if spec[name] != before[name] and not (spec.init_from and comes_from_init_from(name))
+            if spec[name] != before[name] and not (spec.starts_from and is_of_the_model(name))
         ]
         if changes:
             raise self._refuse("; ".join(changes))

@@ -1,12 +1,14 @@
 """Refuses values of a config that do not go together."""
 
+import math
 from collections.abc import Iterable, Mapping
 
 from clozejax.errors import InputError, config_key, flag, require
 from clozejax.families import FAMILIES, family_of
+from clozejax.io.find import entries_of
 from clozejax.layers.architecture import Architecture
 from clozejax.objectives import OBJECTIVES
-from clozejax.spec.keys import RunSpec
+from clozejax.spec.keys import KEYS, LENGTH_KEYS, RunSpec
 from clozejax.tasks import TASKS
 
 
@@ -19,9 +21,38 @@ def _check_owners(
         require(current in owners or not spec[name], message.format(name, " or ".join(owners)))
 
 
+def _check_weights(spec: RunSpec) -> None:
+    try:
+        weights = list(map(float, spec.data.weights.split(",")))
+    except ValueError:
+        weights = []
+    require(
+        0 < sum(weights) < math.inf and min(weights) >= 0,
+        f"data.weights must be numbers such as 0.7,0.3, not {spec.data.weights!r}.",
+    )
+    entries = entries_of(spec.data.train)
+    require(
+        len(weights) == len(entries) or not entries,
+        f"data.weights has {len(weights)} number(s), but data.train has {len(entries)} entries. "
+        "Give one for each, in their order.",
+    )
+
+
 def check_run(spec: RunSpec) -> None:
     train, sizes = spec.train, list(vars(spec.mesh).values())
-    require(train.steps is None or train.epochs is None, "Set train.steps or train.epochs only.")
+    require(
+        sum(spec[name] is not None for name in LENGTH_KEYS) <= 1,
+        "Set train.steps or train.epochs only, or else train.tokens.",
+    )
+    require(not (spec.init_from and spec.resume_from), "Set init_from or resume_from, not both.")
+    if spec.data.weights:
+        _check_weights(spec)
+    require(
+        spec.optimizer.schedule == "wsd"
+        or spec.optimizer.decay == KEYS["optimizer.decay"].default
+        or "optimizer.decay" not in spec.set_by_user,
+        "optimizer.decay needs optimizer.schedule=wsd.",
+    )
     require(train.epochs != 0, "train.epochs must be above 0.")
     require(spec.optimizer.learning_rate != 0, "optimizer.learning_rate must be above 0.")
     require(spec.data.valid or spec.data.hold_out, "Set data.valid, or data.hold_out above 0.")
@@ -57,7 +88,8 @@ def check_task(spec: RunSpec) -> None:
     for name in ("task.frozen", "task.metric", "train.patience", "optimizer.sparse"):
         require(not (spec.pretrains and spec[name]), f"{name} is for fine-tuning only.")
     require(spec.pretrains or spec.tuner.name == "none", "tuner.name is for pretraining.")
-    require(spec.pretrains or not spec.data.max_tokens, "data.max_tokens is for a corpus.")
+    for name in ("data.max_tokens", "data.weights", "train.tokens", "train.evaluate"):
+        require(spec.pretrains or not spec[name], f"{name} is for a corpus.")
 
 
 def _check_family_keys(spec: RunSpec, architecture: Architecture, section: str) -> None:

@@ -13,6 +13,11 @@ from clozejax.io.options import ReadOptions
 from clozejax.io.source import Data
 from clozejax.plugins import PLUGIN_KEYS
 
+DROPOUTS = ("dropout", "attention_dropout", "activation_dropout")
+LENGTH_KEYS = frozenset({"train.steps", "train.epochs", "train.tokens"})
+"""A run's length is one of these."""
+_ORIGINS = ("set_by_user", "set_by_preset", "from_stored_run")
+
 
 class Key(NamedTuple):
     """A config key: its default, its help text, and the values that it takes."""
@@ -78,12 +83,14 @@ class DataSpec:
         "", "a file, a folder, a glob, `tfds:NAME#SPLIT`, or a list with commas"
     )
     valid: Data = _changeable("", "the same for validation; unset, some training data is held out")
+    weights: str = _key("", "each entry of `data.train`'s share of the tokens, such as `0.7,0.3`")
     hold_out: float = _key(0.02, "the share held out when `data.valid` is unset", below=0.5)
     max_length: int | None = _key(
         None, "the sequence length; unset, 128 or what suits the task", least=8, below=2**20
     )
     examples: str = _one_of(
-        "paragraph line block", "what an example of a corpus is; a `block` fills a sequence"
+        "paragraph line document block",
+        "what an example of a corpus is; a `block` fills a sequence",
     )
     max_tokens: int = _key(0, "train on an even sample of so many tokens; 0 is all", below=2**63)
     text_column: str = _key("", "the field that holds the text, if not `text`")
@@ -98,6 +105,12 @@ class DataSpec:
     cache: str = _changeable(
         "", "where token stores go, also `gs://`; unset, see [the cache](pretraining.md#the-corpus)"
     )
+
+    @property
+    def shares(self) -> list[float]:
+        """The `weights`, scaled to add up to 1. Empty if there are none."""
+        weights = [float(weight) for weight in self.weights.split(",") if self.weights]
+        return [weight / sum(weights) for weight in weights]
 
     def read_options(self, notes: Notes | None = None, legacy: bool = False) -> ReadOptions:
         # In `data.labels`, a name with a comma is quoted as in a CSV.
@@ -201,9 +214,14 @@ class TaskSpec:
 
 @dataclasses.dataclass(frozen=True)
 class TrainSpec:
-    steps: int | None = _changeable(None, "updates; setting it clears `train.epochs`", least=1)
+    steps: int | None = _changeable(
+        None, "updates; setting it clears `train.epochs` and `train.tokens`", least=1
+    )
     epochs: float | None = _changeable(
-        None, "passes over the data; with neither, 1 or what suits the task", below=2**31
+        None, "passes over the data; with no length set, 1 or what suits the task", below=2**31
+    )
+    tokens: int | None = _changeable(
+        None, "pretraining: the run's length in tokens", least=1, below=2**63
     )
     batch_size: int = _key(32, "sequences per update, over all devices", least=1, below=2**24)
     accumulate: int = _changeable(1, "how many microbatches an update is computed in", least=1)
@@ -215,6 +233,13 @@ class TrainSpec:
         0, "tasks: stop after so many validations with no gain; 0 never does"
     )
     eval_batches: int = _key(50, "the most batches of a corpus that are validated; 0 is all")
+    evaluate: str = _changeable("", "files of minimal pairs or text, measured at each validation")
+    average: float = _key(
+        0.0,
+        "the decay of a moving average of the weights, which is then the model; 0 keeps none",
+        below=1,
+    )
+    wandb: str = _changeable("", "a Weights & Biases project to log to")
     checkpoint_every: int = _changeable(500, "steps between checkpoints; 0 saves only at the end")
     keep_every: int = _changeable(0, "steps between checkpoints that are kept for good")
     precision: str = _one_of(
@@ -246,7 +271,13 @@ class OptimizerSpec:
         None, "the peak learning rate with `init_from`; setting `learning_rate` clears a preset's"
     )
     schedule: str = _one_of(
-        "cosine linear hold", "the decay after warm-up; `hold` stays level for half, then is linear"
+        "cosine linear hold wsd",
+        "the decay after warm-up; `hold` is level for half, `wsd` until `decay`, then linear",
+    )
+    decay: float = _key(
+        0.1,
+        "`wsd`: steps of decay or, below 1, their share of the run; 0 never decays",
+        below=2**31,
     )
     warmup: float = _key(0.1, "steps of warm-up or, below 1, their share of the run", below=2**31)
     start_rate: float = _key(0.0, "the learning rate that warm-up starts from")
@@ -283,6 +314,9 @@ class RunSpec:
 
     seed: int = _key(0, "the random seed, which fixes the whole run")
     init_from: str = _key("", "a MODEL to start from; it brings its architecture and tokenizer")
+    resume_from: str = _key(
+        "", "`RUN@STEP`: a new run goes on from there, with that optimiser state and data position"
+    )
     preset: str = _changeable(
         "", "the preset that the config is built on; a preset sets this itself"
     )
@@ -300,14 +334,19 @@ class RunSpec:
     set_by_user: frozenset[str] = dataclasses.field(compare=False)
     """The keys whose values come neither from a preset nor from the defaults."""
 
+    set_by_preset: frozenset[str] = dataclasses.field(default=frozenset(), compare=False)
+    """The keys that the preset which the user named sets itself."""
+    from_stored_run: frozenset[str] = dataclasses.field(default=frozenset(), compare=False)
+    """The keys whose values a restart has taken from the stored config."""
+
     @classmethod
-    def of(cls, values: Mapping[str, Any], set_by_user: frozenset[str]) -> "RunSpec":
+    def of(cls, values: Mapping[str, Any], **origins: Any) -> "RunSpec":
         """Builds a spec from the values of all the keys, by their dotted names."""
         fields = nested({name: values[name] for name in KEYS})
         for section, section_class in _SECTIONS.items():
             fields[section] = section_class(**fields[section])
         plugin_values = {name: value for name, value in values.items() if name not in KEYS}
-        return cls(**fields, plugin_values=plugin_values, set_by_user=set_by_user)
+        return cls(**fields, plugin_values=plugin_values, **origins)
 
     def __getitem__(self, name: str) -> Any:
         if name not in KEYS:
@@ -319,7 +358,8 @@ class RunSpec:
         return {name: self[name] for name in (*KEYS, *self.plugin_values)}
 
     def changed(self, values: Mapping[str, Any]) -> "RunSpec":
-        return self.of(self.flat() | dict(values), self.set_by_user)
+        origins = {name: getattr(self, name) for name in _ORIGINS}
+        return self.of(self.flat() | dict(values), **origins)
 
     def plugin_options(self, name: str) -> dict[str, Any]:
         """Returns the values of the keys that the named family, objective or task brings."""
@@ -328,6 +368,11 @@ class RunSpec:
     @property
     def pretrains(self) -> bool:
         return self.task.name == "none"
+
+    @property
+    def starts_from(self) -> str:
+        """The model or the run that brings the architecture and the tokenizer, if there is one."""
+        return self.init_from or self.resume_from
 
     @property
     def converts(self) -> bool:
@@ -339,6 +384,14 @@ class RunSpec:
         """The sequence length, which `resolve` or `inherit_from_model` has settled."""
         assert self.data.max_length is not None
         return self.data.max_length
+
+
+def is_of_the_model(name: str) -> bool:
+    """Says whether a key is decided by the model or the run that a run starts from."""
+    section, _, leaf = name.partition(".")
+    return (
+        name in KEYS and section in ("model", "tokenizer") and leaf not in (*DROPOUTS, "add_words")
+    )
 
 
 def nested(values: Mapping[str, Any]) -> dict[str, Any]:

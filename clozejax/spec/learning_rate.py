@@ -55,7 +55,7 @@ def choose_learning_rates(spec: RunSpec, suggested: LearningRates | None = None)
     if peak is None:
         if spec.task.frozen:
             peak = head or NEW_WEIGHTS_LEARNING_RATE
-        elif spec.pretrains and not spec.init_from:
+        elif spec.pretrains and not spec.starts_from:
             peak = NEW_WEIGHTS_LEARNING_RATE
         elif suggested:
             peak = suggested.peak

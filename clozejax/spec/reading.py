@@ -14,7 +14,7 @@ from clozejax.disk.paths import as_path, is_remote
 from clozejax.errors import InputError, require, suggestion
 from clozejax.migrations import CONFIG_VERSION, upgrade_config
 from clozejax.plugins import PLUGIN_KEYS, check_installed, is_available
-from clozejax.spec.keys import KEYS, Key, RunSpec, nested
+from clozejax.spec.keys import KEYS, LENGTH_KEYS, Key, RunSpec, nested
 
 if TYPE_CHECKING:
     from ml_collections import ConfigDict
@@ -22,12 +22,6 @@ if TYPE_CHECKING:
 Config: TypeAlias = "str | os.PathLike[str] | Mapping[str, Any] | ConfigDict"
 """A preset, a Python file or a run's `config.json`; or the values themselves."""
 
-# Overriding the first key of a pair unsets the second.
-_CLEARS = {
-    "train.steps": "train.epochs",
-    "train.epochs": "train.steps",
-    "optimizer.learning_rate": "optimizer.adapt_rate",
-}
 _TRUTH = {"true": True, "false": False, "1": True, "0": False}
 _MAY_BE_A_PLUGIN = " If it comes from a plug-in, that is not installed."
 
@@ -89,6 +83,10 @@ def _typed(name: str, value: Any) -> Any:
         if name == "data.labels" and (listed := [x for x in value if "," in str(x)]):
             raise InputError(f"A name in data.labels cannot hold a comma, as {listed[0]!r} does.")
         value = ",".join(map(str, value))
+    if name in ("data.weights", "train.evaluate") and isinstance(value, list | tuple):
+        value = ",".join(map(str, value))
+    if name == "data.weights" and isinstance(value, numbers.Real):
+        value = str(value)
     if key.kind is str and isinstance(value, str | os.PathLike):
         _check_choice(name, key, os.fspath(value))
         return os.fspath(value)
@@ -120,6 +118,10 @@ def _presets() -> dict[str, Path]:
     return {path.stem: path for path in sorted(folder.glob("*.py"))}
 
 
+def _is_preset(path: Path) -> bool:
+    return not is_remote(path) and path.resolve() in map(Path.resolve, _presets().values())
+
+
 def _locate(source: str) -> tuple[Path, str]:
     """Returns the file and the variant that a CONFIG names."""
     if as_path(source).is_file() or is_remote(source):
@@ -146,7 +148,7 @@ def default_workdir(config: Config) -> Path:
 
 
 def _read(path: Path, variant: str) -> tuple[dict[str, Any], set[str]]:
-    """Returns a file's values, and the keys that the user set. A preset has none of those."""
+    """Returns a file's values, and the keys that it sets itself."""
     try:
         if path.suffix == ".json":
             config = json.loads(path.read_bytes())
@@ -168,24 +170,36 @@ def _read(path: Path, variant: str) -> tuple[dict[str, Any], set[str]]:
             objective=None if objective == "auto" else objective,
             task=None if task == "none" else task,
         )
-    if path.resolve() not in map(Path.resolve, _presets().values()):
+    if not _is_preset(path):
         return values, _set_by_user(config)
     variants = [variant or x.default for x in inspect.signature(get_config).parameters.values()]
-    return values | {"preset": ":".join([path.stem, *variants])}, set()
+    return values | {"preset": ":".join([path.stem, *variants])}, _set_by_user(config)
 
 
 def read_config(config: Config, overrides: Mapping[str, Any]) -> RunSpec:
     """Returns every key's value, typed and within its range. `resolve` then completes them."""
+    set_by_preset: set[str] = set()
     if isinstance(config, str | os.PathLike):
-        values, set_by_user = _read(*_locate(os.fspath(config)))
+        path, variant = _locate(os.fspath(config))
+        values, set_by_user = _read(path, variant)
+        if _is_preset(path):
+            set_by_user, set_by_preset = set(), set_by_user
     else:
         require(hasattr(config, "items"), f"{config!r:.40} is neither a CONFIG nor a ConfigDict.")
         values, set_by_user = dict(flatten(config)), _set_by_user(config)
     values = {name: key.default for name, key in KEYS.items()} | typed_values(values)
     changes = typed_values(overrides)
-    cleared = (_CLEARS[name] for name in changes if name in _CLEARS and changes[name] is not None)
-    values |= dict.fromkeys(cleared) | changes
-    return RunSpec.of(values, frozenset(set_by_user | changes.keys()))
+    # A length that is set replaces those that are only inherited, and an override replaces all.
+    for chosen in ({name: values.get(name) for name in set_by_user | set_by_preset}, changes):
+        if lengths := {name for name in LENGTH_KEYS if chosen.get(name) is not None}:
+            values |= dict.fromkeys(LENGTH_KEYS - lengths)
+    if "optimizer.learning_rate" in changes:
+        values["optimizer.adapt_rate"] = None
+    return RunSpec.of(
+        values | changes,
+        set_by_user=frozenset(set_by_user | changes.keys()),
+        set_by_preset=frozenset(set_by_preset),
+    )
 
 
 def stored_spec(workdir: Path) -> RunSpec:

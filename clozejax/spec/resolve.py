@@ -1,16 +1,19 @@
 """Completes a config with the defaults that depend on other keys, or on `init_from`."""
 
 import dataclasses
+import logging
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from clozejax.errors import InputError, config_key, require
-from clozejax.families import FAMILIES, architecture_of
+from clozejax.families import FAMILIES, architecture_of, family_of
+from clozejax.families.family import Recipe
 from clozejax.io.source import Data
 from clozejax.layers.architecture import Architecture
 from clozejax.plugins import PLUGIN_KEYS
 from clozejax.spec import checks
-from clozejax.spec.keys import KEYS, RunSpec
+from clozejax.spec.branch import with_parent_values
+from clozejax.spec.keys import DROPOUTS, KEYS, LENGTH_KEYS, RunSpec, is_of_the_model
 from clozejax.spec.learning_rate import choose_learning_rates
 from clozejax.spec.reading import Config, flatten, read_config
 from clozejax.spec.restart import with_stored_values
@@ -20,15 +23,11 @@ from clozejax.tasks.heads import Head
 if TYPE_CHECKING:
     from clozejax.store.saved import ModelConfig
 
-_DROPOUTS = ("dropout", "attention_dropout", "activation_dropout")
+log = logging.getLogger(__name__)
+
+# Few paragraphs come near this many tokens.
+_LONG_SEQUENCE = 2048
 _PRETRAINING_DEFAULTS = {"data.max_length": 128, "train.eval_every": 500}
-
-
-def comes_from_init_from(name: str) -> bool:
-    """Says whether the model of `init_from` decides this key."""
-    section, _, leaf = name.partition(".")
-    is_of_the_model = name in KEYS and section in ("model", "tokenizer")
-    return is_of_the_model and leaf not in (*_DROPOUTS, "add_words")
 
 
 def _with_defaults(spec: RunSpec, defaults: Mapping[str, Any]) -> RunSpec:
@@ -41,7 +40,7 @@ def _with_plugin_keys(spec: RunSpec, start_options: Mapping[str, Any]) -> RunSpe
     `start_options` are the starting model's values, which replace the keys' defaults.
     """
     used = {spec.objective.name if spec.pretrains else spec.task.name}
-    if not spec.init_from:
+    if not spec.starts_from:
         used.add(spec.model.encoder)
     values = {}
     for name, key in PLUGIN_KEYS.items():
@@ -51,6 +50,36 @@ def _with_plugin_keys(spec: RunSpec, start_options: Mapping[str, Any]) -> RunSpe
         elif spec[name] != key.default and name in spec.set_by_user:
             raise InputError(f"{name} is for {section}, which this run does not set up.")
     return dataclasses.replace(spec, plugin_values=values)
+
+
+def _with_documents_if_long(spec: RunSpec) -> RunSpec:
+    is_default = spec.data.examples == "paragraph" and "data.examples" not in spec.set_by_user
+    if not (is_default and spec.length >= _LONG_SEQUENCE):
+        return spec
+    log.info("data.examples is document, since paragraphs would not fill such long sequences.")
+    return spec.changed({"data.examples": "document"})
+
+
+def with_published_recipe(spec: RunSpec, architecture: Architecture) -> RunSpec:
+    """Returns a new run's spec with the fine-tuning settings of the model's authors, if it has any.
+
+    They replace a preset's values, but not the user's nor those of a sweep's other runs.
+    """
+    fixed = spec.set_by_user | spec.from_stored_run
+    if fixed & LENGTH_KEYS:
+        fixed |= LENGTH_KEYS
+    if spec.optimizer.learning_rate is not None:
+        fixed |= {"optimizer.learning_rate"}
+    changes = {k: x for k, x in published_recipe(spec, architecture).keys.items() if k not in fixed}
+    if changes:
+        log.info("Fine-tuning with the settings of this model's paper.")
+    return spec.changed(changes)
+
+
+def published_recipe(spec: RunSpec, architecture: Architecture) -> Recipe:
+    if spec.pretrains or spec.task.frozen:
+        return Recipe()
+    return family_of(architecture).recipe(architecture, spec.task.name, head_of(spec)[0])
 
 
 def head_of(spec: RunSpec) -> tuple[str, type[Head]]:
@@ -74,8 +103,12 @@ def resolve(
     `sources` stand for `data.train` and `data.valid`. `stored` has the keys of the run that is
     being restarted. What depends on the starting model stays unset until `inherit_from_model`.
     """
-    spec = with_stored_values(read_config(config, overrides or {}), stored or {})
-    spec = spec.changed(sources or {})
+    spec = read_config(config, overrides or {}).changed(sources or {})
+    spec = dataclasses.replace(spec, set_by_user=spec.set_by_user | set(sources or ()))
+    if stored:
+        spec = with_stored_values(spec, stored)
+    elif spec.resume_from:
+        spec = with_parent_values(spec)
     require(
         spec.pretrains or spec.init_from or not needs_model,
         f"Fine-tuning starts from a pretrained model. Add {config_key('init_from')}=MODEL.",
@@ -83,13 +116,15 @@ def resolve(
     checks.check_task(spec)
     if spec.pretrains:
         spec = _with_defaults(spec, _PRETRAINING_DEFAULTS)
+        if not stored:
+            spec = _with_documents_if_long(spec)
     elif head_of(spec)[1].frozen:
         spec = spec.changed({"task.frozen": True})
     if spec.init_from:
         for name, _ in flatten(overrides or {}):
-            if comes_from_init_from(name):
+            if is_of_the_model(name):
                 raise InputError(f"{name} cannot be set with init_from, which brings its own.")
-    elif spec.pretrains and needs_model:
+    elif spec.pretrains and needs_model and not spec.resume_from:
         spec = _with_defaults(spec, {"objective.name": FAMILIES[spec.model.encoder].objectives[0]})
         spec = _with_plugin_keys(spec, {})
         architecture = new_architecture(spec, spec.tokenizer.vocab_size)
@@ -108,7 +143,7 @@ def inherit_from_model(spec: RunSpec, start: "ModelConfig") -> RunSpec:
     """Returns the spec with what its starting model decides. Only dropout may differ from that."""
     architecture = start.architecture
     fields = {name: x for name, x in vars(architecture).items() if f"model.{name}" in KEYS}
-    fields |= {name: x for name in _DROPOUTS if (x := getattr(spec.model, name)) is not None}
+    fields |= {name: x for name in DROPOUTS if (x := getattr(spec.model, name)) is not None}
     spec = spec.changed({f"model.{name}": x for name, x in fields.items()})
     start_options: Mapping[str, Any] = {}
     if spec.pretrains:
@@ -130,7 +165,7 @@ def inherit_from_model(spec: RunSpec, start: "ModelConfig") -> RunSpec:
 
 def architecture_for_run(spec: RunSpec, architecture: Architecture) -> Architecture:
     """Adds the spec's dropout, and the parts that its objective or its task reads."""
-    dropouts: Any = {name: getattr(spec.model, name) or 0.0 for name in _DROPOUTS}
+    dropouts: Any = {name: getattr(spec.model, name) or 0.0 for name in DROPOUTS}
     architecture = dataclasses.replace(architecture, **dropouts)
     if spec.pretrains:
         return architecture.for_objective(spec.objective.name, spec.objective.next_sentence)

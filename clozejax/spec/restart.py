@@ -1,15 +1,15 @@
 """Decides what a restart keeps of a run's stored config, so that a changed preset stops no run."""
 
+import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
 from clozejax.migrations import KEYS_THAT_TELL_PRESETS_APART
-from clozejax.spec.keys import RunSpec
+from clozejax.spec.keys import LENGTH_KEYS, RunSpec
 from clozejax.spec.learning_rate import user_chose_learning_rate
 
-# These describe the machine, and a restart may be on another.
-_MACHINE_KEYS = ("mesh.data", "mesh.fsdp", "mesh.tensor", "data.cache")
-_LENGTH_KEYS = {"train.steps", "train.epochs"}
+MACHINE_KEYS = ("mesh.data", "mesh.fsdp", "mesh.tensor", "data.cache")
+"""These describe the machine, and a restart may be on another."""
 _SOURCE_KEYS = ("init_from", "data.train", "data.valid")
 
 
@@ -20,13 +20,14 @@ def with_stored_values(spec: RunSpec, stored: Mapping[str, Any]) -> RunSpec:
     """
     if not stored or stored["preset"] not in ("", spec.preset):
         return spec
-    not_kept = {"preset", *spec.set_by_user, *_MACHINE_KEYS}
-    if not_kept & _LENGTH_KEYS:
-        not_kept |= _LENGTH_KEYS
+    not_kept = {"preset", *spec.set_by_user, *MACHINE_KEYS}
+    if not_kept & LENGTH_KEYS:
+        not_kept |= LENGTH_KEYS
     if user_chose_learning_rate(spec):
         not_kept.add("optimizer.learning_rate")
     if not stored["preset"]:
         not_kept.update(KEYS_THAT_TELL_PRESETS_APART)
     # What was in memory left only a name, such as `<a DataFrame in memory>`.
     not_kept.update(name for name in _SOURCE_KEYS if stored[name].startswith("<"))
-    return spec.changed({name: value for name, value in stored.items() if name not in not_kept})
+    kept = {name: value for name, value in stored.items() if name not in not_kept}
+    return dataclasses.replace(spec.changed(kept), from_stored_run=frozenset(kept))

@@ -24,6 +24,8 @@ def open_model(source: str | os.PathLike[str], weights: bool = True) -> SavedMod
         return read_hub(name.removeprefix("hf:"))
     folder = as_path(name)
     if has_model(folder):
+        if folder.name == "model" and read_our_json(folder.parent / RUN_FILE).get("finished"):
+            return read_run(folder.parent, None, weights)
         return read_model(folder, weights)
     if is_run(folder):
         return read_run(folder, None, weights)

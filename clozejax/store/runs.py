@@ -4,15 +4,19 @@ import dataclasses
 import json
 import logging
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 import jax
 
+from clozejax.corpus.mixture import DataOrder, DataPosition
+from clozejax.disk.cache import fingerprint
 from clozejax.disk.checksums import file_checksum
 from clozejax.disk.json_text import JsonObject
 from clozejax.disk.ownership import is_run, json_object, read_our_json
 from clozejax.disk.paths import as_path, is_remote
 from clozejax.errors import InputError
+from clozejax.layers.architecture import Params
 from clozejax.migrations import RUN_VERSION, upgrade_run
 from clozejax.objectives.streams import TEACHER
 from clozejax.store.saved import (
@@ -57,6 +61,11 @@ class RunRecord:
     """Whether a task's head was untrained at step 0."""
     start_checksum: str
     """The checksum of the weights of `init_from`. Empty if there is none."""
+    data_order: DataOrder | None = None
+    """For a corpus: which draws from its sources make up each batch."""
+    warmup_steps: int | None = None
+    """The length of the warm-up, which stays as it was when the run is made longer or branched."""
+    wandb_id: str = ""
 
     def to_json(self) -> JsonObject:
         fields = dataclasses.asdict(self)
@@ -69,9 +78,28 @@ class RunRecord:
         fields = upgrade_run(read_json(path), path)
         try:
             fields["config"] = ModelConfig.from_json(fields.pop("description"), path)
+            if order := fields.get("data_order"):
+                fields["data_order"] = DataOrder.from_json(order)
             return cls(**fields)
         except (KeyError, TypeError) as error:
             raise InputError(f"{path} does not describe a run: {error}") from None
+
+    def position_at(self, workdir: Path, step: int) -> DataPosition:
+        """Returns how far the run had read its corpus after `step` steps."""
+        if self.data_order:
+            return self.data_order.position_at(step)
+        if self.config.task:
+            return DataPosition()
+        # Up to version 3, a run had one source, and began with its first sequence.
+        if not (config := json_object(workdir / "config.json")):
+            return DataPosition()
+        logged = read_metrics(workdir)[-1:]
+        key = legacy_source_key(
+            self.data["data.train"], config["data"]["max_length"], config["seed"]
+        )
+        draws = step * config["train"]["batch_size"]
+        tokens = step * logged[0]["tokens"] / logged[0]["step"] if logged else 0.0
+        return DataPosition(draws, {key: draws}, tokens)
 
     def tokenizer(self, workdir: Path) -> Tokenizer:
         """Reads the run's tokenizer, and checks it against the stored checksum."""
@@ -79,6 +107,11 @@ class RunRecord:
         if self.tokenizer_checksum not in ("", file_checksum(path)):
             raise InputError(f"{path} is damaged, or belongs to another run.")
         return tokenizer
+
+
+def legacy_source_key(data: str, max_length: int, seed: int) -> str:
+    """Names the one source of a run that has no `data_order`, by its fingerprint `data`."""
+    return fingerprint(data, max_length, seed)
 
 
 def sum_of_bits(tree: object) -> jax.Array:
@@ -152,15 +185,8 @@ def lost_best_error(workdir: Path, step: int) -> InputError:
     )
 
 
-def read_run(workdir: Path, step: int | None = None, weights: bool = True) -> SavedModel:
-    """Reads a run's model at a step: by default the finished one, or else the newest checkpoint."""
-    record, steps = RunRecord.read(workdir), checkpoint_steps(workdir)
-    if step is None and has_model(workdir / "model") and (record.finished or not steps):
-        return read_model(workdir / "model", weights)
-    if step is None and record.finished and record.best:
-        step = int(record.best["step"])
-        if step not in steps:
-            raise lost_best_error(workdir, step)
+def check_has_checkpoint(workdir: Path, step: int | None, steps: Sequence[int]) -> None:
+    """Refuses a `step` that is not among the `steps` of a run's checkpoints."""
     if not steps:
         raise InputError(f"{workdir} has no checkpoint yet.")
     if step is not None and step not in steps:
@@ -168,10 +194,35 @@ def read_run(workdir: Path, step: int | None = None, weights: bool = True) -> Sa
             f"{workdir} has no checkpoint at step {step}, only at {', '.join(map(str, steps))}. "
             "train.keep_every keeps more of them."
         )
-    folder = workdir / "checkpoints" / str(step or steps[-1])
-    params = read_weights(folder / "params") if weights else {}
-    stored = json_object(folder / "progress" / "metadata").get("weights") if weights else None
-    if stored is not None and stored != int(sum_of_bits(params)):
+
+
+def _checkpoint_weights(folder: Path) -> Params:
+    """Reads the model in a checkpoint, which is the average of the weights if the run keeps one."""
+    params, progress = (
+        read_weights(folder / "params"),
+        json_object(folder / "progress" / "metadata"),
+    )
+    if (folder / "average").exists():
+        params |= read_weights(folder / "average")
+    if progress.get("weights") not in (None, int(sum_of_bits(params))):
         raise InputError(f"{folder}: the weights are damaged. Name an earlier step: WORKDIR@STEP.")
     params.pop(TEACHER, None)
-    return SavedModel(record.config, record.tokenizer(workdir), params)
+    return params
+
+
+def read_run(workdir: Path, step: int | None = None, weights: bool = True) -> SavedModel:
+    """Reads a run's model at a step: by default the finished one, or else the newest checkpoint."""
+    record, steps = RunRecord.read(workdir), checkpoint_steps(workdir)
+    if step is None and has_model(workdir / "model") and (record.finished or not steps):
+        model = read_model(workdir / "model", weights)
+        return dataclasses.replace(model, position=record.position_at(workdir, record.steps))
+    if step is None and record.finished and record.best:
+        step = int(record.best["step"])
+        if step not in steps:
+            raise lost_best_error(workdir, step)
+    check_has_checkpoint(workdir, step, steps)
+    step = step or steps[-1]
+    params = _checkpoint_weights(workdir / "checkpoints" / str(step)) if weights else {}
+    return SavedModel(
+        record.config, record.tokenizer(workdir), params, record.position_at(workdir, step)
+    )

@@ -11,6 +11,7 @@ import jax
 import numpy as np
 from flax.traverse_util import flatten_dict
 
+from clozejax.corpus.mixture import DataPosition
 from clozejax.disk.atomic import (
     current,
     failures_of,
@@ -123,6 +124,8 @@ class SavedModel:
     config: ModelConfig
     tokenizer: Tokenizer
     params: Params
+    position: DataPosition = dataclasses.field(default_factory=DataPosition)
+    """How far it had read its corpus, if it comes from a workdir. No saved model holds this."""
 
     @property
     def template(self) -> Template:

@@ -2,6 +2,7 @@
 
 import collections
 import itertools
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -14,16 +15,17 @@ from clozejax.text.tokenizer import Tokenizer
 # Training takes quadratic time in a word's length, so longer words are left out of it.
 LONGEST_WORD = 200
 _SPECIAL_TOKENS = ["<pad>", "<unk>", "<s>", "<sep>", "<mask>"]
+_OVERLONG = re.compile(rf"(?<!\S)\S{{{LONGEST_WORD},}}|(?<!\s)\s{{{LONGEST_WORD},}}")
 
 
-def _train_bpe(texts: Iterable[str], size: int, lowercase: bool) -> tokenizers.Tokenizer:
-    """Trains byte-level BPE, so that no text is unknown. Any run of white space is one space."""
+def _train_bpe(
+    texts: Iterable[str], size: int, lowercase: bool, keeps_spaces: bool
+) -> tokenizers.Tokenizer:
+    """Trains byte-level BPE, so that no text is unknown. Runs of white space may be one space."""
     backend = tokenizers.Tokenizer(models.BPE())
-    steps = [
-        normalizers.NFC(),
-        normalizers.Replace(tokenizers.Regex(r"\s+"), " "),
-        normalizers.Strip(),
-    ]
+    steps: list[normalizers.Normalizer] = [normalizers.NFC()]
+    if not keeps_spaces:
+        steps += [normalizers.Replace(tokenizers.Regex(r"\s+"), " "), normalizers.Strip()]
     if lowercase:
         steps.append(normalizers.Lowercase())
     backend.normalizer = normalizers.Sequence(steps)
@@ -95,13 +97,17 @@ def _train_word_level(texts: Iterable[str], size: int, lowercase: bool) -> token
     return backend
 
 
-def train_tokenizer(texts: Iterable[str], kind: str, size: int, lowercase: bool) -> Tokenizer:
-    """Trains a tokenizer of `size` tokens, or fewer if the texts do not have that many."""
-    shortened = (
-        " ".join(word[:LONGEST_WORD] for word in text.split()) if len(text) > LONGEST_WORD else text
-        for text in texts
-    )
-    train = {"bpe": _train_bpe, "wordpiece": _train_wordpiece, "word": _train_word_level}[kind]
+def train_tokenizer(
+    texts: Iterable[str], kind: str, size: int, lowercase: bool, keeps_spaces: bool = False
+) -> Tokenizer:
+    """Trains a tokenizer of `size` tokens, or fewer if the texts do not have that many.
+
+    Only BPE can have tokens for white space, and has them if it `keeps_spaces`.
+    """
+    shortened = (_OVERLONG.sub(lambda run: run[0][:LONGEST_WORD], text) for text in texts)
+    if kind == "bpe":
+        return Tokenizer(_train_bpe(shortened, size, lowercase, keeps_spaces).to_str())
+    train = {"wordpiece": _train_wordpiece, "word": _train_word_level}[kind]
     return Tokenizer(train(shortened, size, lowercase).to_str())
 
 

@@ -38,9 +38,8 @@ def _program() -> str:
 def show_tour(spec: RunSpec, workdir: Path) -> None:
     record = RunRecord.read(workdir)
     tokenizer = record.tokenizer(workdir)
-    baseline = unigram_loss(
-        *Corpora(spec, record.part_bytes).splits(tokenizer), tokenizer.vocab_size
-    )
+    train, valid = Corpora(spec, record.part_bytes, record.reader_version == 1).splits(tokenizer)
+    baseline = unigram_loss(train.values(), valid.values(), tokenizer.vocab_size)
     loss = read_metrics(workdir)[-1]["valid_loss"]
     print(f"\nHeld-out loss: {loss:.2f} nats per token. A unigram model's is {baseline:.2f}.")
 

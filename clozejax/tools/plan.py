@@ -30,7 +30,12 @@ from clozejax.runs.corpora import named_tokenizer
 from clozejax.runs.pretraining import objective_of
 from clozejax.runs.setup import execution_of, trainer_of
 from clozejax.spec.keys import RunSpec
-from clozejax.spec.resolve import architecture_for_run, inherit_from_model, new_architecture
+from clozejax.spec.resolve import (
+    architecture_for_run,
+    inherit_from_model,
+    new_architecture,
+    with_published_recipe,
+)
 from clozejax.store.locate import open_model
 from clozejax.text.spelling import Lexicon
 from clozejax.text.template import SpecialIds, Template, stack_rows
@@ -111,9 +116,9 @@ class _Headless(Problem):
 
 def problem_of(spec: RunSpec, devices: int) -> tuple[RunSpec, Objective | _Headless]:
     """Returns the spec as `init_from` settles it, and its problem, without data or weights."""
-    if spec.init_from:
-        start = open_model(spec.init_from, weights=False).config
-        spec = inherit_from_model(spec, start)
+    if spec.starts_from:
+        start = open_model(spec.starts_from, weights=False).config
+        spec = inherit_from_model(with_published_recipe(spec, start.architecture), start)
         spec = spec.changed({"optimizer.learning_rate": spec.optimizer.learning_rate or 1.0})
         architecture, pattern = architecture_for_run(spec, start.architecture), start.layout
     else:
@@ -219,7 +224,7 @@ class MemoryModel:
             "parameters": _bytes(state.params),
             "gradients": _bytes(self.problem.trainable(state.params))
             * (2 if accumulate > 1 else 1),
-            "optimizer": _bytes(state.optimizer),
+            "optimizer": _bytes((state.optimizer, state.average)),
             "activations": _bytes(state.carry) + round(sequences * self.sequence_bytes(remat)),
         }
 

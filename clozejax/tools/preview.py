@@ -1,4 +1,4 @@
-"""Finds out what a run would read, without a model or a tokenizer."""
+"""Finds out what a run would read, without training."""
 
 import collections
 from collections.abc import Sequence
@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
+from clozejax.corpus.examples import LONGEST_EXAMPLE
 from clozejax.io.detect import detect
 from clozejax.io.notes import Notes
 from clozejax.io.options import ReadOptions
 from clozejax.io.source import Source
-from clozejax.runs.corpora import corpus_of
+from clozejax.runs.corpora import sources_of
 from clozejax.runs.finetuning import task_data_of
 from clozejax.spec.keys import RunSpec
+from clozejax.tools import corpus_preview
 
 _SHOWN = 5
-_CORPUS_CHARACTERS = 2**25
-"""No more of a corpus is read, so that a huge one takes seconds too."""
 
 
 def _spread(lengths: Sequence[int]) -> dict[str, int]:
@@ -36,27 +36,26 @@ def _formats(sources: Sequence[Source], options: ReadOptions) -> dict[str, int]:
 
 
 def _of_corpus(spec: RunSpec, notes: Notes) -> dict[str, Any]:
-    corpus = corpus_of(spec, "data.train", notes)
-    texts, left = [], _CORPUS_CHARACTERS
-    size = f"{len(corpus.sources):,} file(s) of {corpus.size:,} bytes"
-    notes.add(
-        f"The corpus has {size}. An example is a {'line' if corpus.by_line else 'paragraph'}."
-    )
-    has_fields = detect(corpus.sources[0], corpus.options).has_fields
-    for passage in corpus:
-        texts.append(passage.text)
-        # Each example costs time too, however short it is.
-        if (left := left - len(passage.text) - 40) < 0:
-            notes.add(f"Only the first {len(texts):,} examples were read. There may be many more.")
-            break
+    corpora = sources_of(spec, "data.train", notes)
+    sources = [source for corpus in corpora.values() for source in corpus.sources]
+    options, unit = spec.data.read_options(notes), spec.data.examples.replace("block", "paragraph")
+    size = f"{len(sources):,} file(s) of {sum(source.size for source in sources):,} bytes"
+    notes.add(f"The corpus has {size}. An example is a {unit}.")
+    budget = corpus_preview.CORPUS_CHARACTERS // len(corpora)
+    starts = {name: corpus_preview.read_start(corpus, budget) for name, corpus in corpora.items()}
+    texts = [text for start in starts.values() for text in start.examples]
+    if not (is_complete := all(start.is_complete for start in starts.values())):
+        notes.add(f"Only the first {len(texts):,} examples were read. There may be many more.")
+    has_fields = detect(sources[0], options).has_fields
     return {
         "examples": len(texts),
-        "complete": left >= 0,
-        "formats": _formats(corpus.sources, corpus.options),
+        "complete": is_complete,
+        "sources": corpus_preview.describe_sources(spec, starts),
+        "formats": _formats(sources, options),
         "columns": {"text": spec.data.text_column or "text"} if has_fields else {},
         "labels": {},
         "lengths": _lengths(texts),
-        "records": [{"text": text} for text in texts[:_SHOWN]],
+        "records": [{"text": text[: LONGEST_EXAMPLE * 2]} for text in texts[:_SHOWN]],
     }
 
 

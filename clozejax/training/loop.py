@@ -7,7 +7,7 @@ import logging
 import math
 import statistics
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import grain
@@ -30,6 +30,8 @@ log = logging.getLogger(__name__)
 
 # More than a float16 loss scale needs to fall from its start to 1.
 _MAX_BAD_STEPS = 20
+# If a new schedule would multiply the learning rate by more than this at once, it warms up again.
+_LARGEST_JUMP = 1.1
 
 
 class Validation(NamedTuple):
@@ -41,6 +43,8 @@ class Validation(NamedTuple):
     """A task's settings, with what the validation data decides, such as a threshold."""
     error_analysis: dict[str, Any] | None = None
     """What the report shows of a task's mistakes."""
+    evaluations: Mapping[str, float] = {}
+    """Figures that are only logged, by name."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,6 +58,8 @@ class LoopConfig:
     patience: int = 0
     """The number of validations without improvement that stops the run. 0 never stops it."""
     validate_first: bool = False
+    warmup_steps: int = 0
+    """How long the learning rate takes to rise again, if it has to."""
 
 
 @dataclasses.dataclass
@@ -76,6 +82,16 @@ class Progress:
     """The number of validations since the best one."""
     start: dict[str, float] | None = None
     """The validation before the first step."""
+    skipped_updates: int = 0
+    """The number of updates so far that were skipped because they were not finite."""
+    loss_sum: float = 0.0
+    loss_count: int = 0
+    max_loss: float | None = None
+    """These three are of the finite losses since the last logged line."""
+    next_learning_rate: float | None = None
+    """The learning rate that the schedule had for the next step, when this was saved."""
+    rewarming: list[float] | None = None
+    """For a second warm-up: its first step, its number of steps, and the rate that it starts at."""
 
 
 class Callbacks(Protocol):
@@ -105,6 +121,12 @@ class _SinceLastLog:
     seconds: float = 0.0
     waited: float = 0.0
     flops: int = 0
+
+
+def _logged(validation: Validation) -> dict[str, float]:
+    """Returns a validation's figures under their names in `metrics.jsonl`."""
+    metrics = {f"valid_{name}": value for name, value in validation.metrics.items()}
+    return metrics | {f"eval/{name}": value for name, value in validation.evaluations.items()}
 
 
 def usual_seconds(steps: Sequence[float]) -> float:
@@ -160,13 +182,15 @@ class _Loop:
         return progress.step >= config.steps or 0 < config.patience <= progress.stale
 
     def _validate_start(self, state: TrainState) -> None:
-        validation = self._validate_fn(self._trainer, state.params)
+        validation = self._validate_fn(self._trainer, state.model_params)
         valid = validation.metrics
         self._tune(valid["loss"])
         if self._config.validate_first and all(map(math.isfinite, valid.values())):
             self._progress.start = valid
-            self._callbacks.on_validation(state.params, self._progress, validation)
-            log.info("  ".join(["step 0", *(f"valid_{k} {x:.4f}" for k, x in valid.items())]))
+            self._callbacks.on_validation(state.model_params, self._progress, validation)
+            log.info(
+                "  ".join(["step 0", *(f"{k} {x:.4f}" for k, x in _logged(validation).items())])
+            )
 
     def train(self, state: TrainState, batches: Batches, stop: Callable[[], bool]) -> TrainState:
         trainer, config, progress = self._trainer, self._config, self._progress
@@ -174,6 +198,7 @@ class _Loop:
         in_flight: collections.deque[tuple[Metrics, int]] = collections.deque()
         if not progress.step and (self._tuner or config.validate_first):
             self._validate_start(state)
+        self._warm_up_again_if_needed()
         self._clock = time.perf_counter()
         with _prefetch(
             batches, steps, local_batch_indices(trainer.mesh, trainer.batch_size)
@@ -183,17 +208,19 @@ class _Loop:
                 wait_start = time.perf_counter()
                 batch = put_batch(trainer.mesh, next(data))
                 self._since_log.waited += time.perf_counter() - wait_start
-                learning_rate, seed = trainer.schedule(done), np.uint32(trainer.seed)
+                learning_rate, seed = self._learning_rate(done), np.uint32(trainer.seed)
                 state, metrics = trainer.update(state, batch, progress.knobs, seed, learning_rate)
-                in_flight.append((metrics, batch["tokens"].shape[-1]))
-
                 step, stopping = done + 1, stop()
                 validating = self._is_due(step, config.eval_every) or self._ends_interaction(step)
+                if validating or self._is_due(step, config.log_every):
+                    metrics["param_norm"] = trainer.param_norm(state.params)
+                in_flight.append((metrics, batch["tokens"].shape[-1]))
                 saving = stopping or self._is_due(step, *config.save_every)
                 # Metrics are read one step late, so that the devices always have work queued.
                 while len(in_flight) > (0 if validating or saving else 1):
                     self._finish_step(*in_flight.popleft(), state, validating and not in_flight)
                 if (saving or self.ended) and self._is_healthy(state):
+                    progress.next_learning_rate = float(self._learning_rate(step))
                     self._callbacks.save(state, progress)
                     self._clock = time.perf_counter()
                 if self.ended:
@@ -201,6 +228,29 @@ class _Loop:
                 if stopping:
                     raise Stopped(f"Stopped at step {step}. Run it again to resume.")
         return state
+
+    def _learning_rate(self, done: int) -> np.float32:
+        """Returns the learning rate of the update that follows `done` steps."""
+        scheduled = self._trainer.schedule(done)
+        first, steps, start_rate = self._progress.rewarming or (0, 0, 0)
+        if done + 1 >= first + steps:
+            return scheduled
+        return np.float32(start_rate + (scheduled - start_rate) * (done + 1 - first) / steps)
+
+    def _warm_up_again_if_needed(self) -> None:
+        """Keeps the learning rate from jumping when a run is made longer, or is branched."""
+        progress, before = self._progress, self._progress.next_learning_rate
+        if before is None or (now := self._learning_rate(progress.step)) <= _LARGEST_JUMP * before:
+            return
+        left = self._config.steps - progress.step
+        steps = max(min(self._config.warmup_steps or left // 10, left // 2), 1)
+        progress.rewarming = [progress.step, steps, before]
+        log.info(
+            "The learning rate would jump from %.3g to %.3g, so it warms up again over %d steps.",
+            before,
+            now,
+            steps,
+        )
 
     def _is_due(self, step: int, *intervals: int) -> bool:
         last = step == self._config.steps
@@ -234,6 +284,14 @@ class _Loop:
         finite = math.isfinite(values["loss"]) and math.isfinite(values["grad_norm"])
         progress.bad_steps = 0 if finite else progress.bad_steps + 1
         progress.step += 1
+        if not finite:
+            progress.skipped_updates += 1
+        if math.isfinite(loss := values["loss"]):
+            progress.loss_sum, progress.loss_count = (
+                progress.loss_sum + loss,
+                progress.loss_count + 1,
+            )
+            progress.max_loss = loss if progress.max_loss is None else max(progress.max_loss, loss)
         for counter in (progress, since_log):
             counter.tokens += values["tokens"]
             counter.seconds += now - self._clock
@@ -242,17 +300,20 @@ class _Loop:
         speed, step_seconds = since_log.tokens / since_log.seconds, usual_seconds(self._recent)
         self._callbacks.advance(progress.step, values["loss"], speed, step_seconds)
 
-        valid = {}
+        validation = Validation({})
         tuned = dict(progress.knobs) if self._tuner else {}
         if validating:
-            valid = self._validate(state)
+            validation = self._validate(state)
             if self._ends_interaction(progress.step):
-                tuned |= self._tune(valid["loss"])
+                tuned |= self._tune(validation.metrics["loss"])
             self._clock = time.perf_counter()
         if validating or self._is_due(progress.step, self._config.log_every):
             line = {"step": progress.step, **values}
             line |= {
-                "learning_rate": float(self._trainer.schedule(progress.step - 1)),
+                "mean_loss": progress.loss_sum / (progress.loss_count or math.nan),
+                "max_loss": math.nan if progress.max_loss is None else progress.max_loss,
+                "skipped_updates": progress.skipped_updates,
+                "learning_rate": float(self._learning_rate(progress.step - 1)),
                 "tokens": progress.tokens,
                 "tokens_per_second": speed,
                 "seconds": progress.seconds,
@@ -260,16 +321,16 @@ class _Loop:
             }
             if peak := self._trainer.peak_flops:
                 line["mfu"] = since_log.flops / since_log.seconds / peak
-            line |= {f"valid_{name}": value for name, value in valid.items()}
-            self._callbacks.write(line | tuned, step_seconds)
+            self._callbacks.write(line | _logged(validation) | tuned, step_seconds)
             self._since_log = _SinceLastLog()
-        self._check_finite(state, valid.get("loss", 0.0))
+            progress.loss_sum, progress.loss_count, progress.max_loss = 0.0, 0, None
+        self._check_finite(state, validation.metrics.get("loss", 0.0))
 
-    def _validate(self, state: TrainState) -> dict[str, float]:
-        validation = self._validate_fn(self._trainer, state.params)
+    def _validate(self, state: TrainState) -> Validation:
+        validation = self._validate_fn(self._trainer, state.model_params)
         if math.isfinite(validation.metrics["loss"]):
-            self._callbacks.on_validation(state.params, self._progress, validation)
-        return validation.metrics
+            self._callbacks.on_validation(state.model_params, self._progress, validation)
+        return validation
 
     def _check_finite(self, state: TrainState, valid_loss: float) -> None:
         progress = self._progress

@@ -34,6 +34,7 @@ class OptimizerSettings:
     learning_rate: float = 1e-3
     schedule: str = "cosine"
     warmup: float = 0.0
+    decay: float = 0.1
     start_rate: float = 0.0
     final_rate: float = 0.0
     momentum: float = 0.9
@@ -59,14 +60,30 @@ def build_schedule(settings: OptimizerSettings, steps: int) -> Callable[[int], n
     return lambda step: block(step // _SCHEDULE_BLOCK)[step % _SCHEDULE_BLOCK]
 
 
+def in_steps(length: float, steps: int) -> int:
+    """Converts the length of a warm-up or a decay to steps. Below 1, it is a share of the run."""
+    return round(length * steps if length < 1 else length)
+
+
+def _hold_then_decay(peak: float, final: float, steps: int, decay_steps: int) -> optax.Schedule:
+    """Holds exactly the peak, so that a decay that is branched off later has the same start."""
+    if not decay_steps:
+        return lambda count: jnp.full(jnp.shape(count), peak, jnp.float32)
+    begin = steps - decay_steps
+    falling = optax.linear_schedule(peak, final, decay_steps, transition_begin=begin)
+    return lambda count: jnp.where(count <= begin, jnp.float32(peak), falling(count))
+
+
 def _schedule(settings: OptimizerSettings, steps: int) -> optax.Schedule:
     peak, final = settings.learning_rate, min(settings.final_rate, settings.learning_rate)
-    warmup = round(settings.warmup * steps if settings.warmup < 1 else settings.warmup)
+    warmup = in_steps(settings.warmup, steps)
     rest = max(steps - warmup, 1)
     if settings.schedule == "cosine":
         decay = optax.cosine_decay_schedule(peak, rest, final / peak)
     elif settings.schedule == "linear":
         decay = optax.linear_schedule(peak, final, rest)
+    elif settings.schedule == "wsd":
+        decay = _hold_then_decay(peak, final, rest, min(in_steps(settings.decay, steps), rest))
     else:
         decay = optax.linear_schedule(peak, final, rest - rest // 2, transition_begin=rest // 2)
     if not warmup:

@@ -36,6 +36,15 @@ class TrainState(flax.struct.PyTreeNode):
     optimizer: optax.OptState
     carry: Carry
     loss_scale: LossScale
+    average: Params | None = None
+    """The moving average of the trainable parameters, if the run keeps one."""
+    average_weight: jax.Array | None = None
+    """The sum of the weights of the steps in that average. It rises from 0 towards 1."""
+
+    @property
+    def model_params(self) -> Params:
+        """The parameters to validate and to save as the model."""
+        return self.params | (self.average or {})
 
 
 def _sequence_keys(key: jax.Array, first: int | jax.Array, batch: Batch) -> jax.Array:
@@ -60,6 +69,8 @@ class Trainer:
     seed: int = 0
     sparse: bool = False
     """Whether the optimiser was built to update only the batch's rows of the embedding table."""
+    average_decay: float = 0.0
+    """The decay of the weights' moving average, or 0 for none."""
 
     @classmethod
     def of(
@@ -71,6 +82,7 @@ class Trainer:
         batch_size: int,
         accumulate: int = 1,
         seed: int = 0,
+        average_decay: float = 0.0,
     ) -> "Trainer":
         """Builds a trainer with its optimiser and schedule.
 
@@ -81,7 +93,9 @@ class Trainer:
         settings = dataclasses.replace(settings, sparse=sparse)
         optimizer = build_optimizer(settings, problem.encoder.execution.dtype, mesh)
         schedule = build_schedule(settings, steps)
-        return cls(problem, optimizer, schedule, mesh, batch_size, accumulate, seed, sparse)
+        return cls(
+            problem, optimizer, schedule, mesh, batch_size, accumulate, seed, sparse, average_decay
+        )
 
     @property
     def peak_flops(self) -> float | None:
@@ -95,12 +109,15 @@ class Trainer:
         params = self.problem.init(key)
         if pretrained is not None:
             params = jax.tree.map(lambda new, old: new if old is None else old, params, pretrained)
+        trainable = self.problem.trainable(params)
         return TrainState(
             step=jnp.zeros((), jnp.int32),
             params=params,
-            optimizer=self.optimizer.init(self.problem.trainable(params)),
+            optimizer=self.optimizer.init(trainable),
             carry=self.problem.init_carry(self.batch_size),
             loss_scale=LossScale.create(self.problem.encoder.execution.dtype),
+            average=trainable if self.average_decay else None,
+            average_weight=jnp.zeros((), jnp.float32) if self.average_decay else None,
         )
 
     @functools.cached_property
@@ -130,6 +147,17 @@ class Trainer:
             )
         create = jax.jit(self._fresh_state, out_shardings=self._shardings)
         return create(jax.random.key(self.seed), pretrained)
+
+    def fresh_parts(self, params: Params) -> TrainState:
+        """Creates only the carry and the average of a state, which a branch may need anew."""
+
+        def only_parts(state: TrainState) -> TrainState:
+            return state.replace(params=None, optimizer=None)
+
+        def create(params: Params) -> TrainState:
+            return only_parts(self._fresh_state(jax.random.key(0), params))
+
+        return jax.jit(create, out_shardings=only_parts(self._shardings))(params)
 
     @functools.cached_property
     def fresh_carry(self) -> Callable[[], Carry]:
@@ -220,7 +248,7 @@ class Trainer:
         specs = (_REPLICATED, _BY_REPLICA, _REPLICATED), (_REPLICATED, _REPLICATED, _BY_REPLICA)
         return per_replica(self.mesh, on_replica, *specs)(params, inputs, (hparams, scale, counts))
 
-    def _update(
+    def _dense_update(
         self,
         state: TrainState,
         batch: Batch,
@@ -251,14 +279,31 @@ class Trainer:
         metrics = {"loss": loss, "grad_norm": norm, "tokens": batch["real"].sum()}
         if scale.dynamic:
             metrics["loss_scale"] = scale.value
-        return TrainState(state.step + 1, state.params | updated, optimizer, carry, scale), metrics
+        changes = {"optimizer": optimizer, "carry": carry, "loss_scale": scale}
+        return state.replace(step=state.step + 1, params=state.params | updated, **changes), metrics
 
     def _sparse_update(
         self, state: TrainState, batch: Batch, *rest: Any
     ) -> tuple[TrainState, Metrics]:
         small_state, batch, ids = gather_rows(state, batch)
-        small_state, metrics = self._update(small_state, batch, *rest)
+        small_state, metrics = self._dense_update(small_state, batch, *rest)
         return scatter_rows(state, small_state, ids), metrics
+
+    def _update(self, state: TrainState, *inputs: Any) -> tuple[TrainState, Metrics]:
+        update = self._sparse_update if self.sparse else self._dense_update
+        new, metrics = update(state.replace(average=None), *inputs)
+        if state.average is None:
+            return new, metrics
+        # Dividing by the sum of the weights keeps the first, random parameters out of the average.
+        weight = self.average_decay * state.average_weight + (1 - self.average_decay)  # type: ignore[operator]
+        trainable, share = self.problem.trainable(new.params), (1 - self.average_decay) / weight
+        average = optax.incremental_update(trainable, state.average, share)
+        return new.replace(average=average, average_weight=weight), metrics
+
+    @functools.cached_property
+    def param_norm(self) -> Callable[[Params], jax.Array]:
+        """The jitted norm of the trainable parameters. It is apart, since few steps log it."""
+        return jax.jit(lambda params: optax.tree.norm(self.problem.trainable(params)))
 
     @functools.cached_property
     def update(self) -> jax.stages.Wrapped:
@@ -270,7 +315,7 @@ class Trainer:
         replicated = NamedSharding(self.mesh, PartitionSpec())
         by_batch = NamedSharding(self.mesh, ROWS)
         return jax.jit(
-            self._sparse_update if self.sparse else self._update,
+            self._update,
             in_shardings=(self._shardings, by_batch, replicated, replicated, replicated),
             out_shardings=(self._shardings, replicated),
             donate_argnums=0,

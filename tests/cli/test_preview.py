@@ -8,7 +8,7 @@ from clozejax.io.find import as_data
 from clozejax.main import main
 from clozejax.tasks import TASKS
 from clozejax.tasks.data import read_task_data
-from clozejax.tools import preview
+from clozejax.tools import corpus_preview
 
 SHEET = "id,Review,Sentiment\n1,Très bon.,up\n2,No.,down\n3,Not read yet.,\n4,Yes and yes.,up\n"
 
@@ -51,7 +51,7 @@ def test_only_the_start_of_a_large_corpus_is_read(command, cli, monkeypatch):
     (found,) = cli(*arguments, "--json")
     assert (found["examples"], found["skipped"], found["complete"]) == (100, 50, True)
     assert [record["text"] for record in found["records"]] == ["A.", "B.", "A.", "B.", "A."]
-    monkeypatch.setattr(preview, "_CORPUS_CHARACTERS", 400)
+    monkeypatch.setattr(corpus_preview, "CORPUS_CHARACTERS", 400)
     (found,) = cli(*arguments, "--json")
     assert (found["examples"], found["complete"]) == (10, False)
 

@@ -10,7 +10,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from clozejax.corpus.corpus import LONGEST_EXAMPLE, Corpus, split_examples
+from clozejax.corpus.corpus import Corpus
+from clozejax.corpus.examples import LONGEST_EXAMPLE, split_examples
 from clozejax.corpus.python_docs import write_python_docs
 from clozejax.errors import InputError
 from clozejax.io import files, limits

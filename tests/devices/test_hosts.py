@@ -87,6 +87,21 @@ def test_two_hosts_match_one_stop_together_and_resume_exactly_after_a_kill(
     assert_same_run(workdir, tmp_path / "two")
 
 
+def test_two_hosts_mix_evaluate_and_branch_as_one_does(start, corpus, cli, tmp_path):
+    (other := tmp_path / "other.txt").write_text(prose(100, seed=1))
+    (text := tmp_path / "text.txt").write_text(prose(3, seed=2))
+    keys = {"data__train": f"{corpus},{other}", "data__weights": "0.3,0.7", "train__average": 0.5}
+    keys |= {"train__evaluate": text, "train__steps": 8, "train__keep_every": 4}
+    keys |= {"model__layers": 1, "optimizer__learning_rate": 1e-3}
+    cli(*train_arguments("cloze", None, tmp_path / "one", **keys))
+    # The branch has the run's own keys, so it must repeat the run's second half.
+    branch = ["--config", "cloze:tiny", f"--config.resume_from={tmp_path / 'one'}@4"]
+    ended(start([*branch, "--workdir", tmp_path / "two", "--config.mesh.fsdp=2"]), tmp_path, 0, 0)
+    for two, one in zip(logged(tmp_path / "two"), logged(tmp_path / "one")[4:], strict=True):
+        assert two == pytest.approx(one, abs=1e-4) and two["tokens"] == one["tokens"]
+    assert {"eval/text.txt", "valid_loss/other.txt"} <= two.keys()
+
+
 def test_two_hosts_fine_tune_as_one_does_when_a_hosts_rows_are_empty(start, trained, cli, tmp_path):
     records = sets.records("tag")
     # The second host has rows 10 to 19 of each batch.

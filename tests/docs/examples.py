@@ -15,6 +15,7 @@ from unittest import mock
 
 import clozejax
 from clozejax.main import main
+from clozejax.store.runs import RunRecord
 from tests.docs.stand_ins import HUB, write_files
 from tests.launch.conftest import World
 from tests.samples import ROOT
@@ -49,7 +50,10 @@ def run_command(line):
     words = words[:-2] if out else words
     if words[0] in ("--config", "train"):
         words = [word for word in words if not word.startswith("--config.train.epochs=")]
-        words += [f"--config.{key}={value}" for key, value in shrunk("init_from" in line).items()]
+        keys = shrunk("init_from" in line)
+        if parent := re.search(r"resume_from=(\S+)", line):
+            keys = {"train.steps": RunRecord.read(Path(parent[1])).steps + 2}
+        words += [f"--config.{key}={value}" for key, value in keys.items()]
     with contextlib.ExitStack() as stack:
         if out:
             file = stack.enter_context(out.open("w", encoding="utf-8"))

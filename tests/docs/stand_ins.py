@@ -75,6 +75,11 @@ def write_files(folder):
     (folder / "my-text").mkdir()
     text(samples.prose(400), "my-text/stories.txt")
 
+    for seed, name in enumerate(("web", "books")):
+        (folder / name).mkdir()
+        lines(({"text": samples.prose(3, 50 * seed + at)} for at in range(50)), f"{name}/a.jsonl")
+    lines([{"sentence_good": "The cat purrs.", "sentence_bad": "The cat moos."}], "blimp.jsonl")
+
     hypotheses = [{"text": one, "score": -at} for at, one in enumerate(sentences[:3])]
     nbest = [
         {"id": f"u{at}", "hypotheses": hypotheses, "reference": sentences[at]} for at in (0, 1)

@@ -1,0 +1,118 @@
+"""Finds out what a run would read of a corpus, and estimates each source's tokens and epochs."""
+
+import dataclasses
+import itertools
+from collections.abc import Sequence
+
+from clozejax.corpus.corpus import Corpus, Passage
+from clozejax.disk.json_text import JsonObject
+from clozejax.io.formats import Format
+from clozejax.runs.branch import find_parent
+from clozejax.runs.corpora import named_tokenizer
+from clozejax.spec.keys import RunSpec
+from clozejax.text.tokenizer import Tokenizer
+from clozejax.text.vocabulary import train_tokenizer
+
+CORPUS_CHARACTERS = 2**25
+"""No more of a corpus is kept, so that a huge one takes seconds too."""
+# A first file is read on to its end, up to so many times further, to learn its text for each byte.
+_FIRST_FILE_FACTOR = 8
+_TOKENISED_CHARACTERS = 2**21
+_SPECIAL_TOKENS = 2
+
+
+@dataclasses.dataclass(frozen=True)
+class SourceStart:
+    """The start of one source, and what that shows of the whole."""
+
+    passages: list[Passage]
+    is_complete: bool
+    characters: float | None
+    """In the whole source. None if no file was read to its end, and the first is not plain text."""
+
+    @property
+    def examples(self) -> list[str]:
+        chunks: list[list[str]] = []
+        for passage in self.passages:
+            if passage.starts_example:
+                chunks.append([])
+            chunks[-1].append(passage.text)
+        return list(map("".join, chunks))
+
+    def sample(self, characters: int) -> list[str]:
+        """Returns evenly spaced passages, of about so many characters in all."""
+        every = max(sum(len(x.text) for x in self.passages) // characters, 1)
+        return [passage.text for passage in self.passages[::every]]
+
+
+def read_start(corpus: Corpus, budget: int) -> SourceStart:
+    passages, spent, characters, size = [], 0, 0, 0
+    for source in corpus.sources:
+        in_file, limit = 0, budget if size else _FIRST_FILE_FACTOR * budget
+        for passage in corpus if len(corpus.sources) == 1 else corpus.only([source]):
+            if spent <= budget:
+                passages.append(passage)
+            # Each example costs time too, however short it is.
+            in_file, spent = in_file + len(passage.text), spent + len(passage.text) + 40
+            if spent > limit:
+                is_plain = corpus.formats[0] == Format.LINES and not (
+                    source.file and source.file.is_compressed
+                )
+                per_byte = characters / size if size else 1.0 if is_plain else None
+                return SourceStart(passages, False, per_byte and per_byte * corpus.size)
+        characters, size = characters + in_file, size + source.size
+    # Going through a corpus without any text refuses it.
+    passages = passages or list(corpus)
+    return SourceStart(passages, characters == sum(len(x.text) for x in passages), characters)
+
+
+def _tokenizer(spec: RunSpec, samples: Sequence[Sequence[str]]) -> Tokenizer:
+    """Returns the run's tokenizer if that exists already, or else one trained on the samples."""
+    if source := spec.starts_from or spec.tokenizer.path:
+        return named_tokenizer(source)
+    settings, keeps_spaces = spec.tokenizer, spec.data.examples == "document"
+    texts = itertools.chain.from_iterable(samples)
+    return train_tokenizer(
+        texts, settings.kind, settings.vocab_size, settings.lowercase, keeps_spaces
+    )
+
+
+def _tokens_of_run(spec: RunSpec, corpus_tokens: float, tokens_per_example: float) -> float:
+    train, step, tokens_before = spec.train, 0, 0.0
+    if spec.resume_from:
+        parent = find_parent(spec)
+        step, tokens_before = (
+            parent.step,
+            parent.record.position_at(parent.path, parent.step).tokens,
+        )
+    if train.tokens:
+        return max(train.tokens - tokens_before, 0)
+    if not train.steps:
+        return (train.epochs or 1) * corpus_tokens
+    span = min(tokens_per_example, spec.length - _SPECIAL_TOKENS)
+    per_sequence = spec.objective.reuse or spec.length * span / (span + _SPECIAL_TOKENS)
+    return max(train.steps - step, 0) * train.batch_size * per_sequence
+
+
+def describe_sources(spec: RunSpec, starts: dict[str, SourceStart]) -> list[JsonObject]:
+    """Estimates each source's `tokens`, its `share` of the run's, and the `epochs` that makes."""
+    samples = [start.sample(_TOKENISED_CHARACTERS // len(starts)) for start in starts.values()]
+    tokenizer, tokens, read_tokens = _tokenizer(spec, samples), [], 0.0
+    for start, sample in zip(starts.values(), samples, strict=True):
+        per_character = sum(map(len, tokenizer.ids(sample))) / sum(map(len, sample))
+        tokens.append(round(per_character * (start.characters or 0)))
+        read_tokens += per_character * sum(len(x.text) for x in start.passages)
+    shares: Sequence[float | None] = spec.data.shares or [None] * len(tokens)
+    epochs: Sequence[float | None] = [None] * len(tokens)
+    if all(tokens):
+        shares = known = spec.data.shares or [count / sum(tokens) for count in tokens]
+        kept = 1 if spec.data.valid else 1 - spec.data.hold_out
+        kept = min(kept, (spec.data.max_tokens or sum(tokens)) / sum(tokens))
+        examples = sum(x.starts_example for start in starts.values() for x in start.passages)
+        corpus_tokens = kept * sum(itertools.compress(tokens, known))
+        run = _tokens_of_run(spec, corpus_tokens, read_tokens / examples)
+        epochs = [round(x * run / (kept * n), 4) for x, n in zip(known, tokens, strict=True)]
+    return [
+        {"name": name, "tokens": count or None, "share": share, "epochs": passes}
+        for name, count, share, passes in zip(starts, tokens, shares, epochs, strict=True)
+    ]
