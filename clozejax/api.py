@@ -164,7 +164,10 @@ def sweep(
             f"glue:all takes the folder of GLUE's tasks as {config_key('data.train')}, and "
             "validates each on its own dev set."
         )
-    return glue.sweep_all(as_path(folder), as_path(workdir), run_sweep)
+    prefix = config.removesuffix("all")
+    return glue.sweep_all(
+        as_path(folder), as_path(workdir), lambda task, *rest: run_sweep(prefix + task, *rest)
+    )
 
 
 @logging_to_stderr()

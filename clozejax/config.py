@@ -66,14 +66,17 @@ def stage_of_recipe(
     tokens in a batch, and `decay` takes the learning rate down. Those two set only what they
     change, and have the rest from the run that `resume_from` names.
     """
-    config = load_config(preset, needs_data=False)
-    end = pick_variant(dict(zip(("stable", "long", "decay"), steps, strict=True)), stage)
-    config.train.steps = end
-    config.data.examples = "document"
-    config.optimizer.update(schedule="wsd", decay=end - steps[1] if stage == "decay" else 0)
-    if stage != "stable":
-        config.train.batch_size = config.train.batch_size * config.data.max_length // long_length
+    before = pick_variant({"stable": "", "long": "_stable", "decay": "_long"}, stage)
+    config = load_config(preset + before, needs_data=False)
+    config.optimizer.update(schedule="wsd", decay=0)
+    if stage == "stable":
+        config.train.steps, config.data.examples = steps[0], "document"
+    elif stage == "long":
+        batch_size = config.train.batch_size * config.data.max_length // long_length
+        config.train.update(steps=steps[1], batch_size=batch_size)
         config.data.max_length = long_length
+    else:
+        config.train.steps, config.optimizer.decay = steps[2], steps[2] - steps[1]
     return config
 
 

@@ -76,6 +76,12 @@ def logged(workdir):
     return [{name: value for name, value in line.items() if name not in timed} for line in lines]
 
 
+def logged_as_released(workdir):
+    """`logged`, without the fields that earlier releases did not write."""
+    added = ("mean_loss", "max_loss", "skipped_updates", "param_norm")
+    return [{k: x for k, x in line.items() if k not in added} for line in logged(workdir)]
+
+
 def architecture(encoder="two_tower", **changes):
     own = {
         "two_tower": {},

@@ -1,5 +1,10 @@
 """Measures the files of `train.evaluate` at each validation, on the run's own mesh."""
 
+import jax
+
+from clozejax.devices import hosts
+from clozejax.disk.cache import Cache
+from clozejax.errors import require
 from clozejax.families.family import Encoder
 from clozejax.io.find import entries_of, find_sources, names_of
 from clozejax.io.options import ReadOptions
@@ -31,6 +36,12 @@ class Evaluations:
                 self._pairs[name] = [pair for part in pairs for pair in part]
             else:
                 self._texts[name] = text_streams(sources, self._options)
+        if jax.process_count() > 1:
+            # Hosts with other texts would build other batches, and wait for one another for ever.
+            cache = Cache.at(spec.data.cache)
+            contents = [x.fingerprint(cache) for entry in entries for x in find_sources(entry)]
+            same = all(other == contents for other in hosts.gather(contents))
+            require(same, "The hosts differ in the files of train.evaluate.")
 
     def __call__(self, trainer: Trainer, params: Params) -> dict[str, float]:
         model, mesh = self._model, trainer.mesh

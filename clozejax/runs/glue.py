@@ -128,7 +128,7 @@ def _write_submission(workdir: Path, root: Path, folders: dict[GlueTask, Path]) 
 def sweep_all(
     root: Path, workdir: Path, sweep_task: Callable[[str, Path, Path], JsonObject]
 ) -> JsonObject:
-    """Calls `sweep_task(config, data, workdir)` for each task in `root`, and sums them up."""
+    """Calls `sweep_task(variant, data, workdir)` for each task in `root`, and sums them up."""
     folders = _folders_in(root)
     check_outside_runs(workdir)
     if is_workdir(workdir):
@@ -138,7 +138,7 @@ def sweep_all(
     sweeps, figures = {}, dict[str, float]()
     for task, folder in folders.items():
         log.info("%s, from %s.", task.folder, folder)
-        sweeps[task.folder] = sweep_task(f"glue:{task.variant}", folder, workdir / task.variant)
+        sweeps[task.folder] = sweep_task(task.variant, folder, workdir / task.variant)
         figures |= _dev_figures(task, workdir / task.variant, sweeps[task.folder])
     counted = [figures[column] for column in _COLUMNS if column in figures]
     result = {

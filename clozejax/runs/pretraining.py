@@ -137,7 +137,9 @@ class PretrainingData(TrainingData):
         if start.draws and len(keys) == 1:
             old_key = legacy_source_key(self.corpora.legacy_fingerprint(), spec.length, spec.seed)
             if old_key in start.draws_by_key:
-                start = dataclasses.replace(start, draws_by_key={keys[0]: start.draws})
+                start = dataclasses.replace(
+                    start, draws_by_key={keys[0]: start.draws_by_key[old_key], **start.draws_by_key}
+                )
         return start
 
     def build(

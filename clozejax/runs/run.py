@@ -32,7 +32,7 @@ from clozejax.runs.wandb_run import check_wandb, wandb_callback
 from clozejax.runs.workdir import Workdir, lock_workdir
 from clozejax.spec.keys import RunSpec
 from clozejax.store.locate import open_model
-from clozejax.store.runs import RunRecord
+from clozejax.store.runs import RunRecord, read_metrics
 from clozejax.store.saved import SavedModel, has_model, read_model
 from clozejax.training.loop import Progress, fit
 from clozejax.training.optimizer import build_schedule
@@ -76,6 +76,7 @@ def _first_record(setup: TrainSetup, trainer: Trainer) -> RunRecord:
         start_checksum=setup.start_checksum,
         data_order=setup.batches.order if isinstance(setup.batches, MixedBatches) else None,
         warmup_steps=setup.warmup_steps,
+        decay_from=setup.decay_from,
         wandb_id=(resumed and resumed.wandb_id)
         or (uuid.uuid4().hex if setup.spec.train.wandb else ""),
     )
@@ -87,27 +88,33 @@ def _first_record(setup: TrainSetup, trainer: Trainer) -> RunRecord:
 
 
 def _going_on(
-    state: TrainState, progress: Progress, spec: RunSpec, record: RunRecord
+    state: TrainState, progress: Progress, path: Path, spec: RunSpec, record: RunRecord
 ) -> tuple[TrainState, Progress]:
-    """Readies a stored state for more steps. `spec` and `record` are of the run that stored it."""
+    """Readies a stored state for more steps. The last three are of the run that stored it."""
     if progress.next_learning_rate is None:
-        # Up to version 3, a checkpoint did not hold it.
+        # Up to version 3, a checkpoint did not hold it. The log is the witness if the record has
+        # since been given another length.
         schedule = build_schedule(optimizer_settings(spec), record.steps)
         progress.next_learning_rate = float(schedule(progress.step))
+        for line in read_metrics(path):
+            if line["step"] == progress.step and 2 * line["learning_rate"] < schedule(
+                progress.step - 1
+            ):
+                progress.next_learning_rate = line["learning_rate"]
     return state.replace(loss_scale=state.loss_scale.resumed()), progress
 
 
 def _first_state(
-    setup: TrainSetup, trainer: Trainer, checkpoints: Checkpoints
+    setup: TrainSetup, path: Path, trainer: Trainer, checkpoints: Checkpoints
 ) -> tuple[TrainState, Progress]:
     abstract, problem = trainer.abstract_state, trainer.problem
     if setup.parent:
         state, progress = state_from_parent(setup.parent, setup.spec, trainer)
-        return _going_on(state, progress, setup.parent.spec, setup.parent.record)
+        return _going_on(state, progress, setup.parent.path, setup.parent.spec, setup.parent.record)
     if setup.resumed and (restored := checkpoints.restore(abstract)):
         state, fields = restored
         log.info("Resuming from the checkpoint at step %d.", fields["step"])
-        return _going_on(state, Progress(**fields), setup.spec, setup.resumed)
+        return _going_on(state, Progress(**fields), path, setup.spec, setup.resumed)
     count = sum(array.size for array in jax.tree.leaves(problem.trainable(abstract.params)))
     log.info("Training %s parameters for %s steps.", f"{count:,}", f"{setup.steps:,}")
     pretrained = None
@@ -138,9 +145,9 @@ def _run(
             contextlib.closing(checkpoints),
             RunCallbacks(path, checkpoints, best, listeners) as callbacks,
         ):
-            state, progress = _first_state(setup, trainer, checkpoints)
+            state, progress = _first_state(setup, path, trainer, checkpoints)
             callbacks.begin(progress.step, config.steps, spec.train.profile_at)
-            if spec.train.wandb and hosts.is_leader():
+            if spec.train.wandb:
                 callbacks.listeners.append(
                     callbacks.enter_context(wandb_callback(spec, path, record.wandb_id))
                 )

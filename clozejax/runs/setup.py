@@ -86,9 +86,21 @@ class TrainSetup:
             )
         return in_steps(warmup, self.steps)
 
+    @property
+    def decay_from(self) -> int:
+        """A decay that would have begun before the branch begins there, and not with a drop."""
+        if not (parent := self.parent):
+            return self.resumed.decay_from if self.resumed else 0
+        optimizer, steps = parent.spec.optimizer, parent.record.steps
+        held_until = max(steps - in_steps(optimizer.decay, steps), parent.record.decay_from)
+        is_holding = optimizer.schedule == "wsd" and parent.step <= held_until
+        return parent.step if is_holding else parent.record.decay_from
+
     def trainer(self, mesh: Mesh) -> Trainer:
-        spec = self.spec.changed({"optimizer.warmup": self.warmup_steps})
-        return trainer_of(spec, self.problem, mesh, self.steps)
+        steps = self.steps
+        decay = min(in_steps(self.spec.optimizer.decay, steps), max(steps - self.decay_from, 0))
+        spec = self.spec.changed({"optimizer.warmup": self.warmup_steps, "optimizer.decay": decay})
+        return trainer_of(spec, self.problem, mesh, steps)
 
     @property
     def has_finished(self) -> bool:

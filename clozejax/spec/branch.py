@@ -1,13 +1,18 @@
 """Completes the config of a branch: a new run that goes on from a step of its parent."""
 
+import dataclasses
+import logging
 from pathlib import Path
 
 from clozejax.disk.ownership import is_run
 from clozejax.disk.paths import as_path, is_remote
 from clozejax.errors import InputError, config_key, require
+from clozejax.io.find import entries_of, names_of
 from clozejax.spec.keys import LENGTH_KEYS, RunSpec, is_of_the_model
 from clozejax.spec.reading import stored_spec
 from clozejax.spec.restart import MACHINE_KEYS
+
+log = logging.getLogger(__name__)
 
 # The weights and the optimiser's state have their form from these, as from the model's keys.
 _FIXED_KEYS = (
@@ -37,7 +42,7 @@ def parse_resume_from(name: str) -> tuple[Path, int | None]:
 def with_parent_values(spec: RunSpec) -> RunSpec:
     """Returns the spec with the parent's value of each key that nobody has set.
 
-    The user sets keys, and so does a preset that is not the parent's.
+    The user sets keys, and so does a stage's preset, unless it is the parent's own.
     """
     parent = stored_spec(parse_resume_from(spec.resume_from)[0])
     require(
@@ -50,8 +55,11 @@ def with_parent_values(spec: RunSpec) -> RunSpec:
     chosen = spec.set_by_user | (spec.set_by_preset if spec.preset != parent.preset else set())
     if chosen & LENGTH_KEYS:
         chosen |= LENGTH_KEYS
-    if "data.train" in chosen and spec.data.train != parent.data.train:
-        chosen |= {"data.weights"}
+    if parent.data.weights and "data.train" in chosen and "data.weights" not in chosen:
+        before, now = (names_of(entries_of(x.data.train)) for x in (parent, spec))
+        if before != now:
+            log.info("These are other sources, so the parent's data.weights no longer apply.")
+            chosen |= {"data.weights"}
 
     values = {"init_from": "", "tokenizer.add_words": ""}
     for name, value in parent.flat().items():
@@ -72,4 +80,7 @@ def with_parent_values(spec: RunSpec) -> RunSpec:
         or spec.optimizer.learning_rate == parent.optimizer.learning_rate,
         "With optimizer.head_rate, a branch cannot change optimizer.learning_rate.",
     )
+    if (spec.data.max_length or 0) <= parent.length:
+        # Or the default for long sequences would replace it.
+        return dataclasses.replace(spec, from_stored_run=frozenset({"data.examples"}))
     return spec

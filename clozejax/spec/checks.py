@@ -47,12 +47,13 @@ def check_run(spec: RunSpec) -> None:
     require(not (spec.init_from and spec.resume_from), "Set init_from or resume_from, not both.")
     if spec.data.weights:
         _check_weights(spec)
-    require(
-        spec.optimizer.schedule == "wsd"
-        or spec.optimizer.decay == KEYS["optimizer.decay"].default
-        or "optimizer.decay" not in spec.set_by_user,
-        "optimizer.decay needs optimizer.schedule=wsd.",
-    )
+    # A run's config.json has every key, whether or not it is in use.
+    if "optimizer.decay" in spec.set_by_user and "format_version" not in spec.set_by_user:
+        require(
+            spec.optimizer.schedule == "wsd"
+            or spec.optimizer.decay == KEYS["optimizer.decay"].default,
+            "optimizer.decay needs optimizer.schedule=wsd.",
+        )
     require(train.epochs != 0, "train.epochs must be above 0.")
     require(spec.optimizer.learning_rate != 0, "optimizer.learning_rate must be above 0.")
     require(spec.data.valid or spec.data.hold_out, "Set data.valid, or data.hold_out above 0.")

@@ -335,7 +335,7 @@ class RunSpec:
     """The keys whose values come neither from a preset nor from the defaults."""
 
     set_by_preset: frozenset[str] = dataclasses.field(default=frozenset(), compare=False)
-    """The keys that the preset which the user named sets itself."""
+    """For a preset that is built on another, such as a stage of a recipe: the keys it changes."""
     from_stored_run: frozenset[str] = dataclasses.field(default=frozenset(), compare=False)
     """The keys whose values a restart has taken from the stored config."""
 

@@ -170,10 +170,13 @@ def _read(path: Path, variant: str) -> tuple[dict[str, Any], set[str]]:
             objective=None if objective == "auto" else objective,
             task=None if task == "none" else task,
         )
-    if not _is_preset(path):
-        return values, _set_by_user(config)
-    variants = [variant or x.default for x in inspect.signature(get_config).parameters.values()]
-    return values | {"preset": ":".join([path.stem, *variants])}, _set_by_user(config)
+    return values, _set_by_user(config)
+
+
+def _preset_name(path: Path, variant: str) -> str:
+    """Returns a preset's full name, which has its default variant if none was given."""
+    parameters = inspect.signature(runpy.run_path(str(path))["get_config"]).parameters
+    return ":".join([path.stem, *(variant or x.default for x in parameters.values())])
 
 
 def read_config(config: Config, overrides: Mapping[str, Any]) -> RunSpec:
@@ -183,7 +186,9 @@ def read_config(config: Config, overrides: Mapping[str, Any]) -> RunSpec:
         path, variant = _locate(os.fspath(config))
         values, set_by_user = _read(path, variant)
         if _is_preset(path):
-            set_by_user, set_by_preset = set(), set_by_user
+            is_built_on_another = bool(values.get("preset"))
+            set_by_user, set_by_preset = set(), set_by_user if is_built_on_another else set()
+            values["preset"] = _preset_name(path, variant)
     else:
         require(hasattr(config, "items"), f"{config!r:.40} is neither a CONFIG nor a ConfigDict.")
         values, set_by_user = dict(flatten(config)), _set_by_user(config)

@@ -53,7 +53,10 @@ def _with_plugin_keys(spec: RunSpec, start_options: Mapping[str, Any]) -> RunSpe
 
 
 def _with_documents_if_long(spec: RunSpec) -> RunSpec:
-    is_default = spec.data.examples == "paragraph" and "data.examples" not in spec.set_by_user
+    is_default = (
+        spec.data.examples == "paragraph"
+        and "data.examples" not in spec.set_by_user | spec.from_stored_run
+    )
     if not (is_default and spec.length >= _LONG_SEQUENCE):
         return spec
     log.info("data.examples is document, since paragraphs would not fill such long sequences.")
@@ -63,9 +66,9 @@ def _with_documents_if_long(spec: RunSpec) -> RunSpec:
 def with_published_recipe(spec: RunSpec, architecture: Architecture) -> RunSpec:
     """Returns a new run's spec with the fine-tuning settings of the model's authors, if it has any.
 
-    They replace a preset's values, but not the user's nor those of a sweep's other runs.
+    They replace a preset's values, but not the user's.
     """
-    fixed = spec.set_by_user | spec.from_stored_run
+    fixed = spec.set_by_user
     if fixed & LENGTH_KEYS:
         fixed |= LENGTH_KEYS
     if spec.optimizer.learning_rate is not None:
@@ -77,7 +80,8 @@ def with_published_recipe(spec: RunSpec, architecture: Architecture) -> RunSpec:
 
 
 def published_recipe(spec: RunSpec, architecture: Architecture) -> Recipe:
-    if spec.pretrains or spec.task.frozen:
+    # A run that joins a sweep has the values of the sweep's other runs.
+    if spec.pretrains or spec.task.frozen or spec.from_stored_run:
         return Recipe()
     return family_of(architecture).recipe(architecture, spec.task.name, head_of(spec)[0])
 
@@ -116,8 +120,7 @@ def resolve(
     checks.check_task(spec)
     if spec.pretrains:
         spec = _with_defaults(spec, _PRETRAINING_DEFAULTS)
-        if not stored:
-            spec = _with_documents_if_long(spec)
+        spec = _with_documents_if_long(spec)
     elif head_of(spec)[1].frozen:
         spec = spec.changed({"task.frozen": True})
     if spec.init_from:

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
+from clozejax.disk.paths import is_remote
 from clozejax.migrations import KEYS_THAT_TELL_PRESETS_APART
 from clozejax.spec.keys import LENGTH_KEYS, RunSpec
 from clozejax.spec.learning_rate import user_chose_learning_rate
@@ -27,6 +28,11 @@ def with_stored_values(spec: RunSpec, stored: Mapping[str, Any]) -> RunSpec:
         not_kept.add("optimizer.learning_rate")
     if not stored["preset"]:
         not_kept.update(KEYS_THAT_TELL_PRESETS_APART)
+    if stored["resume_from"]:
+        # A branch cleared these when it began, and may use its parent's cache in a bucket.
+        not_kept -= {"init_from", "tokenizer.add_words"}
+        if is_remote(stored["data.cache"]) and not spec.data.cache:
+            not_kept.remove("data.cache")
     # What was in memory left only a name, such as `<a DataFrame in memory>`.
     not_kept.update(name for name in _SOURCE_KEYS if stored[name].startswith("<"))
     kept = {name: value for name, value in stored.items() if name not in not_kept}

@@ -65,6 +65,8 @@ class RunRecord:
     """For a corpus: which draws from its sources make up each batch."""
     warmup_steps: int | None = None
     """The length of the warm-up, which stays as it was when the run is made longer or branched."""
+    decay_from: int = 0
+    """The earliest step at which `wsd` decays: a branch's first, if its parent was holding."""
     wandb_id: str = ""
 
     def to_json(self) -> JsonObject:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from clozejax.corpus.corpus import Corpus, Passage
 from clozejax.disk.json_text import JsonObject
 from clozejax.io.formats import Format
+from clozejax.io.notes import Notes
 from clozejax.runs.branch import find_parent
 from clozejax.runs.corpora import named_tokenizer
 from clozejax.spec.keys import RunSpec
@@ -15,8 +16,9 @@ from clozejax.text.vocabulary import train_tokenizer
 
 CORPUS_CHARACTERS = 2**25
 """No more of a corpus is kept, so that a huge one takes seconds too."""
-# A first file is read on to its end, up to so many times further, to learn its text for each byte.
-_FIRST_FILE_FACTOR = 8
+# Up to these sizes in bytes, a first file is read to its end, to learn its text for each byte.
+_LARGEST_PLAIN_FILE, _LARGEST_FILE = 2**27, 2**31
+_PLAIN_FORMATS = (Format.LINES, Format.JSON_LINES, Format.CSV, Format.TSV)
 _TOKENISED_CHARACTERS = 2**21
 _SPECIAL_TOKENS = 2
 
@@ -28,7 +30,7 @@ class SourceStart:
     passages: list[Passage]
     is_complete: bool
     characters: float | None
-    """In the whole source. None if no file was read to its end, and the first is not plain text."""
+    """In the whole source. None if its first file is huge, and compressed or binary."""
 
     @property
     def examples(self) -> list[str]:
@@ -45,25 +47,37 @@ class SourceStart:
         return [passage.text for passage in self.passages[::every]]
 
 
+def _characters_per_byte(corpus: Corpus) -> float | None:
+    """Measures the first file, or takes a huge one of plain text to have a character in each."""
+    first = corpus.sources[0]
+    is_plain = corpus.formats[0] in _PLAIN_FORMATS and not (first.file and first.file.is_compressed)
+    if is_plain and first.size > _LARGEST_PLAIN_FILE:
+        return 1.0
+    if first.size > _LARGEST_FILE:
+        return None
+    documents = dataclasses.replace(
+        corpus.only([first]),
+        unit="document",
+        options=dataclasses.replace(corpus.options, notes=Notes(logged=False)),
+    )
+    return sum(len(passage.text) for passage in documents) / first.size
+
+
 def read_start(corpus: Corpus, budget: int) -> SourceStart:
     passages, spent, characters, size = [], 0, 0, 0
     for source in corpus.sources:
-        in_file, limit = 0, budget if size else _FIRST_FILE_FACTOR * budget
+        in_file = 0
         for passage in corpus if len(corpus.sources) == 1 else corpus.only([source]):
-            if spent <= budget:
-                passages.append(passage)
+            passages.append(passage)
             # Each example costs time too, however short it is.
             in_file, spent = in_file + len(passage.text), spent + len(passage.text) + 40
-            if spent > limit:
-                is_plain = corpus.formats[0] == Format.LINES and not (
-                    source.file and source.file.is_compressed
-                )
-                per_byte = characters / size if size else 1.0 if is_plain else None
+            if spent > budget:
+                per_byte = characters / size if size else _characters_per_byte(corpus)
                 return SourceStart(passages, False, per_byte and per_byte * corpus.size)
         characters, size = characters + in_file, size + source.size
     # Going through a corpus without any text refuses it.
     passages = passages or list(corpus)
-    return SourceStart(passages, characters == sum(len(x.text) for x in passages), characters)
+    return SourceStart(passages, True, characters)
 
 
 def _tokenizer(spec: RunSpec, samples: Sequence[Sequence[str]]) -> Tokenizer:

@@ -54,6 +54,7 @@ def test_only_the_start_of_a_large_corpus_is_read(command, cli, monkeypatch):
     monkeypatch.setattr(corpus_preview, "CORPUS_CHARACTERS", 400)
     (found,) = cli(*arguments, "--json")
     assert (found["examples"], found["complete"]) == (10, False)
+    assert found["sources"][0]["tokens"] and found["sources"][0]["epochs"]
 
 
 def test_training_reads_memory_as_it_reads_a_file_and_says_what_it_read(

@@ -10,6 +10,7 @@ import pytest
 
 import clozejax
 from clozejax.runs.setup import set_up
+from clozejax.spec.reading import to_json
 from clozejax.spec.resolve import resolve
 from clozejax.store.saved import read_weights
 from tests import samples
@@ -86,6 +87,32 @@ def test_a_branch_that_cannot_work_is_refused(trained, refusal, tmp_path):
         assert cause in refusal(*branch(name, tmp_path / "run", **changes))
     assert "is for pretraining" in refusal(*branch(parent, tmp_path / "run", "finetune:tag"))
     assert not (tmp_path / "run/run.json").exists()
+
+
+def test_a_decay_that_is_longer_than_its_branch_starts_from_the_peak(corpus, cli, tmp_path):
+    cli(*train_arguments("cloze", corpus, tmp_path / "held", **HOLD | {"train__steps": 10}))
+    keys = {"train__steps": 14, "optimizer__decay": 0.5, "train__log_every": 1}
+    cli(*branch(tmp_path / "held", tmp_path / "run", **keys))
+    assert np.divide(rates(tmp_path / "run"), 0.01) == pytest.approx([1, 0.75, 0.5, 0.25])
+
+
+def test_a_branch_has_its_parents_keys_at_its_start_and_at_each_restart(tmp_path):
+    keys = {"data.train": "web/,books/", "data.weights": "3,1", "data.max_length": 2048}
+    keys |= {"data.examples": "paragraph", "train.batch_size": 4, "data.cache": "gs://b/cache"}
+    parent = resolve("cloze:tiny", keys | {"init_from": "model"}).changed({"preset": ""})
+    (tmp_path / "config.json").write_text(to_json(parent))
+    record = {"format_version": 3, "description": {}, "data": {}, "steps": 9, "finished": True}
+    (tmp_path / "run.json").write_text(json.dumps(record))
+
+    moved = {"resume_from": tmp_path, "data.train": "/new/web,/new/books"}
+    for config in ("cloze:tiny", tmp_path / "config.json"):
+        spec = resolve(config, moved)
+        assert spec.data == parent.changed({"data.train": moved["data.train"]}).data
+        assert (spec.train.batch_size, spec.init_from) == (4, "")
+        assert resolve(config, moved, stored=spec.flat()) == spec
+    assert not resolve("cloze:tiny", moved | {"data.train": "web,code"}).data.weights
+    decay = resolve("cloze:tiny_decay", moved)
+    assert (decay.length, decay.train.steps, decay.optimizer.decay) == (2048, 2000, 400)
 
 
 def test_init_from_goes_on_in_the_same_corpus_and_starts_another_at_its_start(

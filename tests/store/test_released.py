@@ -13,7 +13,8 @@ from clozejax.disk.ownership import checksums_of, is_page, is_run, is_sweep
 from clozejax.disk.paths import files_in
 from clozejax.main import main
 from tests.runs.test_runs import cut_back
-from tests.samples import ROOT, logged
+from tests.samples import ROOT
+from tests.samples import logged_as_released as logged
 from tests.tasks.test_fitting import rounded
 
 RUNS = {"cloze": "score", "bert": "score", "xlnet": "score", "tag": "predict"}
@@ -229,3 +230,17 @@ def test_the_manuals_example_reads_a_model_with_orbax_alone(trained):
     jax.tree.map(
         np.testing.assert_array_equal, names["weights"], clozejax.load(trained("cloze")).params
     )
+
+
+def test_a_branch_of_a_run_that_version_3_left_ends_as_that_run_would_have(third, cli):
+    cli("--config", "cloze:tiny", "--workdir", "branch", "--config.resume_from=interrupted")
+    shutil.copy("answers/interrupted.metrics.jsonl", "metrics.jsonl")
+    lines = logged(third / "branch")
+    assert lines and lines == rounded(logged(third)[-len(lines) :], 1e-4)
+
+
+def test_a_run_that_version_3_finished_warms_up_again_when_it_is_made_longer(third, cli):
+    done = len(logged(third / "finished"))
+    cli(*command_of("finished"), f"--config.train.steps={10 * done}")
+    rates = [line["learning_rate"] for line in logged(third / "finished")]
+    assert "warms up again" in cli.stderr and rates[done] < 0.5 * max(rates[done:])
