@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import statistics
 from collections.abc import Sequence
 
 from clozejax.corpus.corpus import Corpus, Passage
@@ -91,7 +92,7 @@ def _tokenizer(spec: RunSpec, samples: Sequence[Sequence[str]]) -> Tokenizer:
     )
 
 
-def _tokens_of_run(spec: RunSpec, corpus_tokens: float, tokens_per_example: float) -> float:
+def _tokens_of_run(spec: RunSpec, corpus_tokens: float, tokens_per_sequence: float) -> float:
     train, step, tokens_before = spec.train, 0, 0.0
     if spec.resume_from:
         parent = find_parent(spec)
@@ -103,28 +104,34 @@ def _tokens_of_run(spec: RunSpec, corpus_tokens: float, tokens_per_example: floa
         return max(train.tokens - tokens_before, 0)
     if not train.steps:
         return (train.epochs or 1) * corpus_tokens
-    span = min(tokens_per_example, spec.length - _SPECIAL_TOKENS)
-    per_sequence = spec.objective.reuse or spec.length * span / (span + _SPECIAL_TOKENS)
-    return max(train.steps - step, 0) * train.batch_size * per_sequence
+    return max(train.steps - step, 0) * train.batch_size * tokens_per_sequence
+
+
+def _tokens_per_sequence(spec: RunSpec, tokens_per_example: float) -> float:
+    """Estimates how many tokens a sequence holds, besides each example's special tokens."""
+    span = spec.length - _SPECIAL_TOKENS
+    if spec.data.examples != "block":
+        span = min(span, max(round(tokens_per_example), 1))
+    return spec.objective.reuse or spec.length * span / (span + _SPECIAL_TOKENS)
 
 
 def describe_sources(spec: RunSpec, starts: dict[str, SourceStart]) -> list[JsonObject]:
     """Estimates each source's `tokens`, its `share` of the run's, and the `epochs` that makes."""
     samples = [start.sample(_TOKENISED_CHARACTERS // len(starts)) for start in starts.values()]
-    tokenizer, tokens, read_tokens = _tokenizer(spec, samples), [], 0.0
+    tokenizer, tokens, per_sequence = _tokenizer(spec, samples), [], []
     for start, sample in zip(starts.values(), samples, strict=True):
         per_character = sum(map(len, tokenizer.ids(sample))) / sum(map(len, sample))
         tokens.append(round(per_character * (start.characters or 0)))
-        read_tokens += per_character * sum(len(x.text) for x in start.passages)
+        per_example = per_character * statistics.fmean(map(len, start.examples))
+        per_sequence.append(_tokens_per_sequence(spec, per_example))
     shares: Sequence[float | None] = spec.data.shares or [None] * len(tokens)
     epochs: Sequence[float | None] = [None] * len(tokens)
     if all(tokens):
         shares = known = spec.data.shares or [count / sum(tokens) for count in tokens]
         kept = 1 if spec.data.valid else 1 - spec.data.hold_out
         kept = min(kept, (spec.data.max_tokens or sum(tokens)) / sum(tokens))
-        examples = sum(x.starts_example for start in starts.values() for x in start.passages)
         corpus_tokens = kept * sum(itertools.compress(tokens, known))
-        run = _tokens_of_run(spec, corpus_tokens, read_tokens / examples)
+        run = _tokens_of_run(spec, corpus_tokens, statistics.harmonic_mean(per_sequence, known))
         epochs = [round(x * run / (kept * n), 4) for x, n in zip(known, tokens, strict=True)]
     return [
         {"name": name, "tokens": count or None, "share": share, "epochs": passes}

@@ -54,7 +54,7 @@ def test_a_report_overlays_runs_lists_their_differences_and_keeps_text_as_text(
         assert expected in page.text
     assert f"{logged(trained('cloze'))[-1]['valid_loss']:.4f}" in page.text
     assert "model.width" not in page.text
-    assert sum(name == "svg" for name, _ in page.tags) == 7
+    assert sum(name == "svg" for name, _ in page.tags) == 10
 
 
 def test_a_run_writes_its_report_also_when_it_diverges(corpus, cli, refusal, tmp_path, monkeypatch):

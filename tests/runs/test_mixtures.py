@@ -71,7 +71,7 @@ def test_a_mixture_validates_each_source_resumes_exactly_and_is_tokenised_once(
     assert [source["share"] for source in prepared["sources"]] == pytest.approx([0.25, 0.75])
     for exact, estimate in zip(prepared["sources"], previewed["sources"], strict=True):
         assert estimate.pop("name") == exact.pop("name")
-        assert estimate == pytest.approx(exact, rel=0.2)
+        assert estimate == pytest.approx(exact, rel=0.1)
         assert estimate["tokens"] == pytest.approx(exact["tokens"], rel=0.05)
 
 

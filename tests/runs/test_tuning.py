@@ -2,7 +2,7 @@ import itertools
 
 import pytest
 
-from clozejax.runs import run
+from clozejax.runs import setup
 from clozejax.training.tuning.bandit import GRID
 from tests.runs.test_runs import assert_same_run, cut_back
 from tests.samples import logged, train_arguments
@@ -13,9 +13,9 @@ KEYS = {"tuner__name": "gp_ts", "tuner__knobs": "all", "tuner__every": 6, "train
 def test_a_tuned_run_compiles_once_logs_its_arms_and_resumes_with_the_same(
     corpus, cli, tmp_path, monkeypatch
 ):
-    trainers, trainer_of = [], run.trainer_of
+    trainers, trainer_of = [], setup.trainer_of
     monkeypatch.setattr(
-        run, "trainer_of", lambda *x: trainers.append(trainer_of(*x)) or trainers[-1]
+        setup, "trainer_of", lambda *x: trainers.append(trainer_of(*x)) or trainers[-1]
     )
     cli(*train_arguments("bert", corpus, tmp_path / "whole", **KEYS))
     assert trainers[0].update._cache_size() == trainers[0].validate._cache_size() == 1
