@@ -71,8 +71,10 @@ def test_a_mixture_validates_each_source_resumes_exactly_and_is_tokenised_once(
     assert [source["share"] for source in prepared["sources"]] == pytest.approx([0.25, 0.75])
     for exact, estimate in zip(prepared["sources"], previewed["sources"], strict=True):
         assert estimate.pop("name") == exact.pop("name")
-        assert estimate == pytest.approx(exact, rel=0.1)
-        assert estimate["tokens"] == pytest.approx(exact["tokens"], rel=0.05)
+        assert estimate["epochs"] == pytest.approx(exact["epochs"], rel=0.1)
+        assert estimate["share"] == pytest.approx(exact["share"])
+        # `prepare` counts them after a tenth is held out.
+        assert 0.9 * estimate["tokens"] == pytest.approx(exact["tokens"], rel=0.02)
 
 
 def test_a_mixture_that_cannot_be_what_was_meant_is_refused(sources, refusal, tmp_path):
