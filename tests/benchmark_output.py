@@ -27,7 +27,8 @@ def tables(output):
 
 
 def json_lines(output):
-    return [json.loads(line) for line in output.splitlines()]
+    """A peer's libraries may print a line of their own when they are imported."""
+    return [json.loads(line) for line in output.splitlines() if line.startswith("{")]
 
 
 def number(cell):
