@@ -87,6 +87,8 @@ def result(cli, folder, tmp_path):
 
 
 def without_names(line):
+    for source in line.get("sources", ()):
+        del source["name"]
     return {k: v for k, v in line.items() if k not in ("notes", "formats", "by_phenomenon")}
 
 

@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 from jax.experimental import topologies
 
-from clozejax.errors import require
+from clozejax.errors import InputError, require
 
 GPUS_PER_MACHINE = 8
 # JAX takes this share of a GPU's memory, unless XLA_PYTHON_CLIENT_MEM_FRACTION says otherwise.
@@ -124,9 +124,15 @@ def virtual_devices(name: str, count: int) -> tuple[jax.Device, ...]:
         'clone of clozejax, run: pip install ".[cuda12]"',
     )
     per_machine = count if count <= GPUS_PER_MACHINE else math.gcd(count, GPUS_PER_MACHINE)
-    topology = topologies.get_topology_desc(
-        platform="cuda",
-        target_config=_target_config(name),
-        topology=f"1x{count // per_machine}x{per_machine}",
-    )
+    try:
+        topology = topologies.get_topology_desc(
+            platform="cuda",
+            target_config=_target_config(name),
+            topology=f"1x{count // per_machine}x{per_machine}",
+        )
+    except NotImplementedError:
+        raise InputError(
+            "JAX found no GPU, and so has not loaded its CUDA compiler. Set JAX_PLATFORMS=cpu "
+            "before Python starts."
+        ) from None
     return tuple(topology.devices)

@@ -74,6 +74,7 @@ def text_loss(scorer: Scorer, streams: Mapping[str, Stream[Text]]) -> Report:
             "tokens": sums["tokens"],
             "loss": sums["nats"] / sums["counted_tokens"],
             "loss_per_character": sums["nats"] / sums["characters"],
+            "conditioning": scorer.conditioning,
         }
 
     overall, by_file = collections.Counter[str](), {}
@@ -86,4 +87,4 @@ def text_loss(scorer: Scorer, streams: Mapping[str, Stream[Text]]) -> Report:
             raise InputError(f"{name} holds no text.")
         overall.update(sums)
         by_file[name] = summary(sums)
-    return with_by_file(summary(overall) | {"conditioning": scorer.conditioning}, by_file)
+    return with_by_file(summary(overall), by_file)

@@ -80,6 +80,7 @@ def test_minimal_pairs_are_counted_by_phenomenon_and_a_tie_is_wrong(cli, model, 
                 "sound": {"examples": 3, "accuracy": 2 / 3},
                 "tie": {"examples": 1, "accuracy": 0},
             },
+            "conditioning": "bidirectional",
         }
     ]
 

@@ -47,7 +47,7 @@ def program_of(monkeypatch):
         with monkeypatch.context() as patch, pytest.raises(Compiled) as caught:
             patch.setattr(kernels, "kernel_for", lambda dtype: kernel_for(dtype, device))
             patch.setattr(kernels, "trial", lambda *_: "")
-            patch.setattr("clozejax.model.model.replica_mesh", lambda: mesh)
+            patch.setattr("clozejax.model.backend.replica_mesh", lambda: mesh)
             patch.setattr("clozejax.model.model.replicate", lambda _, params: params)
             patch.setattr(batching, "run_on_replicas", compile_instead)
             use(Model(saved, precision))

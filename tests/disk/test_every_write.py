@@ -151,7 +151,7 @@ def check(name, root, failures, seed=0):
 @pytest.fixture
 def root(tmp_path, monkeypatch):
     monkeypatch.setattr("clozejax.runs.run.write_report", write_report)
-    monkeypatch.setattr("clozejax.report.runs.chart", lambda caption, *_: caption)
+    monkeypatch.setattr("clozejax.report.runs.chart", lambda caption, *_, **__: caption)
     return unpacked(2, tmp_path, monkeypatch)
 
 

@@ -18,7 +18,7 @@ def root(tmp_path, monkeypatch):
     before = os.umask(0o022)
     monkeypatch.setenv("CLOZEJAX_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr("clozejax.runs.run.write_report", write_report)
-    monkeypatch.setattr("clozejax.report.runs.chart", lambda caption, *_: caption)
+    monkeypatch.setattr("clozejax.report.runs.chart", lambda caption, *_, **__: caption)
     yield unpacked(3, tmp_path, monkeypatch)
     assert os.umask(before) == 0o022
 
