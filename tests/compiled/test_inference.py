@@ -48,7 +48,7 @@ def program_of(monkeypatch):
             patch.setattr(kernels, "kernel_for", lambda dtype: kernel_for(dtype, device))
             patch.setattr(kernels, "trial", lambda *_: "")
             patch.setattr("clozejax.model.backend.replica_mesh", lambda: mesh)
-            patch.setattr("clozejax.model.model.replicate", lambda _, params: params)
+            patch.setattr("clozejax.model.backend.replicate", lambda _, params: params)
             patch.setattr(batching, "run_on_replicas", compile_instead)
             use(Model(saved, precision))
         execution.inference_kernel.cache_clear()
