@@ -3,7 +3,7 @@
 import dataclasses
 import re
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from clozejax.errors import InputError
 from clozejax.io.cells import is_blank, parse_cell
@@ -134,7 +134,8 @@ class QaReader(Reader[QaExample]):
         if self.labelled and not self._is_impossible(record):
             cell = record.get(*self.column_names("label", *_ANSWER_COLUMNS))
             answers = _read_answers(record, cell, context)
-        return QaExample(record, (question, context), record.fields.get(record.find("id")), answers)
+        question_id = cast(str | int | None, record.optional("id"))
+        return QaExample(record, (question, context), question_id, answers)
 
     def describe(self, examples: Sequence[QaExample]) -> list[dict[str, Any]]:
         return [
