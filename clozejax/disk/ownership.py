@@ -7,7 +7,7 @@ from pathlib import Path
 
 from clozejax.disk.checksums import file_checksum
 from clozejax.disk.json_text import JsonObject
-from clozejax.disk.paths import absolute, files_in, followed, is_remote
+from clozejax.disk.paths import absolute, as_path, files_in, followed, is_remote
 from clozejax.errors import InputError
 
 ONNX_RECORD = "export.json"
@@ -64,6 +64,12 @@ def unchanged(folder: Path, names: Iterable[str], checksums: object) -> list[str
 
 def is_run(folder: Path) -> bool:
     return bool(read_our_json(folder / "run.json"))
+
+
+def run_at_step(name: str) -> tuple[Path, int] | None:
+    """Returns the workdir and the step, if the name is `WORKDIR@STEP` and that is a run."""
+    workdir, _, step = name.rpartition("@")
+    return (as_path(workdir), int(step)) if step.isdecimal() and is_run(as_path(workdir)) else None
 
 
 def is_sweep(folder: Path) -> bool:

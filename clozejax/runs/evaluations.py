@@ -27,10 +27,11 @@ class Evaluations:
         self._objective = build_objective(encoder, model.template, model.config.objective_settings)
         entries = entries_of(spec.train.evaluate)
         self._names = names_of(entries)
-        self._pairs, self._texts = {}, {}
+        self._pairs, self._texts, every_source = {}, {}, []
         # They are read now, so that a bad file is refused before the run trains.
         for name, entry in zip(self._names, entries, strict=True):
             sources = find_sources(entry, self._options)
+            every_source += sources
             if minimal_pairs.holds_pairs(sources[0], self._options):
                 pairs = (minimal_pairs.read_pairs(source, self._options) for source in sources)
                 self._pairs[name] = [pair for part in pairs for pair in part]
@@ -39,7 +40,7 @@ class Evaluations:
         if jax.process_count() > 1:
             # Hosts with other texts would build other batches, and wait for one another for ever.
             cache = Cache.at(spec.data.cache)
-            contents = [x.fingerprint(cache) for entry in entries for x in find_sources(entry)]
+            contents = [x.fingerprint(cache) for x in every_source]
             same = all(other == contents for other in hosts.gather(contents))
             require(same, "The hosts differ in the files of train.evaluate.")
 

@@ -22,7 +22,7 @@ from clozejax.layers.architecture import Params
 from clozejax.objectives import Objective, ObjectiveSettings, build_objective
 from clozejax.problem import Problem
 from clozejax.runs.branch import Parent
-from clozejax.runs.corpora import Corpora, part_bytes
+from clozejax.runs.corpora import Corpora, Splits, part_bytes
 from clozejax.runs.evaluations import Evaluations
 from clozejax.runs.training_data import TrainingData, Validator
 from clozejax.spec.keys import RunSpec
@@ -83,6 +83,15 @@ class CorpusValidator:
         if self.evaluations and math.isfinite(metrics["loss"]):
             return Validation(metrics, evaluations=self.evaluations(trainer, params))
         return Validation(metrics)
+
+
+def _validation_weights(spec: RunSpec, train: Splits, valid: Splits) -> Sequence[float]:
+    """Weighs held-out text as its source counts in training, and any other text by its size."""
+    if not spec.data.valid:
+        in_training = dict(zip(train, spec.data.shares or map(len, train.values()), strict=True))
+        if any(weights := [in_training[name] for name in valid]):
+            return weights
+    return list(map(len, valid.values()))
 
 
 class PretrainingData(TrainingData):
@@ -166,17 +175,7 @@ class PretrainingData(TrainingData):
         if not order:
             start = self._start(spec, model, [source.key for source in sources])
             order = DataOrder.of(sources, spec.data.shares, batch_size, self._first_step, start)
-        weights: list[float] = [len(split) for split in valid.values()]
-        if not spec.data.valid:
-            # Held-out text counts as its source does in training.
-            in_training = dict(
-                zip(train, spec.data.shares or map(len, train.values()), strict=True)
-            )
-            weights = (
-                [in_training[name] for name in valid]
-                if any(map(in_training.get, valid))
-                else weights
-            )
+        weights = _validation_weights(spec, train, valid)
         held_out = {name: batches_of(split, None) for name, split in valid.items()}
         validator = CorpusValidator(held_out, weights, spec.train.eval_batches, evaluations)
         return objective, MixedBatches(sources, order), validator

@@ -74,17 +74,12 @@ class TrainSetup:
         warmup, parent = self.spec.optimizer.warmup, self.parent
         if self.resumed and self.resumed.warmup_steps is not None:
             return self.resumed.warmup_steps
-        is_new = "optimizer.warmup" in self.spec.set_by_user and (
-            not parent or warmup != parent.spec.optimizer.warmup
-        )
-        if parent and not is_new:
-            recorded = parent.record.warmup_steps
-            return (
-                in_steps(parent.spec.optimizer.warmup, parent.record.steps)
-                if recorded is None
-                else recorded
-            )
-        return in_steps(warmup, self.steps)
+        is_set = "optimizer.warmup" in self.spec.set_by_user
+        if not parent or (is_set and warmup != parent.spec.optimizer.warmup):
+            return in_steps(warmup, self.steps)
+        if parent.record.warmup_steps is None:
+            return in_steps(parent.spec.optimizer.warmup, parent.record.steps)
+        return parent.record.warmup_steps
 
     @property
     def decay_from(self) -> int:

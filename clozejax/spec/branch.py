@@ -4,7 +4,7 @@ import dataclasses
 import logging
 from pathlib import Path
 
-from clozejax.disk.ownership import is_run
+from clozejax.disk.ownership import is_run, run_at_step
 from clozejax.disk.paths import as_path, is_remote
 from clozejax.errors import InputError, config_key, require
 from clozejax.io.find import entries_of, names_of
@@ -28,11 +28,10 @@ _NOT_INHERITED = {"preset", "resume_from", "init_from", "tokenizer.add_words", *
 
 def parse_resume_from(name: str) -> tuple[Path, int | None]:
     """Returns the workdir that `RUN@STEP` or `RUN` names, and the step if it has one."""
-    workdir, _, step = name.rpartition("@")
     if is_run(as_path(name)):
         return as_path(name), None
-    if step.isdecimal() and is_run(as_path(workdir)):
-        return as_path(workdir), int(step)
+    if at_step := run_at_step(name):
+        return at_step
     raise InputError(
         f"resume_from={name} is neither a run's workdir nor WORKDIR@STEP. To start from the "
         f"weights of any other model, use {config_key('init_from')}."

@@ -147,8 +147,8 @@ def default_workdir(config: Config) -> Path:
     return Path("runs", f"{path.stem}-{variant}" if variant else path.stem)
 
 
-def _read(path: Path, variant: str) -> tuple[dict[str, Any], set[str]]:
-    """Returns a file's values, and the keys that it sets itself."""
+def _read(path: Path, variant: str) -> tuple[dict[str, Any], set[str], set[str]]:
+    """Returns a file's values, and the keys for `RunSpec.set_by_user` and `set_by_preset`."""
     try:
         if path.suffix == ".json":
             config = json.loads(path.read_bytes())
@@ -170,25 +170,20 @@ def _read(path: Path, variant: str) -> tuple[dict[str, Any], set[str]]:
             objective=None if objective == "auto" else objective,
             task=None if task == "none" else task,
         )
-    return values, _set_by_user(config)
-
-
-def _preset_name(path: Path, variant: str) -> str:
-    """Returns a preset's full name, which has its default variant if none was given."""
-    parameters = inspect.signature(runpy.run_path(str(path))["get_config"]).parameters
-    return ":".join([path.stem, *(variant or x.default for x in parameters.values())])
+    assigned = _set_by_user(config)
+    if not _is_preset(path):
+        return values, assigned, set()
+    parameters = inspect.signature(get_config).parameters.values()
+    name = ":".join([path.stem, *(variant or x.default for x in parameters)])
+    is_built_on_another = bool(values.get("preset"))
+    return values | {"preset": name}, set(), assigned if is_built_on_another else set()
 
 
 def read_config(config: Config, overrides: Mapping[str, Any]) -> RunSpec:
     """Returns every key's value, typed and within its range. `resolve` then completes them."""
     set_by_preset: set[str] = set()
     if isinstance(config, str | os.PathLike):
-        path, variant = _locate(os.fspath(config))
-        values, set_by_user = _read(path, variant)
-        if _is_preset(path):
-            is_built_on_another = bool(values.get("preset"))
-            set_by_user, set_by_preset = set(), set_by_user if is_built_on_another else set()
-            values["preset"] = _preset_name(path, variant)
+        values, set_by_user, set_by_preset = _read(*_locate(os.fspath(config)))
     else:
         require(hasattr(config, "items"), f"{config!r:.40} is neither a CONFIG nor a ConfigDict.")
         values, set_by_user = dict(flatten(config)), _set_by_user(config)

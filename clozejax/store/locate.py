@@ -3,7 +3,14 @@
 import os
 
 from clozejax.disk.atomic import current
-from clozejax.disk.ownership import ONNX_RECORD, is_run, is_sweep, json_object, read_our_json
+from clozejax.disk.ownership import (
+    ONNX_RECORD,
+    is_run,
+    is_sweep,
+    json_object,
+    read_our_json,
+    run_at_step,
+)
 from clozejax.disk.paths import as_path, local_copy
 from clozejax.errors import InputError
 from clozejax.migrations import MODEL_VERSION, without_version
@@ -42,9 +49,8 @@ def open_model(source: str | os.PathLike[str], weights: bool = True) -> SavedMod
             if "format_version" in (values := read_json(record)):
                 without_version(values, MODEL_VERSION, record)
             raise InputError(f"{record} is damaged, or another program's.")
-    workdir, _, step = str(folder).rpartition("@")
-    if step.isdecimal() and is_run(as_path(workdir)):
-        return read_run(as_path(workdir), int(step), weights)
+    if at_step := run_at_step(str(folder)):
+        return read_run(*at_step, weights)
     if read_our_json(folder / ONNX_RECORD):
         raise InputError(f"{name} is an ONNX export, for onnxruntime. Give the model it came from.")
     if not folder.exists():

@@ -13,7 +13,7 @@ from clozejax.corpus.mixture import DataOrder, DataPosition
 from clozejax.disk.cache import fingerprint
 from clozejax.disk.checksums import file_checksum
 from clozejax.disk.json_text import JsonObject
-from clozejax.disk.ownership import is_run, json_object, read_our_json
+from clozejax.disk.ownership import is_run, json_object, read_our_json, run_at_step
 from clozejax.disk.paths import as_path, is_remote
 from clozejax.errors import InputError
 from clozejax.layers.architecture import Params
@@ -160,9 +160,9 @@ def read_validations(workdir: Path) -> list[dict[str, float]]:
 
 def history_of(model: str | os.PathLike[str]) -> list[JsonObject]:
     """Returns the logged steps behind a MODEL that is a workdir, one of its steps, or a sweep."""
-    name, _, step = os.fspath(model).rpartition("@")
-    if step.isdecimal() and is_run(as_path(name)):
-        return [line for line in read_metrics(as_path(name)) if line["step"] <= int(step)]
+    if at_step := run_at_step(os.fspath(model)):
+        workdir, step = at_step
+        return [line for line in read_metrics(workdir) if line["step"] <= step]
     folder = as_path(model)
     folder /= read_our_json(folder / "sweep.json").get("best", {}).get("workdir", "")
     return read_metrics(folder) if is_run(folder) else []
