@@ -65,8 +65,12 @@ def without_version(values: JsonObject, newest: int, path: Path) -> JsonObject:
 def upgrade_config(values: JsonObject, path: Path) -> JsonObject:
     """Returns a config's keys without `format_version`, which only a run's `config.json` has."""
     fields = dict(values)
-    if fields.pop("format_version", CONFIG_VERSION) not in range(1, CONFIG_VERSION + 1):
+    version = fields.pop("format_version", CONFIG_VERSION)
+    if version not in range(1, CONFIG_VERSION + 1):
         raise InputError(f"{path} was written by a newer clozejax. Upgrade to read it.")
+    if version in (1, 2, 3):
+        # These shuffled a whole corpus at once.
+        fields.setdefault("data.shuffle_shards", 0)
     return fields
 
 

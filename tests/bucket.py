@@ -1,5 +1,6 @@
 """An in-memory stand-in for Google Cloud Storage, enough for gcsfs and TensorStore."""
 
+import collections
 import contextlib
 import json
 import os
@@ -30,6 +31,7 @@ class _Bucket(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.objects, self.uploads, self.versions = {}, [], {}
+        self.downloads, self.requests = collections.Counter(), 0
         self.lock = threading.Lock()
         host = f"127.0.0.1:{self.server_port}"
         self.url = f"http://{host}"
@@ -99,6 +101,7 @@ class _Handler(BaseHTTPRequestHandler):
             raise ConnectionError  # A writer that is killed must leave no partial object.
         url = urlsplit(self.path)
         with self.server.lock:
+            self.server.requests += 1
             status, reply, headers = self._answer(url.path, dict(parse_qsl(url.query)), body)
         reply = json.dumps(reply).encode() if isinstance(reply, dict) else reply
         self.send_response(status)
@@ -133,6 +136,7 @@ class _Handler(BaseHTTPRequestHandler):
             del bucket.objects[name], bucket.versions[name]
             return 204, b"", {}
         if query.get("alt") == "media":
+            bucket.downloads[name] += 1
             return self._download(bucket.objects[name], {"x-goog-generation": generation})
         return 200, bucket.describe(name), {}
 

@@ -80,6 +80,12 @@ def test_step_takes_turns_with_each_form_of_the_peer(capsys):
     assert {"ours / peer", "ours / onednn", "share"} <= set(line)
 
 
+def test_loader_measures_a_corpus_and_ten_times_as_much(capsys):
+    (table,) = tables(run_tiny(capsys, "loader"))
+    assert [row[0] for row in table] == ["2", "20"]
+    assert are_positive(number(row[-1]) for row in table)
+
+
 def test_finetuning_trains_both_sides_to_the_end(capsys):
     lines = json_lines(run_tiny(capsys, "finetuning", "--tasks", "sst2", "wnut17"))
     assert [line["task"] for line in lines] == ["sst2", "wnut17"]
@@ -289,3 +295,9 @@ def test_same_results_runs_as_a_plain_file_and_names_a_difference(tmp_path):
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 1
     assert done.stdout == "/bert/loss: 2.0 became 2.5\n1 differences in 1 cases.\n"
+
+
+def test_shuffle_trains_with_each_order(capsys):
+    (table,) = tables(run_tiny(capsys, "shuffle"))
+    assert [row[0] for row in table] == ["all", "2"]
+    assert len({number(row[2]) for row in table}) == 2

@@ -60,7 +60,7 @@ def collect_less() -> None:
 
 
 def allow_open_files() -> None:
-    """A large corpus has a thousand shards, which shuffled sequences all draw on."""
+    """Process 0 of a large run holds a connection to each of the others."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with contextlib.suppress(ValueError, OSError):
         wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(_OPEN_FILES, hard)

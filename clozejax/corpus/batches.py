@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from clozejax.text.template import WORD_START, Row, Template, TokenSequence
+from clozejax.text.template import WORD_START, Row, Template
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,7 +50,79 @@ def backwards(text: TokenSpan) -> TokenSpan:
     return TokenSpan(text.tokens[::-1], np.roll(text.flags[::-1], 1))
 
 
-def lay_out(template: Template, texts: Sequence[TokenSpan]) -> TokenSequence:
-    """Adds the special tokens to one text or a pair."""
-    word_starts = [text.flags & WORD_START for text in texts]
-    return template.lay_out([text.tokens for text in texts], word_starts)
+Example = Sequence[TokenSpan]
+"""One text, or a pair."""
+
+
+def pack_batch(
+    template: Template, sequences: Sequence[Sequence[Example]], length: int, slots: int = 1
+) -> Row:
+    """Adds the special tokens to each sequence's examples, and packs them into a batch.
+
+    It gives what `Template.lay_out` and `Template.pack` would, but works on the whole batch at
+    once, which is what lets one core keep up with eight GPUs.
+    """
+    examples = [example for sequence in sequences for example in sequence]
+    texts = [text for example in examples for text in example]
+    text_sizes = np.array([len(text.tokens) for text in texts])
+    text_counts = np.array([len(example) for example in examples])
+    first_texts = _starts(text_counts)
+    special_tokens = np.where(text_counts == 1, -template.room(0, 1), -template.room(0, 2))
+    sizes = np.add.reduceat(text_sizes, first_texts) + special_tokens
+
+    # Where each example lies, in the batch as one flat array.
+    example_counts = np.array([len(sequence) for sequence in sequences])
+    rows, segments = np.arange(len(sequences)).repeat(example_counts), _ranges(example_counts)
+    offsets = _starts(sizes)
+    starts = rows * length + offsets - offsets[np.arange(len(examples)) - segments]
+
+    size = len(sequences) * length
+    flat = {name: np.zeros(size, np.int32) for name in ("segment_ids", "positions", "type_ids")}
+    flat["tokens"] = np.full(size, template.specials.pad, np.int32)
+    flat["real"], flat["word_starts"] = np.zeros(size, bool), np.ones(size, bool)
+    positions = _ranges(sizes)
+    places = starts.repeat(sizes) + positions
+    flat["positions"][places], flat["segment_ids"][places] = positions, (segments + 1).repeat(sizes)
+
+    pooled_count = sum(pooled for _, _, pooled in template.slots(text_counts[0]))
+    pool_positions = np.zeros((len(examples), pooled_count), np.int32)
+    text_starts, text_types = np.empty_like(text_sizes), np.empty_like(text_sizes)
+    for count in np.unique(text_counts).tolist():
+        (chosen,) = (text_counts == count).nonzero()
+        place, pooled_places = starts[chosen], []
+        for name, type_id, pooled in template.slots(count):
+            if pooled:
+                pooled_places.append(place % length)
+            if name in ("A", "B"):
+                which = first_texts[chosen] + "AB".index(name)
+                text_starts[which], text_types[which] = place, type_id
+                place = place + text_sizes[which]
+            else:
+                flat["tokens"][place] = getattr(template.specials, name)
+                flat["type_ids"][place] = type_id
+                place = place + 1
+        pool_positions[chosen] = np.transpose(pooled_places)
+
+    places = text_starts.repeat(text_sizes) + _ranges(text_sizes)
+    flat["tokens"][places] = np.concatenate([text.tokens for text in texts])
+    flat["type_ids"][places], flat["real"][places] = text_types.repeat(text_sizes), True
+    flat["word_starts"][places] = np.concatenate([text.flags for text in texts]) & WORD_START
+    flat["word_starts"][text_starts[text_sizes > 0]] = True
+    if template.lexicon:
+        flat |= template.lexicon.spell(flat["tokens"])
+
+    batch = {name: x.reshape(len(sequences), length, *x.shape[1:]) for name, x in flat.items()}
+    batch["pool_positions"] = np.zeros((len(sequences), slots, pooled_count), np.int32)
+    has_slot = segments < slots
+    batch["pool_positions"][rows[has_slot], segments[has_slot]] = pool_positions[has_slot]
+    return batch
+
+
+def _starts(sizes: np.ndarray) -> np.ndarray:
+    """Returns where each of these sizes begins, if they lie end to end."""
+    return sizes.cumsum() - sizes
+
+
+def _ranges(sizes: np.ndarray) -> np.ndarray:
+    """Returns `arange(size)` for each of the sizes, joined."""
+    return np.arange(sizes.sum()) - _starts(sizes).repeat(sizes)

@@ -1,17 +1,14 @@
 """A corpus as a stream of examples: paragraphs, lines or whole documents."""
 
 import dataclasses
-import functools
 import io
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TextIO
 
 from clozejax.corpus.examples import document_chunks, split_examples
-from clozejax.disk.cache import Cache
 from clozejax.errors import InputError
 from clozejax.io.detect import detect
 from clozejax.io.find import find_sources
-from clozejax.io.formats import Format
 from clozejax.io.options import READER_VERSION, ReadOptions
 from clozejax.io.record import Record
 from clozejax.io.source import Data, Source
@@ -45,14 +42,8 @@ class Corpus:
         sources = [shard for source in find_sources(data, options) for shard in source.shards()]
         if pipes := [source for source in sources if source.is_pipe]:
             raise InputError(f"{pipes[0]}: a corpus is read more than once, so it must be a file.")
-        corpus = cls(str(data), sources, options, unit)
-        if options.text_column:
-            require_fields(sources[0], corpus.formats, options.text_column)
-        return corpus
-
-    @functools.cached_property
-    def formats(self) -> list[Format]:
-        return [detect(source, self.options) for source in self.sources]
+        require_fields(sources[0], (detect(x, options) for x in sources), options.text_column)
+        return cls(str(data), sources, options, unit)
 
     @property
     def size(self) -> int:
@@ -73,11 +64,13 @@ class Corpus:
             size += source.size
         return [self] if len(groups) == 1 else list(map(self.only, groups))
 
-    def identity(self, cache: Cache, legacy: bool = False) -> list[object]:
-        """Returns all that decides the examples. Paths are no part of it, so a corpus may move."""
-        options, pairs = self.options, zip(self.sources, self.formats, strict=True)
-        contents = [[format.has_fields, source.fingerprint(cache)] for source, format in pairs]
-        identity = [contents, options.text_column or "text", options.encoding, self.unit == "line"]
+    def identity(self, digests: Sequence[object], legacy: bool = False) -> list[object]:
+        """Returns all that decides the examples, given the `digests` of its sources.
+
+        Paths are no part of it, so a corpus may move.
+        """
+        options = self.options
+        identity = [digests, options.text_column or "text", options.encoding, self.unit == "line"]
         if legacy or options.legacy:
             return identity
         return [*identity, self.unit == "document", READER_VERSION]

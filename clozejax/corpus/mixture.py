@@ -11,7 +11,9 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
-from clozejax.text.template import Row, stack_rows
+import numpy as np
+
+from clozejax.text.template import Row
 
 # Shares are rounded to whole numbers that add up to about this, so that all arithmetic is exact.
 _RESOLUTION = 10**9
@@ -38,7 +40,9 @@ class SequenceSource(Protocol):
     def tokens_per_sequence(self) -> float:
         """The mean number of tokens, without padding and special tokens."""
 
-    def sequence(self, draw: int, step: int) -> Row: ...
+    def sequences(self, draws: Sequence[int], step: int) -> Row:
+        """Returns the sequences of these draws, which are in rising order, as a batch."""
+        ...
 
 
 def draws_by_source(weights: Sequence[int], draws: int) -> list[int]:
@@ -182,5 +186,13 @@ class MixedBatches:
         return source, draw + self._offsets[source]
 
     def at(self, step: int, rows: Sequence[int]) -> Row:
-        located = (self.source_of(step, row) for row in rows)
-        return stack_rows([self.sources[source].sequence(draw, step) for source, draw in located])
+        sources, draws = np.array([self.source_of(step, row) for row in rows]).T
+        batch: Row = {}
+        for source in np.unique(sources).tolist():
+            is_its_row = sources == source
+            its_draws = draws[is_its_row].tolist()
+            for name, array in self.sources[source].sequences(its_draws, step).items():
+                if name not in batch:
+                    batch[name] = np.empty((len(rows), *array.shape[1:]), array.dtype)
+                batch[name][is_its_row] = array
+        return batch

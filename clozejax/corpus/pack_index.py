@@ -1,16 +1,21 @@
 """The index that packs a split's examples into sequences, computed once and memory-mapped."""
 
 import dataclasses
+import functools
 import itertools
+import json
+import random
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from clozejax.corpus.packing import pack
-from clozejax.corpus.split import Split, Stretch
-from clozejax.corpus.token_store import Shard
+from clozejax.corpus.split import Split
+from clozejax.disk.atomic import write_json
 from clozejax.disk.cache import fingerprint
+from clozejax.disk.large_entry import LargeEntry, summary_of
 from clozejax.text.template import SENTENCE_START, WORD_START
 
 _PACKING_VERSION = 1
@@ -63,58 +68,81 @@ def pack_spans(
 
 
 @dataclasses.dataclass(frozen=True)
-class Packing:
-    """Says which spans of the token store make up each packed sequence."""
+class ShardPacking:
+    """Says which spans of one shard make up each of its packed sequences."""
 
-    spans: np.ndarray
-    """[spans, 3]: the shard, start and end of each span, in the order of the sequences."""
     sequence_starts: np.ndarray
-    name: str
-    """A fingerprint of the tokens and of how they were packed."""
-
-    def __len__(self) -> int:
-        return len(self.sequence_starts) - 1
+    spans: np.ndarray
+    """[spans, 2]: the start and the end of each span, in the order of the sequences."""
 
     def sequence(self, index: int) -> list[list[int]]:
-        return self.spans[self.sequence_starts[index] : self.sequence_starts[index + 1]].tolist()
+        first, last = self.sequence_starts[index : index + 2].tolist()
+        return self.spans[first:last].tolist()
 
 
-def _spans(shard: Shard, unit: str, room: int, stretches: Iterable[Stretch]) -> Iterator[Span]:
-    for _, start, end in stretches:
-        starts = np.arange(start, end, room) if unit == "blocks" else getattr(shard, unit)
-        inner = starts[np.searchsorted(starts, start, "right") : np.searchsorted(starts, end)]
+class PackingRules(NamedTuple):
+    unit: str
+    """What is packed: `examples`, `documents` or `blocks`."""
+    length: int
+    special_tokens: int
+    max_spans: int
+
+
+def _spans(split: Split, shard: int, rules: PackingRules) -> Iterator[Span]:
+    starts = None if rules.unit == "blocks" else split.store.read(shard, rules.unit)
+    for _, start, end in split.by_shard[shard]:
+        if starts is None:
+            inner = np.arange(start, end, rules.length - rules.special_tokens)[1:]
+        else:
+            inner = starts[np.searchsorted(starts, start, "right") : np.searchsorted(starts, end)]
         yield from itertools.pairwise([start, *inner.tolist(), end])
 
 
-def load_packing(
-    split: Split, unit: str, length: int, special_tokens: int, max_spans: int
-) -> Packing:
-    """Packs the split's `examples`, `documents` or `blocks`, a shard at a time."""
+def _write_packings(split: Split, shards: list[int], rules: PackingRules, folder: Path) -> None:
+    """Writes a file for each shard: where its sequences start among the spans, and the spans."""
+    counts = []
+    for shard in shards:
+        flags = split.store.read(shard, "flags")
+        sequences = list(pack_spans(_spans(split, shard, rules), flags, *rules[1:]))
+        starts = np.cumsum([0, *map(len, sequences)])
+        spans = np.ravel([span for sequence in sequences for span in sequence])
+        file = folder / f"{split.store.places[shard].number:05}.packing"
+        file.write_bytes(np.concatenate([starts, spans]).astype(np.int32).tobytes())
+        counts.append((len(sequences), file.stat().st_size))
+    write_json(folder / "counts.json", counts)
 
-    def fill(folder: Path) -> None:
-        count = 0
-        with (folder / "pieces").open("wb") as table, (folder / "rows").open("wb") as starts:
-            starts.write(np.int64(0).tobytes())
-            for index, stretches in itertools.groupby(split.stretches, lambda part: part.shard):
-                shard = split.store.shard(index)
-                spans = _spans(shard, unit, length - special_tokens, stretches)
-                for sequence in pack_spans(spans, shard.flags, length, special_tokens, max_spans):
-                    count += len(sequence)
-                    table.write(np.array([(index, *span) for span in sequence], np.int32).tobytes())
-                    starts.write(np.int64(count).tobytes())
 
-    name = fingerprint(
-        _PACKING_VERSION,
-        split.store.names,
-        split.stretches,
-        unit,
-        length,
-        special_tokens,
-        max_spans,
-    )
-    folder = split.store.cache.entry(f"packings/{name}", fill)
-    return Packing(
-        np.asarray(np.memmap(folder / "pieces", np.int32, "r")).reshape(-1, 3),
-        np.asarray(np.memmap(folder / "rows", np.int64, "r")),
-        name,
-    )
+class Packing:
+    """The packed sequences of a split. Each part of its store is packed, and cached, apart."""
+
+    def __init__(self, split: Split, rules: PackingRules) -> None:
+        store = self._store = split.store
+        self.name = fingerprint(_PACKING_VERSION, store.names, split.stretches, *rules)
+        """A fingerprint of the tokens and of how they were packed."""
+        self._entries: dict[int, LargeEntry] = {}
+        entries = []
+        for part, of_part in itertools.groupby(split.by_shard, lambda x: store.places[x].part):
+            shards = list(of_part)
+            within = [(store.places[x].number, [y[1:] for y in split.by_shard[x]]) for x in shards]
+            name = f"packings/{fingerprint(_PACKING_VERSION, part.name, within, rules)}"
+            fill = functools.partial(_write_packings, split, shards, rules)
+            entries.append(LargeEntry(store.cache, store.mirror, name, fill))
+            self._entries |= dict.fromkeys(shards, entries[-1])
+
+        def summarise() -> list[list[int]]:
+            return [x for entry in entries for x in json.loads(entry.read("counts.json").tobytes())]
+
+        # In a random order, so that processes which run at once share the work.
+        shuffled = random.Random().sample(entries, len(entries))
+        by_shard = summary_of(shuffled, f"packed/{self.name}", summarise)
+        summary = dict(zip(split.by_shard, by_shard, strict=True))
+        self.counts: dict[int, int] = {shard: count for shard, (count, _) in summary.items()}
+        """The number of sequences in each shard."""
+        self.file_sizes: dict[int, int] = {shard: size for shard, (_, size) in summary.items()}
+
+    def of_shard(self, shard: int) -> ShardPacking:
+        """Opens a shard's packing, which may mean fetching it."""
+        name = f"{self._store.places[shard].number:05}.packing"
+        numbers = self._entries[shard].mapped(name).view(np.int32)
+        sequence_starts, spans = np.split(numbers, [self.counts[shard] + 1])
+        return ShardPacking(sequence_starts, spans.reshape(-1, 2))

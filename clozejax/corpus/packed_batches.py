@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 
-import grain
 import numpy as np
 
-from clozejax.corpus.batches import SequencePlan, TokenSpan, backwards, lay_out
-from clozejax.corpus.pack_index import cut_point, load_packing
+from clozejax.corpus.batches import SequencePlan, TokenSpan, backwards, pack_batch
+from clozejax.corpus.open_shards import DiskUse, OpenShards
+from clozejax.corpus.pack_index import Packing, PackingRules, cut_point
+from clozejax.corpus.shuffle import ShardShuffle
 from clozejax.corpus.split import Split
 from clozejax.disk.cache import fingerprint
 from clozejax.text.template import SENTENCE_START, Row, Template, stack_rows
@@ -29,6 +30,7 @@ class PackedBatches:
         length: int,
         batch_size: int,
         seed: int | None,
+        shuffle_shards: int = 0,
     ) -> None:
         self._split, self._template, self._plan = split, template, plan
         self._length, self._batch_size, self._seed = length, batch_size, seed
@@ -37,13 +39,20 @@ class PackedBatches:
         unit, max_spans = ("documents", self._slots) if plan.pairs else ("examples", length)
         unit = "blocks" if plan.blocks else unit
         special_tokens = -template.room(0, 2 if plan.pairs else 1)
-        self._packing = load_packing(split, unit, length, special_tokens, max_spans)
-        self._order = grain.MapDataset.range(len(self._packing)).shuffle(seed or 0).repeat()
+        packing = Packing(split, PackingRules(unit, length, special_tokens, max_spans))
+        self._shuffle = ShardShuffle(packing.counts, shuffle_shards, seed or 0)
+        self._packing = packing
+        self._shards = OpenShards(
+            split,
+            self._shuffle,
+            lambda shard: (split.store.shard(shard), packing.of_shard(shard)),
+            looks_ahead=seed is not None,
+        )
         self.tokens = len(split)
-        self.key = fingerprint(self._packing.name, seed)
+        self.key = fingerprint(packing.name, seed, *self._shuffle.key)
 
     def __len__(self) -> int:
-        return len(self._packing)
+        return len(self._shuffle)
 
     @property
     def steps_per_epoch(self) -> float:
@@ -53,39 +62,46 @@ class PackedBatches:
     def tokens_per_sequence(self) -> float:
         return len(self._split) / len(self)
 
+    def disk_use(self) -> DiskUse:
+        return self._shards.disk_use(self._packing.file_sizes)
+
     def at(self, step: int, rows: Sequence[int]) -> Row:
-        draws = [step * self._batch_size + row for row in rows]
-        batch = stack_rows([self.sequence(draw, step) for draw in draws])
-        if self._seed is None:
-            for array in batch.values():
-                array[np.array(draws) >= len(self)] = 0
+        draws = np.add(step * self._batch_size, rows)
+        if self._seed is not None:
+            return self.sequences(draws.tolist(), step)
+        batch = self.sequences(np.minimum(draws, len(self) - 1).tolist(), step)
+        for array in batch.values():
+            array[draws >= len(self)] = 0
         return batch
 
-    def sequence(self, draw: int, step: int) -> Row:
-        index = self._order[draw]
-        assert index is not None
-        examples, unknown = [], []
-        for shard_index, start, end in self._packing.sequence(index):
-            shard = self._split.store.shard(shard_index)
-            examples.append([TokenSpan(shard.tokens[start:end], shard.flags[start:end])])
+    def sequences(self, draws: Sequence[int], step: int) -> Row:
+        self._shards.move_to(draws[0], draws[-1])
+        sequences, extras, unknown = [], [], []
+        for draw in draws:
+            group, shard_index, index = self._shuffle.locate(draw)
+            shard, packing = self._shards[shard_index]
+            spans, tokens, flags = packing.sequence(index), shard.tokens, shard.flags
+            examples = [[TokenSpan(tokens[start:end], flags[start:end])] for start, end in spans]
             if self._template.lexicon:
-                unknown.append(shard.unknown_between(start, end))
-        extra = self._make_pairs(examples, draw) if self._plan.pairs else {}
-        if self._plan.reverse:
-            extra["reversed"] = np.array(self._seed is not None and draw % 2 == 1)
-            if extra["reversed"]:
-                examples = [[backwards(text) for text in texts[::-1]] for texts in examples]
-        laid_out = [lay_out(self._template, texts) for texts in examples]
-        sequence = self._template.pack(laid_out, self._length, self._slots)
+                unknown += [shard.unknown_between(start, end) for start, end in spans]
+            extra = {}
+            if self._plan.pairs:
+                extra = self._make_pairs(examples, draw, self._shards.text_of(group))
+            if self._plan.reverse:
+                extra["reversed"] = np.array(self._seed is not None and draw % 2 == 1)
+                if extra["reversed"]:
+                    examples = [[backwards(text) for text in texts[::-1]] for texts in examples]
+            sequences.append(examples)
+            extras.append(extra)
+        batch = pack_batch(self._template, sequences, self._length, self._slots)
         if unknown:
-            is_unknown = sequence["tokens"] == self._template.specials.unk
-            sequence["bytes"][is_unknown] = np.concatenate(unknown)
-        return sequence | extra
+            batch["bytes"][batch["tokens"] == self._template.specials.unk] = np.concatenate(unknown)
+        return batch | stack_rows(extras)
 
-    def _make_pairs(self, examples: list[list[TokenSpan]], draw: int) -> Row:
+    def _make_pairs(self, examples: list[list[TokenSpan]], draw: int, text: Split) -> Row:
         """Splits each example at a sentence, and replaces half of the second parts at random.
 
-        An example of one sentence stays single, and has no label.
+        Those come from `text`. An example of one sentence stays single, and has no label.
         """
         random = np.random.default_rng([self._seed or 0, draw])
         paired, random_next = np.zeros(self._slots, bool), np.zeros(self._slots, bool)
@@ -98,15 +114,16 @@ class PackedBatches:
             second = TokenSpan(tokens[cut:], flags[cut:])
             paired[slot], random_next[slot] = True, random.random() < 0.5
             if random_next[slot]:
-                second = self._random_text(len(second.tokens), random)
+                second = _random_text(text, len(second.tokens), random)
             texts[:] = TokenSpan(tokens[:cut], flags[:cut]), second
         return {"paired": paired, "random_next": random_next}
 
-    def _random_text(self, max_tokens: int, random: np.random.Generator) -> TokenSpan:
-        """Reads whole sentences from a random place. A broken one would give the label away."""
-        tokens, flags = self._split.read(int(random.integers(len(self._split))), 1024 + max_tokens)
-        starts = np.flatnonzero(flags & SENTENCE_START)
-        fitting = starts[:-1][(np.diff(starts) <= max_tokens) & (starts[:-1] < 1024)]
-        start = int(fitting[0]) if len(fitting) else 0
-        end = cut_point(flags, start, max_tokens)
-        return TokenSpan(tokens[start:end], flags[start:end])
+
+def _random_text(text: Split, max_tokens: int, random: np.random.Generator) -> TokenSpan:
+    """Reads whole sentences from a random place. A broken one would give the label away."""
+    tokens, flags = text.read(int(random.integers(len(text))), 1024 + max_tokens)
+    starts = np.flatnonzero(flags & SENTENCE_START)
+    fitting = starts[:-1][(np.diff(starts) <= max_tokens) & (starts[:-1] < 1024)]
+    start = int(fitting[0]) if len(fitting) else 0
+    end = cut_point(flags, start, max_tokens)
+    return TokenSpan(tokens[start:end], flags[start:end])

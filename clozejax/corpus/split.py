@@ -2,24 +2,19 @@
 
 import dataclasses
 import functools
-from typing import NamedTuple
+import itertools
+import math
+from collections.abc import Iterable
 
 import numpy as np
 
-from clozejax.corpus.token_store import TokenStore
-from clozejax.errors import InputError
+from clozejax.corpus.token_store import Stretch, TokenStore
+from clozejax.disk.cache import fingerprint
 from clozejax.text.template import WORD_START
 
 _MAX_HELD_OUT = 500_000
 _SHORTEST_SAMPLE, _MAX_SAMPLES = 10_000, 1000
-
-
-class Stretch(NamedTuple):
-    """Consecutive tokens of one shard."""
-
-    shard: int
-    start: int
-    end: int
+_SAMPLED_SHARDS = 32
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,6 +34,38 @@ class Split:
 
     def __len__(self) -> int:
         return int(self._bounds[-1])
+
+    @functools.cached_property
+    def by_shard(self) -> dict[int, tuple[Stretch, ...]]:
+        """The stretches of each shard that has any."""
+        groups = itertools.groupby(self.stretches, lambda stretch: stretch.shard)
+        return {shard: tuple(stretches) for shard, stretches in groups}
+
+    @functools.cached_property
+    def offsets(self) -> dict[int, int]:
+        """Where each shard's first token is in the long text."""
+        offsets: dict[int, int] = {}
+        for stretch, offset in zip(self.stretches, self._bounds.tolist(), strict=False):
+            offsets.setdefault(stretch.shard, offset)
+        return offsets
+
+    def of_shards(self, shards: Iterable[int]) -> "Split":
+        """Keeps only what lies in these shards."""
+        return Split(self.store, tuple(x for shard in shards for x in self.by_shard[shard]))
+
+    def few_shards(self, least_tokens: float) -> "Split":
+        """Keeps some evenly spaced shards, so that a sample of a large store fetches only those."""
+        shards, count = list(self.by_shard), _SAMPLED_SHARDS
+        while count < len(shards):
+            middles = ((2 * index + 1) * len(shards) // (2 * count) for index in range(count))
+            if len(kept := self.of_shards(shards[middle] for middle in middles)) >= least_tokens:
+                return kept
+            count = math.ceil(1.1 * count)
+        return self
+
+    def copied(self) -> "Split":
+        """Returns the same text in a store of its own, so that reading it opens one shard."""
+        return Split.whole(self.store.excerpt(self.stretches))
 
     def capped(self, max_tokens: int) -> "Split":
         """Keeps `max_tokens` tokens, in evenly spread runs, so that every file has its share."""
@@ -71,14 +98,14 @@ class Split:
         return tokens, flags
 
 
-def _sample(store: TokenStore, unit: str, target_tokens: float) -> list[Stretch]:
+def _sample(shards: Split, unit: str, target_tokens: float) -> list[Stretch]:
     """Picks random documents or examples up to `target_tokens`, or none if all are too long."""
     random = np.random.default_rng(0)
-    total, taken = sum(store.sizes), 0
+    total, taken = len(shards), 0
     chosen, seen = [], 0
-    for index, size in enumerate(store.sizes):
+    for index, _, size in shards.stretches:
         seen += size
-        bounds = np.append(getattr(store.shard(index), unit), size)
+        bounds = np.append(shards.store.read(index, unit), size)
         short = np.flatnonzero(np.diff(bounds) <= min(4 * target_tokens, total / 2, _MAX_HELD_OUT))
         for pick in random.permutation(short):
             if taken >= target_tokens * seen / total:
@@ -91,29 +118,38 @@ def _sample(store: TokenStore, unit: str, target_tokens: float) -> list[Stretch]
 def _tail(store: TokenStore, target_tokens: float) -> list[Stretch]:
     """Picks the end of the corpus, from the start of a word."""
     last, size = len(store.sizes) - 1, store.sizes[-1]
-    flags = store.shard(last).flags[: max(size - int(target_tokens), 0)]
+    flags = store.read(last, "flags")[: max(size - int(target_tokens), 0)]
     starts = np.flatnonzero(flags[1:] & WORD_START) + 1
     return [Stretch(last, int(starts[-1]), size)] if len(starts) else []
 
 
-def hold_out(store: TokenStore, share: float) -> tuple[Split, Split]:
+def hold_out(store: TokenStore, share: float, legacy: bool = False) -> tuple[Split, Split] | None:
     """Splits a store into training and validation text, in the same way for every seed.
 
     Whole documents are held out. If they are too long for that, as in a corpus of one file, whole
-    examples are, and failing that the end of the text.
+    examples are, and failing that the end of the text. A store that is too short gives None. A
+    `legacy` run samples every shard, however many there are.
     """
     target_tokens = min(share * sum(store.sizes), _MAX_HELD_OUT)
-    held = (
-        _sample(store, "documents", target_tokens)
-        or _sample(store, "examples", target_tokens)
-        or _tail(store, target_tokens)
-    )
-    if not held:
-        raise InputError("data.train is too short to hold any of it out. Set data.valid.")
+    shards = Split.whole(store) if legacy else Split.whole(store).few_shards(4 * target_tokens)
+
+    def choose() -> list[Stretch]:
+        return (
+            _sample(shards, "documents", target_tokens)
+            or _sample(shards, "examples", target_tokens)
+            or _tail(store, target_tokens)
+        )
+
+    # Choosing looks into the shards, which a later start should not have to do.
+    name = fingerprint(store.names, shards.stretches, target_tokens)
+    chosen = store.cache.value(f"held-out/{name}", choose)
+    held = Split(store, tuple(itertools.starmap(Stretch, chosen)))
+    if not held.stretches:
+        return None
     kept = []
     for index, size in enumerate(store.sizes):
-        holes = [edge for hole in held if hole.shard == index for edge in hole[1:]]
+        holes = [edge for hole in held.by_shard.get(index, ()) for edge in hole[1:]]
         edges = [0, *holes, size]
         pairs = zip(edges[::2], edges[1::2], strict=True)
         kept += [Stretch(index, start, end) for start, end in pairs if start < end]
-    return Split(store, tuple(kept)), Split(store, tuple(held))
+    return Split(store, tuple(kept)), held

@@ -12,17 +12,18 @@ import functools
 import itertools
 import json
 import re
-import resource
-from collections.abc import Iterable, Iterator
+import weakref
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
 import numpy as np
 
 from clozejax.corpus.corpus import Passage
 from clozejax.disk.atomic import write_json
-from clozejax.disk.cache import Cache
+from clozejax.disk.cache import fingerprint
 from clozejax.disk.checksums import file_checksum
+from clozejax.disk.large_entry import LargeEntry, summary_of
 from clozejax.disk.ownership import json_object
 from clozejax.text.sentences import sentence_ends
 from clozejax.text.spelling import WORD_BYTES
@@ -41,10 +42,10 @@ _UNKNOWN = np.dtype([("at", "int32"), ("bytes", "uint8", WORD_BYTES)])
 
 @dataclasses.dataclass(frozen=True)
 class Shard:
+    """The files of a shard that training reads."""
+
     tokens: np.ndarray
     flags: np.ndarray
-    examples: np.ndarray
-    documents: np.ndarray
     unknown: np.ndarray
 
     def unknown_between(self, start: int, end: int) -> np.ndarray:
@@ -53,38 +54,100 @@ class Shard:
         return self.unknown["bytes"][first:last]
 
 
-def _read_index(folder: Path) -> dict[str, Any]:
-    return json.loads((folder / "store.json").read_text(encoding="utf-8"))
+class Stretch(NamedTuple):
+    """Consecutive tokens of one shard."""
+
+    shard: int
+    start: int
+    end: int
+
+
+class ShardPlace(NamedTuple):
+    """A shard's part, and its number there."""
+
+    part: LargeEntry
+    number: int
+
+
+def summary_name(parts: Iterable[LargeEntry]) -> str:
+    """Returns the name of the cache entry that exists once all these parts have been made."""
+    return f"stores/{fingerprint([part.name for part in parts])}"
 
 
 class TokenStore:
-    """The shards of one or more parts, each a folder that `write_store` filled."""
+    """The shards of one or more parts, each an entry that `write_store` fills.
 
-    def __init__(self, *folders: Path, cache: Cache | None = None) -> None:
-        self.names = [folder.name for folder in folders]
-        self.cache = cache or Cache(folders[0])
-        """Where to keep what is derived from it."""
-        self.sizes: list[int] = []
-        self._stems_and_dtypes: list[tuple[Path, str]] = []
-        for folder, index in zip(folders, map(_read_index, folders), strict=True):
-            self.sizes += index["shards"]
-            self._stems_and_dtypes += [
-                (folder / f"{n:05}", index["dtype"]) for n in range(len(index["shards"]))
-            ]
-        # A shard holds five file descriptors, and a run has two stores.
-        descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-        self.shard = functools.lru_cache(max(descriptors // 16, 8))(self._open)
+    Only a store that `spells` reads the bytes of its unknown words.
+    """
 
-    def _open(self, index: int) -> Shard:
-        stem, dtype = self._stems_and_dtypes[index]
-        paths = (stem.with_suffix(f".{name}") for name in _FILES)
-        return Shard(*map(_mapped, paths, (dtype, "uint8", "int64", "int64", _UNKNOWN)))
+    def __init__(self, parts: Sequence[LargeEntry], spells: bool = False) -> None:
+        self.cache, self.mirror, self.spells = parts[0].cache, parts[0].mirror, spells
+        self.names = [part.name.removeprefix("tokens/") for part in parts]
+
+        def summarise() -> list[tuple[str, list[int]]]:
+            indices = (json.loads(part.read("store.json").tobytes()) for part in parts)
+            return [(index["dtype"], index["shards"]) for index in indices]
+
+        summary = summary_of(parts, summary_name(parts), summarise)
+        self.sizes: list[int] = [size for _, sizes in summary for size in sizes]
+        self.places = [
+            ShardPlace(part, number)
+            for part, (_, sizes) in zip(parts, summary, strict=True)
+            for number in range(len(sizes))
+        ]
+        self.dtype = np.dtype(summary[0][0])
+        self._open: weakref.WeakValueDictionary[int, Shard] = weakref.WeakValueDictionary()
+
+    def _dtype(self, kind: str) -> Any:
+        return {"tokens": self.dtype, "flags": np.uint8, "unknown": _UNKNOWN}.get(kind, np.int64)
+
+    def read(self, index: int, kind: str) -> np.ndarray:
+        """Returns one of a shard's files for a single use, which keeps no local copy of it."""
+        part, number = self.places[index]
+        return part.read(f"{number:05}.{kind}").view(self._dtype(kind))
+
+    def shard(self, index: int) -> Shard:
+        """Opens a shard, which may mean fetching it. It stays open while anyone holds it."""
+        if (shard := self._open.get(index)) is None:
+            part, number = self.places[index]
+
+            def mapped(kind: str) -> np.ndarray:
+                return part.mapped(f"{number:05}.{kind}").view(self._dtype(kind))
+
+            unknown = mapped("unknown") if self.spells else np.empty(0, _UNKNOWN)
+            shard = self._open[index] = Shard(mapped("tokens"), mapped("flags"), unknown)
+        return shard
+
+    def excerpt(self, stretches: Sequence[Stretch]) -> "TokenStore":
+        """Returns a store of one shard that holds a copy of these stretches, end to end."""
+        name = f"tokens/{fingerprint(self.names, stretches)}"
+        fill = functools.partial(self._write_excerpt, stretches)
+        return TokenStore([LargeEntry(self.cache, self.mirror, name, fill)], self.spells)
+
+    def _write_excerpt(self, stretches: Sequence[Stretch], folder: Path) -> None:
+        size = 0
+        with _shard_files(folder / f"{0:05}") as files:
+            for index, of_shard in itertools.groupby(stretches, lambda stretch: stretch.shard):
+                arrays = {kind: self.read(index, kind) for kind in _FILES}
+                for _, start, end in of_shard:
+                    for kind in ("tokens", "flags"):
+                        files[kind].write(arrays[kind][start:end].tobytes())
+                    for kind in ("examples", "documents"):
+                        inner = arrays[kind][(arrays[kind] > start) & (arrays[kind] < end)]
+                        files[kind].write((np.append(start, inner) + size - start).tobytes())
+                    at = arrays["unknown"]["at"]
+                    unknown = arrays["unknown"][(at >= start) & (at < end)]
+                    unknown["at"] += size - start
+                    files["unknown"].write(unknown.tobytes())
+                    size += end - start
+        index_json = {"version": STORE_VERSION, "dtype": self.dtype.name, "shards": [size]}
+        write_json(folder / "store.json", index_json)
 
 
-def _mapped(path: Path, dtype: Any) -> np.ndarray:
-    """Memory-maps a file. An empty file, which cannot be mapped, gives an empty array."""
-    size = path.stat().st_size
-    return np.asarray(np.memmap(path, dtype, "r")) if size else np.empty(0, dtype)
+@contextlib.contextmanager
+def _shard_files(stem: Path) -> Iterator[dict[str, BinaryIO]]:
+    with contextlib.ExitStack() as stack:
+        yield {x: stack.enter_context(stem.with_suffix(f".{x}").open("wb")) for x in _FILES}
 
 
 def _groups(passages: Iterable[Passage]) -> Iterator[list[Passage]]:
@@ -134,8 +197,7 @@ def _write_shard(
 ) -> tuple[int, int]:
     """Writes examples until it has `max_tokens`. Returns how many examples and tokens it took."""
     taken = size = 0
-    with contextlib.ExitStack() as stack:
-        files = {n: stack.enter_context(stem.with_suffix(f".{n}").open("wb")) for n in _FILES}
+    with _shard_files(stem) as files:
         for ids, flags, unknown, starts_document, starts_example in examples:
             taken += 1
             if not len(ids):

@@ -11,7 +11,9 @@ def _counts(splits: Iterable[Split], vocab_size: int) -> np.ndarray:
     counts = np.zeros(vocab_size)
     for split in splits:
         for shard, start, end in split.stretches:
-            counts += np.bincount(split.store.shard(shard).tokens[start:end], minlength=vocab_size)
+            counts += np.bincount(
+                split.store.read(shard, "tokens")[start:end], minlength=vocab_size
+            )
     return counts
 
 

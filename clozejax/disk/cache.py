@@ -12,8 +12,9 @@ import json
 import logging
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 from clozejax.disk.atomic import fill_once, write_json
 from clozejax.disk.checksums import file_checksum
@@ -25,7 +26,7 @@ from clozejax.errors import InputError, RunError, config_key, is_from_the_cloud,
 log = logging.getLogger(__name__)
 
 # In a bucket, this is written after all the other files of an entry.
-_CHECKSUMS = "checksums.json"
+CHECKSUMS = "checksums.json"
 # A larger entry is read again only once it has been written to.
 _READ_EVERY_TIME = 2**26
 # A full or read-only disk, or one without locks. These errors often come without a file's name.
@@ -82,7 +83,7 @@ def _is_whole(folder: Path) -> bool:
             f"{folder} is private to another user. Choose a cache of your own, with data.cache or "
             "CLOZEJAX_CACHE."
         )
-    listed = json_object(folder / _CHECKSUMS)
+    listed = json_object(folder / CHECKSUMS)
     if not listed or not all((folder / name).is_file() for name in listed):
         return False
     if (stamp := _stamp(folder, listed)) == json_object(folder.with_suffix(".checked")):
@@ -99,8 +100,8 @@ def _with_checksums(folder: Path, fill: Callable[[Path], None]) -> Callable[[Pat
         if folder.exists():
             log.warning("%s is damaged, or has no checksums, so it is made again.", folder)
         fill(partial)
-        names = [name for name in files_in(partial) if name != _CHECKSUMS and name[0] != "."]
-        write_json(partial / _CHECKSUMS, listed := _checksums(partial, names))
+        names = [name for name in files_in(partial) if name != CHECKSUMS and name[0] != "."]
+        write_json(partial / CHECKSUMS, listed := _checksums(partial, names))
         _save_stamp(folder, _stamp(partial, listed))
 
     return fill_and_checksum
@@ -116,18 +117,26 @@ def _is_write_failure(error: OSError, folder: Path) -> bool:
     return error.errno in _CANNOT_WRITE or bool(_SHORT_WRITE.search(str(error)))
 
 
-def _make_entry(folder: Path, fill: Callable[[Path], None], resumes: bool, private: bool) -> None:
+@contextlib.contextmanager
+def writing(folder: Path) -> Iterator[None]:
+    """Turns a failure to write the entry `folder` into a `CacheWriteError`."""
     try:
-        fill_once(folder, fill, _is_whole, resumes, private)
+        yield
     except OSError as error:
         if _is_write_failure(error, folder):
             raise CacheWriteError.at(folder, error) from error
         raise
 
 
-def _upload(folder: Path, shared: Path) -> None:
+def _make_entry(folder: Path, fill: Callable[[Path], None], resumes: bool, private: bool) -> None:
+    with writing(folder):
+        fill_once(folder, fill, _is_whole, resumes, private)
+
+
+def upload(folder: Path, shared: Path) -> None:
+    """Copies a local entry to its place in a bucket."""
     try:
-        for name in [*json_object(folder / _CHECKSUMS), _CHECKSUMS]:
+        for name in [*json_object(folder / CHECKSUMS), CHECKSUMS]:
             copy(folder / name, shared / name)
     except Exception as error:
         if (isinstance(error, OSError) or is_from_the_cloud(error)) and not is_transient(error):
@@ -163,11 +172,16 @@ class Cache:
         """Returns this cache for entries made from `sources`: private, unless those are public."""
         return dataclasses.replace(self, private=must_be_private(self.local / "tokens", sources))
 
-    def _in_bucket(self, name: str) -> bool:
-        return self.bucket is not None and (self.bucket / name / _CHECKSUMS).exists()
+    def in_bucket(self, name: str) -> bool:
+        return self.bucket is not None and (self.bucket / name / CHECKSUMS).exists()
 
     def has(self, name: str) -> bool:
-        return (self.local / name / _CHECKSUMS).exists() or self._in_bucket(name)
+        return (self.local / name / CHECKSUMS).exists() or self.in_bucket(name)
+
+    def value(self, name: str, compute: Callable[[], Any]) -> Any:
+        """Returns what `compute` does, as JSON gives it back. It is computed only once."""
+        folder = self.entry(name, lambda folder: write_json(folder / "value.json", compute()))
+        return json.loads((folder / "value.json").read_bytes())
 
     def entry(self, name: str, fill: Callable[[Path], None], resumes: bool = False) -> Path:
         """Returns an entry's local folder. It is fetched from the bucket or filled if need be."""
@@ -177,17 +191,17 @@ class Cache:
         shared = self.bucket / name
 
         def fetch(partial: Path) -> bool:
-            if not self._in_bucket(name):
+            if not self.in_bucket(name):
                 return False
             copy(shared, partial)
-            listed = json_object(partial / _CHECKSUMS)
+            listed = json_object(partial / CHECKSUMS)
             if (
                 listed
                 and _checksums(partial, [x for x in files_in(partial) if x in listed]) == listed
             ):
                 return True
             log.warning("%s is damaged, so it is made again.", shared)
-            (shared / _CHECKSUMS).unlink(missing_ok=True)
+            (shared / CHECKSUMS).unlink(missing_ok=True)
             mode = partial.stat().st_mode & 0o777
             remove_folder(partial)
             partial.mkdir(mode)
@@ -197,10 +211,10 @@ class Cache:
             while not fetch(partial):
                 _with_checksums(folder, fill)(partial)
                 # Another machine may have finished first, and all must use the same.
-                if not self._in_bucket(name):
+                if not self.in_bucket(name):
                     return
 
         _make_entry(folder, fetch_or_fill, resumes, self.private)
-        if not self._in_bucket(name):
-            _upload(folder, shared)
+        if not self.in_bucket(name):
+            upload(folder, shared)
         return folder

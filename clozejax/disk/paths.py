@@ -5,12 +5,14 @@ A bucket's paths are `etils.epath`'s, which have most of `pathlib`'s methods. Th
 
 import contextlib
 import functools
+import glob
 import os
 import shutil
+import stat
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 _BUCKET = "gs://"
 
@@ -24,6 +26,52 @@ def _bucket_paths() -> Any:
     options = {"use_listings_cache": False, "cache_type": "readahead"}
     fsspec.config.conf.setdefault("gcs", {}).update(options)
     return epath.Path
+
+
+def _bucket() -> Any:
+    """Returns the file system behind a bucket's paths. It needs fewer requests than they do."""
+    import fsspec
+
+    _bucket_paths()
+    return fsspec.filesystem("gcs")
+
+
+class FileStatus(NamedTuple):
+    """What is known of a file without reading it."""
+
+    size: int
+    version: str
+    """Changes whenever the file is written to or replaced."""
+    changed_at: float = 0.0
+    """For a local file, the time of its last change, which no program can set back."""
+
+
+def _status_in_bucket(info: dict[str, Any]) -> FileStatus | None:
+    return FileStatus(info["size"], str(info["generation"])) if info["type"] == "file" else None
+
+
+def file_status(path: Path) -> FileStatus | None:
+    """Returns a regular file's status, and None for anything else."""
+    try:
+        if is_remote(path):
+            return _status_in_bucket(_bucket().info(str(path)))
+        status = path.stat()
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    version = f"{status.st_ino} {status.st_mtime_ns} {status.st_ctime_ns}"
+    is_file = stat.S_ISREG(status.st_mode)
+    return FileStatus(status.st_size, version, status.st_ctime) if is_file else None
+
+
+def glob_bucket(folder: Path, pattern: str) -> dict[Path, FileStatus | None]:
+    """Returns what matches in a bucket's folder, sorted, with the status that the listing gives."""
+    matches = _bucket().glob(f"{glob.escape(str(folder))}/{pattern}", detail=True)
+    statuses = {as_path(_BUCKET + name): _status_in_bucket(x) for name, x in matches.items()}
+    return {path: statuses[path] for path in sorted(statuses) if path != folder}
+
+
+def download(path: Path) -> bytes:
+    return _bucket().cat_file(str(path)) if is_remote(path) else path.read_bytes()
 
 
 def is_remote(path: str | os.PathLike[str]) -> bool:

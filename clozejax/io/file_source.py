@@ -4,10 +4,8 @@ import dataclasses
 import hashlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
-from clozejax.disk.cache import Cache, fingerprint
-from clozejax.disk.paths import is_remote
+from clozejax.disk.paths import FileStatus
 from clozejax.io.arrow import arrow_records
 from clozejax.io.delimited import delimited_records
 from clozejax.io.detect import detect
@@ -19,16 +17,14 @@ from clozejax.io.record import Record
 from clozejax.io.source import Source
 from clozejax.io.workbooks import workbook_records
 
-_HASHED_EVERY_TIME = 2**26
-
 
 @dataclasses.dataclass(frozen=True)
 class FileSource(Source):
     _file: File
 
     @classmethod
-    def at(cls, path: Path) -> "FileSource":
-        return cls(File(path))
+    def at(cls, path: Path, listed: FileStatus | None = None) -> "FileSource":
+        return cls(File(path, listed))
 
     @property
     def file(self) -> File:
@@ -61,21 +57,6 @@ class FileSource(Source):
             for number, line in enumerate(self.lines(options.encoding), 1)
         )
 
-    def fingerprint(self, cache: Cache) -> str:
-        """Returns the file's hash. That of a large or remote file is kept until it is written."""
-        path = self.file.path
-        if not is_remote(path) and self.size < _HASHED_EVERY_TIME:
-            return _sha256(path)
-        status: Any = path.stat()
-        written = status.mtime if is_remote(path) else (status.st_ino, status.st_ctime_ns)
-
-        def fill(folder: Path) -> None:
-            (folder / "sha256").write_text(_sha256(path))
-
-        entry = cache.entry(f"digests/{fingerprint(str(path), self.size, written)}", fill)
-        return (entry / "sha256").read_text()
-
-
-def _sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    def fingerprint(self) -> str:
+        with self.file.path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()

@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO, TextIO
 
-from clozejax.disk.paths import size_of
+from clozejax.disk.paths import FileStatus, file_status
 from clozejax.errors import InputError, flag_or_key, is_transient
 from clozejax.io.limits import LONGEST_LINE, RECORD_BYTES, check_expansion
 
@@ -51,18 +51,25 @@ class File:
     """
 
     path: Path
+    listed: FileStatus | None = dataclasses.field(default=None, compare=False)
+    """Its status, if a listing has already given that. In a bucket, asking takes a request."""
     _peeked: bytearray = dataclasses.field(default_factory=bytearray, compare=False, repr=False)
 
     def __str__(self) -> str:
         return str(self.path)
 
     @functools.cached_property
-    def is_pipe(self) -> bool:
-        return self.path == STDIN or not self.path.is_file()
+    def status(self) -> FileStatus | None:
+        """Its status when that was first asked for. A pipe has none."""
+        return None if self.path == STDIN else self.listed or file_status(self.path)
 
-    @functools.cached_property
+    @property
+    def is_pipe(self) -> bool:
+        return self.status is None
+
+    @property
     def size(self) -> int:
-        return 0 if self.is_pipe else size_of(self.path)
+        return self.status.size if self.status else 0
 
     @property
     def is_compressed(self) -> bool:

@@ -1,14 +1,16 @@
 """From what the user gave to a list of sources: files, folders, globs, TFDS splits or records."""
 
 import dataclasses
+import functools
 import glob
 import itertools
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from clozejax.disk.ownership import is_run_entry, is_workdir
-from clozejax.disk.paths import as_path, is_remote
+from clozejax.disk.paths import FileStatus, as_path, glob_bucket, is_remote
 from clozejax.errors import InputError
 from clozejax.io import tfds
 from clozejax.io.file_source import FileSource
@@ -74,8 +76,8 @@ def find_sources(data: Data, options: ReadOptions | None = None) -> list[Source]
             sources[entry] = tfds.open_split(entry)
             continue
         for match in _matches(entry):
-            for path in _walk(match, set()) if match.is_dir() else [match]:
-                source, is_named = FileSource.at(path), path is match and path == as_path(entry)
+            for path, status in _walk(match.path, set()) if match.is_folder else [match]:
+                source, is_named = FileSource.at(path, status), path == as_path(entry)
                 if source.file.may_hold_text or is_named or (options and options.legacy):
                     sources[_real_path(path)] = source
                 else:
@@ -90,21 +92,39 @@ def find_sources(data: Data, options: ReadOptions | None = None) -> list[Source]
     return list(sources.values())
 
 
-def _matches(pattern: str) -> list[Path]:
+class _Listed(NamedTuple):
+    """A path, with its status if it is a file in a bucket's listing."""
+
+    path: Path
+    status: FileStatus | None = None
+
+    @property
+    def is_folder(self) -> bool:
+        return not self.status and self.path.is_dir()
+
+
+def _listing(folder: Path, pattern: str) -> list[_Listed]:
+    if is_remote(folder):
+        return list(itertools.starmap(_Listed, glob_bucket(folder, pattern).items()))
+    return list(map(_Listed, sorted(folder.glob(pattern))))
+
+
+def _matches(pattern: str) -> list[_Listed]:
     path = as_path(pattern)
     if path.exists():
-        return [path]
+        return [_Listed(path)]
     if not is_remote(path):
-        matches = list(map(Path, sorted(_glob(pattern))))
+        matches = [_Listed(Path(name)) for name in sorted(_glob(pattern))]
     elif "**" in pattern:
         raise InputError(f"{pattern}: a bucket has no **. A folder stands for all that is in it.")
     else:
         bucket = as_path("/".join(pattern.split("/")[:3]))
-        matches = sorted(bucket.glob("/".join(pattern.split("/")[3:]) or "*"))
+        matches = _listing(bucket, "/".join(pattern.split("/")[3:]) or "*")
     if not matches:
         raise InputError(f"{pattern}: no such file or folder, and nothing matches it as a glob.")
-    matches = [match for match in matches if not any(map(is_run_entry, [match, *match.parents]))]
-    return [match for match in matches if not (match.is_dir() and is_workdir(match))]
+    is_of_a_run = functools.cache(is_run_entry)
+    matches = [x for x in matches if not any(map(is_of_a_run, [x.path, *x.path.parents]))]
+    return [match for match in matches if not (match.is_folder and is_workdir(match.path))]
 
 
 def _glob(pattern: str) -> Iterator[str]:
@@ -115,7 +135,7 @@ def _glob(pattern: str) -> Iterator[str]:
         return
     at = parts.index("**")
     for top in filter(os.path.isdir, glob.glob("/".join([*parts[:at], ""]) or ".")):
-        for folder in _walk(Path(top), set(), folders=True):
+        for folder, _ in _walk(Path(top), set(), folders=True):
             yield from _glob("/".join([glob.escape(str(folder)), *parts[at + 1 :]]))
 
 
@@ -123,22 +143,24 @@ def _real_path(path: Path) -> str:
     return str(path) if is_remote(path) else os.path.realpath(path)
 
 
-def _walk(folder: Path, seen: set[str], folders: bool = False) -> Iterator[Path]:
+def _walk(folder: Path, seen: set[str], folders: bool = False) -> Iterator[_Listed]:
     """Yields the files in sorted order, or the folders. Links lead to each folder only once."""
     if _real_path(folder) in seen:
         return
     seen.add(_real_path(folder))
-    entries = sorted(x for x in folder.glob("*") if not x.name.startswith(_CLUTTER))
-    names = {entry.name for entry in entries}
+    entries = [x for x in _listing(folder, "*") if not x.path.name.startswith(_CLUTTER)]
+    names = {entry.path.name for entry in entries}
     if folders:
-        yield folder
+        yield _Listed(folder)
     elif "dataset_dict.json" in names:
         raise InputError(f"{folder} holds several splits. Name one, such as {folder / 'train'}.")
     elif {"state.json", "dataset_info.json"} <= names:  # As `datasets` saves a split.
-        entries = [entry for entry in entries if entry.match("data*.arrow")]
-    for entry in itertools.filterfalse(is_run_entry, entries):
-        if entry.is_dir():
-            if not is_workdir(entry):
-                yield from _walk(entry, seen, folders)
+        entries = [entry for entry in entries if entry.path.match("data*.arrow")]
+    for entry in entries:
+        if is_run_entry(entry.path):
+            continue
+        if entry.is_folder:
+            if not is_workdir(entry.path):
+                yield from _walk(entry.path, seen, folders)
         elif not folders:
             yield entry

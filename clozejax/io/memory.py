@@ -15,7 +15,6 @@ from typing import Any
 
 import numpy as np
 
-from clozejax.disk.cache import Cache
 from clozejax.errors import InputError
 from clozejax.io.formats import Format
 from clozejax.io.options import ReadOptions
@@ -56,7 +55,7 @@ class MemorySource(Source):
         for index, row in enumerate(self.rows):
             yield Record(row, f"{self.name}[{index}]", classes=self.class_names)
 
-    def fingerprint(self, cache: Cache) -> str:
+    def fingerprint(self) -> str:
         digest = hashlib.sha256()
         for row in self.rows:
             digest.update(json_line(row))

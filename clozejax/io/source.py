@@ -4,7 +4,6 @@ import abc
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from clozejax.disk.cache import Cache
 from clozejax.io.files import File
 from clozejax.io.formats import Format
 from clozejax.io.options import ReadOptions
@@ -33,7 +32,7 @@ class Source(abc.ABC):
         """
 
     @abc.abstractmethod
-    def fingerprint(self, cache: Cache) -> str:
+    def fingerprint(self) -> str:
         """Returns a hash of its contents, by which a cache and a restart know the same data."""
 
     @property

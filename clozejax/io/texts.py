@@ -1,6 +1,6 @@
 """Reading one text from each record of a source, as a corpus and the scoring commands do."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 from clozejax.errors import InputError, flag
 from clozejax.io.formats import Format
@@ -9,7 +9,7 @@ from clozejax.io.record import Record
 from clozejax.io.source import Source
 
 
-def require_fields(source: Source, formats: Sequence[Format], column: str) -> None:
+def require_fields(source: Source, formats: Iterable[Format], column: str) -> None:
     """Refuses plain text when the user has named a column, which shows that it is not meant so."""
     if column not in ("", "text") and not any(format.has_fields for format in formats):
         raise InputError(

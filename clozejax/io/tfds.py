@@ -16,7 +16,6 @@ from typing import Any
 
 import numpy as np
 
-from clozejax.disk.cache import Cache
 from clozejax.disk.paths import as_path
 from clozejax.errors import InputError
 from clozejax.io.formats import Format
@@ -112,7 +111,7 @@ class TfdsSource(Source):
         for index, row in zip(self.indices, self._rows(self.indices), strict=True):
             yield Record(row, f"{self.split}, record {index + 1}")
 
-    def fingerprint(self, cache: Cache) -> str:
+    def fingerprint(self) -> str:
         """Hashes its range and a sample of the split, since a prepared version does not change."""
         if not self.sample_hash:
             step = max(len(self.examples) // _RECORDS_HASHED, 1)

@@ -1,19 +1,23 @@
 """Turns a spec's corpora into a tokenizer and token stores, through the cache."""
 
-import contextlib
 import functools
 import itertools
 import logging
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from clozejax.corpus import python_docs
 from clozejax.corpus.corpus import Corpus
+from clozejax.corpus.digests import Digests
+from clozejax.corpus.open_shards import DiskUse
 from clozejax.corpus.split import Split, hold_out
-from clozejax.corpus.token_store import STORE_VERSION, TokenStore, write_store
+from clozejax.corpus.token_store import STORE_VERSION, TokenStore, summary_name, write_store
 from clozejax.disk.cache import Cache, fingerprint
-from clozejax.disk.paths import as_path, followed
+from clozejax.disk.large_entry import LargeEntry
+from clozejax.disk.mirror import DEFAULT_LIMIT, Mirror
+from clozejax.disk.paths import as_path, file_status, followed
 from clozejax.errors import InputError, require
 from clozejax.io.find import entries_of, names_of
 from clozejax.io.notes import Notes
@@ -72,20 +76,47 @@ def sources_of(
     return dict(zip(names_of(entries), corpora, strict=True))
 
 
+class _Part(NamedTuple):
+    """Files that are tokenised together, and what messages call them."""
+
+    text: Corpus
+    name: str
+
+
+def _tokenise(part: _Part, tokenizer: Tokenizer, folder: Path) -> None:
+    log.info("Tokenising %s.", part.name)
+    write_store(folder, part.text, tokenizer)
+    for file in (source.file for source in part.text.sources):
+        if file and file_status(file.path) != file.status:
+            # Or these tokens would be cached under the hash of another text.
+            (folder / "store.json").unlink()
+            raise InputError(f"{file} has changed since this run started. Start it again.")
+
+
 class Corpora:
     """A run's sources of text. Each is tokenised, cached and held out apart from the others."""
 
     def __init__(self, spec: RunSpec, part_bytes: int, legacy: bool = False) -> None:
-        self._spec, self._part_bytes = spec, part_bytes
+        self._spec, self._part_bytes, self._legacy = spec, part_bytes, legacy
         keys = [key for key in ("data.train", "data.valid") if spec[key]]
         self._sources = {key: sources_of(spec, key, legacy=legacy) for key in keys}
         self._corpora = [x for sources in self._sources.values() for x in sources.values()]
         self.files = [x.path for corpus in self._corpora for x in corpus.sources]
         self._cache = Cache.at(spec.data.cache).derived_from(self.files)
-        self.fingerprints = {key: self._fingerprint(*self._sources[key].values()) for key in keys}
+        self._mirror = Mirror(self._cache.local, round(spec.data.cache_gb * 1e9) or DEFAULT_LIMIT)
+        self._digests = Digests(self._cache)
+        for corpus in self._corpora:
+            self._digests.recall(corpus)
 
     def _fingerprint(self, *corpora: Corpus, legacy: bool = False) -> str:
-        return fingerprint(STORE_VERSION, *(x.identity(self._cache, legacy) for x in corpora))
+        identities = (x.identity(self._digests.of(x), legacy) for x in corpora)
+        return fingerprint(STORE_VERSION, *identities)
+
+    def fingerprints(self) -> dict[str, str]:
+        """Returns a fingerprint of the text behind each data key."""
+        for corpus in self._corpora:
+            self._digests.gather(corpus, corpus.parts(self._part_bytes))
+        return {key: self._fingerprint(*sources.values()) for key, sources in self._sources.items()}
 
     @property
     def _all_training_text(self) -> Corpus:
@@ -96,14 +127,18 @@ class Corpora:
         """Returns the fingerprint that a run of an earlier release has for this `data.train`."""
         return self._fingerprint(self._all_training_text, legacy=True)
 
-    def sample(self) -> Iterator[str]:
-        """Yields evenly spaced passages, of evenly spaced files."""
+    def _sampled(self) -> tuple[Corpus, int]:
+        """Returns evenly spaced files, and one in how many of their passages makes a sample."""
         corpus = self._all_training_text
         wanted = max(_LEAST_SAMPLE, _SAMPLE_PER_TOKEN * self._spec.tokenizer.vocab_size)
         files, surplus = corpus.sources, corpus.size // wanted
         if (stride := min(surplus, len(files) // _SAMPLED_FILES)) > 1:
             corpus = corpus.only(files[::stride])
-        every = max(math.ceil(corpus.size / wanted), 1)
+        return corpus, max(math.ceil(corpus.size / wanted), 1)
+
+    def sample(self) -> Iterator[str]:
+        """Yields evenly spaced passages, of evenly spaced files."""
+        corpus, every = self._sampled()
         return (passage.text for passage in itertools.islice(corpus, 0, None, every))
 
     def plain_tokenizer(self) -> Tokenizer:
@@ -117,36 +152,61 @@ class Corpora:
             log.info("Training a %s tokenizer of %d tokens.", *recipe[:2])
             train_tokenizer(self.sample(), *recipe, keeps_spaces).save(folder / "tokenizer.json")
 
-        name = f"tokenizers/{fingerprint(self.fingerprints['data.train'], recipe)}"
+        # Only the sample names it, so that no process has to hash the whole corpus.
+        sampled, every = self._sampled()
+        name = f"tokenizers/{fingerprint(self._fingerprint(sampled), every, recipe)}"
         return Tokenizer.from_file(self._cache.entry(name, fill) / "tokenizer.json")
 
-    def _parts(
-        self, corpus: Corpus, tokenizer: Tokenizer
-    ) -> list[tuple[str, Callable[[Path], None]]]:
-        """Returns each part's name in the cache, and the function that fills it."""
+    def _parts(self, corpus: Corpus) -> list[_Part]:
         parts = corpus.parts(self._part_bytes)
+        if len(parts) == 1:
+            return [_Part(corpus, corpus.name)]
+        return [
+            _Part(part, f"{corpus.name}, part {number} of {len(parts)}")
+            for number, part in enumerate(parts, 1)
+        ]
+
+    def _entries(self, parts: Iterable[_Part], tokenizer: Tokenizer) -> Iterator[LargeEntry]:
+        """Yields each part's entry in the cache. Naming one hashes its files, if they are new."""
         recipe = [fingerprint(tokenizer.definition), isinstance(tokenizer, SpellingTokenizer)]
+        for part in parts:
+            name = f"tokens/{fingerprint(self._fingerprint(part.text), recipe)}"
+            fill = functools.partial(_tokenise, part, tokenizer)
+            yield LargeEntry(self._cache, self._mirror, name, fill, resumes=True)
 
-        def fill(index: int, folder: Path) -> None:
-            which = f", part {index + 1} of {len(parts)}" if len(parts) > 1 else ""
-            log.info("Tokenising %s%s.", corpus.name, which)
-            write_store(folder, parts[index], tokenizer)
+    @property
+    def _all_parts(self) -> list[_Part]:
+        return [part for corpus in self._corpora for part in self._parts(corpus)]
 
-        names = (fingerprint(self._fingerprint(part), recipe) for part in parts)
-        return [(f"tokens/{name}", functools.partial(fill, at)) for at, name in enumerate(names)]
+    def tokenise(self, tokenizer: Tokenizer, process: int, processes: int) -> None:
+        """Does one process's share, and reads no file outside it."""
+        if all(self._is_tokenised(corpus, tokenizer) for corpus in self._corpora):
+            return
+        parts = self._all_parts[process::processes]
+        for part, entry in zip(parts, self._entries(parts, tokenizer), strict=True):
+            # The other processes find the entry's name by these.
+            self._digests.store(part.text)
+            entry.make()
 
-    def tokenise(self, tokenizer: Tokenizer, process: int, processes: int) -> tuple[int, int]:
-        """Does one process's share. Returns how many parts are then ready, and of how many."""
-        parts = [part for corpus in self._corpora for part in self._parts(corpus, tokenizer)]
-        for name, fill in parts[process::processes]:
-            self._cache.entry(name, fill, resumes=True)
-        return sum(self._cache.has(name) for name, _ in parts), len(parts)
+    def _is_tokenised(self, corpus: Corpus, tokenizer: Tokenizer) -> bool:
+        """Tells without looking into each part, which would make a restart slow."""
+        if not self._digests.recall(corpus):
+            return False
+        return self._cache.has(summary_name(self._entries(self._parts(corpus), tokenizer)))
+
+    def parts_ready(self, tokenizer: Tokenizer) -> tuple[int, int]:
+        """Returns how many parts have been tokenised, and how many there are."""
+        parts = self._all_parts
+        hashed = [part for part in parts if self._digests.recall(part.text)]
+        return sum(self._cache.has(x.name) for x in self._entries(hashed, tokenizer)), len(parts)
 
     def _whole(self, key: str, tokenizer: Tokenizer) -> Splits:
         splits: Splits = {}
         for name, corpus in self._sources[key].items():
-            folders = [self._cache.entry(*x, resumes=True) for x in self._parts(corpus, tokenizer)]
-            store = TokenStore(*folders, cache=self._cache)
+            parts = self._parts(corpus)
+            self._digests.gather(corpus, [part.text for part in parts])
+            entries = list(self._entries(parts, tokenizer))
+            store = TokenStore(entries, spells=isinstance(tokenizer, SpellingTokenizer))
             require(store.sizes, f"{corpus.name} holds no text that the tokenizer keeps.")
             for other, split in splits.items():
                 if split.store.names == store.names:
@@ -156,6 +216,18 @@ class Corpora:
             splits[name] = Split.whole(store)
         return splits
 
+    def reserve_disk(self, uses: Sequence[DiskUse]) -> None:
+        """Sets the bound on fetched tokens, or refuses one that is too low for the shuffle."""
+        data, needed = self._spec.data, sum(use.needed for use in uses)
+        if not data.cache_gb:
+            self._mirror.limit = max(DEFAULT_LIMIT, sum(use.ample for use in uses))
+        elif self._cache.bucket and needed > self._mirror.limit:
+            raise InputError(
+                f"data.cache_gb={data.cache_gb:g} is too little for the shards that this run holds "
+                f"at once, which take up to {needed / 1e9:.3g} GB. Raise it or, for a new run, "
+                "choose fewer in data.shuffle_shards."
+            )
+
     def splits(self, tokenizer: Tokenizer) -> tuple[Splits, Splits]:
         """Returns the training text and the validation text."""
         data, train = self._spec.data, self._whole("data.train", tokenizer)
@@ -163,12 +235,15 @@ class Corpora:
         if not data.valid:
             for name, whole in train.items():
                 # A source that is too short to hold any of it out is not validated.
-                with contextlib.suppress(InputError):
-                    train[name], valid[name] = hold_out(whole.store, data.hold_out)
+                if sides := hold_out(whole.store, data.hold_out, self._legacy):
+                    train[name], valid[name] = sides
+                    if 0 < data.shuffle_shards < len(whole.store.sizes):
+                        # Or a host would have to hold the shards that it is spread over.
+                        valid[name] = valid[name].copied()
             require(valid, "data.train is too short to hold any of it out. Set data.valid.")
         if data.max_tokens:
             total = sum(map(len, train.values()))
-            train = {
-                k: x.capped(max(data.max_tokens * len(x) // total, 1)) for k, x in train.items()
-            }
+            for name, split in train.items():
+                tokens = max(data.max_tokens * len(split) // total, 1)
+                train[name] = (split if self._legacy else split.few_shards(tokens)).capped(tokens)
         return train, valid

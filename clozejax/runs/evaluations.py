@@ -3,7 +3,6 @@
 import jax
 
 from clozejax.devices import hosts
-from clozejax.disk.cache import Cache
 from clozejax.errors import require
 from clozejax.families.family import Encoder
 from clozejax.io.find import entries_of, find_sources, names_of
@@ -39,8 +38,7 @@ class Evaluations:
                 self._texts[name] = text_streams(sources, self._options)
         if jax.process_count() > 1:
             # Hosts with other texts would build other batches, and wait for one another for ever.
-            cache = Cache.at(spec.data.cache)
-            contents = [x.fingerprint(cache) for x in every_source]
+            contents = [x.fingerprint() for x in every_source]
             same = all(other == contents for other in hosts.gather(contents))
             require(same, "The hosts differ in the files of train.evaluate.")
 

@@ -6,7 +6,6 @@ import math
 from collections.abc import Iterator
 
 from clozejax.corpus.batches import Batches
-from clozejax.disk.cache import Cache
 from clozejax.errors import InputError, require
 from clozejax.families import family_of
 from clozejax.families.family import Encoder
@@ -69,8 +68,11 @@ class FineTuningData(TrainingData):
         if not data.valid:
             self._train, held_out = hold_out(data.reader, data.train, spec.data.hold_out)
             self._valid = {"held out": held_out}
-        self.fingerprints = data.fingerprints(Cache.at(spec.data.cache))
+        self._fingerprints = data.fingerprints()
         self.files = [source.path for sources in data.sources.values() for source in sources]
+
+    def fingerprints(self) -> dict[str, str]:
+        return self._fingerprints
 
     def with_problem(self, spec: RunSpec, start: SavedModel) -> SavedModel:
         task_class, examples = self._task_class, self._data.train

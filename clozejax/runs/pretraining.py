@@ -107,7 +107,10 @@ class PretrainingData(TrainingData):
                 parent.record.part_bytes,
             )
         self.corpora = Corpora(spec, self.part_bytes, legacy=self.reader_version == 1)
-        self.fingerprints, self.files = self.corpora.fingerprints, self.corpora.files
+        self.files = self.corpora.files
+
+    def fingerprints(self) -> dict[str, str]:
+        return self.corpora.fingerprints()
 
     def new_model(self, spec: RunSpec) -> SavedModel:
         """Returns the model of a run without `init_from`, which has no weights yet."""
@@ -157,7 +160,8 @@ class PretrainingData(TrainingData):
         corpora, tokenizer, template = self.corpora, model.tokenizer, model.template
         evaluations = Evaluations(spec, model, encoder) if spec.train.evaluate else None
         if jax.process_count() > 1:
-            hosts.gather(corpora.tokenise(tokenizer, jax.process_index(), jax.process_count()))
+            corpora.tokenise(tokenizer, jax.process_index(), jax.process_count())
+            hosts.gather(None)  # Waits for the other hosts' shares.
         objective, batch_size = objective_of(spec, encoder, template), spec.train.batch_size
         train, valid = corpora.splits(tokenizer)
         sizes = (f"{sum(map(len, splits.values())):,}" for splits in (train, valid))
@@ -165,7 +169,15 @@ class PretrainingData(TrainingData):
         plan = dataclasses.replace(objective.sequences, blocks=spec.data.examples == "block")
 
         def batches_of(split: Split, seed: int | None) -> PackedBatches | RecurrentBatches:
-            shared = (split, template, plan, spec.length, batch_size, seed)
+            shared = (
+                split,
+                template,
+                plan,
+                spec.length,
+                batch_size,
+                seed,
+                spec.data.shuffle_shards,
+            )
             if plan.advance:
                 return RecurrentBatches(*shared, is_mixed=seed is not None and len(train) > 1)
             return PackedBatches(*shared)
@@ -177,5 +189,6 @@ class PretrainingData(TrainingData):
             order = DataOrder.of(sources, spec.data.shares, batch_size, self._first_step, start)
         weights = _validation_weights(spec, train, valid)
         held_out = {name: batches_of(split, None) for name, split in valid.items()}
+        corpora.reserve_disk([x.disk_use() for x in (*sources, *held_out.values())])
         validator = CorpusValidator(held_out, weights, spec.train.eval_batches, evaluations)
         return objective, MixedBatches(sources, order), validator

@@ -10,7 +10,6 @@ from jax.sharding import Mesh
 from clozejax.corpus.batches import Batches
 from clozejax.corpus.mixture import MixedBatches
 from clozejax.devices.execution import execution_for
-from clozejax.disk.cache import fingerprint
 from clozejax.disk.json_text import JsonObject
 from clozejax.disk.paths import as_path, is_remote
 from clozejax.errors import InputError, flag, require
@@ -140,6 +139,9 @@ class TrainSetup:
         sources = zip(names, batches.describe(self.steps), strict=True)
         return summary | {"sources": [{"name": name} | figures for name, figures in sources]}
 
+    def fingerprints(self) -> dict[str, str]:
+        return starting_model.fingerprints(self.data, wanted_words(self.spec))
+
     def input_files(self) -> list[Path | None]:
         """Lists the data's files, and one that stands for each other local input of the run."""
         spec, others = self.spec, list[Path]()
@@ -193,8 +195,6 @@ def _data_and_model(
     data = _read_data(
         spec, workdir, resumed, parent, resumed.reader_version if resumed else reader_version
     )
-    if words:
-        data.fingerprints = data.fingerprints | {"tokenizer.add_words": fingerprint(words)}
     if resumed:
         return data, starting_model.for_restart(spec, data, words, loaded, workdir, resumed)
     return data, starting_model.for_new_run(spec, data, words, loaded, parent)
@@ -233,7 +233,8 @@ def tokenise_share(spec: RunSpec, path: Path, process: int, processes: int) -> t
     workdir = Workdir(path)
     data, start = _data_and_model(spec, workdir, *_earlier_runs(spec, workdir))
     assert isinstance(data, PretrainingData)
-    return data.corpora.tokenise(start.model.tokenizer, process, processes)
+    data.corpora.tokenise(start.model.tokenizer, process, processes)
+    return data.corpora.parts_ready(start.model.tokenizer)
 
 
 def execution_of(

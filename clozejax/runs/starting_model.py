@@ -7,6 +7,7 @@ from typing import NamedTuple
 import jax
 
 from clozejax.devices.mesh import path_name
+from clozejax.disk.cache import fingerprint
 from clozejax.errors import InputError, flag
 from clozejax.layers.architecture import Params
 from clozejax.runs.branch import Parent
@@ -37,6 +38,11 @@ def _with_problem(spec: RunSpec, data: TrainingData, start: SavedModel) -> Saved
     architecture = architecture_for_run(spec, start.config.architecture)
     config = dataclasses.replace(start.config, architecture=architecture)
     return data.with_problem(spec, dataclasses.replace(start, config=config))
+
+
+def fingerprints(data: TrainingData, words: WantedWords) -> dict[str, str]:
+    """Returns, by config key, a fingerprint of the contents that a restart must find unchanged."""
+    return data.fingerprints() | ({"tokenizer.add_words": fingerprint(words)} if words else {})
 
 
 def for_new_run(
@@ -91,7 +97,7 @@ def for_restart(
         before = workdir.spec()
         rates = LearningRates(before["optimizer.learning_rate"], before.optimizer.head_rate)
         spec = choose_learning_rates(inherit_from_model(spec, model.config), rates)
-    workdir.check_restart(spec, data.fingerprints, resumed)
+    workdir.check_restart(spec, fingerprints(data, words), resumed)
     starts_over = workdir.starts_over(resumed)
     try:
         start = loaded or (open_model(spec.init_from) if spec.init_from else None)

@@ -29,14 +29,16 @@ class Validator(Protocol):
 class TrainingData(abc.ABC):
     """A corpus, or a task's labelled examples."""
 
-    fingerprints: dict[str, str]
-    """A fingerprint of the contents behind each data key."""
     files: Sequence[Path | None]
     """The files that the data was read from, and None for a source that is no file."""
     reader_version: int
     """The `READER_VERSION` that the data was read with."""
     part_bytes: int = PART_BYTES
     """The size of the parts that a corpus is tokenised in."""
+
+    @abc.abstractmethod
+    def fingerprints(self) -> dict[str, str]:
+        """Returns a fingerprint of the contents behind each data key."""
 
     @abc.abstractmethod
     def with_problem(self, spec: RunSpec, start: SavedModel) -> SavedModel:

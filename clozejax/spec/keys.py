@@ -105,6 +105,12 @@ class DataSpec:
     cache: str = _changeable(
         "", "where token stores go, also `gs://`; unset, see [the cache](pretraining.md#the-corpus)"
     )
+    cache_gb: float = _changeable(
+        0.0, "the local disk for tokens that are fetched from a bucket; 0 is 16, or more if needed"
+    )
+    shuffle_shards: int = _key(
+        32, "how many shards of 16M tokens are shuffled together; 0 is all of them"
+    )
 
     @property
     def shares(self) -> list[float]:

@@ -9,7 +9,7 @@ from clozejax.migrations import KEYS_THAT_TELL_PRESETS_APART
 from clozejax.spec.keys import LENGTH_KEYS, RunSpec
 from clozejax.spec.learning_rate import user_chose_learning_rate
 
-MACHINE_KEYS = ("mesh.data", "mesh.fsdp", "mesh.tensor", "data.cache")
+MACHINE_KEYS = ("mesh.data", "mesh.fsdp", "mesh.tensor", "data.cache", "data.cache_gb")
 """These describe the machine, and a restart may be on another."""
 _SOURCE_KEYS = ("init_from", "data.train", "data.valid")
 

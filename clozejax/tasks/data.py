@@ -5,7 +5,7 @@ import dataclasses
 import logging
 from typing import Generic
 
-from clozejax.disk.cache import Cache, fingerprint
+from clozejax.disk.cache import fingerprint
 from clozejax.disk.paths import as_path
 from clozejax.errors import InputError, printable
 from clozejax.io.file_source import FileSource
@@ -35,12 +35,12 @@ class TaskData(Generic[E]):
     sources: dict[str, list[Source]]
     """By config key."""
 
-    def fingerprints(self, cache: Cache) -> dict[str, str]:
+    def fingerprints(self) -> dict[str, str]:
         """Returns a hash of the contents behind each config key."""
         hashes = {}
         for key, sources in self.sources.items():
             names = [source.class_names for source in sources if source.class_names]
-            hashes[key] = fingerprint([*(source.fingerprint(cache) for source in sources), *names])
+            hashes[key] = fingerprint([*(source.fingerprint() for source in sources), *names])
         return hashes
 
     def log_summary(self) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from clozejax.corpus.corpus import Corpus, Passage
 from clozejax.disk.json_text import JsonObject
+from clozejax.io.detect import detect
 from clozejax.io.formats import Format
 from clozejax.io.notes import Notes
 from clozejax.runs.branch import find_parent
@@ -51,7 +52,9 @@ class SourceStart:
 def _characters_per_byte(corpus: Corpus) -> float | None:
     """Measures the first file, or takes a huge one of plain text to have a character in each."""
     first = corpus.sources[0]
-    is_plain = corpus.formats[0] in _PLAIN_FORMATS and not (first.file and first.file.is_compressed)
+    is_plain = detect(first, corpus.options) in _PLAIN_FORMATS and not (
+        first.file and first.file.is_compressed
+    )
     if is_plain and first.size > _LARGEST_PLAIN_FILE:
         return 1.0
     if first.size > _LARGEST_FILE:

@@ -6,15 +6,18 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from clozejax.corpus.batches import SequencePlan
+from clozejax.corpus.batches import SequencePlan, TokenSpan, pack_batch
 from clozejax.corpus.corpus import Corpus, Passage
 from clozejax.corpus.pack_index import pack_spans
 from clozejax.corpus.packed_batches import PackedBatches
 from clozejax.corpus.recurrent_batches import RecurrentBatches
 from clozejax.corpus.split import Split, hold_out
 from clozejax.corpus.token_store import TokenStore, write_store
+from clozejax.disk.cache import Cache
+from clozejax.disk.large_entry import LargeEntry
+from clozejax.disk.mirror import Mirror
 from clozejax.families import FAMILIES
-from clozejax.text.template import SENTENCE_START, WORD_START, Template
+from clozejax.text.template import SENTENCE_START, WORD_START, Template, stack_rows
 from clozejax.text.vocabulary import train_tokenizer
 from tests import samples
 
@@ -23,8 +26,10 @@ ALL = range(8)
 
 
 def store_of(folder, tokenizer, passages, **options):
-    write_store(folder, passages, tokenizer, **options)
-    return TokenStore(folder)
+    def fill(partial):
+        write_store(partial, passages, tokenizer, **options)
+
+    return TokenStore([LargeEntry(Cache(folder), Mirror(folder), "tokens/all", fill)])
 
 
 @pytest.fixture(scope="module")
@@ -61,8 +66,7 @@ def test_the_shards_hold_the_corpus_and_its_boundaries(split, tokenizer):
     assert len(split.store.sizes) > 1
     assert "".join(map(tokenizer.spell, tokens.tolist())) == " " + " ".join(PARAGRAPHS)
     assert ((flags & SENTENCE_START > 0) == (tokens == tokenizer.token_to_id("ĠThe"))).all()
-    shards = map(split.store.shard, range(len(split.store.sizes)))
-    assert sum(len(shard.examples) for shard in shards) == len(PARAGRAPHS)
+    assert sum(len(split.store.read(x, "examples")) for x in split.by_shard) == len(PARAGRAPHS)
 
 
 @given(st.lists(st.integers(1, 90), min_size=1, max_size=80), st.integers(8, 40), st.integers(0, 9))
@@ -96,6 +100,37 @@ def test_rows_of_real_text_are_over_97_percent_full(tmp_path):
         batch = PackedBatches(split, template, SequencePlan(), length, rows, 0).at(0, range(rows))
         assert (batch["segment_ids"] > 0).mean() > 0.97
         assert batch["real"].sum() == len(split)
+
+
+TEXTS = st.lists(st.lists(st.integers(0, 99), max_size=5), min_size=1, max_size=2)
+
+
+@given(
+    st.lists(st.lists(TEXTS, min_size=1, max_size=3), min_size=1, max_size=4),
+    st.sampled_from(sorted(FAMILIES)),
+    st.integers(1, 4),
+)
+def test_a_batch_is_packed_as_its_sequences_are_one_by_one(sequences, family, slots):
+    template = Template(FAMILIES[family].template, samples.SPECIALS)
+    if family == "two_tower":
+        # Its pairs have one more pooled token, so a batch has one form or the other.
+        sequences = [[texts[:1] for texts in examples] for examples in sequences]
+
+    def flags(ids):
+        return np.array(ids, np.uint8) % 4
+
+    def laid_out(texts):
+        return template.lay_out(texts, [flags(ids) & WORD_START for ids in texts])
+
+    expected = stack_rows([template.pack([*map(laid_out, x)], 48, slots) for x in sequences])
+    spans = [
+        [[TokenSpan(np.array(ids, np.uint16), flags(ids)) for ids in texts] for texts in examples]
+        for examples in sequences
+    ]
+    batch = pack_batch(template, spans, 48, slots)
+    assert batch.keys() == expected.keys()
+    for name, array in expected.items():
+        np.testing.assert_array_equal(batch[name], array, strict=True)
 
 
 def source(kind, split, seed=1, style="xlnet", **plan):
@@ -185,5 +220,5 @@ def test_held_out_text_is_apart_from_the_rest_and_nothing_is_lost(tmp_path, toke
     assert sorted(ids) == list(range(100, 100 + sum(store.sizes)))
     assert len(valid) / len(ids) == pytest.approx(0.05, abs=0.01)
     if shape == "documents":
-        edges = {*store.shard(0).documents.tolist(), len(ids)}
+        edges = {*store.read(0, "documents").tolist(), len(ids)}
         assert all({start, end} <= edges for _, start, end in valid.stretches)

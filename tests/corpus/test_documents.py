@@ -33,8 +33,8 @@ def training_text(tmp_path, documents, **keys):
     setup = set_up(resolve("cloze:tiny", keys), tmp_path / "run", on_devices=False)
     backend, texts = setup.model.tokenizer._backend, []
     for draw in range(len(setup.batches)):
-        row = setup.batches.sources[0].sequence(draw, 0)
-        for segment in set(row["segment_ids"].tolist()) - {0}:
+        row = setup.batches.sources[0].sequences([draw], 0)
+        for segment in set(row["segment_ids"][0].tolist()) - {0}:
             ids = row["tokens"][(row["segment_ids"] == segment) & row["real"]]
             texts.append(backend.decode(ids.tolist()).removeprefix(" "))
     return texts

@@ -1,7 +1,6 @@
 """What makes a large corpus workable: parts, resuming, remembered hashes, and a cap."""
 
 import itertools
-import os
 
 import numpy as np
 import pytest
@@ -12,13 +11,13 @@ from clozejax.corpus import token_store
 from clozejax.corpus.batches import SequencePlan
 from clozejax.corpus.corpus import Passage
 from clozejax.corpus.packed_batches import PackedBatches
-from clozejax.corpus.split import Split, Stretch
-from clozejax.corpus.token_store import TokenStore, write_store
+from clozejax.corpus.split import Split
+from clozejax.corpus.token_store import Stretch, write_store
 from clozejax.disk.cache import Cache
 from clozejax.families import FAMILIES
-from clozejax.io import file_source
 from clozejax.runs import corpora
 from tests import samples
+from tests.corpus.test_batches import store_of
 
 PASSAGES = [Passage(text, False) for text in samples.prose(300).split("\n\n")]
 
@@ -74,24 +73,6 @@ def test_processes_share_the_parts_and_the_last_one_packs(cli, refusal, tmp_path
     assert "--process-id" in refusal(*arguments("two"), "--num-processes=2", "--process-id=2")
 
 
-def test_a_large_file_is_hashed_again_only_after_a_write(tmp_path, monkeypatch):
-    file, cache, reads = tmp_path / "text.txt", Cache(tmp_path), []
-    hashed = file_source._sha256
-    monkeypatch.setattr(file_source, "_HASHED_EVERY_TIME", 0)
-    monkeypatch.setattr(file_source, "_sha256", lambda path: reads.append(path) or hashed(path))
-
-    def digest():
-        return file_source.FileSource.at(file).fingerprint(cache)
-
-    file.write_text("cat")
-    first, before = digest(), file.stat()
-    assert (digest(), len(reads)) == (first, 1)
-    while file.stat().st_ctime_ns == before.st_ctime_ns:
-        file.write_text("rat")
-        os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
-    assert digest() != first
-
-
 @given(st.lists(st.integers(1, 40_000), min_size=1, max_size=6), st.integers(1, 100_000))
 def test_a_cap_keeps_exactly_so_many_tokens_from_all_over(sizes, most):
     whole = Split(None, tuple(Stretch(shard, 5, 5 + size) for shard, size in enumerate(sizes)))
@@ -104,8 +85,7 @@ def test_a_cap_keeps_exactly_so_many_tokens_from_all_over(sizes, most):
 
 
 def test_blocks_fill_each_row_with_one_example_and_cover_the_text(tmp_path, tokenizer):
-    write_store(tmp_path, PASSAGES, tokenizer)
-    split = Split.whole(TokenStore(tmp_path))
+    split = Split.whole(store_of(tmp_path, tokenizer, PASSAGES))
     rows = -(-len(split) // 30)
     packs = PackedBatches(
         split,

@@ -28,8 +28,8 @@ class Counting:
     def __len__(self):
         return self.size
 
-    def sequence(self, draw, step):
-        return {"tokens": np.array([self.number, draw])}
+    def sequences(self, draws, step):
+        return {"tokens": np.array([[self.number, draw] for draw in draws])}
 
 
 def mixed(sources, shares=(), batch_size=4, first_step=0, start=None):

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from clozejax.corpus.corpus import Corpus
+from clozejax.corpus.digests import Digests
 from clozejax.disk.cache import Cache
 from clozejax.errors import InputError
 from clozejax.io.csv_output import csv_lines
@@ -54,10 +55,10 @@ def test_every_visible_sheet_with_the_header_is_read(tmp_path):
 
 
 def test_a_corpus_has_every_sheet_unless_its_run_began_with_one(tmp_path):
-    path, cache = str(workbook(tmp_path / "a.xlsx", MONTHS, HIDDEN)), Cache(tmp_path)
+    path, digests = str(workbook(tmp_path / "a.xlsx", MONTHS, HIDDEN)), Digests(Cache(tmp_path))
     now, before = Corpus.of(path), Corpus.of(path, ReadOptions(legacy=True))
     assert ([x.text for x in now], [x.text for x in before]) == (["a", "b"], ["stale"])
-    assert now.identity(cache) != before.identity(cache)
+    assert now.identity(digests.of(now)) != before.identity(digests.of(before))
 
 
 def test_a_merged_cell_belongs_to_each_row_that_it_covers(tmp_path):

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from clozejax.corpus.corpus import Corpus
+from clozejax.corpus.digests import Digests
 from clozejax.disk.cache import Cache
 from clozejax.errors import InputError
 from clozejax.io import tfds as ours
@@ -82,7 +83,8 @@ def test_a_corpus_reads_as_its_json_lines_would_by_name_or_folder_and_in_slices(
         assert list(Corpus.of(f"tfds:{name}#train")) == expected
     first, second = (Corpus.of(f"tfds:c4/en#train[{half}]") for half in (":50%", "50%:"))
     assert list(first) + list(second) == expected
-    assert first.identity(Cache(tmp_path)) != second.identity(Cache(tmp_path))
+    digests = Digests(Cache(tmp_path))
+    assert first.identity(digests.of(first)) != second.identity(digests.of(second))
     monkeypatch.setattr(ours, "_SHARD_BYTES", 1000)
     parts = Corpus.of("tfds:c4/en#train").parts(2000)
     assert len(parts) > 2

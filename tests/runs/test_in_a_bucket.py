@@ -52,6 +52,7 @@ def test_a_run_lives_in_a_bucket_and_goes_on_from_another_machine(trained, corpu
             b'"finished": true', b'"finished": false'
         )
         objects["run/.lock"] = b"0123456789abcdef0123456789abcdef 7"
+        bucket.downloads.clear()
         second = on_machine(
             "second",
             (0, ["score", "gs://bucket/run@80", "gs://bucket/lines.txt"]),
@@ -63,7 +64,8 @@ def test_a_run_lives_in_a_bucket_and_goes_on_from_another_machine(trained, corpu
         )
     assert "Resuming from the checkpoint at step 80" in second.stderr
     assert "Tokenising" not in second.stderr
-    assert list(tmp_path.glob("second/tokens/*/00000.tokens"))
+    assert list(tmp_path.glob("second/fetched-*/*00000.tokens"))
+    assert "text/deep/stories.txt.gz" not in bucket.downloads
     assert "run/report.html" in objects
     assert "run/.lock" not in objects
     assert any(name.startswith("run/tensorboard/events") for name in objects)
