@@ -1,12 +1,14 @@
 """Prints a config's parameters, FLOPs and memory per device. It needs no data and no device."""
 
 import argparse
+import dataclasses
 from pathlib import Path
 from typing import Any
 
 import clozejax
 from clozejax.cli import arguments as shared
 from clozejax.cli.output import print_json
+from clozejax.errors import require
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,7 +30,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--program", type=Path, metavar="OUT.txt", help="with --device: write the compiled program"
     )
+    parser.add_argument(
+        "--check",
+        action="store_true",
+        help="only check that the run in --workdir could start or resume on --devices",
+    )
     parser.add_argument("--json", action="store_true")
+
+
+def _mesh_text(mesh: dict[str, int]) -> str:
+    return " × ".join(f"{name} {size}" for name, size in mesh.items())
 
 
 def _print_plan(plan: dict[str, Any]) -> None:
@@ -39,7 +50,7 @@ def _print_plan(plan: dict[str, Any]) -> None:
     print(f"{'GiB per device':<24}{plan['bytes_per_device'] / 2**30:>16.3f}  an estimate")
     for kind, size in plan["bytes_by_kind"].items():
         print(f"  {kind:<22}{size / 2**30:>16.3f}")
-    mesh = " × ".join(f"{name} {size}" for name, size in plan["mesh"].items())
+    mesh = _mesh_text(plan["mesh"])
     print(
         f"That is in {plan['precision']}, with {plan['attention']} attention, on a mesh of {mesh}."
     )
@@ -72,7 +83,31 @@ def _print_fit(fit: dict[str, Any], memory: float, batch_size: int, compiled: bo
     print(" ", *(f"--config.{key}={value}" for key, value in keys.items()))
 
 
+def _check(arguments: argparse.Namespace) -> None:
+    from clozejax.spec.reading import default_workdir, typed_values
+
+    require(
+        not (arguments.device or arguments.program) and arguments.memory is None,
+        "--check plans nothing, so it takes no --device, --memory or --program.",
+    )
+    # A mistyped key is refused before JAX is imported.
+    overrides = typed_values(arguments.overrides)
+    from clozejax.tools.run_check import check_run
+
+    workdir = arguments.workdir or default_workdir(arguments.config)
+    checked = check_run(arguments.config, overrides, workdir, arguments.devices)
+    if arguments.json:
+        print_json(dataclasses.asdict(checked))
+        return
+    print(f"A batch of {checked.batch_size:,} suits a mesh of {_mesh_text(checked.mesh)}.")
+    if checked.step:
+        print(f"The newest checkpoint is of step {checked.step:,}.")
+
+
 def run(arguments: argparse.Namespace) -> None:
+    if arguments.check:
+        _check(arguments)
+        return
     if arguments.device:
         import jax
 
