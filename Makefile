@@ -11,6 +11,7 @@ demo: $(VENV)/.with-test
 test: $(VENV)/.with-test
 	$(BIN)/pytest -q -n 2 --dist loadfile
 
+# If SKYPILOT_PACKAGES is a folder with SkyPilot in it, its parser reads the cloud scripts' tasks.
 test-ci: $(VENV)/.with-reference
 	$(BIN)/pytest -q -n 2 --dist loadfile -m 'ci and not slow'
 

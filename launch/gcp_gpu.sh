@@ -1,124 +1,70 @@
 #!/usr/bin/env bash
-# shellcheck source=launch/supervisor.sh
-source "$(dirname "$0")/supervisor.sh" || exit 1
+# shellcheck source=launch/cloud.sh
+source "$(dirname "$0")/cloud.sh" || exit 1
 
-machines=1 gpus_per_machine=8 gpu_type=nvidia-tesla-v100 machine_type='' disk_size=200
-image_family=ubuntu-2404-lts-amd64 image_project=ubuntu-os-cloud extras=cuda12,tfds
-PORT=8476
+gpus_per_machine=8 gpu_type=V100 machine_type='' disk_size=200 port=8476 extras=cuda12,tfds
 
 describe() {
     cat <<HELP
-Creates Google Cloud GPU machines, installs this clone on them, and trains with one process on each.
-DIR should be a gs:// path. Keep this running: it is what restarts the run.
+Submits a SkyPilot managed job that trains this clone on GPU machines, with one process on each.
+DIR must be a gs:// path. SkyPilot restarts the run, and deletes the machines when it ends.
 
+  --zone ZONE             of Google Cloud; this or --infra is required
+  --infra PLACE           any of SkyPilot's: gcp, aws/us-east-1, k8s/CONTEXT
   --machines N            ($machines)
   --gpus-per-machine N    ($gpus_per_machine)
-  --gpu-type TYPE         ($gpu_type)
-  --machine-type TYPE     (n1-standard, with 8 cores for each GPU); other series than N1 come
-                          with their GPUs, and ignore the two options above
+  --gpu-type TYPE         SkyPilot's name or Google's: H100, nvidia-tesla-t4 ($gpu_type)
+  --machine-type TYPE     (SkyPilot's choice); Google's A and G series come with their GPUs,
+                          and ignore the two options above
   --disk-size GB          ($disk_size)
-  --image-family NAME     ($image_family)
-  --image-project NAME    ($image_project)
+  --port PORT             the machines meet at this one and the next ($port)
 $(describe_cloud)
 HELP
 }
 
-compute() { run gcloud compute "$@" "${gcloud_flags[@]}"; }
-
-# Sorts the machines into $absent, $halted and $changing, and sets $address to the first one's.
-survey() {
-    local listing machine
-    listing=$(compute instances list "--zones=$zone" \
-        '--format=value(name,status,networkInterfaces[0].networkIP)') || return
-    absent=() halted=() changing=()
-    for machine in "${names[@]}"; do
-        case $(awk -v name="$machine" '$1 == name {print $2}' <<<"$listing") in
-            RUNNING) ;;
-            '') absent+=("$machine") ;;
-            TERMINATED | STOPPED) halted+=("$machine") ;;
-            *) changing+=("$machine") ;;
-        esac
-    done
-    address=$(awk -v name="${names[0]}" '$1 == name {print $3}' <<<"$listing")
-}
-
-machines_are_up() { survey && ((${#absent[@]} + ${#halted[@]} + ${#changing[@]} == 0)); }
-
-create() {
-    local flags=()
+# Prints how many GPUs come with --machine-type, or nothing if they are chosen apart from it.
+built_in_gpus() {
+    local count=${machine_type##*-}
     case $machine_type in
-        n1-* | custom-*) flags+=("--accelerator=type=$gpu_type,count=$gpus_per_machine") ;;
+        a[0-9]*-*gpu-*[0-9]g) echo "${count%g}" ;;
+        g2-standard-96 | g4-standard-384) echo 8 ;;
+        g2-standard-48 | g4-standard-192) echo 4 ;;
+        g2-standard-24 | g4-standard-96) echo 2 ;;
+        g2-standard-* | g4-standard-48) echo 1 ;;
     esac
-    # A machine that is stopped, and not deleted, comes back with its installation.
-    if [[ $spot ]]; then flags+=(--provisioning-model=SPOT --instance-termination-action=STOP); fi
-    compute instances create "$@" "--zone=$zone" "--machine-type=$machine_type" \
-        --maintenance-policy=TERMINATE "--image-family=$image_family" \
-        "--image-project=$image_project" "--boot-disk-size=${disk_size}GB" --scopes=cloud-platform \
-        ${flags[@]+"${flags[@]}"} ${passed_flags[@]+"${passed_flags[@]}"} >&2
 }
 
-bring_up() {
-    survey || return "$FAILED"
-    while ((${#changing[@]})); do
-        say "Waiting for ${changing[*]} to settle."
-        rest && survey || return "$UNREACHABLE"
-    done
-    if ((${#absent[@]})); then create "${absent[@]}" || return "$FAILED"; fi
-    if ((${#halted[@]})); then
-        compute instances start "${halted[@]}" "--zone=$zone" || return "$FAILED"
+# Prints SkyPilot's name for --gpu-type: V100 for nvidia-tesla-v100, and H100 for nvidia-h100-80gb.
+gpu_name() {
+    local gpu=${gpu_type#nvidia-}
+    case $gpu_type in
+        nvidia-rtx-pro-6000) echo RTXPRO6000 ;;
+        nvidia-h[0-9]*gb) tr '[:lower:]' '[:upper:]' <<<"${gpu%-*}" ;;
+        nvidia-*) tr '[:lower:]' '[:upper:]' <<<"${gpu#tesla-}" ;;
+        *) echo "$gpu_type" ;;
+    esac
+}
+
+# No image is named: SkyPilot picks one by the GPU, with the proprietary driver that a V100 needs.
+resources() {
+    if [[ $machine_type ]]; then echo "  instance_type: $(yaml_string "$machine_type")"; fi
+    [[ $built_in ]] || echo "  accelerators: $(yaml_string "$(gpu_name):$gpus_per_machine")"
+}
+
+# Google's machines reach their full bandwidth only through gVNIC.
+settings() {
+    if [[ $infra == [Gg][Cc][Pp] || $infra == [Gg][Cc][Pp]/* ]]; then
+        printf '%s\n' config: '  gcp:' '    enable_gvnic: true'
     fi
-    machines_are_up || [[ $dry_run ]] || return "$UNREACHABLE"
-    # gcloud's first ssh makes and registers a key, which calls in parallel would race to do.
-    ((machines == 1)) || ssh_to 0 true || :
 }
 
-# Calls the function $1 with each machine's index and the other arguments, all at once.
-each_machine() {
-    local index pids=()
-    for ((index = 0; index < machines; index++)); do
-        if [[ $dry_run ]]; then
-            "$1" "$index" "${@:2}"
-        else
-            "$1" "$index" "${@:2}" </dev/null &
-            pids+=($!)
-        fi
-    done
-    await ${pids[@]+"${pids[@]}"}
-}
-
-ssh_to() { compute ssh "${names[$1]}" "--zone=$zone" "${SSH_FLAGS[@]}" "--command=$2"; }
-copy_to() { compute scp "$2" "${names[$1]}:" "--zone=$zone"; }
-run_on() {
-    rendezvous "${address:-ADDRESS}:$PORT" "$machines" "$1"
-    ssh_to "$1" "$2 $(quote ${joining[@]+"${joining[@]}"})"
-}
-
-send() { each_machine copy_to "$1"; }
-on_machines() { each_machine ssh_to "$1"; }
-run_everywhere() { each_machine run_on "$1"; }
-
-read_options "$CLOUD_OPTIONS --machines --gpus-per-machine --gpu-type --machine-type --disk-size \
---image-family --image-project" "$CLOUD_SWITCHES" "$@"
+read_options "$CLOUD_OPTIONS --infra --machines --gpus-per-machine --gpu-type --machine-type --port" \
+    "$CLOUD_SWITCHES" "$@"
+built_in=$(built_in_gpus)
 need_number --machines "$machines" 1
-need_number --gpus-per-machine "$gpus_per_machine" 1
-need_number --disk-size "$disk_size" 10
+need_number --gpus-per-machine "${built_in:-$gpus_per_machine}" 1
+need_number --port "$port" 1 65534
+[[ $zone$infra ]] || refuse "--zone is required, or --infra"
+[[ ! $zone || ! $infra ]] || refuse "--zone and --infra both name a place: give one"
 check_cloud_options
-if [[ $workdir != gs://?* ]]; then
-    ((machines == 1)) || refuse "--workdir must be a gs:// path, for the machines to share it"
-    [[ ! $spot$delete ]] || refuse "--workdir must be a gs:// path, to outlive the machine"
-    say "Warning: the workdir is on the machine's disk, and is deleted with it."
-fi
-: "${machine_type:=n1-standard-$((8 * gpus_per_machine))}"
-
-names=()
-for ((index = 0; index < machines; index++)); do names+=("$name-$index"); done
-teardown=(gcloud compute instances delete "${names[@]}" "--zone=$zone" "${gcloud_flags[@]}")
-# The proprietary driver, since the open one does not support the V100. JAX brings CUDA itself.
-machine_setup="if ! nvidia-smi >/dev/null 2>&1; then
-  $APT update
-  $APT install \"linux-headers-\$(uname -r)\" nvidia-headless-580-server nvidia-utils-580-server
-  sudo modprobe --remove nouveau || :
-  sudo modprobe nvidia
-  nvidia-smi
-fi"
-supervise_cloud
+submit "$port" $((machines * ${built_in:-$gpus_per_machine}))

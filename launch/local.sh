@@ -43,12 +43,17 @@ stop_processes() { kill -TERM ${pids[@]+"${pids[@]}"} 2>/dev/null; }
 
 attempt() {
     # Below the ports that systems hand out by themselves.
-    local index status address=127.0.0.1:${port:-$((20000 + RANDOM % 10000))}
+    local index command status address=127.0.0.1:${port:-$((20000 + RANDOM % 10000))}
     for ((index = 0; index < processes; index++)); do
         share_devices "$index"
         rendezvous "$address" "$processes" "$index"
-        start env "${devices[@]}" "$program" "${training[@]}" ${joining[@]+"${joining[@]}"}
-        [[ $dry_run ]] || pids+=($!)
+        command=(env "${devices[@]}" "$program" "${training[@]}" ${joining[@]+"${joining[@]}"})
+        if [[ $dry_run ]]; then
+            quote "${command[@]}"
+        else
+            "${command[@]}" </dev/null &
+            pids+=($!)
+        fi
     done
     if [[ $stopping ]]; then stop_processes; fi
     await ${pids[@]+"${pids[@]}"}
@@ -57,17 +62,32 @@ attempt() {
     return "$status"
 }
 
+# Sleeps for --pause seconds. Fails, at once, if the run is to stop.
+rest() {
+    local end=$((SECONDS + pause))
+    while [[ ! $stopping ]] && ((SECONDS < end)); do sleep 0.2; done
+    [[ ! $stopping ]]
+}
+
 read_options '--processes --cpu-devices --port --pause' '' "$@"
 IFS=', ' read -r -a gpus <<<"$(list_gpus)"
 : "${processes:=$((${#gpus[@]} ? ${#gpus[@]} : 2))}"
 need_number --processes "$processes" 1
 need_number --cpu-devices "${cpu_devices:-1}" 1
+need_number --pause "$pause" 0
 need_number --port "${port:-1}" 1 65535
 ((${#gpus[@]} % processes == 0)) ||
     refuse "${#gpus[@]} GPUs cannot be shared equally by --processes $processes"
 find_clozejax
+check_run --devices $((${#gpus[@]} ? ${#gpus[@]} : processes * ${cpu_devices:-1}))
 
 say "To save and stop, press Ctrl-C or run: kill $$"
 say "To tear down, stop it: it makes nothing but the workdir, $workdir"
 catch_stop stop_processes
-supervise attempt
+for ((restarted = 0; ; restarted++)); do
+    attempt
+    status=$?
+    [[ ! $dry_run ]] || exit 0
+    should_restart "$status" "$restarted" || exit "$status"
+    rest || exit "$STOPPED"
+done

@@ -8,8 +8,8 @@ partition='' account='' name=clozejax
 describe() {
     cat <<HELP
 Submits a Slurm job with one task for each GPU, and prints its id. The job saves shortly before its
-time limit and requeues itself, which counts as a restart. Every node must see the current folder,
-the workdir and clozejax. The log is clozejax-ID.log, in the current folder.
+time limit and requeues itself. Every node must see the current folder, the workdir and clozejax.
+The log is clozejax-ID.log, in the current folder.
 
   --nodes N               ($nodes)
   --gpus-per-node N       ($gpus_per_node)
@@ -43,25 +43,41 @@ stop_tasks() { scancel --signal=TERM "$SLURM_JOB_ID"; }
 
 # The body of the batch script. srun returns the highest status of its tasks.
 run_job() {
-    local status restarted=${SLURM_RESTART_COUNT:-0}
-    # Slurm also requeues by itself, when it preempts the job or loses a node.
-    if ((restarted > restarts)); then
-        say "The job was requeued $restarted times, and its $restarts restarts are used up."
+    local status restarted=${SLURM_RESTART_COUNT:-0} count=clozejax-$SLURM_JOB_ID.restarts
+    catch_stop stop_tasks
+    # Slurm also requeues by itself, when it preempts the job or loses a node. The stretch before
+    # may then have had no time to look for its checkpoints, so each one looks as it begins.
+    if ((restarted)); then
+        if [[ -s $count ]]; then read -r newest progressed <"$count"; fi
+        note_progress "$restarted"
+    fi
+    echo "$newest $progressed" >"$count"
+    [[ ! $stopping ]] || exit "$STOPPED"
+    if ((restarted - progressed > restarts)); then
+        say "The job was requeued with no new checkpoint. Its $restarts restarts are used up."
+        rm -f "$count"
         exit "$STOPPED"
     fi
-    catch_stop stop_tasks
     "$@" &
     await $!
     status=$?
-    if should_restart "$status" "$restarted"; then scontrol requeue "$SLURM_JOB_ID"; fi
+    if should_restart "$status" "$restarted"; then
+        scontrol requeue "$SLURM_JOB_ID"
+    elif [[ ! $stopping ]] || ((status == 0)); then
+        # After a signal the count stays, since a preemption looks like a request to stop.
+        rm -f "$count"
+    fi
     exit "$status"
 }
 
 # It carries its functions with it, so that editing this clone cannot change a queued job.
 batch_script() {
     echo '#!/usr/bin/env bash'
-    echo "restarts=$restarts stopping='' BAD_INPUT=$BAD_INPUT STOPPED=$STOPPED"
-    declare -f say catch_stop await should_restart stop_tasks run_job
+    echo "restarts=$restarts newest=$newest progressed=0 stopping=''"
+    echo "BAD_INPUT=$BAD_INPUT STOPPED=$STOPPED"
+    declare -f say catch_stop await checkpoint_step note_progress should_restart stop_tasks run_job
+    echo "program=$(quote "$program")"
+    echo "training=($(quote "${training[@]}"))"
     # Whatever the site's defaults, a task that ends must not take down those that are still saving.
     quote run_job srun --export=ALL "--cpus-per-task=$cpus_per_task" --kill-on-bad-exit=0 --wait=0 \
         "$program" "${training[@]}" --distributed
@@ -77,8 +93,9 @@ limit=$(time_limit) || refuse "--time must look like 90, 12:00:00 or 2-00:00:00,
 # Slurm may signal up to a minute early. A limit of 0 means none.
 ((limit == 0 || limit > save_before + 60)) ||
     refuse "--time $time leaves no time to train before the save: lower --save-before"
-need_program sbatch "Run this on a Slurm login node"
+[[ $dry_run ]] || need_program sbatch "Run this on a Slurm login node"
 find_clozejax
+check_run --devices $((nodes * gpus_per_node))
 
 # JAX picks a task's GPU by the task's rank on its node, so each must see all of the node's GPUs.
 # --signal reaches the tasks and not the batch script: they save and exit 75, and it requeues.

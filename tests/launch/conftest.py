@@ -1,4 +1,4 @@
-"""A folder that stands in for a machine, a Slurm cluster and a cloud project."""
+"""A folder that stands in for a machine, a Slurm cluster and SkyPilot."""
 
 import contextlib
 import os
@@ -11,17 +11,19 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+import yaml
 
 HERE = Path(__file__).parent
 ROOT = HERE.parents[1]
-PROGRAMS = "clozejax gcloud sbatch srun scontrol scancel sudo nvidia-smi python3 pip uv"
-PROGRAMS += " ssh-add ssh-agent ssh-keygen"
+PROGRAMS = "clozejax sky sbatch srun scontrol scancel nvidia-smi python python3 uv"
 PLACES = {
     "local": ["--pause=0"],
     "slurm": [],
-    "gcp_gpu": ["--pause=0", "--zone=z", "--name=run", "--machines=2"],
-    "gcp_tpu": ["--pause=0", "--zone=z", "--name=run"],
+    "gcp_gpu": ["--zone=us-central1-a", "--name=run", "--machines=2"],
+    "gcp_tpu": ["--zone=us-west4-a", "--name=run"],
 }
+NASTY = """a  b,'c' "d" $(touch "$WORLD/ran") `touch "$WORLD/ran"` \\' & * ~ %j é\nJOB\n;"""
+NASTY += " ${HOME} $SKYPILOT_NODE_RANK {{ 1 }} #: \\n\t😀\n"
 
 
 def fields(path):
@@ -31,7 +33,7 @@ def fields(path):
 class World:
     def __init__(self, folder, clone):
         self.folder, self.clone, self.processes = folder, clone, []
-        for name in ("bin", "calls", "cloud", "saved", "started", "tmp"):
+        for name in ("bin", "calls", "saved", "started", "tmp"):
             (folder / name).mkdir(parents=True)
         for program in PROGRAMS.split():
             (folder / "bin" / program).symlink_to(HERE / "stand_ins.sh")
@@ -50,10 +52,10 @@ class World:
     def flag(self, name, text=""):
         (self.folder / name).write_text(text)
 
-    def spawn(self, *command, **environment):
+    def spawn(self, *command, cwd=None, **environment):
         process = subprocess.Popen(
             command,
-            cwd=self.folder,
+            cwd=cwd or self.folder,
             env=self.environment | environment,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
@@ -73,17 +75,53 @@ class World:
         usual = ["--config", "demo", "--workdir", "gs://bucket/run", *PLACES[place]]
         return self.script(place, *usual, *arguments)
 
-    def finish(self, process):
-        out, err = process.communicate(timeout=15)
+    def finish(self, process, seconds=60):
+        out, err = process.communicate(timeout=seconds)
         return SimpleNamespace(code=process.returncode, out=out, err=err)
 
     def start_job(self, restarted=0):
         count = {"SLURM_RESTART_COUNT": str(restarted)} if restarted else {}
         return self.spawn("bash", "job.sh", SLURM_JOB_ID="42", **count)
 
+    def task(self):
+        return yaml.safe_load((self.folder / "task.yaml").read_bytes())
+
+    def set_up_nodes(self):
+        """Gives two new machines the task's workdir, and returns how its `setup` ended on each."""
+        task, codes = self.task(), []
+        for rank in (0, 1):
+            home = self.folder / f"node {rank}"
+            shutil.rmtree(home, ignore_errors=True)
+            shutil.copytree(self.folder / "upload", home)
+            setup = self.spawn("bash", "-c", task["setup"], cwd=home, **task.get("envs", {}))
+            codes.append(self.finish(setup).code)
+        return codes
+
+    def start_nodes(self, **environment):
+        """Starts the task's `run` on both machines, with the variables that SkyPilot sets."""
+        task = self.task()
+        environment |= task.get("envs", {})
+        environment |= {"SKYPILOT_NUM_NODES": "2", "SKYPILOT_NODE_IPS": "127.0.0.1\n127.0.0.2"}
+        return [
+            self.spawn(
+                *("bash", "-c", task["run"]),
+                cwd=self.folder / f"node {rank}",
+                **environment | {"SKYPILOT_NODE_RANK": str(rank), "RANK": str(rank)},
+            )
+            for rank in (0, 1)
+        ]
+
     def launch(self, place, *arguments):
-        """Sees a run to its end, playing Slurm's part if there is a job."""
+        """Sees a run to its end, playing Slurm's part if there is a job, or else SkyPilot's."""
         result = self.finish(self.start(place, *arguments))
+        for _ in range(20 if (self.folder / "task.yaml").exists() else 0):
+            assert self.set_up_nodes() == [0, 0]
+            nodes = [self.finish(node) for node in self.start_nodes()]
+            result.err += "".join(node.err for node in nodes)
+            result.code = max(node.code for node in nodes)
+            recovers = self.task()["resources"]["job_recovery"]["recover_on_exit_codes"]
+            if not any(node.code in recovers for node in nodes):
+                break
         for restarted in range(20 if (self.folder / "job.sh").exists() else 0):
             (self.folder / "requeued").unlink(missing_ok=True)
             job = self.finish(self.start_job(restarted))

@@ -2,13 +2,18 @@
 
 import os
 import shlex
+import sys
 from signal import SIGINT, SIGTERM
 
 import pytest
+import yaml
+
+from tests.launch.conftest import NASTY, ROOT
+
+pytestmark = pytest.mark.ci
 
 CLOUDS = ["gcp_gpu", "gcp_tpu"]
 PLACES = ["local", "slurm", *CLOUDS]
-NASTY = """a  b,'c' "d" $(touch "$WORLD/ran") `touch "$WORLD/ran"` \\' & * ~ %j é\nJOB\n;"""
 
 
 @pytest.mark.parametrize("place", PLACES)
@@ -32,7 +37,7 @@ def test_awkward_text_reaches_every_process_unchanged(world, place):
     assert world.names("tmp") == []
 
 
-@pytest.mark.parametrize("place", ["local", "slurm", "gcp_tpu"])
+@pytest.mark.parametrize("place", PLACES)
 def test_a_killed_process_restarts_the_run_though_the_survivor_fails(world, place):
     world.plan("1 killed", "0")
     assert world.launch(place).code == 0
@@ -58,13 +63,26 @@ def test_restarts_are_bounded(world, place):
     assert "used up" in result.err
 
 
-@pytest.mark.parametrize(
-    ("place", "number"),
-    [("local", SIGINT), ("local", SIGTERM), ("gcp_gpu", SIGINT), ("gcp_tpu", SIGTERM)],
-)
-def test_a_signal_to_the_launcher_saves_and_does_not_restart(world, place, number):
+@pytest.mark.parametrize("place", ["local", "slurm"])
+def test_a_restart_after_a_new_checkpoint_is_free_and_clears_the_count(world, place):
+    world.plan("saves", "saves", "75", "saves", "saves", "75", "0")
+    assert (world.launch(place, "--restarts=1").code, world.attempts()) == (0, 7)
+    assert not list(world.folder.glob("*.restarts"))
+
+
+@pytest.mark.parametrize("place", ["local", "slurm"])
+@pytest.mark.parametrize(("step", "plan"), [("500", ["75"]), ("500", ["saves"]), ("null", ["75"])])
+def test_an_old_checkpoint_or_an_unreadable_workdir_is_no_progress(world, place, step, plan):
+    world.flag("step", step)
+    world.plan(*plan)
+    assert (world.launch(place, "--restarts=1").code, world.attempts()) == (75, 2)
+    assert not list(world.folder.glob("*.restarts"))
+
+
+@pytest.mark.parametrize("number", [SIGINT, SIGTERM])
+def test_a_signal_to_the_launcher_saves_and_does_not_restart(world, number):
     world.plan("hold")
-    launcher = world.start(place)
+    launcher = world.start("local")
     world.wait_for_processes()
     # A terminal sends Ctrl-C to the whole group.
     (os.killpg if number == SIGINT else os.kill)(launcher.pid, number)
@@ -89,13 +107,55 @@ def test_a_dry_run_prints_the_commands_and_runs_none(world, place):
     assert "--workdir gs://bucket/run" in result.out
     assert "tear" in result.err
     if place in CLOUDS:
-        assert " create run" in result.out
-        assert "pip install" in result.out
+        assert f"--config.note={NASTY}" in shlex.split(yaml.safe_load(result.out)["run"])
+        assert "sky jobs launch" in result.err
     else:
         assert f"--config.note={NASTY}" in shlex.split(
             result.out[result.out.rindex("clozejax") :][9:]
         )
-    assert world.names("calls") == world.names("tmp") == []
+    assert len(world.names("calls")) == len(world.calls("clozejax", "plan", "--check")) == 1
+    assert world.names("tmp") == []
+
+
+@pytest.mark.parametrize("dry_run", [[], ["--dry-run"]])
+@pytest.mark.parametrize("place", PLACES)
+def test_a_misspelt_key_is_refused_before_anything_starts(world, place, dry_run):
+    world.environment |= {"REAL_PYTHON": sys.executable, "PYTHONPATH": str(ROOT)}
+    result = world.launch(place, "--config.mesh.fsdb=8", *dry_run)
+    assert (result.code, result.out) == (2, "")
+    assert "Did you mean mesh.fsdp?" in result.err
+    assert world.calls("sky") == world.calls("sbatch") == world.names("started") == []
+
+
+def test_a_batch_of_100_on_128_gpus_is_refused(world):
+    world.environment |= {"REAL_PYTHON": sys.executable, "PYTHONPATH": str(ROOT)}
+    result = world.launch("slurm", "--workdir=w", "--nodes=16", "--config.train.batch_size=100")
+    assert (result.code, world.calls("sbatch")) == (2, [])
+    assert "train.batch_size=100 must be a multiple" in result.err
+    assert "1 × 128 × 1" in result.err
+
+
+@pytest.mark.parametrize(
+    ("place", "arguments", "devices"),
+    [
+        ("local", "--processes=2", 4),
+        ("local", "--processes=3 --cpu-devices=2", 6),
+        ("slurm", "--nodes=16", 128),
+        ("gcp_gpu", "--machines=16", 128),
+        ("gcp_gpu", "--machine-type=n1-highmem-32 --gpus-per-machine=4", 8),
+        ("gcp_gpu", "--machine-type=a2-megagpu-16g", 32),
+        ("gcp_gpu", "--machine-type=g2-standard-24", 4),
+        ("gcp_tpu", "--accelerator-type=v5litepod-16", 16),
+        ("gcp_tpu", "--accelerator-type=v3-32", 32),
+        ("gcp_tpu", "--accelerator-type=v4-32", 16),
+    ],
+)
+def test_the_check_gets_the_runs_arguments_and_all_its_devices(world, place, arguments, devices):
+    world.flag("gpus", "0\n1\n2\n3\n")
+    world.flag("mine.py")
+    world.launch(place, "--dry-run", "--config=mine.py", "--config.seed=1", *arguments.split())
+    wanted = "plan --config mine.py --workdir gs://bucket/run --config.seed=1 --check --json"
+    assert world.calls("clozejax") == [[*wanted.split(), "--devices", str(devices)]]
 
 
 @pytest.mark.parametrize("place", PLACES)
@@ -121,21 +181,28 @@ def test_help_needs_no_other_option(world, place):
         ("slurm", "+ --time soon", "--time must look like"),
         ("slurm", "+ --time 0-00:05", "no time to train"),
         ("gcp_gpu", "+", "--zone is required"),
-        ("gcp_gpu", "+ --zone z --name My_Run", "--name takes"),
-        ("gcp_gpu", "+ --zone z --config missing.py", "neither a file nor a preset"),
-        ("gcp_gpu", "+ --zone z --workdir w --machines 2", "gs://"),
-        ("gcp_gpu", "+ --zone z --workdir w --spot", "gs://"),
-        ("gcp_gpu", "+ --zone z --workdir w --delete", "gs://"),
-        ("gcp_tpu", "+ --zone z --workdir w", "gs://"),
-        ("gcp_tpu", "+ --zone z --accelerator-type v9-8", "--runtime-version is required"),
+        ("gcp_gpu", "+ --zone us-central1", "--zone must look like"),
+        ("gcp_gpu", "+ @ --infra aws", "give one"),
+        ("gcp_gpu", "+ @ --name My_Run", "--name takes"),
+        ("gcp_gpu", "+ @ --name my---run", "--name takes"),
+        ("gcp_gpu", "+ @ --workdir w", "gs://"),
+        ("gcp_gpu", "+ @ --env NCCL_DEBUG", "NAME=VALUE"),
+        ("gcp_gpu", "+ @ --env A=\x1b", "control character"),
+        ("gcp_gpu", "+ @ --disk-size 20", "--disk-size must be a whole number"),
+        ("gcp_gpu", "+ @ -- --async", "before the code is uploaded"),
+        ("gcp_tpu", "+", "--zone is required"),
+        ("gcp_tpu", "+ @ --workdir w", "gs://"),
+        ("gcp_tpu", "+ @ --accelerator-type v6e", "must look like v5litepod-16"),
+        ("gcp_tpu", "+ @ --accelerator-type v9-8", "--runtime-version is required"),
     ],
 )
 def test_bad_options_are_refused_before_anything_is_made(world, place, arguments, message):
     arguments = arguments.replace("+", "--config demo --workdir gs://bucket/run")
+    arguments = arguments.replace("@", "--zone us-central1-a")
     result = world.finish(world.script(place, *arguments.split()))
     assert (result.code, result.out) == (2, "")
     assert message in result.err
-    assert world.calls("gcloud") == world.calls("sbatch") == world.names("started") == []
+    assert world.calls("sky") == world.calls("sbatch") == world.names("started") == []
 
 
 def test_the_environment_can_name_another_program(world):
@@ -210,113 +277,23 @@ def test_slurms_own_requeues_count_as_restarts(world):
     assert world.attempts() == 0
 
 
-def test_a_refused_job_is_a_failure(world):
+def test_slurms_own_requeues_are_free_while_the_run_saves(world):
+    world.plan("hold")
+    world.finish(world.start("slurm", "--restarts=1"))
+    # A preemption signals the batch script, and then Slurm starts it again.
+    for restarted, step in enumerate([0, 10, 20, 20]):
+        world.flag("step", str(step))
+        job = world.start_job(restarted)
+        world.wait_for_processes(2 * restarted + 2)
+        job.terminate()
+        world.finish(job)
+    last = world.finish(world.start_job(restarted=4))
+    assert (last.code, world.attempts(), world.calls("scontrol")) == (75, 4, [])
+    assert "used up" in last.err
+
+
+@pytest.mark.parametrize("place", ["slurm", *CLOUDS])
+def test_a_refused_job_is_a_failure(world, place):
     world.flag("refuse-job")
-    result = world.launch("slurm")
+    result = world.launch(place)
     assert (result.code, result.out) == (1, "")
-
-
-@pytest.mark.parametrize(("place", "extra"), [("gcp_gpu", "cuda12"), ("gcp_tpu", "tpu")])
-def test_the_clone_and_config_reach_the_machines_and_the_teardown_removes_them(world, place, extra):
-    name = "it's $(a), b.py"
-    world.flag(name, "mine")
-    result = world.launch(place, "--config", f"{name}:big", "--project=p")
-    assert result.code == 0, result.err
-    for rank in (0, 1):
-        process = world.process(rank)
-        file, variant = process.arguments[1].rsplit(":", 1)
-        assert ((process.folder / file).read_text(), variant) == ("mine", "big")
-        assert (process.folder / "source/clozejax/main.py").exists()
-        assert not (process.folder / "source/private.txt").exists()
-        assert f"hello from {rank}" in result.err
-    assert len(world.calls("uv", "source/constraints.txt", f"./source[{extra},tfds]")) == 2
-    assert world.names("cloud")
-    world.finish(world.spawn("bash", "-c", result.err.splitlines()[-1]))
-    assert world.names("cloud") == []
-    assert world.calls("gcloud") == world.calls("gcloud", "--project=p")
-
-
-def test_one_gpu_machine_is_an_n1_with_v100s_and_may_keep_its_workdir(world):
-    arguments = ["--machines=1", "--workdir=w", "--config.data.train=text", "--", "--network=n"]
-    result = world.launch("gcp_gpu", *arguments)
-    assert result.code == 0
-    assert "deleted with it" in result.err
-    assert "text is not copied" in result.err
-    assert "--coordinator" not in world.process(0).arguments
-    wanted = ["--machine-type=n1-standard-64", "--accelerator=type=nvidia-tesla-v100,count=8"]
-    assert world.calls("gcloud", *wanted, "--maintenance-policy=TERMINATE", "--network=n")
-    assert world.calls("sudo", "modprobe", "nvidia")
-
-
-def test_spot_machines_come_back_even_if_none_is_free_at_first(world):
-    world.plan("taken deleted", "0")
-    world.flag("refuse-start")
-    result = world.launch("gcp_gpu", "--spot", "--delete")
-    assert (result.code, world.attempts()) == (0, 2)
-    created = world.calls("gcloud", "create", "--provisioning-model=SPOT")
-    assert [call[3:5] for call in created] == [["run-0", "run-1"], ["run-1", "--zone=z"]]
-    assert len(world.calls("gcloud", "start", "run-0")) == 2
-    assert world.names("cloud") == []
-
-
-def test_a_spot_slice_that_is_taken_away_is_asked_for_anew(world):
-    world.plan("1 taken", "0")
-    assert (world.launch("gcp_tpu", "--spot").code, world.attempts()) == (0, 2)
-    assert len(world.calls("gcloud", "create", "--spot")) == 2
-
-
-@pytest.mark.parametrize("step", ["create", "install"])
-def test_a_failed_setup_is_not_repeated_and_says_how_to_tear_down(world, step):
-    world.flag(f"refuse-{step}")
-    result = world.launch("gcp_gpu", "--machines=1", "--delete")
-    assert (result.code, world.attempts()) == (1, 0)
-    assert "Restart" not in result.err
-    assert "gcloud compute instances delete run-0" in result.err
-
-
-def test_a_slices_key_goes_into_the_users_agent_or_a_new_one_before_anything_is_created(world):
-    world.flag("refuse-key")
-    result = world.launch("gcp_tpu")
-    assert (result.code, world.calls("gcloud")) == (1, [])
-    assert "ssh key could not be added" in result.err
-
-    (world.folder / "refuse-key").unlink()
-    (world.folder / "own agent").mkdir()
-    world.environment["SSH_AUTH_SOCK"] = str(world.folder / "own agent")
-    assert world.launch("gcp_tpu").code == 0
-    assert world.names("own agent") == ["key"]
-    assert len(world.calls("ssh-agent")) == len(world.calls("ssh-keygen")) == 1
-
-
-def test_a_signal_ends_the_wait_for_a_slice(world):
-    world.flag("queue")
-    launcher = world.start("gcp_tpu", "--pause=600")
-    world.wait_until(lambda: world.names("cloud"))
-    launcher.terminate()
-    result = world.finish(launcher)
-    assert result.code == 75
-    assert "queued-resources delete run --force" in result.err
-
-
-def test_after_a_dropped_connection_the_run_saves_and_restarts(world):
-    world.plan("hold", "0")
-    world.flag("drop")
-    assert (world.launch("gcp_gpu", "--machines=1").code, world.attempts()) == (0, 2)
-    assert world.names("saved") == ["0.0"]
-
-
-def test_gcloud_repeating_its_command_does_not_start_a_second_process(world):
-    world.flag("drop")
-    assert (world.launch("gcp_tpu").code, world.attempts()) == (0, 1)
-
-
-def test_a_new_launcher_takes_over_its_own_run_and_no_other(world):
-    world.plan("hold", "0")
-    first = world.start("gcp_gpu", "--machines=1")
-    world.wait_for_processes(1)
-    first.kill()
-    other = world.launch("gcp_gpu", "--machines=1", "--workdir=gs://bucket/other")
-    assert (other.code, world.names("saved")) == (1, [])
-    assert "busy with gs://bucket/run" in other.err
-    assert world.launch("gcp_gpu", "--machines=1").code == 0
-    assert world.names("saved") == ["0.0"]
