@@ -1,5 +1,7 @@
 """Explicit collectives, for where the compiler would send more between devices, or wait longer."""
 
+import functools
+import itertools
 import math
 import os
 from collections.abc import Callable
@@ -7,7 +9,7 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import Mesh, PartitionSpec
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from clozejax.devices.mesh import AXES
 from clozejax.devices.targets import GPUS_PER_MACHINE
@@ -78,3 +80,58 @@ def shard_over_devices(
     padded_NSL = jnp.pad(matrices_NSL, [(0, -count % math.prod(shards.values())), (0, 0), (0, 0)])
     shared = jax.shard_map(on_device, mesh=mesh, in_specs=spec, out_specs=spec, check_vma=False)
     return shared(padded_NSL)[:count]
+
+
+def _replica_axes(sharding: jax.sharding.Sharding) -> tuple[str, ...]:
+    """Returns the mesh axes along which several devices hold the same shard."""
+    if not isinstance(sharding, NamedSharding):
+        return ()
+    used = jax.tree.leaves(tuple(sharding.spec))
+    return tuple(x for x, size in sharding.mesh.shape.items() if size > 1 and x not in used)
+
+
+def _compare_replicas(array: jax.Array, sharding: NamedSharding) -> tuple[jax.Array, jax.Array]:
+    """Returns the array as its first replica has it, and whether another replica differs."""
+    axes, unsigned = _replica_axes(sharding), f"uint{8 * array.itemsize}"
+
+    def on_device(shard: jax.Array) -> tuple[jax.Array, jax.Array]:
+        bits = shard.view(unsigned).astype(jnp.uint32)
+        first = jax.lax.psum(jnp.where(jax.lax.axis_index(axes) == 0, bits, 0), axes)
+        differing = jax.lax.psum((bits != first).any().astype(jnp.int32), sharding.mesh.axis_names)
+        return first.astype(unsigned).view(shard.dtype), differing > 0
+
+    spec = sharding.spec
+    return jax.shard_map(
+        on_device,
+        mesh=sharding.mesh,
+        in_specs=spec,
+        out_specs=(spec, PartitionSpec()),
+        check_vma=False,
+    )(array)
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def _replicas_differ(
+    arrays: list[jax.Array], shardings: tuple[NamedSharding, ...]
+) -> list[jax.Array]:
+    return [_compare_replicas(*pair)[1] for pair in zip(arrays, shardings, strict=True)]
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def _first_replica(array: jax.Array, sharding: NamedSharding) -> jax.Array:
+    return _compare_replicas(array, sharding)[0]
+
+
+def with_equal_replicas(tree: PyTree) -> PyTree:
+    """Gives all replicas of each array the bits of the first. All hosts must call it.
+
+    Replicas drift apart where each computes a result for itself that its device does not repeat
+    bit for bit, such as a scatter on a GPU. Only the arrays that have drifted are copied.
+    """
+    arrays, structure = jax.tree.flatten(tree)
+    if replicated := {at: x for at, x in enumerate(arrays) if _replica_axes(x.sharding)}:
+        shardings = tuple(x.sharding for x in replicated.values())
+        differ = jax.device_get(_replicas_differ(list(replicated.values()), shardings))
+        for at in itertools.compress(replicated, differ):
+            arrays[at] = _first_replica(arrays[at], arrays[at].sharding)
+    return jax.tree.unflatten(structure, arrays)

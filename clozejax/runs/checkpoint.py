@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import orbax.checkpoint as ocp
 
 from clozejax.devices import hosts
+from clozejax.devices.collectives import with_equal_replicas
 from clozejax.devices.mesh import path_name
 from clozejax.disk.json_text import JsonObject
 from clozejax.disk.paths import absolute
@@ -158,6 +159,8 @@ class Checkpoints:
 
     def save(self, step: int, state: TrainState, progress: dict[str, Any]) -> None:
         """Returns once the state is copied off the devices. Writing goes on behind."""
+        # Orbax writes a slice from each replica, and the checksums must be of what it writes.
+        state = with_equal_replicas(state)
         if not _finite(state.params):
             raise Diverged(
                 f"The weights are NaN or infinite at step {step}. Earlier checkpoints are kept. "

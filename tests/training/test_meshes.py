@@ -28,7 +28,8 @@ ROWS = 16
 @pytest.mark.skipif(jax.device_count() == 8, reason="this is the process that it starts")
 def test_all_of_these_on_eight_devices(monkeypatch):
     monkeypatch.setenv("JAX_NUM_CPU_DEVICES", "8")
-    command = [sys.executable, "-m", "pytest", "-q", "-m", "ci", __file__]
+    files = [__file__, samples.ROOT / "tests/runs/test_replicas.py"]
+    command = [sys.executable, "-m", "pytest", "-q", "-m", "ci", *files]
     result = subprocess.run(command, capture_output=True, text=True)
     assert re.search(r"\d+ passed, 1 skipped in", result.stdout), result.stdout
     assert result.returncode == 0
