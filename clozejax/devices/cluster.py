@@ -18,6 +18,7 @@ import jax
 
 from clozejax.devices import hosts
 from clozejax.disk.cache import cache_root
+from clozejax.disk.nfs import refresh
 from clozejax.errors import EXIT_FAILED, InputError, explain
 
 log = logging.getLogger(__name__)
@@ -80,6 +81,8 @@ def _share_compilations(workdir: Path | None) -> None:
     """
     if jax.config.jax_compilation_cache_dir == str(cache_root() / "compiled"):  # type: ignore[attr-defined]
         jax.config.update("jax_compilation_cache_dir", workdir and str(workdir / "compiled"))
+        if workdir:
+            refresh(workdir / "compiled")
     if "://" in (jax.config.jax_compilation_cache_dir or ""):  # type: ignore[attr-defined]
         # XLA would keep what it has tuned in there too, but writes only to local paths.
         jax.config.update("jax_persistent_cache_enable_xla_caches", "none")

@@ -16,6 +16,7 @@ from pathlib import Path
 
 from clozejax.disk.json_text import json_text
 from clozejax.disk.links import check_no_links
+from clozejax.disk.nfs import refresh
 from clozejax.disk.ownership import json_object
 from clozejax.disk.paths import copy, files_in, followed, is_remote, remove_folder, stays_inside
 from clozejax.disk.privacy import make_private, private_umask
@@ -270,6 +271,9 @@ def fill_once(
     partial = folder.with_name(f"{folder.name}.partial")
     with folder.with_name(f"{folder.name}.lock").open("a") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
+        # Another host may have made either since this one looked.
+        refresh(folder)
+        refresh(partial)
         if is_whole(folder):
             return
         if not resumes:

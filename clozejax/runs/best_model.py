@@ -9,6 +9,7 @@ import numpy as np
 
 from clozejax.devices import hosts
 from clozejax.disk.json_text import JsonObject
+from clozejax.disk.nfs import wait_for
 from clozejax.layers.architecture import Params
 from clozejax.runs.setup import TrainSetup
 from clozejax.store.runs import checkpoint_steps, lost_best_error, read_run, read_validations
@@ -69,6 +70,7 @@ class BestModel:
         if is_there or not best:
             self.scores = best
         elif (step := int(best["step"])) in steps:
+            wait_for(workdir / "checkpoints" / str(step))
             params = self._trainer.init(read_run(workdir, step).params).params
             self._keep_if_best(params, step, self._setup.validator(self._trainer, params))
         elif step < max(steps, default=0):
@@ -129,6 +131,7 @@ class BestModel:
     def error_analysis(self) -> JsonObject | None:
         """Returns the best model's mistakes. That model may be from before a restart."""
         if self.scores and self._error_analysis is None:
+            wait_for(self._workdir / "model")
             params = self._trainer.init(read_model(self._workdir / "model").params).params
             self._error_analysis = self._setup.validator(self._trainer, params).error_analysis
         return self._error_analysis

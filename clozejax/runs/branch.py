@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from clozejax.devices import hosts
+from clozejax.disk.nfs import wait_for
 from clozejax.errors import InputError
 from clozejax.runs.checkpoint import Checkpoints
 from clozejax.spec.branch import parse_resume_from
@@ -37,9 +38,9 @@ def find_parent(spec: RunSpec) -> Parent:
     path, step = parse_resume_from(spec.resume_from)
     steps = hosts.from_leader(lambda: checkpoint_steps(path))
     check_has_checkpoint(path, step, steps)
-    return Parent(
-        path, steps[-1] if step is None else step, stored_spec(path), RunRecord.read(path)
-    )
+    step = steps[-1] if step is None else step
+    wait_for(path / "checkpoints" / str(step))
+    return Parent(path, step, stored_spec(path), RunRecord.read(path))
 
 
 def state_from_parent(

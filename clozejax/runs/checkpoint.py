@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import re
+import threading
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,7 +17,8 @@ from clozejax.devices import hosts
 from clozejax.devices.collectives import with_equal_replicas
 from clozejax.devices.mesh import path_name
 from clozejax.disk.json_text import JsonObject
-from clozejax.disk.paths import absolute
+from clozejax.disk.nfs import wait_for
+from clozejax.disk.paths import absolute, is_remote
 from clozejax.errors import Diverged, RunError, is_from_the_cloud, is_out_of_memory, is_transient
 from clozejax.layers.architecture import Params
 from clozejax.migrations import upgrade_array_name
@@ -27,6 +29,7 @@ from clozejax.training.step import TrainState
 log = logging.getLogger(__name__)
 
 _KEPT = 3
+_REFRESH_SECONDS = 0.5
 _NEW_IN_A_BRANCH = ("carry", "average")
 # These say nothing about the checkpoint itself.
 _OUT_OF_REACH = re.compile(r"permission.denied|unauthenticated|forbidden|too many open", re.I)
@@ -85,6 +88,7 @@ class Checkpoints:
         self._workdir, self._folder = workdir, absolute(workdir) / "checkpoints"
         self._keep_every = keep_every
         self._manager: Any = None
+        self._closed = threading.Event()
 
     def restore(self, abstract: TrainState) -> tuple[TrainState, JsonObject] | None:
         """Reads the newest whole checkpoint, sharded like `abstract`. Sets damaged ones aside."""
@@ -102,6 +106,8 @@ class Checkpoints:
 
     def read(self, step: int, abstract: TrainState) -> Stored | None:
         """Reads one checkpoint, sharded like `abstract`. A damaged one is logged, and is None."""
+        # A checkpoint that this host does not see yet must not be taken for a damaged one.
+        wait_for(self._folder / str(step))
         stored, fault = None, ""
         try:
             stored = self._read(step, abstract)
@@ -177,12 +183,31 @@ class Checkpoints:
             items["average"] = ocp.args.StandardSave(state.average)
         with self._explaining_failure():
             self._manager = self._manager or self._open()
+            if not (hosts.is_leader() or is_remote(self._folder)):
+                threading.Thread(
+                    target=self._refresh_until_saved, args=(step,), daemon=True
+                ).start()
             milestone = bool(self._keep_every) and step % self._keep_every == 0
             self._manager.save(
                 step, args=ocp.args.Composite(**items), metrics={"milestone": milestone}, force=True
             )
 
+    def _refresh_until_saved(self, step: int) -> None:
+        """Keeps listing an unfinished checkpoint, which drops an NFS client's cache of it.
+
+        Orbax polls there for a folder that the leader makes, and would miss it for up to a minute.
+        """
+        while not self._closed.wait(_REFRESH_SECONDS):
+            with contextlib.suppress(OSError):  # The leader renames these folders.
+                if max(checkpoint_steps(self._workdir), default=-1) >= step:
+                    return
+                list(self._folder.glob(f"{step}.*/*/*"))
+
     def _open(self) -> Any:
+        if not is_remote(self._folder):
+            # Each host writes its shards in there, and has looked for it before it was made.
+            hosts.from_leader(lambda: self._folder.mkdir(parents=True, exist_ok=True))
+            wait_for(self._folder)
         policies = ocp.checkpoint_managers
         options = ocp.CheckpointManagerOptions(
             cleanup_tmp_directories=True,
@@ -195,9 +220,12 @@ class Checkpoints:
 
     def close(self) -> None:
         """Waits for the last save, which is when Orbax tells whether it failed."""
-        if self._manager:
-            with self._explaining_failure():
-                self._manager.close()
+        try:
+            if self._manager:
+                with self._explaining_failure():
+                    self._manager.close()
+        finally:
+            self._closed.set()
 
     @contextlib.contextmanager
     def _explaining_failure(self) -> Iterator[None]:

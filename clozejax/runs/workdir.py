@@ -13,6 +13,7 @@ import jax
 from clozejax.devices import hosts
 from clozejax.disk.atomic import write_atomically, write_json
 from clozejax.disk.links import check_no_links
+from clozejax.disk.nfs import becomes_visible, refresh
 from clozejax.disk.ownership import (
     check_outside_runs,
     check_replaceable,
@@ -53,6 +54,7 @@ class Workdir:
 
     def check_ours(self) -> None:
         """Refuses a folder in which a run would replace a file that it did not write."""
+        refresh(self.path / "model")
         check_outside_runs(self.path)
         check_no_links(self.path, _WRITTEN)
         for name in () if is_run(self.path) else (*_RUN_ENTRIES, "sweep.json"):
@@ -98,6 +100,7 @@ class Workdir:
 
     def stored_values(self) -> dict[str, Any]:
         """Returns the keys of the run to resume, and none if there is no such run."""
+        refresh(self.path / "model")
         return self.spec().flat() if is_run(self.path) and self._has_saved() else {}
 
     def check_restart(self, spec: RunSpec, data: dict[str, str], resumed: RunRecord) -> None:
@@ -145,9 +148,12 @@ class Workdir:
 
 
 def _check_shared(path: Path) -> None:
-    probe = path / hosts.from_leader(lambda: f".probe-{uuid.uuid4().hex}")
+    leaders_path, name = hosts.from_leader(lambda: (str(path), f".probe-{uuid.uuid4().hex}"))
+    probe = path / name
     hosts.from_leader(lambda: probe.write_text(""))
-    sees_it = hosts.gather(probe.exists())
+    refresh(probe)
+    # A host that was given another path most likely has another folder, so it is not waited for.
+    sees_it = hosts.gather(becomes_visible(probe) if str(path) == leaders_path else probe.exists())
     hosts.from_leader(probe.unlink)
     if not all(sees_it):
         raise InputError(

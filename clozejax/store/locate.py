@@ -3,6 +3,7 @@
 import os
 
 from clozejax.disk.atomic import current
+from clozejax.disk.nfs import refresh
 from clozejax.disk.ownership import (
     ONNX_RECORD,
     is_run,
@@ -30,6 +31,7 @@ def open_model(source: str | os.PathLike[str], weights: bool = True) -> SavedMod
     if name.startswith("hf:"):
         return read_hub(name.removeprefix("hf:"))
     folder = as_path(name)
+    refresh(folder)
     if has_model(folder):
         if folder.name == "model" and read_our_json(folder.parent / RUN_FILE).get("finished"):
             return read_run(folder.parent, None, weights)

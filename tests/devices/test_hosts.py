@@ -5,6 +5,7 @@ import shutil
 import signal
 import socket
 import subprocess
+import sys
 import time
 
 import pytest
@@ -30,7 +31,9 @@ def start(tmp_path):
         flags = ["--coordinator", address, "--num-processes=2", f"--host-timeout={TIMEOUT}"]
         for index, own in enumerate([arguments, second or arguments]):
             with (tmp_path / f"{index}.log").open("w") as log:
-                command = [*COMMAND, *own, *flags, f"--process-id={index}"]
+                # The second host looks at the files as a client of NFS does.
+                on_nfs = [sys.executable, "-m", "tests.disk.nfs_client", tmp_path]
+                command = [*(on_nfs if index else COMMAND), *own, *flags, f"--process-id={index}"]
                 environment = os.environ | {"JAX_NUM_CPU_DEVICES": "2"}
                 started.append(subprocess.Popen(command, cwd=ROOT, env=environment, stderr=log))
         return started[-2:]
