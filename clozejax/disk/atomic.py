@@ -5,10 +5,10 @@ through. Whether a file may be replaced is for `ownership` to say.
 """
 
 import contextlib
-import fcntl
 import os
 import shutil
 import tempfile
+import threading
 import time
 import uuid
 from collections.abc import Callable, Collection, Iterator
@@ -16,6 +16,7 @@ from pathlib import Path
 
 from clozejax.disk.json_text import json_text
 from clozejax.disk.links import check_no_links
+from clozejax.disk.locks import exclusive, flock
 from clozejax.disk.nfs import refresh
 from clozejax.disk.ownership import json_object
 from clozejax.disk.paths import copy, files_in, followed, is_remote, remove_folder, stays_inside
@@ -163,11 +164,9 @@ def _swapping(folder: Path) -> Iterator[Path]:
             swap.mkdir(parents=True, exist_ok=True)
             signature = stack.enter_context((swap / _SIGNATURE).open("ab", buffering=0))
             try:
-                fcntl.flock(signature, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                flock(signature, wait=False)
             except BlockingIOError:
                 raise InputError(f"Another command is writing {folder}.") from None
-            except OSError:  # Some network file systems have no locks.
-                pass
             signature.write(_SIGNED[signature.tell() :])
             staging = swap / _NEW
         try:
@@ -258,7 +257,7 @@ def fill_once(
     resumes: bool,
     private: bool,
 ) -> None:
-    """Makes a local folder with `fill`. Of several processes, one makes it and the others wait.
+    """Makes a local folder with `fill`. One thread, process or host makes it, and the others wait.
 
     With `resumes`, `fill` is given whatever an interrupted attempt left.
     """
@@ -267,10 +266,8 @@ def fill_once(
         make_private(folder)
     if is_whole(folder):
         return
-    folder.parent.mkdir(parents=True, exist_ok=True)
     partial = folder.with_name(f"{folder.name}.partial")
-    with folder.with_name(f"{folder.name}.lock").open("a") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with exclusive(folder.with_name(f"{folder.name}.lock")) as check_held:
         # Another host may have made either since this one looked.
         refresh(folder)
         refresh(partial)
@@ -281,13 +278,19 @@ def fill_once(
         partial.mkdir(exist_ok=True)
         if private:
             make_private(partial)
+        # The umask is the whole process's, so other threads rely on the folder's being closed.
+        sets_umask = private and threading.current_thread() is threading.main_thread()
         try:
-            with private_umask() if private else contextlib.nullcontext():
+            with private_umask() if sets_umask else contextlib.nullcontext():
                 fill(partial)
         except OSError:
+            check_held()
             if not resumes:  # The disk may be full, and what was written is of no use.
                 shutil.rmtree(partial, ignore_errors=True)
             raise
+        check_held()
+        if private:
+            make_private(partial)
         if folder.exists():
             for name in files_in(partial):
                 with replacing_file(folder / name) as file:

@@ -1,7 +1,6 @@
 """Keeps a second run out of a workdir, in a way that no kill can leave locked for good."""
 
 import contextlib
-import fcntl
 import logging
 import os
 import re
@@ -10,7 +9,9 @@ import time
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NoReturn
 
+from clozejax.disk.locks import flock, lease
 from clozejax.disk.paths import is_remote
 from clozejax.errors import EXIT_FAILED, InputError, flag
 
@@ -23,13 +24,19 @@ def _taken(folder: Path) -> InputError:
     return InputError(f"Another run is using {folder}. Choose another {flag('workdir')}.")
 
 
+def _give_up(folder: Path) -> NoReturn:
+    log.error("failed: this run stalled, and another has taken %s.", folder)
+    os._exit(EXIT_FAILED)
+
+
 @contextlib.contextmanager
-def _flock(file: Path) -> Iterator[None]:
-    """Holds a lock that the system drops when the process ends, however it ends."""
+def _file_lock(file: Path) -> Iterator[None]:
+    """Holds a lock that the system drops when the process ends, or a lease where there is none."""
     file.parent.mkdir(parents=True, exist_ok=True)
-    with file.open("a") as lock:
+    with file.open("ab") as opened, contextlib.ExitStack() as stack:
         try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if not flock(opened, wait=False):
+                stack.enter_context(lease(file, wait=False, on_lost=lambda: _give_up(file.parent)))
         except BlockingIOError:
             raise _taken(file.parent) from None
         yield
@@ -63,8 +70,7 @@ def _lease(file: Path) -> Iterator[None]:
         while not released.wait(_RENEWAL_SECONDS):
             with contextlib.suppress(Exception):  # The next try may get through.
                 if held()[: len(token)] not in (token, ""):
-                    log.error("failed: this run stalled, and another has taken %s.", file.parent)
-                    os._exit(EXIT_FAILED)
+                    _give_up(file.parent)
                 file.write_text(f"{token} {time.time_ns()}")
 
     renewing = threading.Thread(target=renew, daemon=True)
@@ -80,4 +86,4 @@ def _lease(file: Path) -> Iterator[None]:
 def locked(folder: Path) -> contextlib.AbstractContextManager[None]:
     if folder.is_file():
         raise InputError(f"The workdir {folder} is a file.")
-    return (_lease if is_remote(folder) else _flock)(folder / ".lock")
+    return (_lease if is_remote(folder) else _file_lock)(folder / ".lock")

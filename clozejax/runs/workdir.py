@@ -35,7 +35,8 @@ from clozejax.store.saved import has_model
 from clozejax.text.tokenizer import Tokenizer
 
 _RUN_ENTRIES = (RUN_FILE, "config.json", "tokenizer.json", "metrics.jsonl", "model", "checkpoints")
-_WRITTEN = (*_RUN_ENTRIES, "report.html", "tensorboard", "compiled", "sweep.json", ".lock")
+_LOCKS = (".lock", ".lock.lease")
+_WRITTEN = (*_RUN_ENTRIES, "report.html", "tensorboard", "compiled", "sweep.json", *_LOCKS)
 
 
 def _check_hosts(spec: RunSpec, record: RunRecord) -> None:
