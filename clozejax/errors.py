@@ -46,6 +46,10 @@ class Diverged(RunError):
     """The loss or the weights became NaN or infinite."""
 
 
+class Unavailable(ConnectionError):
+    """A service is busy or down, and the same command may succeed later (exit 75)."""
+
+
 class Stopped(KeyboardInterrupt):
     """A signal stopped the run, and its progress is saved (exit 75)."""
 
@@ -143,6 +147,8 @@ def explain(error: BaseException) -> tuple[int, str] | None:
     brief = f"({' '.join(str(error).split()):.200})"
     if isinstance(error, InputError):
         return EXIT_BAD_INPUT, f"error: {error}"
+    if isinstance(error, Unavailable):
+        return EXIT_STOPPED, printable(str(error))
     if isinstance(error, KeyboardInterrupt):
         return EXIT_STOPPED, str(error) or "Stopped."
     if is_transient(error) and not is_out_of_memory(error):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import jax
 
 from clozejax.devices.mesh import path_name
-from clozejax.errors import InputError, flag
+from clozejax.errors import InputError, Unavailable, flag
 from clozejax.layers.architecture import Params
 from clozejax.runs.branch import Parent
 from clozejax.runs.new_words import WantedWords, with_new_words, with_vocabulary
@@ -17,6 +17,7 @@ from clozejax.runs.workdir import Workdir
 from clozejax.spec.keys import RunSpec
 from clozejax.spec.learning_rate import LearningRates, choose_learning_rates, suggest_learning_rates
 from clozejax.spec.resolve import architecture_for_run, inherit_from_model, with_published_recipe
+from clozejax.store.huggingface.hub import download_on_all_hosts
 from clozejax.store.locate import open_model
 from clozejax.store.runs import RunRecord, params_bit_sum, read_run
 from clozejax.store.saved import SavedModel
@@ -53,6 +54,7 @@ def for_new_run(
         spec = inherit_from_model(spec, start.config)
         model, checksum = _with_problem(spec, data, start), ""
     elif spec.init_from:
+        download_on_all_hosts(spec.init_from)
         start = loaded or open_model(spec.init_from)
         spec = inherit_from_model(
             with_published_recipe(spec, start.config.architecture), start.config
@@ -62,6 +64,7 @@ def for_new_run(
         spec = choose_learning_rates(spec, suggested)
     else:
         assert isinstance(data, PretrainingData)
+        download_on_all_hosts(spec.tokenizer.path)
         model, checksum = data.new_model(spec), ""
     if words:
         model = with_new_words(model, words, data.texts())
@@ -93,9 +96,10 @@ def for_restart(
         spec = choose_learning_rates(inherit_from_model(spec, model.config), rates)
     workdir.check_restart(spec, data.fingerprints, resumed)
     starts_over = workdir.starts_over(resumed)
+    download_on_all_hosts(spec.init_from)
     try:
         start = loaded or (open_model(spec.init_from) if spec.init_from else None)
-    except InputError:
+    except (InputError, Unavailable):
         # A run that goes on from a checkpoint can do without its starting model.
         if starts_over:
             raise

@@ -262,7 +262,7 @@ def test_the_published_modernbert_agrees_in_short_and_long_rows(tmp_path):
     expected = peers.plain_loop(peer, tokenizer, TEXTS[1])
     assert model.score(TEXTS[1:])[0].token_logprobs == pytest.approx(expected, abs=1e-3)
     assert model.fill("The capital of France is [MASK].")[0].fillers[0].token == "Paris"
-    assert_round_trip(model, download(name), tmp_path)
+    assert_round_trip(model, download(name)[0], tmp_path)
 
 
 @pytest.mark.slow
@@ -271,7 +271,7 @@ def test_a_published_deberta_v3_gives_the_same_probabilities(tmp_path):
     model, *peer = published(name, "SequenceClassification")
     assert_same_classes(model, *peer)
     assert_same_classes(
-        model, *assert_round_trip(model, download(name), tmp_path, ["position_ids"])
+        model, *assert_round_trip(model, download(name)[0], tmp_path, ["position_ids"])
     )
 
 

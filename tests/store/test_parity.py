@@ -166,7 +166,7 @@ def test_a_model_trained_here_gives_the_same_scores_in_transformers(preset, trai
 def test_the_small_published_bert_agrees_in_every_output(tmp_path):
     import transformers
 
-    model, folder = clozejax.load(f"hf:{SMALL_BERT}@main"), download(SMALL_BERT)
+    model, folder = clozejax.load(f"hf:{SMALL_BERT}@main"), download(SMALL_BERT)[0]
     peer = transformers.BertForPreTraining.from_pretrained(folder).eval()
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     for texts in (["Héllo, 世界! It's  unbelievable.", "No."], PAIRS):
@@ -190,7 +190,7 @@ def test_the_small_published_bert_agrees_in_every_output(tmp_path):
 def test_a_published_base_model_agrees(name, tmp_path):
     import transformers
 
-    model, folder = clozejax.load(f"hf:{name}"), download(name)
+    model, folder = clozejax.load(f"hf:{name}"), download(name)[0]
     peer = transformers.AutoModelForMaskedLM.from_pretrained(folder).eval()
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     text = "The travellers lost their souvenirs in Zürich."

@@ -102,7 +102,7 @@ def test_a_published_model_agrees_online_and_offline(theirs, name, tmp_path, mon
         row, own = model.tokenize([pair]), peer.tokenizer(*pair, return_token_type_ids=True)
         assert row["tokens"][0].tolist() == own["input_ids"]
         assert row["type_ids"][0].tolist() == own["token_type_ids"]
-    snapshot = download(name)
+    snapshot = download(name)[0]
     assert_round_trip(model, snapshot, tmp_path / "export", ["position_ids"])
     np.testing.assert_array_equal(clozejax.load(tmp_path / "export").embed(texts), vectors)
 
