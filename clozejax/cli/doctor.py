@@ -22,6 +22,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     several = arguments.distributed or arguments.coordinator
     require(arguments.workdir or not several, "Several processes need a --workdir that all see.")
+
+    from clozejax.devices.backends import keep_cpu_backend
+
+    # Each step is compared with the CPU's.
+    keep_cpu_backend()
     with distributed_context(arguments, None):
         from clozejax.devices.hosts import is_leader
         from clozejax.tools.doctor import examine

@@ -1,9 +1,12 @@
+import functools
 import json
+import types
 
 import jax
 import pytest
 
-from clozejax.devices import unused
+from clozejax.devices import backends, unused
+from clozejax.errors import InputError
 from clozejax.families import FAMILIES
 from clozejax.main import main
 from clozejax.tools import doctor
@@ -86,3 +89,19 @@ def test_each_fault_is_named_and_the_other_checks_go_on(machine, monkeypatch, ca
     assert "jax[cuda12]" in failed["devices"]
     assert failed["xlnet step"] == "RuntimeError: no compiler"
     assert "not ready: devices, bert step, xlnet step" in output.err
+
+
+@pytest.mark.parametrize(
+    ("chosen", "used"), [("cuda", "cuda,cpu"), ("cpu,tpu", "cpu,tpu"), (None, None)]
+)
+def test_the_cpu_is_there_to_compare_with_whichever_platform_is_chosen(
+    chosen, used, monkeypatch, refusal
+):
+    def examine(workdir):
+        raise InputError(f"with {config.jax_platforms}.")
+
+    config = types.SimpleNamespace(jax_platforms=chosen)
+    config.update = functools.partial(setattr, config)
+    monkeypatch.setattr(backends, "jax", types.SimpleNamespace(config=config))
+    monkeypatch.setattr(doctor, "examine", examine)
+    assert f"with {used}." in refusal("doctor")
