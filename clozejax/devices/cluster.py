@@ -3,10 +3,13 @@
 import contextlib
 import dataclasses
 import importlib
+import ipaddress
+import itertools
 import json
 import logging
 import os
 import re
+import socket
 import sys
 import threading
 import time
@@ -17,6 +20,7 @@ from typing import Any, NoReturn
 import jax
 
 from clozejax.devices import hosts
+from clozejax.devices.backends import chosen_platforms, keep_cpu_backend
 from clozejax.disk.cache import cache_root
 from clozejax.disk.nfs import refresh
 from clozejax.errors import EXIT_FAILED, InputError, explain
@@ -57,6 +61,53 @@ def _bind_gloo(host: str) -> None:
         library.make_gloo_tcp_collectives = bound
 
 
+def _host_of(coordinator: str) -> str:
+    return coordinator.rpartition(":")[0].strip("[]")
+
+
+def _addresses(host: str) -> list[str]:
+    """Returns a name's IP addresses on this machine: IPv4 before IPv6, and loopback last."""
+    try:
+        resolved = [str(x[4][0]) for x in socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)]
+    except socket.gaierror:
+        return []
+    return sorted(resolved, key=lambda address: (_is_loopback(address), ":" in address))
+
+
+def _is_loopback(address: str) -> bool:
+    return ipaddress.ip_address(address).is_loopback
+
+
+def _bind_address(coordinator: str) -> str | None:
+    """Returns where the coordinator listens. None leaves that to JAX, which takes all interfaces.
+
+    Debian and Ubuntu map a machine's own name to 127.0.1.1, which other machines cannot reach.
+    """
+    host = _host_of(coordinator)
+    addresses = _addresses(host)
+    means_loopback = host in addresses or host.rstrip(".").rpartition(".")[2] == "localhost"
+    if addresses and _is_loopback(addresses[0]) and not means_loopback:
+        return None
+    return coordinator
+
+
+def _own_address(coordinator: str, process_id: int, processes: int) -> str | None:
+    """Returns the address at which the other processes reach this one. All must call it.
+
+    It is that of the interface which leads to the coordinator, as the other machines know it.
+    """
+    addresses = _addresses(_host_of(coordinator))
+    known = hosts.gather_by_id(addresses[:1], process_id, processes)
+    if not (target := min(itertools.chain(*known), key=_is_loopback, default=None)):
+        return None
+    family = socket.AF_INET6 if ":" in target else socket.AF_INET
+    with contextlib.suppress(OSError), socket.socket(family, socket.SOCK_DGRAM) as probe:
+        # This only chooses a route, and sends nothing.
+        probe.connect((target, int(coordinator.rpartition(":")[2])))
+        return probe.getsockname()[0]
+    return None
+
+
 def slurm_gpus(environment: Mapping[str, str]) -> list[int] | None:
     """Returns this Slurm task's share of the visible GPUs. JAX alone would take only one."""
     visible = environment.get("CUDA_VISIBLE_DEVICES")
@@ -91,10 +142,9 @@ def _share_compilations(workdir: Path | None) -> None:
 def _connect(cluster: Cluster) -> None:
     # That service would take SIGTERM for itself.
     jax.config.update("jax_enable_preemption_service", False)
-    if cluster.coordinator:
-        host = cluster.coordinator.rpartition(":")[0].strip("[]")
-        if cluster.process_id == 0 or host.startswith(("127.", "localhost", "::1")):
-            _bind_gloo(host)
+    if "tpu" in chosen_platforms():
+        # For `_runs_the_coordinator`.
+        keep_cpu_backend()
     try:
         jax.distributed.initialize(
             cluster.coordinator,
@@ -102,7 +152,7 @@ def _connect(cluster: Cluster) -> None:
             cluster.process_id,
             local_device_ids=None if cluster.coordinator else slurm_gpus(os.environ),
             cluster_detection_method="deactivate" if cluster.coordinator else None,
-            coordinator_bind_address=cluster.coordinator,
+            coordinator_bind_address=cluster.coordinator and _bind_address(cluster.coordinator),
             initialization_timeout=_JOINING_SECONDS,
             heartbeat_timeout_seconds=cluster.timeout,
             shutdown_timeout_seconds=cluster.timeout,
@@ -112,13 +162,29 @@ def _connect(cluster: Cluster) -> None:
             f"JAX found no cluster here ({error}) Name one with --coordinator HOST:PORT "
             "--num-processes N --process-id I."
         ) from None
+    if cluster.coordinator and cluster.processes:
+        address = _own_address(cluster.coordinator, cluster.process_id or 0, cluster.processes)
+        if address:
+            _bind_gloo(address)
+
+
+def _runs_the_coordinator() -> bool:
+    """Says whether this is the process that joined with the id 0.
+
+    A TPU numbers its processes by their place in the slice, so that need not be the leader. The CPU
+    backend keeps the ids that they joined with.
+    """
+    try:
+        return jax.process_index("cpu") == 0
+    except RuntimeError:  # JAX_PLATFORMS names only GPUs, which keep those ids too.
+        return hosts.is_leader()
 
 
 def _exit_now(code: int, message: str) -> NoReturn:
     """Exits at once, since an orderly exit would wait for hosts that are stuck in a collective."""
     log.error("%s", message)
     sys.stderr.flush()
-    if hosts.is_leader():
+    if _runs_the_coordinator():
         # The coordinator goes with this process, and the others must first read why.
         time.sleep(4 * _POLL_SECONDS)
     os._exit(code)

@@ -33,13 +33,18 @@ def is_leader() -> bool:
 
 def gather(value: Value) -> list[Value]:
     """Returns every host's JSON value, in the hosts' order, once all have made this call."""
-    if jax.process_count() == 1:
+    return gather_by_id(value, jax.process_index(), jax.process_count())
+
+
+def gather_by_id(value: Value, process_id: int, processes: int) -> list[Value]:
+    """Does what `gather` does, without making JAX set up its devices."""
+    if processes == 1:
         return [value]
     client, number, pause = coordinator(), next(_rounds), 0.002
-    client.key_value_set(f"clozejax/{number}/{jax.process_index():06}", json.dumps(value))
-    while len(posted := client.key_value_dir_get(f"clozejax/{number}/")) < jax.process_count():
+    client.key_value_set(f"clozejax/{number}/{process_id:06}", json.dumps(value))
+    while len(posted := client.key_value_dir_get(f"clozejax/{number}/")) < processes:
         time.sleep(pause := min(2 * pause, 0.5))
-    if is_leader() and number:
+    if process_id == 0 and number:
         # All hosts are here, so all have read the round before.
         client.key_value_delete(f"clozejax/{number - 1}/")
     return [json.loads(text) for _, text in sorted(posted)]

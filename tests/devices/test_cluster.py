@@ -1,7 +1,9 @@
 """What a process settles before it joins the others. Nothing here connects to anything."""
 
+import socket
 import sys
 import types
+from unittest import mock
 
 import jax
 import pytest
@@ -67,3 +69,52 @@ def test_gloo_is_bound_to_the_address_only_while_jaxlib_allows_that(make, expect
         monkeypatch.setitem(sys.modules, "jaxlib._jax", stand_in)
         cluster._bind_gloo("127.0.0.1")
     assert library.make_gloo_tcp_collectives(client=0) == expected
+
+
+@pytest.fixture
+def names(monkeypatch):
+    """The machine's own table of names. Nothing is looked up elsewhere."""
+    table = {"node": "127.0.1.1", "other": "192.0.2.7", "localhost": "127.0.0.1"}
+
+    def getaddrinfo(host, *_, **__):
+        if host == "unknown":
+            raise socket.gaierror
+        return [(None, None, None, "", (table.get(host, host), 0))]
+
+    monkeypatch.setattr(socket, "getaddrinfo", getaddrinfo)
+
+
+@pytest.mark.parametrize(
+    "host", ["node", "other", "localhost", "127.0.0.1", "[::1]", "192.0.2.7", "unknown"]
+)
+def test_the_coordinator_listens_on_loopback_only_when_it_is_told_to(host, names, monkeypatch):
+    given = {}
+    monkeypatch.setattr(jax.config, "update", lambda *_: None)
+    monkeypatch.setattr(jax.distributed, "initialize", lambda *_, **options: given.update(options))
+    monkeypatch.setattr(cluster, "_own_address", lambda *_: None)
+    cluster._connect(cluster.Cluster(f"{host}:1234", 2, 0, 100))
+    assert given["coordinator_bind_address"] == (None if host == "node" else f"{host}:1234")
+
+
+@pytest.mark.parametrize("as_the_other_has_it", ["192.0.2.7", "127.0.1.1"])
+def test_gloo_takes_the_interface_that_other_machines_reach(
+    as_the_other_has_it, names, monkeypatch
+):
+    probe = mock.MagicMock()
+    route = probe.return_value.__enter__.return_value
+    route.getsockname = lambda: (f"towards {route.connect.call_args[0][0][0]}", 0)
+    monkeypatch.setattr(socket, "socket", probe)
+    monkeypatch.setattr(cluster.hosts, "gather_by_id", lambda x, *_: [x, [as_the_other_has_it]])
+    assert cluster._own_address("node:1234", 0, 2) == f"towards {as_the_other_has_it}"
+
+
+@pytest.mark.parametrize(("on_the_tpu", "joined_as"), [(0, 3), (3, 0)])
+def test_the_host_of_the_coordinator_is_the_last_to_exit(on_the_tpu, joined_as, monkeypatch):
+    events = []
+    monkeypatch.setattr(jax, "process_index", lambda x=None: joined_as if x else on_the_tpu)
+    monkeypatch.setattr(
+        cluster, "time", types.SimpleNamespace(sleep=lambda _: events.append("wait"))
+    )
+    monkeypatch.setattr(cluster, "os", types.SimpleNamespace(_exit=events.append))
+    cluster._exit_now(2, "error")
+    assert events == (["wait", 2] if joined_as == 0 else [2])
