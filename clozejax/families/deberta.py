@@ -98,7 +98,8 @@ class Deberta(Encoder):
 
         attention_inputs, after_first = attention_inputs_of(batch, None), None
         if config.relative:
-            attention_inputs = attention_inputs.replace(disentangled=self._distances(positions_BL))
+            distances = self._distances(positions_BL, consecutive="stream_mask" not in batch)
+            attention_inputs = attention_inputs.replace(disentangled=distances)
         if config.convolution:
             local_BLD = self.part(Convolution, "convolution")(
                 x_BLD, attention_inputs.mask_BQK, positions_BL
@@ -115,7 +116,7 @@ class Deberta(Encoder):
         return Features(x_BLD, self.part(Pooler, "pooler")(x_BLD, batch["pool_positions"]), layers)
 
     @nn.nowrap
-    def _distances(self, positions_BL: jax.Array) -> DisentangledPositions:
+    def _distances(self, positions_BL: jax.Array, consecutive: bool) -> DisentangledPositions:
         """Builds the relative position embeddings.
 
         They have no dropout, since a mask that the whole batch shares would depend on the mesh.
@@ -130,7 +131,7 @@ class Deberta(Encoder):
             table_RD = self.norm("distance_embedding_norm")(table_RD)
         indices_BQK = by_distance(indices - indices.min(), positions_BL)
         return DisentangledPositions(
-            table_RD, indices_BQK, tuple(config.terms.split()), not config.shared_keys
+            table_RD, indices_BQK, tuple(config.terms.split()), not config.shared_keys, consecutive
         )
 
 

@@ -37,6 +37,8 @@ class DisentangledPositions(flax.struct.PyTreeNode):
     """`c2p` is content-to-position attention, and `p2c` is position-to-content."""
     separate_weights: bool = flax.struct.field(pytree_node=False)
     """Whether the positions have their own query and key projections."""
+    consecutive: bool = flax.struct.field(pytree_node=False)
+    """Whether the positions are 0 … L-1, so that each diagonal of the indices has one value."""
 
 
 class AttentionInputs(flax.struct.PyTreeNode):
@@ -130,6 +132,41 @@ def attend(
     return output_BHQE.swapaxes(1, 2)
 
 
+def _gathered_scores(
+    content_BLHE: jax.Array, table_RHE: jax.Array, indices_BLL: jax.Array
+) -> jax.Array:
+    """Scores each token against the table's rows that `indices_BLL` names: [B, H, L, L]."""
+    scores_BHLR = einsum("blhe,rhe->bhlr", content_BLHE, table_RHE).astype(jnp.float32)
+    return jnp.take_along_axis(scores_BHLR, indices_BLL[:, None], -1, mode="promise_in_bounds")
+
+
+def _shifted_scores(
+    content_BLHE: jax.Array, table_RHE: jax.Array, indices_1LL: jax.Array
+) -> jax.Array:
+    """Gives `_gathered_scores` for consecutive positions, by Transformer-XL's relative shift."""
+    first_column, first_row = indices_1LL[0, :, 0], indices_1LL[0, 0]
+    # The rows for the S = 2L distances from L down to 1 - L, of which the first is never used.
+    indices_S = jnp.concatenate([first_column[-1:], first_column[::-1], first_row[1:]])
+    one_hot_SR = jax.nn.one_hot(indices_S, len(table_RHE), dtype=table_RHE.dtype)
+    table_SHE = einsum("sr,rhe->she", one_hot_SR, table_RHE)
+    scores_BHLS = einsum("blhe,she->bhls", content_BLHE, table_SHE).astype(jnp.float32)
+    return align_distances(scores_BHLS, len(first_row), None)
+
+
+def _one_hot_scores(
+    content_BLHE: jax.Array, table_RHE: jax.Array, indices_BLL: jax.Array
+) -> jax.Array:
+    """Gives `_gathered_scores` for any positions, by a product with one-hot vectors."""
+
+    # The one-hot vectors are larger than the scores, so the backward pass makes them again.
+    @jax.checkpoint
+    def pick(scores_BHLR: jax.Array) -> jax.Array:
+        one_hot_BLLR = jax.nn.one_hot(indices_BLL, len(table_RHE), dtype=scores_BHLR.dtype)
+        return einsum("bhqr,bqkr->bhqk", scores_BHLR, one_hot_BLLR)
+
+    return pick(einsum("blhe,rhe->bhlr", content_BLHE, table_RHE)).astype(jnp.float32)
+
+
 def _disentangled_scores(
     query_BQHE: jax.Array,
     key_BKHE: jax.Array,
@@ -138,18 +175,20 @@ def _disentangled_scores(
 ) -> jax.Array:
     """Returns DeBERTa's content-to-position and position-to-content scores: [B, H, Q, K]."""
     prefix = "distance_" if distances.separate_weights else ""
-    indices_B1QK = distances.indices_BQK[:, None]
+    without_gather = _shifted_scores if distances.consecutive else _one_hot_scores
 
-    def term(content_BLHE: jax.Array, partner: str, indices_B1LL: jax.Array) -> jax.Array:
-        table_RHE = project(distances.table_RD, prefix + partner)
-        scores_BHLR = einsum("blhe,rhe->bhlr", content_BLHE, table_RHE).astype(jnp.float32)
-        return jnp.take_along_axis(scores_BHLR, indices_B1LL, -1, mode="promise_in_bounds")
+    def term(content_BLHE: jax.Array, partner: str, indices_BLL: jax.Array) -> jax.Array:
+        operands = content_BLHE, project(distances.table_RD, prefix + partner), indices_BLL
+        if jax.export.is_symbolic_dim(content_BLHE.shape[1]):  # An ONNX export.
+            return _gathered_scores(*operands)
+        # A TPU is slow to gather along the last axis.
+        return jax.lax.platform_dependent(*operands, tpu=without_gather, default=_gathered_scores)
 
     scores: Any = 0
     if "c2p" in distances.terms:
-        scores += term(query_BQHE, "key", indices_B1QK)
+        scores += term(query_BQHE, "key", distances.indices_BQK)
     if "p2c" in distances.terms:
-        scores += term(key_BKHE, "query", indices_B1QK.mT).mT
+        scores += term(key_BKHE, "query", distances.indices_BQK.mT).mT
     return scores
 
 
