@@ -14,6 +14,7 @@ from clozejax.corpus.corpus import Corpus
 from clozejax.disk.atomic import write_json
 from clozejax.disk.cache import Cache, fingerprint
 from clozejax.disk.locks import exclusive
+from clozejax.disk.nfs import refresh
 from clozejax.disk.ownership import json_object
 from clozejax.disk.paths import absolute
 from clozejax.disk.privacy import private_umask
@@ -113,8 +114,8 @@ class Digests:
             # Of several processes that start together, one hashes and the others wait.
             with _if_writable():
                 lock = self._tables(corpus)[0].with_suffix(".lock")
-                lock.parent.mkdir(parents=True, exist_ok=True)
                 stack.enter_context(exclusive(lock))
+                refresh(lock)
             if self.recall(corpus):
                 return
             for source in corpus.sources:

@@ -3,7 +3,6 @@
 import contextlib
 import logging
 import os
-import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -20,9 +19,6 @@ from clozejax.disk.privacy import make_private
 from clozejax.errors import RunError
 
 log = logging.getLogger(__name__)
-
-# Filling an entry changes the umask, which all of a process's threads share.
-_filling = threading.RLock()
 
 
 class LargeEntry:
@@ -79,15 +75,14 @@ class LargeEntry:
 
     def _folder(self) -> Path:
         if self._checked_folder is None:
-            with _filling:
-                self._checked_folder = self.cache.entry(self.name, self._fill, self._resumes)
+            self._checked_folder = self.cache.entry(self.name, self._fill, self._resumes)
         return self._checked_folder
 
     def _make_in_bucket(self, is_there: Callable[[], bool]) -> None:
         """Makes and uploads the entry, unless another process gets it there first."""
         assert self.cache.bucket
         folder = self.cache.local / f"uploading-{os.getuid()}" / self.name
-        with _filling, writing(folder):
+        with writing(folder):
             folder.parent.mkdir(parents=True, exist_ok=True)
             with exclusive(folder.with_suffix(".turn")):
                 if not is_there():

@@ -45,7 +45,10 @@ def _prepared_folder(name: str) -> Path:
 
 
 def _how_to_prepare(name: str) -> str:
-    return f"Prepare it with: tfds build {name} --file_format=array_record"
+    return (
+        "Prepare it, in an environment that has tensorflow, apache-beam and mlcroissant, with: "
+        f"tfds build {name} --file_format=array_record"
+    )
 
 
 def _as_json(value: Any, feature: Any, numbered: bool) -> Any:

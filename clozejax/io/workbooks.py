@@ -64,6 +64,15 @@ def _read_sheets(file: File, columns: Sequence[str], options: ReadOptions) -> li
                     _fill_merged(sheets[-1], stored.merged_cell_ranges or [])
     except (python_calamine.CalamineError, zipfile.BadZipFile, zlib.error) as error:
         raise InputError(f"{file}: cannot be read as a spreadsheet: {error}") from None
+    except BaseException as error:
+        # The class of the library's panics cannot be imported.
+        if isinstance(error, OverflowError) or type(error).__name__ == "PanicException":
+            raise InputError(
+                f"{file}: cannot be read as a spreadsheet: {error}. Most likely a cell is "
+                "formatted as a date or a time, and its number is too large for one. Format it as "
+                "a number."
+            ) from None
+        raise
     return sheets
 
 

@@ -41,7 +41,8 @@ _WRITTEN = (*_RUN_ENTRIES, "report.html", "tensorboard", "compiled", "sweep.json
 
 def _check_hosts(spec: RunSpec, record: RunRecord) -> None:
     """Refuses hosts that would not train alike. Each may keep its data and cache elsewhere."""
-    values = spec.flat() | {"data.valid": "", "data.cache": "", "train.evaluate": ""} | record.data
+    may_differ = ("data.valid", "data.cache", "data.cache_gb", "train.evaluate")
+    values = spec.flat() | dict.fromkeys(may_differ, "") | record.data
     values |= {"the starting weights": record.start_checksum}
     leader, *others = hosts.gather(values | {"the tokenizer": record.tokenizer_checksum})
     for index, other in enumerate(others, 1):

@@ -121,6 +121,7 @@ def test_lanes_in_groups_advance_over_every_token(host):
     split = host("first")
     batches = batches_of(split, "memory")
     steps = -(-len(batches) // (8 * 32)) * 32
+    # A sequence's first 8 tokens are never replaced by a random text.
     read = np.stack([batches.at(step, ALL)["tokens"][:, :8] for step in range(steps)])
     assert set(read.flat) == set(range(100, 100 + len(split)))
     history = [batches.at(step, ALL)["history"][0] for step in (0, 31, 32)]

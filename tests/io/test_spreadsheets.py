@@ -133,3 +133,16 @@ def test_a_sheet_that_may_go_on_with_the_table_is_refused_and_one_of_notes_is_no
         InputError, match="'More' has rows like those of 'Data', but not its header"
     ):
         list(read_records(more))
+
+
+@pytest.mark.parametrize(("number", "style"), [(-1e20, "yyyy-mm-dd"), (1e10, "[h]:mm:ss")])
+def test_a_number_that_no_date_can_hold_is_read_or_refused_with_the_cause(tmp_path, number, style):
+    book = openpyxl.Workbook()
+    book.active.append(["text", "when"])
+    book.active.append(["a", number])
+    book.active["B2"].number_format = style
+    book.save(path := tmp_path / "a.xlsx")
+    try:
+        assert [record.text("text") for record in read_records(path)] == ["a"]
+    except InputError as error:
+        assert "formatted as a date or a time" in str(error)
