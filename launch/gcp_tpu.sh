@@ -6,7 +6,7 @@ accelerator_type=v5litepod-16 runtime_version='' extras=tpu,tfds
 
 describe() {
     cat <<HELP
-Submits a SkyPilot managed job that queues for a Google Cloud TPU slice, and trains this clone on it.
+Submits a SkyPilot managed job that asks for a Google Cloud TPU slice, and trains this clone on it.
 DIR must be a gs:// path. SkyPilot restarts the run, and deletes the slice when it ends.
 
   --zone ZONE             required
@@ -17,13 +17,13 @@ $(describe_cloud)
 HELP
 }
 
-# A slice is one node to SkyPilot, which runs the task on each of its workers.
+# A slice is one node to SkyPilot, which runs the task on each of its workers. It is not a
+# queued resource: SkyPilot never deletes those, so one could start to bill after the job has ended.
 resources() {
     cat <<TASK
   accelerators: "tpu-$accelerator_type"
   accelerator_args:
     runtime_version: $(yaml_string "$runtime_version")
-    gcp_queued_resource: true
 TASK
 }
 

@@ -14,11 +14,22 @@ pid=''
 
 # constraints.txt pins few of the packages for this Python, and not JAX. Leaving out whatever was
 # published after the launch gives a machine that is set up a week later the same releases.
-setup() {
+install_clone() {
     python3 -m pip install --quiet --upgrade --target tools "uv==$UV_VERSION" &&
         tools/bin/uv venv --quiet --clear --no-project --python "$PYTHON_VERSION" venv &&
         tools/bin/uv pip install --quiet --python venv --constraint constraints.txt \
             --exclude-newer "$2" ".[$1]"
+}
+
+# SkyPilot ends a job whose setup fails, and every restart installs anew on every machine.
+setup() {
+    local seconds
+    for seconds in 10 60 180; do
+        install_clone "$@" && return
+        say "The installation failed. Trying again in $seconds s."
+        sleep "$seconds"
+    done
+    install_clone "$@"
 }
 
 # SkyPilot restarts without limit, so the first machine ends a job that gets nowhere.

@@ -15,6 +15,9 @@ from clozejax.devices.mesh import AXES
 from clozejax.devices.targets import GPUS_PER_MACHINE
 from clozejax.layers.architecture import PyTree
 
+# A prime near 2**32 over the golden ratio, the usual multiplier for hashing.
+_SCRAMBLER = np.uint32(0x9E3779B1)
+
 _OVERLAP = "xla_gpu_enable_latency_hiding_scheduler"
 
 
@@ -90,36 +93,48 @@ def _replica_axes(sharding: jax.sharding.Sharding) -> tuple[str, ...]:
     return tuple(x for x, size in sharding.mesh.shape.items() if size > 1 and x not in used)
 
 
-def _compare_replicas(array: jax.Array, sharding: NamedSharding) -> tuple[jax.Array, jax.Array]:
-    """Returns the array as its first replica has it, and whether another replica differs."""
-    axes, unsigned = _replica_axes(sharding), f"uint{8 * array.itemsize}"
+def _bits(array: jax.Array) -> jax.Array:
+    return array.view(f"uint{8 * array.itemsize}").astype(jnp.uint32)
 
-    def on_device(shard: jax.Array) -> tuple[jax.Array, jax.Array]:
-        bits = shard.view(unsigned).astype(jnp.uint32)
-        first = jax.lax.psum(jnp.where(jax.lax.axis_index(axes) == 0, bits, 0), axes)
-        differing = jax.lax.psum((bits != first).any().astype(jnp.int32), sharding.mesh.axis_names)
-        return first.astype(unsigned).view(shard.dtype), differing > 0
 
-    spec = sharding.spec
+def _on_each_shard(
+    function: Callable[[jax.Array], jax.Array], sharding: NamedSharding, out_spec: PartitionSpec
+) -> Callable[[jax.Array], jax.Array]:
     return jax.shard_map(
-        on_device,
-        mesh=sharding.mesh,
-        in_specs=spec,
-        out_specs=(spec, PartitionSpec()),
-        check_vma=False,
-    )(array)
+        function, mesh=sharding.mesh, in_specs=sharding.spec, out_specs=out_spec, check_vma=False
+    )
 
 
 @functools.partial(jax.jit, static_argnums=1)
 def _replicas_differ(
     arrays: list[jax.Array], shardings: tuple[NamedSharding, ...]
 ) -> list[jax.Array]:
-    return [_compare_replicas(*pair)[1] for pair in zip(arrays, shardings, strict=True)]
+    """Compares hashes of the replicas, so that the devices send and hold next to nothing."""
+
+    def differs(sharding: NamedSharding, shard: jax.Array) -> jax.Array:
+        # Each element is scrambled with its index, so that opposite changes do not cancel.
+        mixed = _bits(shard).ravel() + jnp.arange(shard.size, dtype=jnp.uint32) * _SCRAMBLER
+        for _ in range(2):
+            mixed = (mixed ^ (mixed >> 16)) * _SCRAMBLER
+        hashed, axes = mixed.sum(dtype=jnp.uint32), _replica_axes(sharding)
+        is_other = hashed != jax.lax.pmax(hashed, axes)
+        return jax.lax.psum(is_other.astype(jnp.int32), sharding.mesh.axis_names) > 0
+
+    return [
+        _on_each_shard(functools.partial(differs, sharding), sharding, PartitionSpec())(array)
+        for array, sharding in zip(arrays, shardings, strict=True)
+    ]
 
 
 @functools.partial(jax.jit, static_argnums=1)
 def _first_replica(array: jax.Array, sharding: NamedSharding) -> jax.Array:
-    return _compare_replicas(array, sharding)[0]
+    axes = _replica_axes(sharding)
+
+    def first(shard: jax.Array) -> jax.Array:
+        bits = jax.lax.psum(jnp.where(jax.lax.axis_index(axes) == 0, _bits(shard), 0), axes)
+        return bits.astype(f"uint{8 * shard.itemsize}").view(shard.dtype)
+
+    return _on_each_shard(first, sharding, sharding.spec)(array)
 
 
 def with_equal_replicas(tree: PyTree) -> PyTree:

@@ -25,6 +25,7 @@ from clozejax.devices.execution import agreed_dtype, on_mesh, tested_kernel
 from clozejax.devices.mesh import AXES, ROWS, build_mesh, to_global_array
 from clozejax.devices.unused import unused_accelerator
 from clozejax.disk.paths import remove_folder
+from clozejax.errors import EXIT_STOPPED, explain
 from clozejax.families import FAMILIES, architecture_of, build_encoder
 from clozejax.layers.architecture import Architecture, Execution
 from clozejax.objectives import ObjectiveSettings, build_objective
@@ -166,8 +167,10 @@ def _checked(name: str, check: Callable[[], tuple[bool, str]]) -> Check:
     try:
         ok, detail = check()
     except Exception as error:
-        if jax.process_count() > 1:
-            # The other hosts may be waiting in a collective, and only an exit frees them.
+        # The other hosts may be waiting in a collective, and only an exit frees them. A passing
+        # fault keeps its own exit code, after which a launcher tries again.
+        exit_code, _ = explain(error) or (None, "")
+        if jax.process_count() > 1 or exit_code == EXIT_STOPPED:
             raise
         ok, detail = False, " ".join(f"{type(error).__name__}: {error}".split())[:400]
     verdicts = hosts.gather((ok, detail))

@@ -23,7 +23,7 @@ pytestmark = pytest.mark.ci
 
 CLOUDS = ["gcp_gpu", "gcp_tpu"]
 GVNIC = {"cluster_config_overrides": {"gcp": {"enable_gvnic": True}}}
-QUEUED = {"runtime_version": "v2-alpha-tpuv5-lite", "gcp_queued_resource": True}
+RUNTIME = {"runtime_version": "v2-alpha-tpuv5-lite"}
 # A script's options, and the number of nodes and the resources that SkyPilot should find.
 TASKS = [
     (
@@ -55,7 +55,7 @@ TASKS = [
     (
         "gcp_tpu --zone us-west4-a --accelerator-type v5litepod-16 --spot --disk-size 300",
         1,
-        {"accelerators": {"tpu-v5litepod-16": 1}, "accelerator_args": QUEUED}
+        {"accelerators": {"tpu-v5litepod-16": 1}, "accelerator_args": RUNTIME}
         | {"use_spot": True, "disk_size": 300},
     ),
 ]
@@ -127,10 +127,13 @@ def test_every_machine_gets_the_newest_python_and_the_releases_of_the_launch(wor
     assert began <= datetime.fromisoformat(cutoff) <= ended
 
 
-def test_a_failed_installation_fails_the_setup(world):
+def test_an_installation_that_keeps_failing_fails_the_setup(world):
     world.finish(world.start("gcp_gpu"))
     world.flag("refuse-install")
+    world.flag("bin/sleep", '#!/bin/sh\necho "$1" >>"$WORLD/slept"')
+    (world.folder / "bin/sleep").chmod(0o755)
     assert world.set_up_nodes() == [1, 1]
+    assert (world.folder / "slept").read_text().split() == 2 * ["10", "60", "180"]
 
 
 def test_variables_stay_text_and_the_last_of_a_name_counts(world):

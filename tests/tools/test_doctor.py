@@ -105,3 +105,11 @@ def test_the_cpu_is_there_to_compare_with_whichever_platform_is_chosen(
     monkeypatch.setattr(backends, "jax", types.SimpleNamespace(config=config))
     monkeypatch.setattr(doctor, "examine", examine)
     assert f"with {used}." in refusal("doctor")
+
+
+def test_a_passing_fault_asks_for_a_restart(monkeypatch, refusal):
+    def one_step(*arguments, **options):
+        raise ConnectionResetError("The bucket hung up.")
+
+    monkeypatch.setattr(doctor, "_one_step", one_step)
+    assert "hung up" in refusal("doctor", code=75)
