@@ -7,10 +7,13 @@ from unittest import mock
 from clozejax.corpus.corpus import Corpus
 
 
-def write_files(corpus: str, folder: Path, files: int, copies: int = 1) -> Path:
-    """Cuts a corpus, in its order, into files of about equal size. Each copy has its own words."""
+def passages_of(corpus: str | Path) -> list[str]:
+    return [passage.text for passage in Corpus.of(str(corpus))]
+
+
+def write_files(passages: list[str], folder: Path, files: int, copies: int = 1) -> Path:
+    """Cuts a text, in its order, into files of about equal size. Each copy has its own words."""
     folder.mkdir(parents=True, exist_ok=True)
-    passages = [passage.text for passage in Corpus.of(corpus)]
     total, seen = sum(map(len, passages)), 0
     by_file: dict[int, list[str]] = {}
     for passage in passages:

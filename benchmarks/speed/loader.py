@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.environment import Environment, temporary_folder
-from benchmarks.many_shards import a_shard_for_each_file, write_files
+from benchmarks.many_shards import a_shard_for_each_file, passages_of, write_files
 from benchmarks.reporting import print_table
 from clozejax.cli.runtime import keep_freed_memory
 from clozejax.corpus.batches import Batches
@@ -54,7 +54,7 @@ def run(arguments: argparse.Namespace, env: Environment) -> None:
     for copies in (1, 10):
         text = out / f"text-{copies}"
         if not text.exists():
-            write_files(arguments.corpus, text, files, copies)
+            write_files(passages_of(arguments.corpus), text, files, copies)
         for length in arguments.lengths:
             keys = env.overrides({"data.train": text, "data.cache": out / "cache"})
             keys |= {"data.max_length": length, "train.batch_size": BATCH_SIZE}
