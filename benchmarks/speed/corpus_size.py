@@ -14,18 +14,11 @@ import time
 from pathlib import Path
 
 from benchmarks.environment import CLOZEJAX, Environment, config_flags
+from benchmarks.many_shards import passages_of, write_files
 from benchmarks.reporting import print_table
-from clozejax.corpus.corpus import Corpus
 
 TINY = "{env.data}/text"
 COMMANDS = ("prepare", "train")
-
-
-def write_copies(source: str, folder: Path, copies: int) -> None:
-    folder.mkdir()
-    text = "\n\n".join(passage.text for passage in Corpus.of(source))
-    for copy, letter in enumerate("qzxjkvbywg"[:copies]):
-        (folder / f"{copy}.txt").write_text(text.replace(letter, "q"), encoding="utf-8")
 
 
 def watch_command(arguments: list[str], cache: Path) -> tuple[float, float]:
@@ -59,7 +52,7 @@ def run(arguments: argparse.Namespace, env: Environment) -> None:
     for copies in (1, 10):
         with tempfile.TemporaryDirectory() as name:
             folder = Path(name)
-            write_copies(arguments.corpus, folder / "text", copies)
+            write_files(passages_of(arguments.corpus), folder / "text", 1, copies)
             keys = {"data.train": folder / "text", "train.steps": 20, "train.eval_batches": 2}
             flags = ["--config=cloze:tiny", f"--workdir={folder / 'run'}"]
             flags += config_flags(env.overrides(keys))

@@ -49,29 +49,26 @@ class LargeEntry:
             make_private(local)
         if self.cache.in_bucket(self.name):
             return
-        if self._shared():
+        if self._is_read_from_bucket():
             self._make_in_bucket(is_there=lambda: self.cache.in_bucket(self.name))
         elif self.cache.bucket or not self.cache.has(self.name):
             self._folder()
 
     def read(self, file: str) -> np.ndarray:
         """Returns a file's bytes for a single use, and keeps no local copy."""
-        if not self._shared():
+        if not self._is_read_from_bucket():
             return map_file(self._folder() / file)
         return np.frombuffer(self._download(file), np.uint8)
 
     def mapped(self, file: str) -> np.ndarray:
         """Returns a file's bytes, memory-mapped. Its local copy stays for as long as they do."""
-        if not self._shared():
+        if not self._is_read_from_bucket():
             return map_file(self._folder() / file)
         name = f"{self.name}/{file}".replace("/", "-")
         return self.mirror.mapped(name, self._checksum(file), lambda: self._download(file))
 
-    def _shared(self) -> Path | None:
-        """Returns the entry's place in the bucket, if that is where it is read from."""
-        if self.cache.bucket is None or (self.cache.local / self.name / CHECKSUMS).exists():
-            return None
-        return self.cache.bucket / self.name
+    def _is_read_from_bucket(self) -> bool:
+        return bool(self.cache.bucket) and not (self.cache.local / self.name / CHECKSUMS).exists()
 
     def _folder(self) -> Path:
         if self._checked_folder is None:

@@ -109,11 +109,6 @@ def files_in(folder: Path) -> list[str]:
     return sorted(names)
 
 
-def size_of(path: Path) -> int:
-    status: Any = path.stat()
-    return status.length if is_remote(path) else status.st_size
-
-
 def remove_folder(folder: Path) -> None:
     if not folder.is_dir():
         return

@@ -66,7 +66,7 @@ def _first_record(setup: TrainSetup, trainer: Trainer) -> RunRecord:
     dtype = str(setup.problem.encoder.execution.dtype)
     record = RunRecord(
         model.config,
-        setup.fingerprints(),
+        setup.fingerprints,
         setup.steps,
         part_bytes=setup.data.part_bytes,
         precision=(resumed and resumed.precision) or dtype,

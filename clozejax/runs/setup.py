@@ -21,7 +21,7 @@ from clozejax.problem import Problem
 from clozejax.runs import starting_model
 from clozejax.runs.branch import Parent, find_parent
 from clozejax.runs.finetuning import FineTuningData
-from clozejax.runs.new_words import wanted_words
+from clozejax.runs.new_words import WantedWords, wanted_words
 from clozejax.runs.pretraining import PretrainingData
 from clozejax.runs.starting_model import StartingModel
 from clozejax.runs.training_data import TrainingData, Validator
@@ -51,6 +51,8 @@ class TrainSetup:
     problem: Problem
     batches: Batches
     validator: Validator
+    fingerprints: dict[str, str]
+    """By config key, the contents that a restart must find unchanged."""
 
     @property
     def steps(self) -> int:
@@ -139,9 +141,6 @@ class TrainSetup:
         sources = zip(names, batches.describe(self.steps), strict=True)
         return summary | {"sources": [{"name": name} | figures for name, figures in sources]}
 
-    def fingerprints(self) -> dict[str, str]:
-        return starting_model.fingerprints(self.data, wanted_words(self.spec))
-
     def input_files(self) -> list[Path | None]:
         """Lists the data's files, and one that stands for each other local input of the run."""
         spec, others = self.spec, list[Path]()
@@ -185,13 +184,13 @@ def _data_and_model(
     workdir: Workdir,
     resumed: RunRecord | None,
     parent: Parent | None,
+    words: WantedWords,
     loaded: SavedModel | None = None,
     reader_version: int = READER_VERSION,
 ) -> tuple[TrainingData, StartingModel]:
     if is_remote(workdir.path) and not spec.data.cache:
         # Or every machine, and every one that replaces it, would tokenise the whole corpus.
         spec = spec.changed({"data.cache": str(workdir.path / "cache")})
-    words = wanted_words(spec)
     data = _read_data(
         spec, workdir, resumed, parent, resumed.reader_version if resumed else reader_version
     )
@@ -215,8 +214,9 @@ def set_up(
     """
     workdir = Workdir(path)
     resumed, parent = _earlier_runs(spec, workdir)
+    words = wanted_words(spec)
     data, (spec, model, checksum) = _data_and_model(
-        spec, workdir, resumed, parent, loaded, reader_version
+        spec, workdir, resumed, parent, words, loaded, reader_version
     )
     architecture, precision = model.config.architecture, spec.train.precision
     before = parent.record if parent else resumed
@@ -224,14 +224,17 @@ def set_up(
         precision = "float32"
     execution = execution_of(spec, architecture, precision) if on_devices else None
     problem, batches, validator = data.build(spec, model, build_encoder(architecture, execution))
-    return TrainSetup(spec, model, checksum, resumed, parent, data, problem, batches, validator)
+    fingerprints = starting_model.fingerprints(data, words)
+    return TrainSetup(
+        spec, model, checksum, resumed, parent, data, problem, batches, validator, fingerprints
+    )
 
 
 def tokenise_share(spec: RunSpec, path: Path, process: int, processes: int) -> tuple[int, int]:
     """Tokenises one process's share of a corpus. Returns how many parts are ready, of how many."""
     require(spec.pretrains, "Only a corpus can be shared between processes, not a task's data.")
     workdir = Workdir(path)
-    data, start = _data_and_model(spec, workdir, *_earlier_runs(spec, workdir))
+    data, start = _data_and_model(spec, workdir, *_earlier_runs(spec, workdir), wanted_words(spec))
     assert isinstance(data, PretrainingData)
     data.corpora.tokenise(start.model.tokenizer, process, processes)
     return data.corpora.parts_ready(start.model.tokenizer)

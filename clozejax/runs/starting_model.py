@@ -85,6 +85,16 @@ def _is_same_design(start: SavedModel, stored: SavedModel, has_new_words: bool) 
     return now == before and (has_new_words or same_tokenizer)
 
 
+def spec_for_restart(spec: RunSpec, workdir: Workdir, resumed: RunRecord) -> RunSpec:
+    """Completes a restart's spec with what its starting model decided when the run began."""
+    if not spec.starts_from:
+        return spec
+    # Another release might suggest another learning rate.
+    before = workdir.spec()
+    rates = LearningRates(before["optimizer.learning_rate"], before.optimizer.head_rate)
+    return choose_learning_rates(inherit_from_model(spec, resumed.config), rates)
+
+
 def for_restart(
     spec: RunSpec,
     data: TrainingData,
@@ -94,12 +104,9 @@ def for_restart(
     resumed: RunRecord,
 ) -> StartingModel:
     """Returns the model of the run in `workdir`, and refuses a restart that would change it."""
-    # Another release might train another tokenizer, or suggest another learning rate.
+    # Another release might train another tokenizer.
     model = SavedModel(resumed.config, resumed.tokenizer(workdir.path), {})
-    if spec.starts_from:
-        before = workdir.spec()
-        rates = LearningRates(before["optimizer.learning_rate"], before.optimizer.head_rate)
-        spec = choose_learning_rates(inherit_from_model(spec, model.config), rates)
+    spec = spec_for_restart(spec, workdir, resumed)
     workdir.check_restart(spec, fingerprints(data, words), resumed)
     starts_over = workdir.starts_over(resumed)
     download_on_all_hosts(spec.init_from)

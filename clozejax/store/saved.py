@@ -22,7 +22,7 @@ from clozejax.disk.atomic import (
 from clozejax.disk.checksums import checksum, file_checksum
 from clozejax.disk.json_text import JsonObject
 from clozejax.disk.ownership import check_outside_runs, is_workdir, read_our_json, unchanged
-from clozejax.disk.paths import files_in, local_copy, size_of
+from clozejax.disk.paths import file_status, files_in, local_copy
 from clozejax.errors import InputError
 from clozejax.families import architecture_of
 from clozejax.layers.architecture import Architecture, Params
@@ -239,7 +239,8 @@ def _our_files(folder: Path) -> list[str]:
     """Lists the files of a model that clozejax saved in `folder`, which may be replaced."""
     record, mark = read_our_json(folder / MODEL_FILE), folder / ".partial" / "saving"
     # Up to version 2, an interrupted save left this in place of the record.
-    interrupted = mark.is_file() and not size_of(mark) and not (folder / MODEL_FILE).exists()
+    status = file_status(mark)
+    interrupted = status is not None and not status.size and not (folder / MODEL_FILE).exists()
     if not record and not interrupted:
         return []
     weights = [f"weights/{name}" for name in files_in(folder / "weights")]

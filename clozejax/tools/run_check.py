@@ -15,12 +15,12 @@ from jax.sharding import AbstractMesh, Mesh
 from clozejax.devices.mesh import axis_sizes, check_batch
 from clozejax.disk.paths import is_remote
 from clozejax.errors import is_from_the_cloud
+from clozejax.runs.starting_model import spec_for_restart
 from clozejax.runs.workdir import Workdir
 from clozejax.spec.keys import RunSpec
-from clozejax.spec.learning_rate import LearningRates, choose_learning_rates
 from clozejax.spec.reading import Config
-from clozejax.spec.resolve import inherit_from_model, resolve
-from clozejax.store.runs import RunRecord, checkpoint_steps
+from clozejax.spec.resolve import resolve
+from clozejax.store.runs import checkpoint_steps
 
 log = logging.getLogger(__name__)
 
@@ -31,15 +31,6 @@ class CheckedRun:
     mesh: dict[str, int]
     step: int | None
     """That of the newest checkpoint: 0 if there is none, and None if the bucket is out of reach."""
-
-
-def _check_restart(spec: RunSpec, workdir: Workdir, resumed: RunRecord) -> None:
-    """Refuses another value for a key that a restart must keep. It does not compare the data."""
-    if spec.starts_from:
-        before = workdir.spec()
-        rates = LearningRates(before["optimizer.learning_rate"], before.optimizer.head_rate)
-        spec = choose_learning_rates(inherit_from_model(spec, resumed.config), rates)
-    workdir.check_restart(spec, resumed.data, resumed)
 
 
 def _on_devices(spec: RunSpec, devices: int | None, step: int | None) -> CheckedRun:
@@ -66,5 +57,6 @@ def check_run(
         return _on_devices(resolve(config, overrides), devices, None)
     spec = resolve(config, overrides, stored=stored)
     if resumed:
-        _check_restart(spec, workdir, resumed)
+        # The stored data stands in for today's, which is not opened.
+        workdir.check_restart(spec_for_restart(spec, workdir, resumed), resumed.data, resumed)
     return _on_devices(spec, devices, step)
