@@ -34,6 +34,7 @@ GROUPS = {
     },
     "experiments": {
         "learning": "what each pretraining preset learns in equal time",
+        "transfer": "the two-tower model and BERT on four tasks, after equal pretraining",
         "recipe": "short pretraining runs that choose the presets' settings",
         "stages": "the three-stage recipe, beside one stage with as many tokens",
         "shuffle": "shuffling a few shards at a time, beside shuffling the whole corpus",

@@ -71,6 +71,9 @@ def upgrade_config(values: JsonObject, path: Path) -> JsonObject:
     if version in (1, 2, 3):
         # These shuffled a whole corpus at once.
         fields.setdefault("data.shuffle_shards", 0)
+        # Only masking read this key.
+        if fields.get("objective.name") in ("cloze", "triplet", "streams"):
+            fields["objective.whole_words"] = False
     return fields
 
 

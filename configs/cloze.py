@@ -39,7 +39,7 @@ def get_config(variant: str = "tiny") -> ConfigDict:
         positions="rotary",
         query="residual",
     )
-    config.objective.name = "cloze"
+    config.objective.update(name="cloze", whole_words=True)
     config.train.update(steps=steps, batch_size=batch_size)
     config.optimizer.update(
         name="muon",

@@ -125,5 +125,17 @@ def packed(template, rows, length):
     return stack_rows([template.pack(row, length) for row in laid_out])
 
 
+def with_words(batch):
+    """Gives each text of a batch words of three tokens, one token, two tokens, three, and so on."""
+    starts = np.isin((batch["positions"] - 1) % 6, (0, 3, 4))
+    return batch | {"word_starts": starts | ~batch["real"]}
+
+
+def hidden_with_each_token(word_starts):
+    """[j, i] says whether token j is token i, or comes later in its word."""
+    word, index = np.cumsum(word_starts), np.arange(len(word_starts))
+    return (word[:, None] == word) & (index[:, None] >= index)
+
+
 def row_keys(count, seed=0):
     return jax.random.split(jax.random.key(seed), count)

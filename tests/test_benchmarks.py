@@ -167,12 +167,23 @@ def test_a_part_of_the_gpu_report_that_fails_leaves_its_figures_and_its_error():
 # Experiments.
 
 
-def test_learning_plots_the_loss_and_fine_tunes(capsys, tmp_path):
-    (pretrained,), (fine_tuned,) = tables(run_tiny(capsys, "learning", "--out", tmp_path))
+def test_learning_plots_the_loss(capsys, tmp_path):
+    ((pretrained,),) = tables(run_tiny(capsys, "learning", "--out", tmp_path))
     preset, steps, _, _, loss, blimp = pretrained
     assert (preset, steps) == ("cloze:tiny", "5") and are_positive([loss]) and are_shares([blimp])
-    assert fine_tuned[0] == "cloze" and fine_tuned[1].endswith("(0.001)")
     assert (tmp_path / "0-minutes/learning.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_transfer_chooses_on_one_half_of_a_dev_set_and_reports_the_other(capsys, tmp_path):
+    pretrained, fine_tuned = tables(run_tiny(capsys, "transfer", "--out", tmp_path))
+    assert [row[0] for row in pretrained] == ["cloze:tiny", "bert:tiny_tuned"]
+    assert [row[0] for row in fine_tuned] == ["cloze", "bert"]
+    assert all(-1 <= float(row[1].split()[0]) <= 1 for row in fine_tuned)
+    choose, report = (
+        (tmp_path / "STS-B" / name).read_text().splitlines()
+        for name in ("choose.tsv", "report.tsv")
+    )
+    assert set(choose) & set(report) == {choose[0]} and len(report) > 2
 
 
 def test_recipe_gives_a_held_out_loss(capsys):
@@ -182,7 +193,7 @@ def test_recipe_gives_a_held_out_loss(capsys):
 
 def test_objectives_are_compared_after_fine_tuning(capsys):
     (((objective, accuracy),),) = tables(run_tiny(capsys, "objectives"))
-    assert objective == "cloze" and are_shares([accuracy])
+    assert objective == "cloze" and are_shares([accuracy.split()[0]])
 
 
 def test_stages_are_compared_with_one_stage(capsys):

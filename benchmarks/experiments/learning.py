@@ -1,4 +1,4 @@
-"""Measures what each model learns in equal time: held-out loss, BLiMP, and three tasks.
+"""Measures what each model learns in equal time: its held-out loss, and BLiMP.
 
 A short run of each preset measures its speed and compiles its step. Its steps are then set so that
 its schedule ends with the time. Runs are kept in --out, so the command resumes.
@@ -11,13 +11,12 @@ from typing import Any, NamedTuple
 from benchmarks import options
 from benchmarks.data_sets import TEXT, held_out_file
 from benchmarks.environment import Environment
-from benchmarks.experiments import downstream
 from benchmarks.reporting import new_axes, print_table, save_plot
-from benchmarks.workdirs import tokens_per_second
+from benchmarks.workdirs import steps_per_second
 from clozejax.report.charts import colour
 from clozejax.store.runs import checkpoint_steps, read_metrics
 
-TINY = "--data {env.data} --out {env.out} --minutes 0 --tasks SST-2"
+TINY = "--data {env.data} --out {env.out} --minutes 0"
 PRESETS = CLOZE, BERT, PAPER = "cloze:tiny", "bert:tiny_tuned", "cloze_paper:bpe_tiny"
 # Each run's preset, and its share of the time.
 RUNS = [(CLOZE, 0.2), (BERT, 1), (CLOZE, 1), (PAPER, 1)]
@@ -50,9 +49,7 @@ def pretrain(
         workdir = env.train(preset, out / f"{preset.replace(':', '-')}-{name}", keys)
         return Run(preset, share, workdir, {line["step"]: line for line in read_metrics(workdir)})
 
-    trial = train("trial", TRIAL_STEPS)
-    steps_per_second = tokens_per_second(trial.workdir) * trial.last["step"] / trial.last["tokens"]
-    steps = 60 * minutes * share * steps_per_second
+    steps = 60 * minutes * share * steps_per_second(train("trial", TRIAL_STEPS).workdir)
     steps_per_point = max(int(steps / POINTS / log_every), 1) * log_every
     return train(str(share), POINTS * steps_per_point, steps_per_point)
 
@@ -90,8 +87,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_out(parser, "runs/learning")
     parser.add_argument("--minutes", type=float, default=10)
     parser.add_argument("--no-paper", action="store_true", help="leave out the paper's recipe")
-    tasks = list(downstream.TASKS)
-    parser.add_argument("--tasks", nargs="*", choices=tasks, default=tasks)
 
 
 def run(arguments: argparse.Namespace, env: Environment) -> None:
@@ -108,7 +103,3 @@ def run(arguments: argparse.Namespace, env: Environment) -> None:
         lambda pair: table_row(env, data, *pair), zip(runs, curves, strict=True)
     )
     print_table(["preset", "steps", "tokens", "seconds", "loss", "BLiMP"], rows)
-    if arguments.tasks:
-        compared = [run for run in runs if run.share == 1 and run.preset != PAPER]
-        models = {run.preset.partition(":")[0]: run.workdir for run in compared}
-        downstream.compare(env, models, arguments.tasks, data, out, tune=True)

@@ -30,5 +30,5 @@ def run(arguments: argparse.Namespace, env: Environment) -> None:
         return env.train("cloze:tiny", arguments.out / name, keys | {"objective.name": name})
 
     names = env.size(OBJECTIVES, tiny=("cloze",))
-    models = dict(zip(names, env.map_on_cores(pretrain, names), strict=True))
+    models = {x: [run] for x, run in zip(names, env.map_on_cores(pretrain, names), strict=True)}
     downstream.compare(env, models, arguments.tasks, arguments.data, arguments.out)

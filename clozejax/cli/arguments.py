@@ -108,8 +108,9 @@ def add_input(parser: argparse.ArgumentParser, several: bool = False) -> None:
 def add_within_word(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--within-word",
-        action="store_true",
-        help="BERT and XLNet: also hide the later subwords of each token's word",
+        action=argparse.BooleanOptionalAction,
+        help="whether to hide the later subwords of each token's word (default: yes, unless a "
+        "one-pass model was trained to see them)",
     )
 
 

@@ -26,6 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--threshold", type=float, metavar="T", help="the least log-odds to report (default: 5)"
     )
+    shared.add_within_word(parser)
     shared.add_passes(parser)
     form = parser.add_mutually_exclusive_group()
     form.add_argument(
@@ -63,7 +64,8 @@ def run(arguments: argparse.Namespace) -> None:
         from clozejax.report.proof import proofread_opening, proofread_text
 
         model, opening = shared.load_model(arguments), proofread_opening()
-        for proof in model.iter_proofs(*inputs, **shared.pick(arguments, "threshold", "passes")):
+        options = shared.pick(arguments, "threshold", "within_word", "passes")
+        for proof in model.iter_proofs(*inputs, **options):
             if arguments.html:
                 heading = proof.name if proof.is_one_of_several else None
                 print(opening + proofread_text(proof.text, proof.words, heading), file=out)

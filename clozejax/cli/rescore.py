@@ -9,7 +9,10 @@ from clozejax.disk.json_text import json_text
 
 log = logging.getLogger(__name__)
 
-_OPTIONS = "tune references tune_references weight length_bonus normalise costs passes encoding"
+_OPTIONS = (
+    *("tune", "references", "tune_references", "weight", "length_bonus"),
+    *("normalise", "costs", "within_word", "passes", "encoding"),
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,13 +34,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action=argparse.BooleanOptionalAction,
         help="whether the first pass's scores are costs, of which the lowest is best",
     )
+    shared.add_within_word(parser)
     shared.add_passes(parser)
     parser.add_argument("--summary", action="store_true", help="print only weights and error rates")
     shared.add_read_options(parser, "encoding")
 
 
 def run(arguments: argparse.Namespace) -> None:
-    nbest, options = shared.existing(arguments.nbest), shared.pick(arguments, *_OPTIONS.split())
+    nbest, options = shared.existing(arguments.nbest), shared.pick(arguments, *_OPTIONS)
     rescored = shared.load_model(arguments).rescore(nbest, **options)
     if arguments.summary:
         return print_json(rescored.summary)

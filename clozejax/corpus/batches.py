@@ -108,8 +108,7 @@ def pack_batch(
     flat["type_ids"][places], flat["real"][places] = text_types.repeat(text_sizes), True
     flat["word_starts"][places] = np.concatenate([text.flags for text in texts]) & WORD_START
     flat["word_starts"][text_starts[text_sizes > 0]] = True
-    if template.lexicon:
-        flat |= template.lexicon.spell(flat["tokens"])
+    flat |= template.derived_arrays(flat["tokens"])
 
     batch = {name: x.reshape(len(sequences), length, *x.shape[1:]) for name, x in flat.items()}
     batch["pool_positions"] = np.zeros((len(sequences), slots, pooled_count), np.int32)

@@ -98,12 +98,13 @@ class Work(NamedTuple):
 
 
 class Recipe(NamedTuple):
-    """How a model's authors fine-tuned it, where our defaults would not suit it."""
+    """How to fine-tune a model that the presets' defaults would not suit."""
 
     keys: Mapping[str, object] = {}
     """Config keys, with their values."""
     learning_rates: tuple[float, ...] = ()
-    """Those that they chose from, which a sweep then tries."""
+    """Those that its authors chose from, which a sweep then tries."""
+    description: str = "the settings of this model's paper"
 
 
 @dataclasses.dataclass(frozen=True)

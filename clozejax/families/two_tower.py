@@ -22,6 +22,7 @@ from clozejax.layers.dropout import Seeds, branch, dropout, dropout_seeds
 from clozejax.layers.fused import MaskSpec
 from clozejax.layers.positions import absolute_sinusoids, sinusoids
 from clozejax.layers.stack import Stack, StackOutput
+from clozejax.layers.whole_words import after_word, word_ends
 
 _PAPER_POOLING_SCALE = 16
 
@@ -36,8 +37,18 @@ def _neighbours(
     return left, right
 
 
+def _hide_rest_of_word(inputs: AttentionInputs, word_ends_BL: jax.Array) -> AttentionInputs:
+    """Narrows the mask over the backward tower, after which no `MaskSpec` describes it."""
+    after_BLL = after_word(word_ends_BL)
+    allowed_BLK = jnp.concatenate([jnp.ones_like(after_BLL), after_BLL], axis=-1)
+    return inputs.replace(mask_BQK=inputs.mask_BQK & allowed_BLK, mask_spec=None)
+
+
 class Combination(Layer):
-    """The layer that attends to both towers. With `cloze`, it sees only F[j < i] and B[j > i]."""
+    """The layer that attends to both towers. With `cloze`, it sees only F[j < i] and B[j > i].
+
+    If the batch has `word_ends`, the backward states that it sees begin after the word of token i.
+    """
 
     architecture: TwoTowerArchitecture
 
@@ -53,8 +64,11 @@ class Combination(Layer):
         config = self.architecture
         heads = config.combination_heads or config.heads
         residual = config.query == "residual"
+        word_ends_BL = batch.get("word_ends") if cloze else None
 
         left, right = _neighbours(forward_BLD, backward_BLD, batch["segment_ids"])
+        if word_ends_BL is not None:
+            right = gather(right, word_ends_BL)
         query = left + right if config.query == "sum" else jnp.concatenate([left, right], axis=-1)
         if residual:
             query = self.dense(config.width, "merge")(query)
@@ -64,6 +78,8 @@ class Combination(Layer):
             rope_BLE = sinusoids(batch["positions"], config.width // heads)
         orders = ("before", "after") if cloze else ("all", "all")
         attention_inputs = AttentionInputs.of(MaskSpec(batch["segment_ids"], orders), rope_BLE)
+        if word_ends_BL is not None:
+            attention_inputs = _hide_rest_of_word(attention_inputs, word_ends_BL)
         keys_BKD = jnp.concatenate([forward_BLD, backward_BLD], axis=1)
         attention = self.part(Attention, "attention", heads=heads, scaled=config.scale_combination)
         x_BLD = attention(query, keys_BKD, attention_inputs, branch(seeds_B, 0))
@@ -160,11 +176,16 @@ class TwoTower(Encoder):
         return output.logits(states_BLD)
 
 
-def make_batch(token_ids: ArrayLike, attention_mask: ArrayLike) -> Batch:
+def make_batch(
+    token_ids: ArrayLike, attention_mask: ArrayLike, word_starts: ArrayLike | None = None
+) -> Batch:
     """Makes a batch for `TwoTower` from padded token ids [B, L]. It also works under `jit`.
 
     `attention_mask` [B, L] is true or 1 for tokens, and false or 0 for padding on either side.
     No special tokens are added. Each sequence is pooled at its first and its last token.
+
+    `word_starts` [B, L] is true at the first token of each word. With it, `cloze_logits` and
+    `cloze_states` also hide the rest of each token's word.
     """
     tokens_BL, mask_BL = jnp.asarray(token_ids), jnp.asarray(attention_mask, bool)
     require(
@@ -176,8 +197,15 @@ def make_batch(token_ids: ArrayLike, attention_mask: ArrayLike) -> Batch:
         mask_BL.shape == tokens_BL.shape,
         f"attention_mask has the shape {mask_BL.shape}, but token_ids has {tokens_BL.shape}.",
     )
-    count_BL = jnp.cumsum(mask_BL, axis=1)
-    return {
+    count_BL, words = jnp.cumsum(mask_BL, axis=1), {}
+    if word_starts is not None:
+        starts_BL = jnp.asarray(word_starts, bool)
+        require(
+            starts_BL.shape == tokens_BL.shape,
+            f"word_starts has the shape {starts_BL.shape}, but token_ids has {tokens_BL.shape}.",
+        )
+        words = {"word_ends": word_ends(starts_BL | ~mask_BL)}
+    return words | {
         # A padding id may lie outside the vocabulary, where it would be no valid label.
         "tokens": jnp.where(mask_BL, tokens_BL, 0).astype(jnp.int32),
         "segment_ids": mask_BL.astype(jnp.int32),
@@ -227,10 +255,14 @@ _PAPER_NER = {"train.epochs": 25.0, "optimizer.learning_rate": 1e-5, "optimizer.
 
 
 def _recipe(config: TwoTowerArchitecture, task: str, head: str) -> Recipe:
-    """Returns the settings of Baevski et al. (2019), for a model that has their query."""
+    """Returns the settings of Baevski et al. (2019) for a model that has their query, or ours."""
+    is_pooled = task in ("classify", "regress")
     if config.query == "residual":
-        return Recipe()
-    if task in ("classify", "regress"):
+        # Pretraining gives the special tokens nothing to sum up, and never shows a pair.
+        return (
+            Recipe({"task.head": "mean"}, description="task.head=mean") if is_pooled else Recipe()
+        )
+    if is_pooled:
         return Recipe(_PAPER_FINE_TUNING | _PAPER_GLUE, (3e-5, 5e-5, 1e-4))
     return Recipe(_PAPER_FINE_TUNING | _PAPER_NER) if head == "crf" else Recipe()
 

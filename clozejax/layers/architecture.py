@@ -21,7 +21,8 @@ Batch = Mapping[str, Any]
 `tokens`, `segment_ids` (the example's number from 1, and 0 for padding), `positions`, `type_ids`
 and `real` (false for special tokens and padding) are each [B, L]. `pool_positions` [B, ..., A] has
 the positions of the A special tokens at which each example is pooled. A character CNN also reads
-`bytes` [B, L, 50], from `text.spelling`. `layers.streams` adds two more arrays.
+`bytes` [B, L, 50], from `text.spelling`. `layers.streams` adds two more arrays, and the two-tower
+model hides whole words if there are `word_ends` [B, L], from `layers.whole_words`.
 """
 
 Params = dict[str, Any]

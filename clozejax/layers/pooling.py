@@ -1,5 +1,6 @@
 """Pooling: from token features to one vector for each text. The axis S is a sequence's texts."""
 
+import math
 from typing import TypeVar
 
 import jax
@@ -21,6 +22,24 @@ def pool(x_BLD: jax.Array, mask_BSL: jax.Array, mode: str) -> jax.Array:
         return jnp.where(mask_BSL[..., None], x_BLD[:, None], -jnp.inf).max(2)
     weights_BSL = mask_BSL / jnp.maximum(mask_BSL.sum(2, keepdims=True), 1)
     return einsum("bsl,bld->bsd", weights_BSL, x_BLD)
+
+
+def pool_examples(x_BLD: jax.Array, batch: Batch, texts: int, opening: int) -> jax.Array:
+    """Returns the mean of each example's tokens, in the layout of `Features.pooled`.
+
+    A pair with the means u and v gets u, v, |u − v| and u × v, as in InferSent (Conneau et al.,
+    2017). `opening` is the number of special tokens before an example's first text.
+    """
+    slots = batch["pool_positions"].shape[1:-1]
+    example_BSL = batch["segment_ids"][:, None] == jnp.arange(1, math.prod(slots) + 1)[:, None]
+    if texts == 1:
+        pooled_BSP = pool(x_BLD, example_BSL, "mean")
+    else:
+        real_BSL = example_BSL & batch["real"][:, None]
+        is_first_BSL = jnp.cumsum(example_BSL & ~real_BSL, axis=-1) == opening
+        u, v = (pool(x_BLD, real_BSL & mask, "mean") for mask in (is_first_BSL, ~is_first_BSL))
+        pooled_BSP = jnp.concatenate([u, v, jnp.abs(u - v), u * v], axis=-1)
+    return pooled_BSP if slots else pooled_BSP[:, 0]
 
 
 def marked_by_text(batch: Batch) -> jax.Array:

@@ -12,19 +12,22 @@ import jax.numpy as jnp
 from clozejax.layers.architecture import Batch
 from clozejax.layers.attention import AttentionInputs
 from clozejax.layers.fused import MaskSpec
+from clozejax.layers.whole_words import after_word, word_ends
 
 STREAMS = 3
 _BY_POSITION = ("segment_ids", "positions", "type_ids", "real")
 
 
-def _stream_mask(segment_ids_BL: jax.Array, real_BL: jax.Array) -> jax.Array:
+def _stream_mask(batch: Batch, whole_words: bool) -> jax.Array:
     """Builds the mask [B, 3L, 3L] over the forward, backward and query streams.
 
-    No path through it leads from a token to its own query.
+    No path through it leads from a token to its own query nor, with `whole_words`, to the queries
+    of the earlier tokens of its word.
     """
-    same_example_BLL = MaskSpec(segment_ids_BL).mask()
+    same_example_BLL, real_BL = MaskSpec(batch["segment_ids"]).mask(), batch["real"]
     index_L = jnp.arange(real_BL.shape[1])
     before_LL, itself_LL = index_L[:, None] > index_L, index_L[:, None] == index_L
+    after = after_word(word_ends(batch["word_starts"])) if whole_words else before_LL.T
 
     def tower(order_LL: jax.Array) -> jax.Array:
         # Pretrained models use the special tokens as attention sinks, so every token sees those.
@@ -36,18 +39,18 @@ def _stream_mask(segment_ids_BL: jax.Array, real_BL: jax.Array) -> jax.Array:
         [
             [tower(before_LL | itself_LL), nothing_BLL, nothing_BLL],
             [nothing_BLL, tower(before_LL.T | itself_LL), nothing_BLL],
-            [same_example_BLL & order_LL for order_LL in (before_LL, before_LL.T, itself_LL)],
+            [same_example_BLL & order for order in (before_LL, after, itself_LL)],
         ]
     )
 
 
-def in_streams(batch: Batch, mask_id: int, vectors_3D: jax.Array) -> Batch:
+def in_streams(batch: Batch, mask_id: int, vectors_3D: jax.Array, whole_words: bool) -> Batch:
     """Returns the batch with sequences three times as long. Token i has its query at 2L + i."""
     tokens_BL = batch["tokens"]
     return {name: jnp.tile(batch[name], STREAMS) for name in _BY_POSITION} | {
         "tokens": jnp.hstack([tokens_BL, tokens_BL, jnp.full_like(tokens_BL, mask_id)]),
         "pool_positions": batch["pool_positions"],
-        "stream_mask": _stream_mask(batch["segment_ids"], batch["real"]),
+        "stream_mask": _stream_mask(batch, whole_words),
         "stream_vectors": jnp.tile(vectors_3D, tokens_BL.shape[1]).reshape(-1, vectors_3D.shape[1]),
     }
 

@@ -64,7 +64,7 @@ class Backend:
             self.encoder, self.saved.template, self.saved.config.objective_settings
         )
 
-    def scorer(self, within_word: bool = False, passes: int | None = None) -> Scorer:
+    def scorer(self, within_word: bool | None = None, passes: int | None = None) -> Scorer:
         method = Method(within_word, passes)
         return Scorer(self.runner, self.objective, self.saved.tokenizer, method)
 

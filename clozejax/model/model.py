@@ -105,7 +105,7 @@ class Model:
         self,
         texts: Records,
         *,
-        within_word: bool = False,
+        within_word: bool | None = None,
         passes: int | None = None,
         split_punctuation: bool = False,
         text_column: Column = None,
@@ -118,7 +118,8 @@ class Model:
     ) -> list[Score]:
         """Returns the log-probability of each token given the others, for texts of any length.
 
-        With `passes=K`, a masked model hides every K-th token at once, and so takes K passes.
+        The rest of a token's word is hidden too, unless `within_word=False` or a one-pass model was
+        trained to see it. With `passes=K`, a masked model hides every K-th token at once.
         """
         options, share = ReadOptions.of(locals()), Share.of(num_processes, process_id)
         method: Any = {"within_word": within_word, "passes": passes}
@@ -131,7 +132,7 @@ class Model:
         options: ReadOptions | None = None,
         share: Share | None = None,
         *,
-        within_word: bool = False,
+        within_word: bool | None = None,
         passes: int | None = None,
         alternatives: int = 0,
     ) -> Iterator[Score]:
@@ -156,12 +157,15 @@ class Model:
         text: str | os.PathLike[str],
         *,
         threshold: float | None = None,
+        within_word: bool | None = None,
         passes: int | None = None,
         encoding: str = "utf-8",
     ) -> list[Finding]:
         """Returns the words of one text, or of the files at a `Path`, that seem to be mistakes."""
         options = ReadOptions(encoding=encoding)
-        proofs = self.iter_proofs(text, options, threshold=threshold, passes=passes)
+        proofs = self.iter_proofs(
+            text, options, threshold=threshold, within_word=within_word, passes=passes
+        )
         return [finding for proof in proofs for _, finding in proof.words if finding]
 
     def iter_proofs(
@@ -170,10 +174,11 @@ class Model:
         options: ReadOptions | None = None,
         *,
         threshold: float | None = None,
+        within_word: bool | None = None,
         passes: int | None = None,
     ) -> Iterator[Proofread]:
         """Yields each file's text with all its words, after checking that all can be read."""
-        scorer, options = self._backend.scorer(passes=passes), options or ReadOptions()
+        scorer, options = self._backend.scorer(within_word, passes), options or ReadOptions()
         if not isinstance(text, os.PathLike):
             refuse_file_name(text, "text", other_way="")
             yield proofread(scorer, checked_text(text, "The text"), threshold, Syntax.PASTED)
@@ -197,6 +202,7 @@ class Model:
         length_bonus: float | None = None,
         normalise: str = "auto",
         costs: bool | None = None,
+        within_word: bool | None = None,
         passes: int | None = None,
         encoding: str = "utf-8",
     ) -> Rescoring:
@@ -207,7 +213,7 @@ class Model:
             dev = read_nbest(data := as_data(tune, "tune"), tune_references, options, costs)
             if dev[0].reference is None:
                 raise InputError(f"{data} has no references. Add {flag('tune_references')} FILE.")
-        score = self._backend.scorer(passes=passes).score
+        score = self._backend.scorer(within_word, passes).score
         return rescore_lists(score, lists, dev, weight, length_bonus, normalise)
 
     # Tasks.
@@ -281,7 +287,7 @@ class Model:
         null_threshold: float | None = None,
         query_prompt: str | None = None,
         document_prompt: str | None = None,
-        within_word: bool = False,
+        within_word: bool | None = None,
         passes: int | None = None,
         paragraphs: bool = False,
         pairs: bool = False,

@@ -12,7 +12,16 @@ from clozejax.text.spaces import collapse_spaces
 from clozejax.text.unreadable import spelling_logprob
 from clozejax.text.words import align_tokens_to_words
 
-_PRINTED = ("text", "tokens", "token_logprobs", "pll", "mean", "per_character", "unknown")
+_PRINTED = (
+    "text",
+    "tokens",
+    "token_logprobs",
+    "pll",
+    "mean",
+    "per_character",
+    "unknown",
+    "conditioning",
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -118,5 +127,4 @@ class Score:
         line = {name: getattr(self, name) for name in _PRINTED}
         if words or self.split_punctuation:
             line["words"] = list(map(dataclasses.asdict, self.words))
-            line["conditioning"] = self.conditioning
         return merge_fields(line, self.fields)

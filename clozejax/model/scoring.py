@@ -11,10 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from clozejax.devices.replicas import Program
-from clozejax.errors import InputError, flag
+from clozejax.errors import InputError, config_key, flag
 from clozejax.layers.architecture import Batch, Params
 from clozejax.layers.basic import gather
 from clozejax.layers.cross_entropy import over_chunks
+from clozejax.layers.whole_words import with_rest_of_words
 from clozejax.model.results import Alternatives, Score
 from clozejax.model.runner import Request, Runner, TextWindow
 from clozejax.objectives import Objective
@@ -27,26 +28,22 @@ from clozejax.text.unreadable import (
     is_unknown,
     spelling_logprob,
 )
-from clozejax.text.words import joined
+from clozejax.text.words import joined, split_unspaced
 
 # How many logits a device holds at once. A CPU's should stay in its cache. An accelerator waits for
 # the host after each chunk, so it takes few, of 512 MiB.
 _CPU_LOGITS, _ACCELERATOR_LOGITS = 2**20, 2**27
+# The tokens of a word that is longer than `passes` get further passes, but no more than this.
+_MOST_FURTHER_PASSES = 16
 
 
 class Method(NamedTuple):
-    """How tokens are hidden from a model that cannot predict them all in one pass."""
+    """How tokens are hidden. A model that predicts them all in one pass has only its own way."""
 
-    within_word: bool = False
-    """The later tokens of a token's word are hidden along with it."""
+    within_word: bool | None = None
+    """Whether the rest of a token's word is hidden with it. By default it is, where it can be."""
     passes: int | None = None
     """Every K-th token is hidden at once. Otherwise each has a pass of its own."""
-
-
-def _to_word_ends(marked_BL: jax.Array, word_starts_BL: jax.Array) -> jax.Array:
-    at_L = jnp.arange(marked_BL.shape[1])
-    last_marked_BL = jax.lax.cummax(jnp.where(marked_BL, at_L, -1), 1)
-    return last_marked_BL >= jax.lax.cummax(jnp.where(word_starts_BL, at_L, 0), 1)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2, 3))
@@ -70,7 +67,7 @@ def _marked_logprobs(
     else:
         masked_BL = marked_BL
         if method.within_word:
-            masked_BL = _to_word_ends(marked_BL, batch["word_starts"])
+            masked_BL = with_rest_of_words(marked_BL, batch["word_starts"])
         # An example of n tokens has ⌈n / K⌉ marked, and a slot has at most one example.
         most = batch["used"].shape[1] + (length // method.passes if method.passes else 0)
         targets_BT = jnp.argsort(~marked_BL, axis=1)[:, :most]
@@ -101,16 +98,34 @@ def _marked_logprobs(
     return by_position_BLK.at[jnp.arange(rows)[:, None], targets_BT].set(values_BTK)
 
 
+def _strided_passes(word_starts: np.ndarray, scored: range, passes: int) -> np.ndarray:
+    """Returns the pass that predicts each scored position, when words are hidden to their ends.
+
+    Two tokens of a word cannot share a pass, since the later one must see the earlier.
+    """
+    index = np.arange(len(word_starts))
+    place_in_word = (index - np.maximum.accumulate(np.where(word_starts, index, 0)))[scored]
+    further = passes + (place_in_word - passes) % max(passes, _MOST_FURTHER_PASSES)
+    return np.where(place_in_word < passes, np.arange(len(scored)) % passes, further)
+
+
 def _requests(
-    windows: Iterable[TextWindow], first_scored: Sequence[int], passes: int | None
+    windows: Iterable[TextWindow], first_scored: Sequence[int], method: Method
 ) -> Iterator[Request]:
-    """Yields a pass over a window for each set of tokens that are hidden together."""
+    """Yields a pass over a window for each set of tokens that are predicted together."""
     for part in windows:
         skipped = max(first_scored[part.text] - part.window.owned.start, 0)
         tokens, positions = part.window.owned[skipped:], part.owned[skipped:]
-        stride = min(passes or len(tokens), len(tokens))
-        for at in range(stride):
-            yield Request((part.text, tokens[at::stride]), part.sequence, positions[at::stride])
+        stride = min(method.passes or len(tokens), len(tokens))
+        if method.within_word and stride < len(tokens):
+            numbers = _strided_passes(part.sequence.word_starts, positions, stride)
+            for number in np.unique(numbers):
+                (chosen,) = (numbers == number).nonzero()
+                key = part.text, tokens.start + chosen
+                yield Request(key, part.sequence, positions.start + chosen)
+        else:
+            for at in range(stride):
+                yield Request((part.text, tokens[at::stride]), part.sequence, positions[at::stride])
 
 
 class _ModelInput(NamedTuple):
@@ -145,16 +160,31 @@ class Scorer:
         is_whole = isinstance(passes, int | np.integer) and not isinstance(passes, bool)
         if passes is not None and not (is_whole and passes > 0):
             raise InputError(f"{flag('passes')} must be a whole number above 0, not {passes!r}.")
-        if within_word and self.objective.one_pass:
+        if within_word is None or within_word == self._hides_words:
+            return
+        if self.conditioning == "within-word":
             raise InputError(
-                "Within-word scoring needs BERT or XLNet: a one-pass model cannot hide several "
-                "tokens."
+                "This one-pass model was trained to predict a token without the rest of its word, "
+                f"and scores only so. Leave out {flag('within_word', False)}."
+            )
+        if self.conditioning != "left":
+            raise InputError(
+                "This one-pass model was trained to see the rest of a token's word, and scores "
+                f"only so. Leave out {flag('within_word', True)}, or train one with "
+                f"{config_key('objective.whole_words')}=true."
             )
 
     @property
+    def _hides_words(self) -> bool:
+        if self.objective.one_pass:
+            return self.objective.settings.whole_words
+        return self.method.within_word in (None, True)
+
+    @property
     def conditioning(self) -> str:
-        """What each token is predicted from: `bidirectional`, `within-word` or `left`."""
-        return "within-word" if self.method.within_word else self.objective.conditioning
+        """What each token is predicted from: `within-word`, `bidirectional` or `left`."""
+        conditioning = self.objective.conditioning
+        return "within-word" if self._hides_words and conditioning != "left" else conditioning
 
     def score(
         self, texts: Sequence[str], contexts: Sequence[str] = (), alternatives: int = 0
@@ -165,6 +195,8 @@ class Scorer:
         # A text that repeats is scored once, so rounding cannot tell its copies apart.
         distinct = list(dict.fromkeys(inputs))
         encoded = encode_with_unknowns(self.tokenizer, [one.text for one in distinct])
+        if self._method.within_word:
+            encoded = [split_unspaced(x.text, y) for x, y in zip(distinct, encoded, strict=True)]
         first_scored = [
             one.first_token(tokens) for one, tokens in zip(distinct, encoded, strict=True)
         ]
@@ -179,7 +211,9 @@ class Scorer:
 
     @property
     def _method(self) -> Method:
-        return Method(passes=1) if self.objective.one_pass else self.method
+        if self.objective.one_pass:
+            return Method(passes=1)
+        return Method(self._hides_words, self.method.passes)
 
     def program(self, alternatives: int = 0) -> Program:
         """Returns what each device runs on its part of a batch."""
@@ -191,7 +225,7 @@ class Scorer:
     def _logprobs(
         self, texts: list[Encoded], first_scored: list[int], alternatives: int
     ) -> list[np.ndarray]:
-        requests = _requests(self.runner.windows(texts), first_scored, self._method.passes)
+        requests = _requests(self.runner.windows(texts), first_scored, self._method)
         logprobs = [np.zeros((len(text), 1 + 2 * alternatives), np.float32) for text in texts]
         for request, values in self.runner.run_packed(
             self.program(alternatives), requests, by_position=True

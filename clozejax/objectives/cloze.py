@@ -7,19 +7,27 @@ import jax
 from clozejax.families.family import Work
 from clozejax.layers.architecture import Batch, Features, Params
 from clozejax.layers.basic import gather
-from clozejax.layers.dropout import dropout_seeds
+from clozejax.layers.dropout import Seeds, dropout_seeds
+from clozejax.layers.whole_words import word_ends
 from clozejax.objectives.objective import Objective
 from clozejax.problem import Carry, Hparams, Term, Terms
 
 
 class Cloze(Objective):
-    """Predicts each token from all the others."""
+    """Predicts each token from the others. `whole_words` hides the rest of its word too."""
 
     one_pass = True
+    can_hide_words = True
     predictions = 1
 
     def work(self, length: int) -> Work:
         return Work(length, self.predictions)
+
+    def _features(self, params: Params, batch: Batch, seeds_B: Seeds) -> Features:
+        if self.settings.whole_words:
+            batch = {**batch, "word_ends": word_ends(batch["word_starts"])}
+        features: Any = self.encoder.apply({"params": params}, batch, seeds_B, cloze=True)
+        return features
 
     def _scoring_states(self, features: Features) -> jax.Array:
         return features.tokens
@@ -45,20 +53,19 @@ class Cloze(Objective):
         train: bool = True,
     ) -> tuple[Terms, Carry]:
         seeds_B = dropout_seeds(keys_B) if train else None
-        features: Any = self.encoder.apply({"params": params}, batch, seeds_B, cloze=True)
-        return self._terms(params, features, batch), carry
+        return self._terms(params, self._features(params, batch, seeds_B), batch), carry
 
     def states_at(
         self, params: Params, batch: Batch, masked_BL: jax.Array, targets_BT: jax.Array
     ) -> jax.Array:
         """Returns the targets' states. No other token can be hidden, so `masked_BL` is unused."""
-        features: Any = self.encoder.apply({"params": params}, batch, cloze=True)
-        return gather(self._scoring_states(features), targets_BT)
+        return gather(self._scoring_states(self._features(params, batch, None)), targets_BT)
 
 
 class Bilm(Cloze):
     """Predicts each token from those before it and, separately, from those after it."""
 
+    can_hide_words = False
     conditioning = "left"
     predictions = 2
 

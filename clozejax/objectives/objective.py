@@ -55,6 +55,8 @@ class Objective(Problem):
     """The families that it can train, besides those that list it in `Family.objectives`."""
     one_pass: ClassVar[bool] = False
     """Whether one pass predicts every token without seeing it, so that none needs masking."""
+    can_hide_words: ClassVar[bool] = False
+    """Whether `whole_words` makes that one pass hide the rest of each token's word."""
     conditioning: ClassVar[str] = "bidirectional"
     """The context that a token's score depends on: `bidirectional` or `left`."""
     lr_multiplier: ClassVar[float] = 1.0

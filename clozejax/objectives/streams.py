@@ -14,6 +14,7 @@ from clozejax.layers.architecture import Batch, Params
 from clozejax.layers.basic import gather
 from clozejax.layers.dropout import Seeds, dropout_seeds
 from clozejax.layers.streams import STREAMS, in_streams
+from clozejax.layers.whole_words import with_rest_of_words
 from clozejax.objectives.masked import Masked
 from clozejax.objectives.objective import Objective
 from clozejax.problem import Carry, Hparams, Term, Terms
@@ -27,6 +28,7 @@ class Streams(Objective):
     """Trains the three streams. Their vectors are in the head, so the encoder keeps its form."""
 
     one_pass = True
+    can_hide_words = True
     lr_multiplier = 2.0
 
     @property
@@ -59,7 +61,8 @@ class Streams(Objective):
     def _query_states(
         self, params: Params, batch: Batch, seeds_B: Seeds, targets_BT: jax.Array
     ) -> jax.Array:
-        streams = in_streams(batch, self.template.specials.mask, params["head"]["streams"])
+        mask_id, vectors_3D = self.template.specials.mask, params["head"]["streams"]
+        streams = in_streams(batch, mask_id, vectors_3D, self.settings.whole_words)
         queries_BT = (STREAMS - 1) * batch["tokens"].shape[1] + targets_BT
         return self.encoder.features_at(params, streams, seeds_B, queries_BT).tokens
 
@@ -119,11 +122,15 @@ class Streams(Objective):
         """
         stride, length = self.settings.teacher_stride, batch["tokens"].shape[1]
         first_B1 = jax.vmap(lambda key: jax.random.randint(key, (1,), 0, stride))(keys_B)
-        masked_BL = batch["real"] & (jnp.arange(length) % stride == first_B1)
+        masked_BL = taught_BL = batch["real"] & (jnp.arange(length) % stride == first_B1)
+        if self.settings.whole_words:
+            masked_BL = with_rest_of_words(taught_BL, batch["word_starts"])
+            # In a word longer than the stride, the teacher would not see a token's earlier tokens.
+            taught_BL &= batch["word_starts"] | ~jnp.roll(masked_BL, 1, axis=1)
         targets_BT = first_B1 + jnp.arange(0, length, stride)
         inside_BT, targets_BT = targets_BT < length, jnp.minimum(targets_BT, length - 1)
         teacher = params | params[TEACHER]
         states_BTD = self.masked.states_at(teacher, batch, masked_BL, targets_BT)
         states_BTD, output = self.apply_word_head(teacher, states_BTD)
-        loss_mask_BT = inside_BT & gather(masked_BL, targets_BT)
+        loss_mask_BT = inside_BT & gather(taught_BL, targets_BT)
         return targets_BT, loss_mask_BT, output.log_distribution(states_BTD)

@@ -93,7 +93,7 @@ class FineTuningData(TrainingData):
             params = family_of(start.config.architecture).for_new_head(params)
             params = {name: part for name, part in params.items() if name != "head"}
         config = dataclasses.replace(
-            start.config, task=settings, objective=None, objective_options={}
+            start.config, task=settings, objective=None, objective_options={}, whole_words=False
         )
         prompts = {"query": spec.task.query_prompt, "document": spec.task.document_prompt}
         asked = PoolingConfig(spec.length, prompts=prompts)

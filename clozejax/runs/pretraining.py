@@ -19,7 +19,7 @@ from clozejax.errors import require
 from clozejax.families import family_of
 from clozejax.families.family import Encoder
 from clozejax.layers.architecture import Params
-from clozejax.objectives import Objective, ObjectiveSettings, build_objective
+from clozejax.objectives import OBJECTIVES, Objective, ObjectiveSettings, build_objective
 from clozejax.problem import Problem
 from clozejax.runs.branch import Parent
 from clozejax.runs.corpora import Corpora, Splits, part_bytes
@@ -129,11 +129,13 @@ class PretrainingData(TrainingData):
             "This model has no trained head that predicts words, so there is nothing to convert. "
             "Use the pretrained model that it came from.",
         )
+        kind = OBJECTIVES[spec.objective.name]
         config = dataclasses.replace(
             start.config,
             max_length=max(start.config.max_length, spec.length),
             objective=spec.objective.name,
             objective_options=spec.plugin_options(spec.objective.name),
+            whole_words=bool(spec.objective.whole_words and kind.can_hide_words),
             task=None,
         )
         return dataclasses.replace(start, config=config)

@@ -17,7 +17,7 @@ from clozejax.runs.training_data import TrainingData
 from clozejax.runs.workdir import Workdir
 from clozejax.spec.keys import RunSpec
 from clozejax.spec.learning_rate import LearningRates, choose_learning_rates, suggest_learning_rates
-from clozejax.spec.resolve import architecture_for_run, inherit_from_model, with_published_recipe
+from clozejax.spec.resolve import architecture_for_run, inherit_from_model, with_family_recipe
 from clozejax.store.huggingface.hub import download_on_all_hosts
 from clozejax.store.locate import open_model
 from clozejax.store.runs import RunRecord, params_bit_sum, read_run
@@ -62,9 +62,7 @@ def for_new_run(
     elif spec.init_from:
         download_on_all_hosts(spec.init_from)
         start = loaded or open_model(spec.init_from)
-        spec = inherit_from_model(
-            with_published_recipe(spec, start.config.architecture), start.config
-        )
+        spec = inherit_from_model(with_family_recipe(spec, start.config), start.config)
         model, checksum = _with_problem(spec, data, start), params_bit_sum(start)
         suggested = suggest_learning_rates(spec, model.params, model.config.task)
         spec = choose_learning_rates(spec, suggested)

@@ -26,7 +26,7 @@ from clozejax.runs.setup import set_up
 from clozejax.runs.workdir import Workdir, lock_workdir
 from clozejax.spec.keys import RunSpec
 from clozejax.spec.learning_rate import sweep_around, user_chose_learning_rate
-from clozejax.spec.resolve import published_recipe
+from clozejax.spec.resolve import family_recipe
 from clozejax.store.locate import open_model
 from clozejax.store.runs import RUN_FILE, RunRecord, read_validations
 from clozejax.store.saved import SavedModel, write_run_model
@@ -100,7 +100,7 @@ def _default_rates(
             spec, path / "rate", loaded=loaded, reader_version=reader_version, on_devices=False
         )
         centre = setup.spec["optimizer.learning_rate"]
-        rates = published_recipe(spec, setup.model.config.architecture).learning_rates
+        rates = family_recipe(spec, setup.model.config.architecture).learning_rates
         spec = spec.changed({"optimizer.head_rate": setup.spec.optimizer.head_rate})
     rates = list(rates or sweep_around(centre))
     write_json(path / _RATE_FILE, {"rates": rates})

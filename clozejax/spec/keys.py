@@ -73,7 +73,7 @@ def _tasks() -> list[str]:
 def _heads() -> list[str]:
     from clozejax.tasks import TASKS
 
-    return ["auto", *(name for task in TASKS.values() for name in list(task.heads)[1:])]
+    return ["auto", *dict.fromkeys(name for task in TASKS.values() for name in task.heads)]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -190,7 +190,11 @@ class ObjectiveSpec:
     mask_share: float = _key(0.15, "masked: the share of tokens that are targets", below=1)
     keep_share: float = _key(0.1, "masked: the share of targets left as they are")
     random_share: float = _key(0.1, "masked: the share of targets replaced at random")
-    whole_words: bool = _key(False, "masked: a word's tokens are chosen together")
+    whole_words: bool | None = _key(
+        None,
+        "cloze, triplet, streams: a token does not see the rest of its word; masked: a word's "
+        "tokens are chosen together; unset, as in a one-pass `init_from`, or false",
+    )
     next_sentence: bool = _key(False, "BERT and XLNet: add next-sentence prediction")
     partial: int = _key(6, "permutation: one token in this many is a target", least=1, below=2**12)
     max_span: int = _key(
@@ -206,7 +210,7 @@ class ObjectiveSpec:
 @dataclasses.dataclass(frozen=True)
 class TaskSpec:
     name: str = _key("none", "what to fine-tune for; `none` pretrains", choices=_tasks)
-    head: str = _key("auto", "`crf` for tag, `xlnet` for qa, `kernels` for rank", choices=_heads)
+    head: str = _key("auto", "one of [the task's heads](tasks.md#heads)", choices=_heads)
     frozen: bool = _key(False, "train only the head, on a learned mix of the encoder's layers")
     dropout: float | None = _key(
         None, "dropout before the head; unset, 0.1, or 0.3 with `crf`", below=1

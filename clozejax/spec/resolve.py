@@ -10,6 +10,7 @@ from clozejax.families import FAMILIES, architecture_of, family_of
 from clozejax.families.family import Recipe
 from clozejax.io.source import Data
 from clozejax.layers.architecture import Architecture
+from clozejax.objectives import OBJECTIVES
 from clozejax.plugins import PLUGIN_KEYS
 from clozejax.spec import checks
 from clozejax.spec.branch import with_parent_values
@@ -63,23 +64,27 @@ def _with_documents_if_long(spec: RunSpec) -> RunSpec:
     return spec.changed({"data.examples": "document"})
 
 
-def with_published_recipe(spec: RunSpec, architecture: Architecture) -> RunSpec:
-    """Returns a new run's spec with the fine-tuning settings of the model's authors, if it has any.
+def with_family_recipe(spec: RunSpec, start: "ModelConfig") -> RunSpec:
+    """Returns a new run's spec with the fine-tuning settings that its model's family has for it.
 
-    They replace a preset's values, but not the user's.
+    They replace a preset's values, but not the user's. A fine-tuned model keeps its kind of head.
     """
-    fixed = spec.set_by_user
+    fixed, recipe = spec.set_by_user, family_recipe(spec, start.architecture)
     if fixed & LENGTH_KEYS:
         fixed |= LENGTH_KEYS
     if spec.optimizer.learning_rate is not None:
         fixed |= {"optimizer.learning_rate"}
-    changes = {k: x for k, x in published_recipe(spec, architecture).keys.items() if k not in fixed}
-    if changes:
-        log.info("Fine-tuning with the settings of this model's paper.")
+    if spec.task.head != "auto":
+        fixed |= {"task.head"}
+    changes = {name: value for name, value in recipe.keys.items() if name not in fixed}
+    if "task.head" in changes and start.task and start.task.name == spec.task.name:
+        changes["task.head"] = start.task.head
+    elif changes:
+        log.info("Fine-tuning with %s.", recipe.description)
     return spec.changed(changes)
 
 
-def published_recipe(spec: RunSpec, architecture: Architecture) -> Recipe:
+def family_recipe(spec: RunSpec, architecture: Architecture) -> Recipe:
     # A run that joins a sweep has the values of the sweep's other runs.
     if spec.pretrains or spec.task.frozen or spec.from_stored_run:
         return Recipe()
@@ -128,7 +133,8 @@ def resolve(
             if is_of_the_model(name):
                 raise InputError(f"{name} cannot be set with init_from, which brings its own.")
     elif spec.pretrains and needs_model and not spec.resume_from:
-        spec = _with_defaults(spec, {"objective.name": FAMILIES[spec.model.encoder].objectives[0]})
+        objective = FAMILIES[spec.model.encoder].objectives[0]
+        spec = _with_defaults(spec, {"objective.name": objective, "objective.whole_words": False})
         spec = _with_plugin_keys(spec, {})
         architecture = new_architecture(spec, spec.tokenizer.vocab_size)
         checks.check_new_model(spec, architecture)
@@ -152,6 +158,8 @@ def inherit_from_model(spec: RunSpec, start: "ModelConfig") -> RunSpec:
     if spec.pretrains:
         objective = start.objective or FAMILIES[architecture.encoder].objectives[0]
         spec = _with_defaults(spec, {"objective.name": objective})
+        whole_words = start.whole_words and OBJECTIVES[spec.objective.name].can_hide_words
+        spec = _with_defaults(spec, {"objective.whole_words": whole_words})
         if spec.objective.name == start.objective:
             start_options = start.objective_options
     else:
@@ -172,8 +180,10 @@ def architecture_for_run(spec: RunSpec, architecture: Architecture) -> Architect
     architecture = dataclasses.replace(architecture, **dropouts)
     if spec.pretrains:
         return architecture.for_objective(spec.objective.name, spec.objective.next_sentence)
-    pooled = head_of(spec)[1].pooled
-    return architecture if pooled is None else architecture.for_task(pooled, spec.task.frozen)
+    head = head_of(spec)[1]
+    if head.pooled is None:
+        return architecture
+    return architecture.for_task(head.pooled and not head.pools_by_mean, spec.task.frozen)
 
 
 def new_architecture(spec: RunSpec, vocab_size: int) -> Architecture:

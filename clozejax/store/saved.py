@@ -70,12 +70,16 @@ class ModelConfig:
     """The length that a Hugging Face tokenizer truncates to, if less than `max_length`."""
     objective_options: JsonObject = dataclasses.field(default_factory=dict)
     """The values of the config keys that a plug-in's objective brings."""
+    whole_words: bool = False
+    """Whether it is a one-pass model in which a token does not see the rest of its word."""
 
     @property
     def objective_settings(self) -> ObjectiveSettings:
         """The settings with which its objective scores text."""
         assert self.objective is not None
-        return ObjectiveSettings(self.objective, options=self.objective_options)
+        return ObjectiveSettings(
+            self.objective, whole_words=self.whole_words, options=self.objective_options
+        )
 
     @property
     def tokenizer_length(self) -> int:
@@ -130,7 +134,10 @@ class SavedModel:
     @property
     def template(self) -> Template:
         template = self.tokenizer.template(self.config.layout)
-        return dataclasses.replace(template, truncation_side=self.config.truncation_side)
+        word_rule = self.tokenizer.word_rule if self.config.whole_words else None
+        return dataclasses.replace(
+            template, truncation_side=self.config.truncation_side, word_rule=word_rule
+        )
 
     @property
     def for_export(self) -> "SavedModel":

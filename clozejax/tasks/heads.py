@@ -22,6 +22,8 @@ class Head(Layer):
 
     pooled: ClassVar[bool | None] = False
     """Whether it reads the pooled features, and not each token's. None leaves a pooler as it is."""
+    pools_by_mean: ClassVar[bool] = False
+    """Whether those are the mean of the tokens' features, in place of what the encoder pools."""
     frozen: ClassVar[bool] = False
     """Whether the encoder under it must stay as it is."""
     dropout_rate: ClassVar[float] = 0.1
@@ -55,6 +57,10 @@ class PooledHead(Head):
     @nn.compact
     def __call__(self, features: Features, batch: Batch, seeds_B: Seeds) -> jax.Array:
         return self.classifier(features.pooled, seeds_B)
+
+
+class MeanHead(PooledHead):
+    pools_by_mean: ClassVar[bool] = True
 
 
 class WordsHead(Head):

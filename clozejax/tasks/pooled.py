@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from clozejax.errors import InputError, flag
-from clozejax.tasks.heads import Head, PooledHead
+from clozejax.tasks.heads import Head, MeanHead, PooledHead
 from clozejax.tasks.reader import E, Example
 from clozejax.tasks.settings import TaskSettings
 from clozejax.tasks.task import Instance, Prediction, Task, Writer, token_ids, truncate
@@ -47,7 +47,7 @@ def write_glue(
 class PooledTask(Task[E]):
     """A task with one sequence for each example, whose label is in `batch["target"]`."""
 
-    heads: ClassVar[Mapping[str, type[Head]]] = {"linear": PooledHead}
+    heads: ClassVar[Mapping[str, type[Head]]] = {"linear": PooledHead, "mean": MeanHead}
     writers: ClassVar[Mapping[str, Writer]] = {"glue": Writer(write_glue)}
 
     @abc.abstractmethod

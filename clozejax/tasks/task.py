@@ -14,6 +14,7 @@ import numpy as np
 from clozejax.families.family import Encoder
 from clozejax.layers.architecture import Batch, Features, Params, PyTree
 from clozejax.layers.dropout import Seeds, branch, dropout_seeds
+from clozejax.layers.pooling import pool_examples
 from clozejax.problem import Carry, Hparams, Problem, Term, Terms
 from clozejax.tasks.heads import Head
 from clozejax.tasks.labels.vocabulary import LabelVocabulary
@@ -184,9 +185,15 @@ class Task(Problem, Generic[E]):
     def features(self, params: Params, batch: Batch, seeds_B: Seeds) -> Features:
         frozen = self.settings.frozen
         seeds_B = None if frozen else seeds_B
+        if self.head.pools_by_mean:
+            features: Any = self.encoder.apply({"params": params}, batch, seeds_B)
+            texts = self.num_texts
+            opening = [name for name, _, _ in self.template.slots(texts)].index("A")
+            tokens_BLD = features.tokens.astype(jnp.float32)
+            return features.replace(pooled=pool_examples(tokens_BLD, batch, texts, opening))
         if self.head.pooled:
             return self.encoder.features_at(params, batch, seeds_B, batch["tokens"][:, :0])
-        features: Any = self.encoder.apply({"params": params}, batch, seeds_B, all_layers=frozen)
+        features = self.encoder.apply({"params": params}, batch, seeds_B, all_layers=frozen)
         return features
 
     def logits(self, params: Params, batch: Batch, seeds_B: Seeds = None) -> PyTree:

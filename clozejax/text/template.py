@@ -7,6 +7,7 @@ from collections.abc import Sequence, Sized
 import numpy as np
 
 from clozejax.text.spelling import Lexicon
+from clozejax.text.word_rule import WordRule
 
 Row = dict[str, np.ndarray]
 """One row of a batch: the arrays of `layers.architecture.Batch`, and any that a problem adds."""
@@ -73,6 +74,8 @@ class Template:
     """The words of a character CNN, whose sequences also hold each word's bytes."""
     truncation_side: str = "right"
     """The end at which a text that is too long loses tokens: `right` or `left`."""
+    word_rule: WordRule | None = dataclasses.field(default=None, compare=False)
+    """Decides the `word_starts` of a one-pass model of whole words, in place of its tokenizer."""
 
     def slots(self, texts: int) -> list[tuple[str, int, bool]]:
         """Returns (name, type id, is pooled) for each slot of the form for one text or two."""
@@ -148,9 +151,13 @@ class Template:
             if index < slots:
                 row["pool_positions"][index] = example.pool_positions + start
             start = span.stop
+        return row | self.derived_arrays(row["tokens"])
+
+    def derived_arrays(self, tokens: np.ndarray) -> Row:
+        """Returns the arrays that follow from the token ids, for the models that read such."""
         if self.lexicon:
-            row |= self.lexicon.spell(row["tokens"])
-        return row
+            return self.lexicon.spell(tokens)
+        return {"word_starts": self.word_rule.word_starts(tokens)} if self.word_rule else {}
 
     def pad(self, example: TokenSequence, length: int) -> Row:
         """Pads one example to `length`. Its `pool_positions` is [A]."""

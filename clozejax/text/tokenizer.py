@@ -12,7 +12,9 @@ import tokenizers
 from tokenizers import pre_tokenizers
 
 from clozejax.errors import InputError
+from clozejax.text.scripts import UNSPACED
 from clozejax.text.template import SpecialIds, Template
+from clozejax.text.word_rule import Edges, WordRule, edges_of
 
 # Each role goes to the first of its names that the vocabulary has.
 _ROLES = {
@@ -24,6 +26,8 @@ _ROLES = {
 }
 # In characters. The library takes hundreds of bytes for each while it works.
 _AT_ONCE, _SLICE, _MARGIN = 2**19, 2**16, 2**9
+# How byte-level BPE spells a byte that starts a character of two, and a byte that continues one.
+_FIRST_BYTE, _LATER_BYTE = "\xc3", "\xa1"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -222,6 +226,30 @@ class Tokenizer:
                 token = self._backend.decoder.decode([token])
             self._spellings[index] = token.replace("▁", " ")
         return self._spellings[index]
+
+    @functools.cached_property
+    def word_rule(self) -> WordRule:
+        edges = list(map(self._edges, range(self.vocab_size)))
+        for index in self.specials.reserved:
+            edges[index] = Edges()
+        # A blank to fill may stand for any part of a word.
+        edges[self.specials.mask] = Edges(may_continue=True, is_open=True)
+        return WordRule.of(edges)
+
+    def _edges(self, index: int) -> Edges:
+        model, decoder, text = self._backend.model, self._backend.decoder, self.spell(index)
+        if isinstance(model, tokenizers.models.WordLevel):
+            return Edges()
+        if prefix := getattr(model, "continuing_subword_prefix", None):
+            is_subword = text.startswith(prefix) and text != prefix
+            return Edges(is_subword and not UNSPACED.match(text, len(prefix)), is_open=True)
+        if "\ufffd" not in text or not isinstance(decoder, tokenizers.decoders.ByteLevel):
+            return edges_of(text)
+        # The token holds part of a character. Bytes on either side of it show which part.
+        token = self._backend.id_to_token(index)
+        if not decoder.decode([_FIRST_BYTE + token]).startswith("\ufffd"):
+            return Edges(must_continue=True, is_open=True)
+        return edges_of(decoder.decode([token + 3 * _LATER_BYTE]).rstrip("\ufffd"))
 
     def token_to_id(self, token: str) -> int | None:
         """Returns the id of a token that is spelt as in the vocabulary, if there is one."""

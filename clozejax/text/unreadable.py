@@ -13,8 +13,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from clozejax.text.scripts import script_of
 from clozejax.text.tokenizer import Encoded, Tokenizer
-from clozejax.text.words import align_tokens_to_words, script_of
+from clozejax.text.words import align_tokens_to_words
 
 NATS_PER_BYTE = math.log(256)
 

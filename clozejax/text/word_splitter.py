@@ -15,7 +15,8 @@ from typing import Any
 
 from tokenizers import Regex, pre_tokenizers
 
-from clozejax.text.words import Sentence, script_of
+from clozejax.text.scripts import script_of
+from clozejax.text.words import Sentence
 
 _HAN_APART = pre_tokenizers.Split(Regex(r"\p{Han}"), "isolated")
 _AT_PUNCTUATION = pre_tokenizers.Sequence([pre_tokenizers.BertPreTokenizer(), _HAN_APART])

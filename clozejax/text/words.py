@@ -1,25 +1,18 @@
 """Aligns a text's tokens with its words."""
 
 import dataclasses
-import functools
 import itertools
 import re
-import unicodedata
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 from tokenizers import Regex, pre_tokenizers
 
-from clozejax.text.tokenizer import Tokenizer
+from clozejax.text.scripts import UNSPACED, UNSPACED_RANGES
+from clozejax.text.tokenizer import Encoded, Tokenizer
 
-# Thai, Lao, Burmese, Khmer, kana, Han, and the punctuation that goes with them.
-_SCRIPTS = (
-    "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3001-\u30ff\u3400-\u9fff\uf900-\ufaff"
-    "\uff01-\uff0f\uff1a-\uff1f\U00020000-\U0003ffff"
-)
-_UNSPACED = re.compile(f"[{_SCRIPTS}]")
-_SPACED_OUT = re.compile(f"[{_SCRIPTS}] (?=[{_SCRIPTS}])")
-_WORD = rf"[\w\p{{Cf}}&&[^{_SCRIPTS}]]+"
+_SPACED_OUT = re.compile(f"[{UNSPACED_RANGES}] (?=[{UNSPACED_RANGES}])")
+_WORD = rf"[\w\p{{Cf}}&&[^{UNSPACED_RANGES}]]+"
 # A word with its apostrophes, a number with its separators, or any other character.
 _WORD_OR_MARK = pre_tokenizers.Split(
     Regex(rf"{_WORD}((['’]|(?<=\d)[.,:](?=\d)){_WORD})*|\S\p{{M}}*"), "removed", invert=True
@@ -74,15 +67,30 @@ def word_of_each_token(spans: Sequence[tuple[int, int]], offsets: np.ndarray) ->
 
 def _is_unspaced(text: str) -> bool:
     """Returns whether a text is mostly in a script without spaces, and none were put in."""
-    characters = len(_UNSPACED.findall(text))
-    other_words = len(re.findall(r"\w+", _UNSPACED.sub(" ", text)))
+    characters = len(UNSPACED.findall(text))
+    other_words = len(re.findall(r"\w+", UNSPACED.sub(" ", text)))
     return characters > max(other_words, 4 * len(_SPACED_OUT.findall(text)))
+
+
+def split_unspaced(text: str, tokens: Encoded) -> Encoded:
+    """Starts a word at each character of a script without spaces, where the tokens allow it.
+
+    Most tokenizers take a whole clause of Chinese for one word.
+    """
+    if not UNSPACED.search(text):
+        return tokens
+    word_starts = tokens.word_starts.copy()
+    for index, ((_, end), (start, _)) in enumerate(itertools.pairwise(tokens.offsets.tolist()), 1):
+        # The bytes of one character have the same offsets.
+        if start >= end and UNSPACED.search(text[end - 1 : start + 1]):
+            word_starts[index] = True
+    return dataclasses.replace(tokens, word_starts=word_starts)
 
 
 def joined(context: str, text: str) -> str:
     """Joins two texts with a space, unless one is there already or their script has none."""
     seam = context[-1:] + text[:1]
-    needs_no_space = len(seam) < 2 or re.search(r"\s", seam) or _UNSPACED.search(seam)
+    needs_no_space = len(seam) < 2 or re.search(r"\s", seam) or UNSPACED.search(seam)
     return context + text if needs_no_space else f"{context} {text}"
 
 
@@ -109,9 +117,3 @@ def align_tokens_to_words(
         if token.isspace() and text[start:end].isspace() and not (token == " " and end in starts):
             word_ids[index] = -1
     return spans, word_ids
-
-
-@functools.cache
-def script_of(character: str) -> str:
-    """Returns the start of a character's Unicode name, such as `KATAKANA`, `LATIN` or `DIGIT`."""
-    return re.split("[ -]", unicodedata.name(character, ""))[0]

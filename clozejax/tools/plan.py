@@ -34,7 +34,7 @@ from clozejax.spec.resolve import (
     architecture_for_run,
     inherit_from_model,
     new_architecture,
-    with_published_recipe,
+    with_family_recipe,
 )
 from clozejax.store.locate import open_model
 from clozejax.text.spelling import Lexicon
@@ -118,7 +118,7 @@ def problem_of(spec: RunSpec, devices: int) -> tuple[RunSpec, Objective | _Headl
     """Returns the spec as `init_from` settles it, and its problem, without data or weights."""
     if spec.starts_from:
         start = open_model(spec.starts_from, weights=False).config
-        spec = inherit_from_model(with_published_recipe(spec, start.architecture), start)
+        spec = inherit_from_model(with_family_recipe(spec, start), start)
         spec = spec.changed({"optimizer.learning_rate": spec.optimizer.learning_rate or 1.0})
         architecture, pattern = architecture_for_run(spec, start.architecture), start.layout
     else:

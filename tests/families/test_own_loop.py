@@ -70,6 +70,15 @@ def test_changing_a_token_never_changes_its_own_logits(options, depends):
     np.testing.assert_array_equal((before != after).any(-1), depends)
 
 
+def test_word_starts_hide_the_rest_of_a_tokens_word():
+    ids, starts = np.tile(np.arange(6), (6, 1)), np.tile([1, 0, 0, 1, 1, 0], (6, 1))
+    batch = make_batch(ids, np.ones((6, 6)), starts)
+    logits, variables = built(batch)
+    after = logits(variables, batch | {"tokens": ids + 7 * np.eye(6, dtype=int)})
+    moved = (logits(variables, batch) != after).any(-1)
+    np.testing.assert_array_equal(moved, ~samples.hidden_with_each_token(starts[0]))
+
+
 def test_padding_on_either_side_changes_nothing():
     ids = np.array([[3, 4, 5, -100, -100], [-100, -100, 3, 4, 5]])
     padded, alone = make_batch(ids, ids >= 0), make_batch([[3, 4, 5]], [[1, 1, 1]])
@@ -102,6 +111,7 @@ def test_the_logits_of_a_trained_model_give_the_loss_that_trained_it(options):
         (lambda: TwoTowerConfig(vocab_size=20, positions="rope"), "one of sinusoidal, rotary"),
         (lambda: make_batch([1, 2], [1, 1]), r"\[batch, length\]"),
         (lambda: make_batch([[1, 2]], [[1]]), "attention_mask has the shape"),
+        (lambda: make_batch([[1, 2]], [[1, 1]], [1, 0]), "word_starts has the shape"),
     ],
 )
 def test_mistakes_are_refused_by_name(build, message):

@@ -1,9 +1,15 @@
+import dataclasses
+
 import jax
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import clozejax
 from clozejax.model import runner as batching
+from clozejax.model import scoring
+from clozejax.store.saved import write_model
 from tests import samples
 
 SHORT = "The cats purrs at night."
@@ -43,7 +49,70 @@ def test_a_strided_pass_hides_every_kth_token(load):
 
     found = np.asarray(distributions(model.params))
     expected = [found[n % 3, at, batch["tokens"][0, at]] for n, at in enumerate(places)]
-    assert model.score(SHORT, passes=3)[0].token_logprobs == pytest.approx(expected, abs=1e-4)
+    (score,) = model.score(SHORT, passes=3, within_word=False)
+    assert score.token_logprobs == pytest.approx(expected, abs=1e-4)
+
+
+def test_strided_passes_show_each_token_the_earlier_tokens_of_its_word(load):
+    """So a word of more tokens than there are passes gets further ones."""
+    model, word = load(), "catsbarnsowls"
+    (exact,), (strided,) = model.score(word), model.score(word, passes=2)
+    assert len(exact.tokens) > 4
+    assert strided.token_logprobs == pytest.approx(exact.token_logprobs, abs=1e-4)
+
+
+@given(st.lists(st.integers(1, 40), min_size=1, max_size=8), st.integers(1, 20), st.integers(0, 30))
+def test_strided_passes_are_few_and_small_and_keep_a_words_tokens_apart(sizes, passes, skipped):
+    words = np.repeat(np.arange(len(sizes)), sizes)
+    scored = range(min(skipped, len(words) - 1), len(words))
+    numbers = scoring._strided_passes(np.diff(words, prepend=-1) > 0, scored, passes)
+    assert numbers.max() < min(max(passes, *sizes), passes + max(passes, 16))
+    # The program has room for no more targets than this.
+    assert np.bincount(numbers).max() <= 1 + len(words) // passes
+    for word, size in enumerate(sizes):
+        own = numbers[words[scored] == word]
+        assert len(set(own)) == len(own) or size > passes + 16
+
+
+@pytest.mark.parametrize("preset", ["bert", "xlnet", "cloze"])
+def test_by_default_a_token_is_scored_without_the_rest_of_its_word(load, preset):
+    first, second = load(preset).score(["The barnbd purrs.", "The barnbg purrs."])
+    assert first.conditioning == first.to_dict()["conditioning"] == "within-word"
+    (last,) = np.flatnonzero(first.ids != second.ids)
+    same = np.isclose(first.token_logprobs, second.token_logprobs, atol=1e-5, rtol=0)
+    assert same[last - 2 : last + 2].tolist() == [True, True, False, False]
+
+
+def test_a_one_pass_model_scores_as_it_was_trained(load, trained, cli, refusal, tmp_path):
+    (lines := tmp_path / "lines.txt").write_text(SHORT)
+    whole, older = trained("cloze"), tmp_path / "older"
+    saved = load("cloze")._saved
+    config = dataclasses.replace(saved.config, whole_words=False)
+    write_model(older, dataclasses.replace(saved, config=config))
+    assert cli("score", whole, lines) == cli("score", whole, lines, "--within-word")
+    assert "Leave out --no-within-word" in refusal("score", whole, lines, "--no-within-word")
+    (score,) = cli("score", older, lines)
+    assert score["conditioning"] == "bidirectional"
+    assert [score] == cli("score", older, lines, "--no-within-word")
+    assert "objective.whole_words=true" in refusal("score", older, lines, "--within-word")
+
+
+def test_adapting_a_model_keeps_its_whole_words(trained, corpus):
+    def conditioning(**changes):
+        keys = {"train.steps": 1, "train.batch_size": 8, "data.max_length": 32} | changes
+        model = clozejax.train("adapt", trained("cloze"), corpus, overrides=keys)
+        return model.score(SHORT)[0].conditioning
+
+    assert conditioning() == "within-word"
+    assert conditioning(**{"objective.whole_words": False}) == "bidirectional"
+
+
+def test_a_model_of_whole_words_fills_a_blank_as_it_scores_the_word(load):
+    model = load("cloze")
+    (score,) = model.score("The barnbd purrs.")
+    (blank,) = model.fill("The [MASK] purrs.", candidates=["barnbd"])
+    bits = -np.log2(blank.fillers[0].probability)
+    assert bits == pytest.approx(score.words[1].surprisal, abs=1e-3)
 
 
 def test_k_passes_read_a_text_k_times_and_score_it_alike_in_any_row(load, monkeypatch):

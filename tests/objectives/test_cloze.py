@@ -57,6 +57,33 @@ def test_no_state_that_predicts_a_token_has_seen_it(name, inputs, monkeypatch):
             np.testing.assert_array_equal(moved[:, segments > 0], expected[:, segments > 0])
 
 
+@pytest.mark.parametrize(
+    ("name", "changes"),
+    [("cloze", {"query": "residual", "positions": "rotary"}), ("triplet", {"query": "sum"})],
+)
+def test_with_whole_words_a_token_sees_all_but_itself_and_the_rest_of_its_word(name, changes):
+    problem = samples.objective(samples.architecture(layers=1, **changes), name, whole_words=True)
+    params, everywhere = samples.random_params(problem), np.tile(np.arange(LENGTH), (LENGTH, 1))
+    states = jax.jit(lambda batch: problem.states_at(params, batch, ~batch["real"], everywhere))
+    for texts in (TEXTS, TEXTS[:1]):
+        batch = samples.with_words(samples.packed(problem.template, [texts] * LENGTH, LENGTH))
+        # Row j has another token at position j.
+        changed = (batch["tokens"] + np.eye(LENGTH, dtype=np.int32)) % samples.VOCAB
+        moved = np.any(states(batch) != states(batch | {"tokens": changed}), -1)
+        segments, real = batch["segment_ids"][0], batch["real"][0]
+        hidden = samples.hidden_with_each_token(batch["word_starts"][0])
+        assert hidden[:, real].sum() > real.sum()
+        expected = (segments[:, None] == segments) & ~hidden
+        np.testing.assert_array_equal(moved[:, real], expected[:, real])
+
+    logits = jax.jit(
+        lambda batch: problem.apply_word_head(params, states(batch))[1].logits(states(batch))
+    )(batch)
+    picked = np.take_along_axis(log_softmax(logits, -1), batch["tokens"][..., None], -1)[..., 0]
+    terms, _ = jax.jit(problem.loss)(params, (), batch, samples.row_keys(LENGTH), {})
+    assert terms["words"].total == pytest.approx(-picked[batch["real"]].sum(), rel=1e-5)
+
+
 def test_triplet_adds_a_share_of_what_bilm_has_from_the_towers_before_their_norms():
     triplet, params = problem_of("triplet")
     shape, text = triplet.encoder.architecture, TEXTS[0]

@@ -84,17 +84,19 @@ def test_every_family_with_streams_is_tested_here():
 @pytest.mark.parametrize(
     ("family", "changes"), [*CASES, *OTHERS.values()], ids=[*VARIANTS, *OTHERS]
 )
-def test_a_query_sees_every_token_of_its_text_but_its_own(family, changes):
-    problem, params = problem_of(family, changes)
+@pytest.mark.parametrize("whole_words", [False, True], ids=["tokens", "words"])
+def test_a_query_sees_every_token_of_its_text_but_the_hidden(family, changes, whole_words):
+    problem, params = problem_of(family, changes, whole_words=whole_words)
     for texts in (TEXTS, TEXTS[:1]):
         # Row j has another token at position j.
-        batch = samples.packed(problem.template, [texts] * LENGTH, LENGTH)
+        batch = samples.with_words(samples.packed(problem.template, [texts] * LENGTH, LENGTH))
         other = batch | {
             "tokens": (batch["tokens"] + np.eye(LENGTH, dtype=np.int32)) % samples.VOCAB
         }
         moved = np.any(states(problem, params, batch) != states(problem, params, other), -1)
         segments, real = batch["segment_ids"][0], batch["real"][0]
-        expected = (segments[:, None] == segments) & ~np.eye(LENGTH, dtype=bool)
+        word_starts = batch["word_starts"][0] if whole_words else np.ones(LENGTH, bool)
+        expected = (segments[:, None] == segments) & ~samples.hidden_with_each_token(word_starts)
         np.testing.assert_array_equal(moved[:, real], expected[:, real])
 
 
@@ -161,3 +163,27 @@ def test_the_teacher_is_the_original_with_every_third_token_hidden():
     assert seen == {0, 1, 2}
     own = -learnt[places, batch["tokens"][0]][real].sum()
     assert terms["words"] == pytest.approx((0.75 * own, 10), rel=1e-5)
+
+
+def test_a_teacher_of_whole_words_sees_a_words_earlier_tokens_and_not_its_later():
+    problem, params = problem_of(teacher=0.5, teacher_stride=2, whole_words=True)
+    original = problem.kept(params) | params["teacher"]
+    # The words are at the positions 1 to 3, 4, and 5.
+    batch = samples.with_words(samples.packed(problem.template, [TEXTS[:1]], 8))
+    places = np.arange(8)
+
+    @functools.partial(jax.jit, static_argnums=0)
+    def probabilities(objective, params, hidden):
+        states = objective.states_at(params, batch, hidden[None], places[None])
+        states, output = objective.apply_word_head(params, states)
+        return jax.numpy.exp(output.log_distribution(states)[0])
+
+    learnt, possible = np.array(probabilities(problem, params, places < 0)), []
+    for hidden, taught in (([2, 3, 4], [2, 4]), ([1, 2, 3, 5], [1, 5])):
+        teacher = np.array(probabilities(problem.masked, original, np.isin(places, hidden)))
+        possible.append([rel_entr(teacher, learnt)[taught].sum() / 2, 2])
+    loss = jax.jit(problem.loss)
+    terms = [loss(params, (), batch, samples.row_keys(1, x), {})[0]["teacher"] for x in range(8)]
+    matches = np.array([[np.allclose(x, term, 1e-4) for x in possible] for term in terms])
+    assert matches.any(1).all()
+    assert matches.any(0).all()

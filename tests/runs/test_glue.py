@@ -8,7 +8,7 @@ import pytest
 import clozejax
 from clozejax.main import main
 from clozejax.runs.setup import set_up
-from clozejax.spec.resolve import resolve
+from clozejax.spec.resolve import head_of, resolve, with_family_recipe
 from tests import samples
 from tests.runs.test_finetuning import same_weights
 from tests.samples import logged, train_arguments
@@ -47,6 +47,21 @@ def test_the_papers_model_gets_the_papers_settings_unless_the_user_has_others(
         None,
     )
     assert settled(trained("cloze")).optimizer.head_rate == 1e-3
+
+
+def test_our_two_tower_model_gets_the_mean_head_unless_it_has_another(paper_model, trained):
+    def fine_tuned(start, **keys):
+        keys = {"train.steps": 1, "train.batch_size": 8, "data.max_length": 16} | keys
+        return clozejax.train("finetune:classify", start, RECORDS, RECORDS, overrides=keys)
+
+    def head(start):
+        spec = resolve("finetune:classify", {"init_from": "model", "data.train": "data"})
+        return head_of(with_family_recipe(spec, start._saved.config))[0]
+
+    starts = trained("cloze"), paper_model, trained("bert")
+    assert [head(clozejax.load(start)) for start in starts] == ["mean", "linear", "linear"]
+    assert head(fine_tuned(trained("cloze"), **{"task.head": "linear"})) == "linear"
+    assert "pooler" not in fine_tuned(trained("bert"), **{"task.head": "mean"}).params
 
 
 @pytest.mark.ci

@@ -41,6 +41,7 @@ ci, slow = pytest.mark.ci, pytest.mark.slow
 
 
 def model_of(tokenizer, encoder, objective=None, task=None, pipeline=None, **changes):
+    whole_words = changes.pop("whole_words", False)
     shape = samples.architecture(encoder, vocab_size=tokenizer.vocab_size, **changes)
     template = tokenizer.template(family_of(shape).template)
     if task:
@@ -56,6 +57,7 @@ def model_of(tokenizer, encoder, objective=None, task=None, pipeline=None, **cha
     description = ModelConfig(
         shape, template.pattern, tokenizer.roles, 64, objective, pooling, None, task
     )
+    description = dataclasses.replace(description, whole_words=whole_words)
     return clozejax.Model(SavedModel(description, tokenizer, samples.random_params(problem)))
 
 
@@ -107,6 +109,8 @@ def assert_same_encoder(model, folder, side):
 ENCODERS = [
     ("bert", "streams", {"activation": "gelu"}, []),
     ("two_tower", "cloze", {"positions": "rotary", "query": "residual", "bias": False}, [ci]),
+    ("two_tower", "cloze", {"query": "residual", "layers": 1, "whole_words": True}, []),
+    ("bert", "streams", {"layers": 1, "whole_words": True}, [ci]),
     ("xlnet", None, {"max_distance": 5, "activation": "gelu_tanh"}, [ci]),
     ("bert", None, {"positions": "rotary", "pre_norm": True, "activation": "swiglu"}, [ci]),
     ("two_tower", "cloze", {"zero_slot": True, "cutoffs": "100,200", "layers": 1}, [slow]),
@@ -202,11 +206,17 @@ def exported(model, folder):
 
 
 @pytest.mark.parametrize(
-    "encoder",
-    ["bert", pytest.param("two_tower", marks=ci), *(pytest.param(x, marks=slow) for x in OTHERS)],
+    ("encoder", "head"),
+    [
+        ("bert", "linear"),
+        *(pytest.param("two_tower", head, marks=ci) for head in ("linear", "mean")),
+        *(pytest.param(x, "linear", marks=slow) for x in OTHERS),
+    ],
 )
-def test_a_classifier_of_pairs_gives_its_probabilities(encoder, tokenizer, tmp_path, monkeypatch):
-    task = task_of("classify", 2, labels=("a", 1, "ç"))
+def test_a_classifier_of_pairs_gives_its_probabilities(
+    encoder, head, tokenizer, tmp_path, monkeypatch
+):
+    task = task_of("classify", 2, labels=("a", 1, "ç"), head=head)
     model = exported(model_of(tokenizer, encoder, task=task, layers=1), tmp_path)
     predicted = model.predict([{"text": a, "text_pair": b} for a, b in PAIRS])
     expected = [list(x["probabilities"].values()) for x in predicted]

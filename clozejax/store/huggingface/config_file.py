@@ -15,6 +15,7 @@ from clozejax.store.huggingface.json_fields import check_types
 # In the config.json of our own exports.
 VERSION_KEY = "clozejax_format_version"
 LENGTH_KEY = "clozejax_max_length"
+WHOLE_WORDS_KEY = "clozejax_whole_words"
 
 _TYPES = {
     "model_type": str,
@@ -28,6 +29,7 @@ _TYPES = {
     "sentence_transformers": dict[str, str | None] | None,
     "sbert_ce_default_activation_function": str | None,
     LENGTH_KEY: int,
+    WHOLE_WORDS_KEY: bool,
 }
 # With any of these, `transformers` reads other weights or builds other layers.
 _UNSUPPORTED = ("quantization_config", "pruned_heads", "per_layer_config", "transformers_weights")

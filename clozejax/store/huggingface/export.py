@@ -18,6 +18,7 @@ from clozejax.migrations import HF_EXPORT_VERSION
 from clozejax.store.huggingface.config_file import (
     LENGTH_KEY,
     VERSION_KEY,
+    WHOLE_WORDS_KEY,
     hf_mappings,
     is_own_export,
 )
@@ -104,6 +105,8 @@ def _hf_config(model: SavedModel, model_type: str, head: str) -> dict[str, Any]:
     if head == mapping.summary_head:
         config |= {"summary_type": "first", "summary_use_proj": True}
         config["summary_activation"] = fields["pooler_activation"]
+    if model.config.whole_words:
+        config[WHOLE_WORDS_KEY] = True
     return config | ids | {VERSION_KEY: HF_EXPORT_VERSION, LENGTH_KEY: model.config.max_length}
 
 

@@ -15,6 +15,7 @@ from clozejax.families import FAMILIES, build_encoder
 from clozejax.families.published import ACTIVATIONS, HFMapping, Names
 from clozejax.layers.architecture import ClassTokenArchitecture
 from clozejax.store.huggingface.config_file import (
+    WHOLE_WORDS_KEY,
     hf_mappings,
     is_own_export,
     model_type_of,
@@ -200,6 +201,7 @@ def read_huggingface(root: Path, where: str) -> SavedModel:
         special_tokens=inputs.tokenizer.roles,
         max_length=inputs.max_length,
         objective=objective,
+        whole_words=objective == "streams" and config.get(WHOLE_WORDS_KEY, False),
         sentence_pooling=dataclasses.asdict(inputs.pooling) if inputs.pooling else None,
         model_type=model_type,
         task=read_task(head, config, st_settings, arrays, inputs.cut_length) if head else None,

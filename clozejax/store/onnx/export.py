@@ -77,7 +77,8 @@ def _onnx_and_jax_outputs(
         raise RunError(f"The exported {_TOKENIZER} gives other tokens than the model's own.")
     length = max(map(len, examples))
     batch = stack_rows([template.pad(example, length) for example in examples])
-    batch["word_starts"] = batch["positions"] % 3 != 2
+    if signature.by_word:
+        batch["word_starts"] = batch["positions"] % 3 != 2
     batch["prompt_mask"] = (batch["positions"] < 2) & (batch["segment_ids"] > 0)
     with jax.default_matmul_precision("highest"):
         expected = jax.device_get(jax.jit(signature.outputs)(model.params, batch))

@@ -19,7 +19,7 @@ from clozejax.layers.pooling import normalize, pool
 from clozejax.objectives import build_objective
 from clozejax.store.saved import SavedModel
 from clozejax.tasks import TASKS
-from clozejax.tasks.heads import LstmCrfHead, PooledHead, WordsHead
+from clozejax.tasks.heads import LstmCrfHead, MeanHead, PooledHead, WordsHead
 from clozejax.tasks.parse.head import Chart, ChartHead
 from clozejax.tasks.qa.heads import EndGivenStart, IndependentEnds, Pointers
 from clozejax.tasks.task import Task
@@ -70,14 +70,20 @@ def batch_of(inputs: Arrays, template: Template, texts: int) -> Batch:
         before = sum(name not in ("A", "B") for name, _, _ in slots[:slot])
         return (jnp.cumsum(marker_BL, 1) > before).argmax(1)
 
+    # Whatever the caller pads with, it is then in the tables.
+    tokens_BL, word_starts = (
+        jnp.where(present_BL, tokens_BL, specials.pad),
+        inputs.get("word_starts", 0) != 0,
+    )
+    if template.word_rule:
+        word_starts = template.word_rule.word_starts(tokens_BL, jnp)
     return {
-        # Whatever the caller pads with, it is then in the tables.
-        "tokens": jnp.where(present_BL, tokens_BL, specials.pad),
+        "tokens": tokens_BL,
         "type_ids": jnp.where(present_BL, inputs.get("token_type_ids", 0), 0),
         "segment_ids": present_BL.astype(jnp.int32),
         "positions": jnp.maximum(counts_BL - 1, 0),
         "real": present_BL & ~marker_BL,
-        "word_starts": inputs.get("word_starts", 0) != 0,
+        "word_starts": word_starts,
         "prompt_mask": present_BL & (inputs.get("prompt_mask", 0) != 0),
         "pool_positions": jnp.stack(
             [position_of(index) for index, slot in enumerate(slots) if slot[2]], 1
@@ -163,6 +169,7 @@ class _Head(NamedTuple):
 
 _HEADS: dict[type, _Head] = {
     PooledHead: _Head("number", _pooled),
+    MeanHead: _Head("number", _pooled),
     WordsHead: _Head("tokens", _tokens),
     LstmCrfHead: _Head("chain", _chain, by_word=True, shortest=3),
     ChartHead: _Head("chart", _chart, by_word=True, shortest=3),

@@ -15,7 +15,7 @@ from clozejax.layers.architecture import Batch
 from clozejax.problem import Term
 from clozejax.retrieval.metrics import ranking_metrics
 from clozejax.retrieval.trec import run_line, trec_order
-from clozejax.tasks.heads import Head, PooledHead
+from clozejax.tasks.heads import Head, MeanHead, PooledHead
 from clozejax.tasks.metrics import Metrics, Report
 from clozejax.tasks.rank.head import LONGEST_QUERY, KernelPooling
 from clozejax.tasks.rank.reader import RankExample, RankReader
@@ -75,7 +75,11 @@ class Rank(Task[RankExample]):
 
     reader = RankReader
     metrics = RankMetrics
-    heads: ClassVar[Mapping[str, type[Head]]] = {"linear": PooledHead, "kernels": KernelPooling}
+    heads: ClassVar[Mapping[str, type[Head]]] = {
+        "linear": PooledHead,
+        "mean": MeanHead,
+        "kernels": KernelPooling,
+    }
     defaults = TaskDefaults(preset={"train.batch_size": 16, "data.depth": 30})
     writers: ClassVar[Mapping[str, Writer]] = {
         "trec": Writer(write_trec, together=operator.attrgetter("query_id"))

@@ -1,0 +1,54 @@
+"""Finds where words start from token ids alone, for one-pass models of whole words.
+
+Such a model needs its words wherever it runs, also in an ONNX graph, which is given no text. A word
+is a run of letters and digits. In a script without spaces, such as Chinese, every token that starts
+with a new character starts a word.
+"""
+
+import dataclasses
+import unicodedata
+from collections.abc import Sequence
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from clozejax.text.scripts import UNSPACED
+
+
+class Edges(NamedTuple):
+    """How a token joins its neighbours. By default it is a word of its own."""
+
+    must_continue: bool = False
+    """It cannot start a word: it has the prefix `##`, or starts in the middle of a character."""
+    may_continue: bool = False
+    """It continues the word of the token before it, if that token is open."""
+    is_open: bool = False
+
+
+def is_in_words(character: str) -> bool:
+    """Tells whether a character is a letter, an accent or a digit of a script that has spaces."""
+    return unicodedata.category(character)[0] in "LMN" and not UNSPACED.match(character)
+
+
+def edges_of(text: str) -> Edges:
+    """Returns the edges of a token that has this text. A lone space belongs to the next word."""
+    if not text:
+        return Edges()
+    return Edges(False, is_in_words(text[0]), text == " " or is_in_words(text[-1]))
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class WordRule:
+    edges_3V: np.ndarray
+
+    @classmethod
+    def of(cls, edges: Sequence[Edges]) -> "WordRule":
+        """Takes the edges of every token, by id."""
+        return cls(np.array(edges, bool).T.copy())
+
+    def word_starts(self, tokens: Any, numpy: ModuleType = np) -> Any:
+        """Returns whether each token of [..., L] starts a word. `numpy` may also be JAX's."""
+        must, may, is_open = (numpy.asarray(flags_V)[tokens] for flags_V in self.edges_3V)
+        follows_open = numpy.concatenate([numpy.zeros_like(may[..., :1]), is_open[..., :-1]], -1)
+        return ~(must | (may & follows_open))
