@@ -78,6 +78,7 @@ def tiny_tuned() -> ConfigDict:
     config = tiny()
     config.tokenizer.kind = "bpe"
     config.model.update(layers=5, ffn_width=384, activation="relu2", pre_norm=True, bias=False)
+    config.model.qk_norm = True
     return config
 
 

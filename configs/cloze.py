@@ -38,6 +38,7 @@ def get_config(variant: str = "tiny") -> ConfigDict:
         bias=False,
         positions="rotary",
         query="residual",
+        qk_norm=True,
     )
     config.objective.update(name="cloze", whole_words=True)
     config.train.update(steps=steps, batch_size=batch_size)

@@ -129,6 +129,6 @@ FAMILY = Family(
     objectives=("masked", "streams"),
     positions=("learned", "rotary"),
     multiply_adds=_multiply_adds,
-    keys=("objective.next_sentence",),
+    keys=("model.qk_norm", "objective.next_sentence"),
     published=bert_names.PUBLISHED | {"albert": ALBERT, "electra": ELECTRA},
 )

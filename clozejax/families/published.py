@@ -70,7 +70,7 @@ class HFMapping:
 
 
 BLOCK = "stack/blocks/"
-POST_NORM = {"pre_norm": False, "bias": True, "zero_slot": False}
+POST_NORM = {"pre_norm": False, "bias": True, "zero_slot": False, "qk_norm": False}
 POOLER, CLASSIFIER = "pooler/dense dense", "head/classifier dense"
 TOKEN_HEADS = {
     "ForTokenClassification": {"classifier": CLASSIFIER},

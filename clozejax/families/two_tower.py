@@ -276,6 +276,6 @@ FAMILY = Family(
     objectives=("cloze", "bilm", "triplet"),
     positions=POSITIONS,
     multiply_adds=_multiply_adds,
-    keys=("model.characters", "model.cutoffs"),
+    keys=("model.qk_norm", "model.characters", "model.cutoffs"),
     recipe=_recipe,
 )

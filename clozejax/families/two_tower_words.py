@@ -88,6 +88,7 @@ class TwoTowerConfig(TwoTowerArchitecture):
     bias: bool = False
     positions: str = "rotary"
     query: str = "residual"
+    qk_norm: bool = True
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "ffn_width", self.ffn_width or 3 * self.width)

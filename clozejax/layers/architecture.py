@@ -56,6 +56,7 @@ class Architecture:
     activation_dropout: float = 0.0
     zero_slot: bool = False
     max_positions: int = 512
+    qk_norm: bool = False
 
     @property
     def limit(self) -> int | None:

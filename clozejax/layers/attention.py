@@ -214,6 +214,8 @@ class Attention(Layer):
 
         query = project(queries_BQD, "query")
         key, value = project(keys_BKD, "key"), project(keys_BKD, "value")
+        if config.qk_norm:
+            query, key = self.norm("query_norm")(query), self.norm("key_norm")(key)
         if inputs.query_rope_BQE is not None and inputs.key_rope_BKE is not None:
             query = rotate(query, inputs.query_rope_BQE)
             key = rotate(key, inputs.key_rope_BKE)

@@ -23,6 +23,9 @@ THRESHOLD = 5.0
 _UNLIKE_NATS, _ALIKE, _UNLIKE = 5.0, 0.8, 0.5
 # Among the words for a misspelt one, a tenth more likeness is worth 3 nats.
 _SPELLING_NATS = 30.0
+# A correct word of several tokens is unlikely just for being rare, once the model cannot see its
+# later tokens. With this allowance, edited text has as few false alarms as when the model can.
+_RARITY_NATS = 5.0
 # A sentence's first word may be a name, so it yields only to a look-alike that is this likely.
 _OPENING_LOGPROB, _OPENING_LIKENESS = -7.0, 0.65
 _LONGEST_WORD = 60
@@ -72,9 +75,9 @@ def _likeness(word: str, other: str) -> float:
     return max(share, _ALIKE) if word == other[:-1] or other == word[:-1] else share
 
 
-def _suggestion(word: WordOdds) -> tuple[float, str]:
+def _suggestion(word: WordOdds, within_word: bool) -> tuple[float, str]:
     """Returns the log-odds of the best word for its place, and that word."""
-    options = []
+    options, allowance = [], _RARITY_NATS if within_word and word.is_rare else 0.0
     for other, logprob in word.others.items():
         if logprob < word.logprob:
             continue
@@ -83,7 +86,7 @@ def _suggestion(word: WordOdds) -> tuple[float, str]:
         if word.has_opening_capital and (likeness < least or logprob < _OPENING_LOGPROB):
             continue
         unlike = min(max((_ALIKE - likeness) / (_ALIKE - _UNLIKE), 0), 1)
-        log_odds = logprob - word.logprob - _UNLIKE_NATS * unlike
+        log_odds = logprob - word.logprob - _UNLIKE_NATS * unlike - allowance
         rank = logprob + _SPELLING_NATS * max(likeness, 0.6) if word.is_rare else log_odds
         options.append((rank, log_odds, other))
     return max(options)[1:] if options else (-math.inf, "")
@@ -95,10 +98,14 @@ def judge(
     threshold: float,
     is_uncased: bool,
     file: str | None = None,
+    within_word: bool = False,
 ) -> Iterator[tuple[WordOdds, Finding | None]]:
     lines = [int(prose.startswith("\ufeff")), *(x.end() for x in re.finditer("\r\n?|\n", prose))]
     nothing = (-math.inf, "")
-    judged = ((word, *(_suggestion(word) if _may_be_wrong(word) else nothing)) for word in words)
+    judged = (
+        (word, *(_suggestion(word, within_word) if _may_be_wrong(word) else nothing))
+        for word in words
+    )
     padded = itertools.chain([(None, *nothing)], judged, [(None, *nothing)])
     for (before, current), (_, after) in itertools.pairwise(itertools.pairwise(padded)):
         word, log_odds, suggestion = current
@@ -129,5 +136,6 @@ def proofread(
     upper, lower = (ids.tolist() for ids in scorer.tokenizer.ids(["The", "the"]))
     sentences = sentences_in(prose, syntax)
     words = word_odds(scorer, sentences, lambda x: -x.logprob >= threshold and _may_be_wrong(x))
-    judged = judge(prose, words, threshold, upper == lower, name if is_one_of_several else None)
+    file, within_word = name if is_one_of_several else None, scorer.conditioning == "within-word"
+    judged = judge(prose, words, threshold, upper == lower, file, within_word)
     return Proofread(name, is_one_of_several, prose, judged)

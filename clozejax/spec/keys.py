@@ -161,6 +161,7 @@ class ModelSpec:
         "xavier normal", "the weights' initialiser; `normal` has a deviation of 0.02"
     )
     zero_slot: bool = _key(False, "a block's attention has an all-zero key and value")
+    qk_norm: bool = _key(False, "two-tower and BERT: each head's queries and keys are normalised")
     window: int = _key(
         64, "ModernBERT: how far a local block sees either way", least=1, below=2**20
     )

@@ -29,10 +29,15 @@ def turned(shape, x, position):
 
 def attention(shape, p, query, position, keys, heads, zero_slot, scaled):
     """`keys` are (position, state) pairs."""
+
+    def projected(name, x, head, at):
+        x = dense(p[name], x)[head]
+        return turned(shape, norm(shape, p[f"{name}_norm"], x) if shape.qk_norm else x, at)
+
     outputs = []
     for head in np.split(np.arange(shape.width), heads):
-        q = turned(shape, dense(p["query"], query)[head], position)
-        ks = [turned(shape, dense(p["key"], x)[head], at) for at, x in keys]
+        q = projected("query", query, head, position)
+        ks = [projected("key", x, head, at) for at, x in keys]
         vs = [dense(p["value"], x)[head] for _, x in keys]
         if zero_slot:
             ks, vs = [*ks, np.zeros(len(head))], [*vs, np.zeros(len(head))]

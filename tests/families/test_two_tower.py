@@ -13,6 +13,7 @@ OPTIONS = {
     "paper large": {"zero_slot": True, "query": "concat", "combination_heads": 4},
     "unscaled": {"query": "concat", "scale_combination": False, "positions": "rotary"},
     "recipe": {"query": "residual", "positions": "rotary", "activation": "relu2", "bias": False},
+    "normed queries and keys": {"query": "residual", "positions": "rotary", "qk_norm": True},
     "gated": {"query": "residual", "activation": "swiglu", "zero_slot": True},
 }
 TEXTS = [samples.random_ids(size, size) for size in (5, 1, 4)]

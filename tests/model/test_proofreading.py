@@ -11,13 +11,13 @@ from tests.report.test_pages import Page
 PROSE = "# The cat\r\n\r\nThe owl hoots all day. The **cat**\r\nbarks at night. <b>&</b>\r\n"
 
 
-def suggestions(*words, uncased=True):
+def suggestions(*words, uncased=True, **options):
     """Each is a word, its log-probability, its rivals, and any other fields."""
     odds = [
         dataclasses.replace(WordOdds(0, 1, word, False, True, False, own, others), **dict(changes))
         for word, own, others, *changes in words
     ]
-    return [x and (x.suggestion, x.log_odds) for _, x in judge("x", odds, 5, uncased)]
+    return [x and (x.suggestion, x.log_odds) for _, x in judge("x", odds, 5, uncased, **options)]
 
 
 RARE, OPENS = ("is_rare", True), ("opens_sentence", True)
@@ -41,6 +41,13 @@ RARE, OPENS = ("is_rare", True), ("opens_sentence", True)
 )
 def test_a_look_alike_needs_lower_odds_and_names_are_spared(word, found):
     assert suggestions(word) == [found]
+
+
+def test_a_word_is_not_a_mistake_for_being_rare_when_it_has_its_whole_probability():
+    rare, misspelt = ("tortillas", -15, {"beans": -2}), ("beacause", -35, {"because": -1})
+    assert suggestions((*rare, RARE)) == suggestions(rare, within_word=True) == [("beans", 8)]
+    assert suggestions((*rare, RARE), within_word=True) == [None]
+    assert suggestions((*misspelt, RARE), within_word=True) == [("because", 29)]
 
 
 def test_of_two_neighbours_the_likelier_mistake_is_reported_unless_both_are_misspelt():

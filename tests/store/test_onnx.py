@@ -109,7 +109,7 @@ def assert_same_encoder(model, folder, side):
 ENCODERS = [
     ("bert", "streams", {"activation": "gelu"}, []),
     ("two_tower", "cloze", {"positions": "rotary", "query": "residual", "bias": False}, [ci]),
-    ("two_tower", "cloze", {"query": "residual", "layers": 1, "whole_words": True}, []),
+    ("two_tower", "cloze", {"query": "residual", "qk_norm": True, "whole_words": True}, []),
     ("bert", "streams", {"layers": 1, "whole_words": True}, [ci]),
     ("xlnet", None, {"max_distance": 5, "activation": "gelu_tanh"}, [ci]),
     ("bert", None, {"positions": "rotary", "pre_norm": True, "activation": "swiglu"}, [ci]),
