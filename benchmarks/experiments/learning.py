@@ -45,6 +45,8 @@ def pretrain(
 
     def train(name: str, steps: int, keep_every: int = 0) -> Run:
         keys = TEXT.overrides(data) | {"train.steps": steps, "train.keep_every": keep_every}
+        # The paper's model sees the rest of a token's word, so the losses compare only if all do.
+        keys["objective.whole_words"] = False
         keys |= {"train.log_every": log_every, "train.eval_batches": 1}
         workdir = env.train(preset, out / f"{preset.replace(':', '-')}-{name}", keys)
         return Run(preset, share, workdir, {line["step"]: line for line in read_metrics(workdir)})
@@ -59,7 +61,9 @@ def loss_curve(env: Environment, run: Run, held_out: Path) -> Curve:
     for step in checkpoint_steps(run.workdir):
         if step * POINTS % run.last["step"] == 0:
             seconds = run.metrics_by_step[step]["seconds"]
-            curve[seconds] = env.evaluate(f"{run.workdir}@{step}", held_out)["loss"]
+            curve[seconds] = env.evaluate(f"{run.workdir}@{step}", held_out, "--no-within-word")[
+                "loss"
+            ]
     return curve
 
 
@@ -77,7 +81,7 @@ def plot(runs: list[Run], curves: list[Curve], path: Path) -> None:
 
 def table_row(env: Environment, data: Path, run: Run, curve: Curve) -> list[str]:
     last = run.last
-    blimp = env.evaluate(run.workdir, data / "blimp", "--pairs")["accuracy"]
+    blimp = env.evaluate(run.workdir, data / "blimp", "--pairs", "--no-within-word")["accuracy"]
     sizes = (f"{last['step']:,}", f"{last['tokens'] / 1e6:.1f}M", f"{last['seconds']:.0f}")
     return [run.preset, *sizes, f"{curve[last['seconds']]:.3f}", f"{blimp:.3f}"]
 

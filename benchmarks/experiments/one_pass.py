@@ -70,7 +70,7 @@ class Methods:
 
     def score_afresh(self, method: str, texts: Sequence[str]) -> list[Any]:
         model = self.converted if method == "converted" else self.original
-        return model.score(texts, passes=PASSES[method])
+        return model.score(texts, passes=PASSES[method], within_word=False)
 
     def score(self, method: str, texts: Sequence[str]) -> list[Scored]:
         path = self._folder / f"{method}.jsonl"

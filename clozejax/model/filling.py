@@ -77,10 +77,9 @@ class _Blanks:
     def _ids(self, blank: int, start: TokenIds, left: int) -> tuple[np.ndarray, int]:
         """Puts a word's `start` and `left` masks in a blank. Returns the ids and the first mask."""
         # A model that has never seen a mask as input is shown only those that it cannot see.
-        objective = self.objective
+        objective, template = self.objective, self.runner.template
         knows_masks = not objective.one_pass or isinstance(objective, Streams)
-        count = left if knows_masks or objective.settings.whole_words else 1
-        masks = (self.runner.template.specials.mask,) * count
+        masks = (template.specials.mask,) * (left if knows_masks or template.word_rule else 1)
         contents = [*self.contents[:blank], start + masks, *self.contents[blank + 1 :], ()]
         parts = [
             np.array(x, np.int32) for pair in zip(self.around, contents, strict=True) for x in pair

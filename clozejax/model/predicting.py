@@ -146,6 +146,11 @@ class Predictor:
             f"{flag('max_length')} must be from 8 to {config.max_positions} for this model.",
         )
         new = TASKS[settings.name](old.encoder, old.template, settings, pooling=old.pooling)
+        require(
+            new.num_texts == old.num_texts or not old.head.pools_by_mean,
+            f"{flag('task', task)} does not apply to this model, whose head reads "
+            f"{'pairs' if old.num_texts == 2 else 'single texts'}.",
+        )
         return dataclasses.replace(self, task=new)
 
     def reader(self, options: ReadOptions, labelled: bool) -> AnyReader:

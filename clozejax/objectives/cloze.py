@@ -20,11 +20,16 @@ class Cloze(Objective):
     can_hide_words = True
     predictions = 1
 
+    def __init_subclass__(cls) -> None:
+        # One that calls the encoder itself might hide words in training and not in scoring.
+        if {"loss", "states_at"} & vars(cls).keys() and "can_hide_words" not in vars(cls):
+            cls.can_hide_words = False
+
     def work(self, length: int) -> Work:
         return Work(length, self.predictions)
 
     def _features(self, params: Params, batch: Batch, seeds_B: Seeds) -> Features:
-        if self.settings.whole_words:
+        if self.settings.whole_words and self.can_hide_words:
             batch = {**batch, "word_ends": word_ends(batch["word_starts"])}
         features: Any = self.encoder.apply({"params": params}, batch, seeds_B, cloze=True)
         return features

@@ -74,8 +74,7 @@ def with_family_recipe(spec: RunSpec, start: "ModelConfig") -> RunSpec:
         fixed |= LENGTH_KEYS
     if spec.optimizer.learning_rate is not None:
         fixed |= {"optimizer.learning_rate"}
-    if spec.task.head != "auto":
-        fixed |= {"task.head"}
+    fixed = fixed - {"task.head"} if spec.task.head == "auto" else fixed | {"task.head"}
     changes = {name: value for name, value in recipe.keys.items() if name not in fixed}
     if "task.head" in changes and start.task and start.task.name == spec.task.name:
         changes["task.head"] = start.task.head

@@ -134,7 +134,9 @@ class SavedModel:
     @property
     def template(self) -> Template:
         template = self.tokenizer.template(self.config.layout)
-        word_rule = self.tokenizer.word_rule if self.config.whole_words else None
+        # A character CNN's tokens are words already.
+        has_subwords = self.config.whole_words and not template.lexicon
+        word_rule = self.tokenizer.word_rule if has_subwords else None
         return dataclasses.replace(
             template, truncation_side=self.config.truncation_side, word_rule=word_rule
         )

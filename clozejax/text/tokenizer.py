@@ -246,10 +246,11 @@ class Tokenizer:
         if "\ufffd" not in text or not isinstance(decoder, tokenizers.decoders.ByteLevel):
             return edges_of(text)
         # The token holds part of a character. Bytes on either side of it show which part.
-        token = self._backend.id_to_token(index)
-        if not decoder.decode([_FIRST_BYTE + token]).startswith("\ufffd"):
-            return Edges(must_continue=True, is_open=True)
-        return edges_of(decoder.decode([token + 3 * _LATER_BYTE]).rstrip("\ufffd"))
+        token = self._backend.id_to_token(index) or ""
+        completed = decoder.decode([token + 3 * _LATER_BYTE]).rstrip("\ufffd")
+        if decoder.decode([_FIRST_BYTE + token]).startswith("\ufffd"):
+            return edges_of(completed)
+        return edges_of(completed)._replace(must_continue=True, is_tail=not completed)
 
     def token_to_id(self, token: str) -> int | None:
         """Returns the id of a token that is spelt as in the vocabulary, if there is one."""

@@ -15,6 +15,8 @@ import numpy as np
 
 from clozejax.text.scripts import UNSPACED
 
+_MOST_LATER_BYTES = 3
+
 
 class Edges(NamedTuple):
     """How a token joins its neighbours. By default it is a word of its own."""
@@ -24,6 +26,8 @@ class Edges(NamedTuple):
     may_continue: bool = False
     """It continues the word of the token before it, if that token is open."""
     is_open: bool = False
+    is_tail: bool = False
+    """It holds only later bytes of a character, so it is open if the token before it is."""
 
 
 def is_in_words(character: str) -> bool:
@@ -40,7 +44,7 @@ def edges_of(text: str) -> Edges:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class WordRule:
-    edges_3V: np.ndarray
+    edges_4V: np.ndarray
 
     @classmethod
     def of(cls, edges: Sequence[Edges]) -> "WordRule":
@@ -49,6 +53,11 @@ class WordRule:
 
     def word_starts(self, tokens: Any, numpy: ModuleType = np) -> Any:
         """Returns whether each token of [..., L] starts a word. `numpy` may also be JAX's."""
-        must, may, is_open = (numpy.asarray(flags_V)[tokens] for flags_V in self.edges_3V)
-        follows_open = numpy.concatenate([numpy.zeros_like(may[..., :1]), is_open[..., :-1]], -1)
-        return ~(must | (may & follows_open))
+
+        def of_token_before(flags: Any) -> Any:
+            return numpy.concatenate([numpy.zeros_like(flags[..., :1]), flags[..., :-1]], -1)
+
+        must, may, is_open, is_tail = (numpy.asarray(flags_V)[tokens] for flags_V in self.edges_4V)
+        for _ in range(_MOST_LATER_BYTES):
+            is_open = is_open | (is_tail & of_token_before(is_open))
+        return ~(must | (may & of_token_before(is_open)))

@@ -31,7 +31,7 @@ def test_score_gives_one_line_for_each_line_in_order(cli, model, lines):
     assert [score["pll"] for score in scores] == [s.pll for s in clozejax.load(model).score(LINES)]
     assert scores[0]["words"][1].keys() == {"word", "start", "end", "surprisal"}
     assert (scores[0]["conditioning"], scores[1]["pll"], scores[1]["unknown"]) == (
-        "bidirectional",
+        "within-word",
         0,
         0,
     )
@@ -80,7 +80,7 @@ def test_minimal_pairs_are_counted_by_phenomenon_and_a_tie_is_wrong(cli, model, 
                 "sound": {"examples": 3, "accuracy": 2 / 3},
                 "tie": {"examples": 1, "accuracy": 0},
             },
-            "conditioning": "bidirectional",
+            "conditioning": "within-word",
         }
     ]
 
@@ -128,7 +128,7 @@ def test_mistakes_get_a_message_and_no_output(refusal, model, lines, tmp_path):
         (["score", broken, lines], "missing or damaged"),
         (["score", model, tmp_path / "empty.txt"], "holds no text"),
         (["score", model, tmp_path / "late.jsonl"], "late.jsonl, line 5001"),
-        (["score", model, lines, "--within-word"], "needs BERT or XLNet"),
+        (["score", model, lines, "--no-within-word"], "scores only so"),
         (["score", model, lines, "--text-column", "body"], "is read as plain text"),
         (["fill", model, "no blank"], "no [MASK]"),
         (["embed", model, lines, "--out", lines], "is also an input"),

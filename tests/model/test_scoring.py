@@ -55,7 +55,7 @@ def test_a_strided_pass_hides_every_kth_token(load):
 
 def test_strided_passes_show_each_token_the_earlier_tokens_of_its_word(load):
     """So a word of more tokens than there are passes gets further ones."""
-    model, word = load(), "catsbarnsowls"
+    model, word = load(), "catsstss"
     (exact,), (strided,) = model.score(word), model.score(word, passes=2)
     assert len(exact.tokens) > 4
     assert strided.token_logprobs == pytest.approx(exact.token_logprobs, abs=1e-4)
@@ -76,7 +76,7 @@ def test_strided_passes_are_few_and_small_and_keep_a_words_tokens_apart(sizes, p
 
 @pytest.mark.parametrize("preset", ["bert", "xlnet", "cloze"])
 def test_by_default_a_token_is_scored_without_the_rest_of_its_word(load, preset):
-    first, second = load(preset).score(["The barnbd purrs.", "The barnbg purrs."])
+    first, second = load(preset).score(["The catsst purrs.", "The catsss purrs."])
     assert first.conditioning == first.to_dict()["conditioning"] == "within-word"
     (last,) = np.flatnonzero(first.ids != second.ids)
     same = np.isclose(first.token_logprobs, second.token_logprobs, atol=1e-5, rtol=0)

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from scipy.special import log_softmax
 
+from clozejax.objectives import Cloze, Triplet
 from tests import samples
 from tests.families import reference
 
@@ -82,6 +83,17 @@ def test_with_whole_words_a_token_sees_all_but_itself_and_the_rest_of_its_word(n
     picked = np.take_along_axis(log_softmax(logits, -1), batch["tokens"][..., None], -1)[..., 0]
     terms, _ = jax.jit(problem.loss)(params, (), batch, samples.row_keys(LENGTH), {})
     assert terms["words"].total == pytest.approx(-picked[batch["real"]].sum(), rel=1e-5)
+
+
+def test_a_subclass_with_its_own_loss_hides_words_only_if_it_says_so():
+    class Own(Cloze):
+        def loss(self, *arguments):
+            return super().loss(*arguments)
+
+    class Says(Own):
+        can_hide_words, loss = True, Own.loss
+
+    assert [kind.can_hide_words for kind in (Own, Says, Triplet)] == [False, True, True]
 
 
 def test_triplet_adds_a_share_of_what_bilm_has_from_the_towers_before_their_norms():

@@ -55,7 +55,8 @@ def test_our_two_tower_model_gets_the_mean_head_unless_it_has_another(paper_mode
         return clozejax.train("finetune:classify", start, RECORDS, RECORDS, overrides=keys)
 
     def head(start):
-        spec = resolve("finetune:classify", {"init_from": "model", "data.train": "data"})
+        keys = {"init_from": "model", "data.train": "data", "task.head": "auto"}
+        spec = resolve("finetune:classify", keys)
         return head_of(with_family_recipe(spec, start._saved.config))[0]
 
     starts = trained("cloze"), paper_model, trained("bert")

@@ -75,7 +75,7 @@ def test_evaluations_give_the_figures_of_the_command(preset, corpus, cli, refusa
     (on_pairs,), (on_text,) = (cli("evaluate", tmp_path / "run", x) for x in (blimp, text))
     assert lines[-1]["eval/blimp"] == on_pairs["accuracy"]
     assert lines[-1]["eval/held.txt"] == pytest.approx(on_text["loss"], rel=1e-5)
-    assert on_text["conditioning"] == on_pairs["conditioning"] == "bidirectional"
+    assert on_text["conditioning"] == on_pairs["conditioning"] == "within-word"
     cli("report", tmp_path / "run")
     page = (tmp_path / "run/report.html").read_text()
     assert all(x in page for x in ("Evaluation: blimp", "Highest training loss", "Parameter norm"))

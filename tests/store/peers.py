@@ -95,7 +95,7 @@ def load_strictly(folder):
     return model.eval(), transformers.AutoTokenizer.from_pretrained(folder)
 
 
-def plain_loop(model, tokenizer, text, within_word=False):
+def plain_loop(model, tokenizer, text, within_word=True):
     """Each token's log-probability, one hidden token and one pass at a time."""
     import torch
 

@@ -248,6 +248,18 @@ def test_a_regression_a_ranker_a_choice_and_several_labels(tokenizer, tmp_path, 
     assert labels == [x["labels"] for x in model.predict(texts)] != [[], []]
 
 
+def test_a_mean_head_takes_another_task_only_with_as_many_texts(tokenizer):
+    def as_ranker(texts):
+        model = model_of(tokenizer, "two_tower", task=task_of("regress", texts, head="mean"))
+        return model, model.predict([{"query": "The cat", "text": "purrs"}], task="rank")
+
+    model, (ranked,) = as_ranker(2)
+    (regressed,) = model.predict([{"text": "The cat", "text_pair": "purrs"}])
+    assert ranked["score"] == pytest.approx(regressed["label"], abs=1e-5)
+    with pytest.raises(clozejax.InputError, match="whose head reads single texts"):
+        as_ranker(1)
+
+
 def scores_of(model, records):
     """By the task's own way from records to rows."""
     predictor = model._backend.predictor

@@ -218,3 +218,17 @@ def test_an_exported_tokenizer_follows_the_callers_add_prefix_space(tmp_path, fa
         found.append(exported("cat purrs")["input_ids"])
         assert found[-1] == original("cat purrs")["input_ids"]
     assert found[0] != found[1]
+
+
+@pytest.mark.slow
+def test_a_long_rare_word_costs_more_than_a_common_one_that_fits():
+    model = clozejax.load("hf:distilbert/distilbert-base-uncased")
+    texts = [f"We saw a {word} in the park." for word in ("hippopotamus", "dog")]
+
+    def bits(**options):
+        return [score.words[3].surprisal for score in model.score(texts, **options)]
+
+    for rare, common in (bits(), bits(passes=3)):
+        assert rare > common + 5
+    rare, common = bits(within_word=False)
+    assert rare < common

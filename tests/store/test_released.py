@@ -68,7 +68,9 @@ def assert_answers(found, path):
 
 @pytest.mark.parametrize("name", RUNS)
 def test_a_model_gives_the_answers_that_it_gave(stored, cli, name):
-    assert_answers(cli(RUNS[name], name, "lines.txt"), stored / f"{name}.jsonl")
+    # A one-pass model scores as it was trained, with no flag.
+    flags = ["--no-within-word"] if name in ("bert", "xlnet") else []
+    assert_answers(cli(RUNS[name], name, "lines.txt", *flags), stored / f"{name}.jsonl")
 
 
 @pytest.mark.parametrize("name", ["cloze", pytest.param("tag", marks=pytest.mark.ci)])
@@ -90,7 +92,8 @@ def test_a_run_resumes_with_the_losses_that_it_had(stored, cli, name):
     ],
 )
 def test_what_version_2_stored_gives_the_answers_that_it_gave(second, cli, command, name):
-    assert_answers(cli(command, name, "lines.txt"), second / f"answers/{name}.jsonl")
+    flags = ["--no-within-word"] if name.startswith("huggingface") and command == "score" else []
+    assert_answers(cli(command, name, "lines.txt", *flags), second / f"answers/{name}.jsonl")
 
 
 def test_its_exports_lay_out_pairs_and_pool_as_they_did(second, cli):
