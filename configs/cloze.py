@@ -38,7 +38,8 @@ def get_config(variant: str = "tiny") -> ConfigDict:
         bias=False,
         positions="rotary",
         query="residual",
-        qk_norm=True,
+        # Its gain is measured only at this size, and on a GPU it is estimated to cost 9% of a step.
+        qk_norm=variant == "tiny",
     )
     config.objective.update(name="cloze", whole_words=True)
     config.train.update(steps=steps, batch_size=batch_size)
