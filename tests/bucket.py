@@ -100,9 +100,12 @@ class _Handler(BaseHTTPRequestHandler):
         if len(body := self.rfile.read(length)) < length:
             raise ConnectionError  # A writer that is killed must leave no partial object.
         url = urlsplit(self.path)
+        query = dict(parse_qsl(url.query))
         with self.server.lock:
-            self.server.requests += 1
-            status, reply, headers = self._answer(url.path, dict(parse_qsl(url.query)), body)
+            # Beside a request for an object, gcsfs asks if it is a folder, and may cancel that.
+            # Whether it arrives is a race, so the two count as one.
+            self.server.requests += query.get("maxResults") != "1"
+            status, reply, headers = self._answer(url.path, query, body)
         reply = json.dumps(reply).encode() if isinstance(reply, dict) else reply
         self.send_response(status)
         for header in (headers | {"Content-Length": len(reply)}).items():

@@ -342,5 +342,5 @@ def test_a_start_makes_no_more_requests_for_ten_times_the_files(tmp_path):
                 prepare(data, "first")
                 requests.append(prepare(data, "second"))
                 assert not [name for name in bucket.downloads if name.endswith(("jsonl", "tokens"))]
-    # gcsfs may drop a request that it no longer needs, so the counts vary a little.
+    # gcsfs's cache saves a few requests at random. One for each file would make 27 more.
     assert requests[1] < requests[0] + 20
