@@ -61,9 +61,8 @@ def loss_curve(env: Environment, run: Run, held_out: Path) -> Curve:
     for step in checkpoint_steps(run.workdir):
         if step * POINTS % run.last["step"] == 0:
             seconds = run.metrics_by_step[step]["seconds"]
-            curve[seconds] = env.evaluate(f"{run.workdir}@{step}", held_out, "--no-within-word")[
-                "loss"
-            ]
+            report = env.evaluate(f"{run.workdir}@{step}", held_out, "--no-within-word")
+            curve[seconds] = report["loss"]
     return curve
 
 

@@ -14,7 +14,7 @@ from tokenizers import pre_tokenizers
 from clozejax.errors import InputError
 from clozejax.text.scripts import UNSPACED
 from clozejax.text.template import SpecialIds, Template
-from clozejax.text.word_rule import Edges, WordRule, edges_of
+from clozejax.text.word_rule import MOST_LATER_BYTES, Edges, WordRule, edges_of
 
 # Each role goes to the first of its names that the vocabulary has.
 _ROLES = {
@@ -247,7 +247,7 @@ class Tokenizer:
             return edges_of(text)
         # The token holds part of a character. Bytes on either side of it show which part.
         token = self._backend.id_to_token(index) or ""
-        completed = decoder.decode([token + 3 * _LATER_BYTE]).rstrip("\ufffd")
+        completed = decoder.decode([token + MOST_LATER_BYTES * _LATER_BYTE]).rstrip("\ufffd")
         if decoder.decode([_FIRST_BYTE + token]).startswith("\ufffd"):
             return edges_of(completed)
         return edges_of(completed)._replace(must_continue=True, is_tail=not completed)

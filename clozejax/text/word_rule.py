@@ -15,7 +15,8 @@ import numpy as np
 
 from clozejax.text.scripts import UNSPACED
 
-_MOST_LATER_BYTES = 3
+# In UTF-8, this many bytes can follow a character's first.
+MOST_LATER_BYTES = 3
 
 
 class Edges(NamedTuple):
@@ -58,6 +59,6 @@ class WordRule:
             return numpy.concatenate([numpy.zeros_like(flags[..., :1]), flags[..., :-1]], -1)
 
         must, may, is_open, is_tail = (numpy.asarray(flags_V)[tokens] for flags_V in self.edges_4V)
-        for _ in range(_MOST_LATER_BYTES):
+        for _ in range(MOST_LATER_BYTES):
             is_open = is_open | (is_tail & of_token_before(is_open))
         return ~(must | (may & of_token_before(is_open)))
