@@ -186,6 +186,12 @@ def test_transfer_chooses_on_one_half_of_a_dev_set_and_reports_the_other(capsys,
     assert set(choose) & set(report) == {choose[0]} and len(report) > 2
 
 
+def test_transfer_at_the_larger_size_halves_the_learning_rates(capsys, tmp_path):
+    _, fine_tuned = tables(run_tiny(capsys, "transfer", "--out", tmp_path, "--larger"))
+    assert {row[1].split()[-1] for row in fine_tuned} <= {"(0.00015)", "(0.0005)"}
+    assert (tmp_path / "larger/cloze-tiny-0/model").exists()
+
+
 def test_recipe_gives_a_held_out_loss(capsys):
     (((preset, changes, _, loss),),) = tables(run_tiny(capsys, "recipe"))
     assert preset == "cloze:tiny" and "learning_rate=0.0025" in changes and are_positive([loss])
@@ -268,11 +274,13 @@ def test_search_trains_on_intents(capsys):
 
 def test_one_pass_prints_every_part(capsys, tmp_path):
     output = run_tiny(capsys, "one-pass", "--plot", tmp_path / "plot.png")
-    losses, paragraphs, blimp, words, speed = tables(output)
-    assert [row[0] for row in losses] == ["exact", "6 passes", "3 passes", "2 passes", "converted"]
-    assert are_positive(row[1] for row in losses + paragraphs)
-    assert losses[0][3] == "+0.000 ± 0.000"
-    assert are_shares(row[1] for row in blimp)
+    losses, blimp, changed, words, speed = tables(output)
+    methods = ["exact", "6 passes", "3 passes", "adapted, 3 passes", "converted"]
+    for rows in (losses, blimp, changed, words[1:]):
+        assert [row[0] for row in rows] == methods
+    assert are_positive(row[1] for row in losses)
+    assert losses[0][3] == blimp[-1][2] == "+0.000 ± 0.000"
+    assert are_shares(row[1] for row in blimp + changed)
     # The first pass gets one word in six wrong.
     assert words[0] == ["first pass", "16.67", "16.67", "16.67"]
     assert speed[0] == ["exact", "1.0×", "1.0×"]

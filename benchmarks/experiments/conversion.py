@@ -37,7 +37,7 @@ def run(arguments: argparse.Namespace, env: Environment) -> None:
     keys |= {"train.steps": arguments.steps, "train.eval_batches": 1}
 
     def losses(model: clozejax.Model, passes: int | None = None) -> list[str]:
-        reports = (model.evaluate(x, passes=passes, within_word=False) for x in sets.values())
+        reports = (model.evaluate(x, passes=passes) for x in sets.values())
         return [f"{report['loss']:.3f}" for report in reports]
 
     def rows() -> Iterator[list[str]]:

@@ -70,12 +70,15 @@ def compare(
     tasks: Sequence[str],
     data: Path,
     out: Path,
+    seeds: Sequence[int] = SEEDS,
+    rate_factor: float = 1.0,
 ) -> None:
     """Prints each model's scores. A model has a run for each seed, or one for them all.
 
-    The first seed picks the learning rate of each model and task.
+    The first seed picks the learning rate of each model and task, among the task's own times
+    `rate_factor`.
     """
-    first_seed, *_ = seeds = env.cases(SEEDS, tiny=1)
+    first_seed, *_ = seeds = env.cases(seeds, tiny=1)
     halves = {task: write_halves(data / TASKS[task].splits.valid, out / task) for task in tasks}
 
     def fine_tune(case: Case) -> Path:
@@ -87,7 +90,7 @@ def compare(
 
     def choose(pair: tuple[str, str]) -> Case:
         task = TASKS[pair[0]]
-        trials = [Case(*pair, first_seed, rate) for rate in task.learning_rates]
+        trials = [Case(*pair, first_seed, rate * rate_factor) for rate in task.learning_rates]
         return max(trials, key=lambda case: best_score(fine_tune(case), task.metric))
 
     def score(case: Case) -> float:

@@ -1,4 +1,4 @@
-"""Compares a converted model with its original: loss, BLiMP, word errors, speed, and a plot.
+"""Compares a converted model with its original: loss, minimal pairs, word errors and speed.
 
 The conversion and every score stay in --out, so the same command goes on where it was stopped.
 Speed is sentences for each second of the process's CPU time, with the methods taking turns.
@@ -15,6 +15,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 import clozejax
 from benchmarks import options
 from benchmarks.data_sets import (
@@ -28,17 +30,28 @@ from benchmarks.data_sets import (
 from benchmarks.environment import Environment
 from benchmarks.reporting import new_axes, print_table, save_plot
 from clozejax.cli.runtime import keep_freed_memory
+from clozejax.config import load_config
 from clozejax.families import family_of
 from clozejax.families.family import Work
+from clozejax.model.backend import Backend
 from clozejax.model.nbest import read_nbest
 from clozejax.model.rescoring import Rescored
 from clozejax.report.charts import colour
+from clozejax.runs.changed_words import ChangedSentence, change_words
+from clozejax.runs.conversion import count_wins, difference
+from clozejax.store.locate import open_model
+from clozejax.text.tokenizer import Tokenizer
 
 TINY = "--data {env.data} --out {env.out} --plot {env.out}/one-pass.png"
-PARTS = ["loss", "plot", "paragraphs", "blimp", "words", "speed"]
-PASSES = {"exact": None, "6 passes": 6, "3 passes": 3, "2 passes": 2, "converted": None}
-COMPARED = ("exact", "3 passes", "converted")
-PAIRS_OF_A_FILE, AT_ONCE, ROUNDS = 30, 256, 3
+PARTS = ["loss", "blimp", "plot", "changed-words", "word-errors", "speed"]
+ADAPTED = "adapted, 3 passes"
+PASSES = {"exact": None, "6 passes": 6, "3 passes": 3, ADAPTED: 3, "converted": None}
+# The adapted original takes as long as the original.
+TIMED = ("exact", "6 passes", "3 passes", "converted")
+# The original is adapted on the conversion's batches, with as much hidden as 3 passes hide.
+ADAPTING = {"data.max_length": 128, "train.batch_size": 4, "objective.mask_share": 0.33}
+TRAINING = {ADAPTED: ("adapt", ADAPTING), "converted": ("convert", {})}
+PAIRS_OF_A_FILE, CHANGED_SENTENCES, AT_ONCE, ROUNDS = 30, 1000, 256, 3
 # One text in so many is scored exactly when speed is measured.
 EXACT_EVERY = 8
 
@@ -56,21 +69,37 @@ class Methods:
     def __init__(self, env: Environment, original: str, folder: Path, keys: dict[str, Any]) -> None:
         self._env = env
         self._original, self._folder, self._keys = original, folder, keys
+        self._precision = keys["train.precision"]
+        self._models: dict[str, Any] = {}
 
-    @functools.cached_property
-    def original(self) -> Any:
-        return clozejax.load(self._original, batch_size=4)
-
-    @functools.cached_property
-    def converted(self) -> Any:
-        workdir = self._folder / "converted"
+    def _path(self, method: str) -> str:
+        """Returns the method's MODEL, and trains it if need be."""
+        if method not in TRAINING:
+            return self._original
+        preset, changes = TRAINING[method]
+        workdir = self._folder / preset
         if not (workdir / "model").exists():
-            self._env.train("convert", workdir, self._keys | {"init_from": self._original})
-        return clozejax.load(workdir / "model", batch_size=4)
+            self._env.train(preset, workdir, self._keys | changes | {"init_from": self._original})
+        return str(workdir / "model")
+
+    def model(self, method: str = "exact") -> Any:
+        path = self._path(method)
+        if path not in self._models:
+            self._models[path] = clozejax.load(path, precision=self._precision, batch_size=8)
+        return self._models[path]
+
+    def tokenizer(self) -> Tokenizer:
+        return open_model(self._original).tokenizer
 
     def score_afresh(self, method: str, texts: Sequence[str]) -> list[Any]:
-        model = self.converted if method == "converted" else self.original
-        return model.score(texts, passes=PASSES[method], within_word=False)
+        return self.model(method).score(texts, passes=PASSES[method])
+
+    def wins(self, method: str, sentences: Sequence[ChangedSentence]) -> np.ndarray:
+        path = self._folder / f"{method}, wins of {len(sentences)} sentences.npy"
+        if not path.exists():
+            backend = Backend(open_model(self._path(method)), self._precision, batch_size=8)
+            np.save(path, count_wins(backend.scorer(passes=PASSES[method]), sentences))
+        return np.load(path)
 
     def score(self, method: str, texts: Sequence[str]) -> list[Scored]:
         path = self._folder / f"{method}.jsonl"
@@ -131,38 +160,58 @@ def gigaflops(architecture: Any, method: str, scores: Sequence[Scored]) -> float
     return total / sum(x.tokens for x in scores) / 1e9
 
 
-def plot(methods: Methods, texts: list[str], path: Path) -> None:
-    architecture, points = methods.original.module.architecture, {}
-    for method in PASSES:
-        scores = methods.score(method, texts)
-        points[method] = (gigaflops(architecture, method, scores), loss(scores))
+def blimp_sentences(data: Path) -> list[str]:
+    """Returns each pair's good sentence, and then its bad one."""
+    files = [read_jsonl(path)[:PAIRS_OF_A_FILE] for path in sorted(data.glob("blimp/*.jsonl"))]
+    pairs = itertools.chain.from_iterable(zip(*files, strict=True))
+    return [pair[field] for pair in pairs for field in ("sentence_good", "sentence_bad")]
+
+
+def blimp_wins(methods: Methods, method: str, data: Path) -> np.ndarray:
+    plls = np.array([x.pll for x in methods.score(method, blimp_sentences(data))])
+    return (plls[::2] > plls[1::2]).astype(int)
+
+
+def plot(methods: Methods, texts: list[str], data: Path, path: Path) -> None:
+    architecture, points = methods.model().module.architecture, {}
+    for method in TIMED:
+        cost = gigaflops(architecture, method, methods.score(method, texts))
+        points[method] = (cost, blimp_wins(methods, method, data).mean())
     axes = new_axes()
     *original, converted = points.values()
     axes.plot(*zip(*original, strict=True), "o-", color=colour(0), label="the original")
     axes.plot(*converted, "D", color=colour(1), label="converted, in one pass")
     for method, point in points.items():
-        axes.annotate(method, point, xytext=(7, 5), textcoords="offset points")
-    axes.set(xlabel="GFLOPs for each token scored", ylabel="held-out loss, nats", xscale="log")
+        axes.annotate(method, point, xytext=(7, -10), textcoords="offset points")
+    axes.set(xlabel="GFLOPs for each token scored", ylabel="accuracy on BLiMP", xscale="log")
     axes.set_xticks([0.2, 0.5, 1, 2], ["0.2", "0.5", "1", "2"])
     axes.tick_params(which="minor", labelbottom=False)
     axes.margins(0.12)
     save_plot(axes, path)
 
 
+def print_accuracies(title: str, pairs: np.ndarray, wins: dict[str, np.ndarray]) -> None:
+    """Takes each sentence's number of pairs, and how many of them each method gets right."""
+    *_, last = wins
+    rows = []
+    for method, counts in wins.items():
+        gain, error = difference(pairs, counts, wins[last])
+        rows.append([method, f"{counts.sum() / pairs.sum():.3f}", f"{gain:+.3f} ± {error:.3f}"])
+    print_table([f"{title}, {pairs.sum():,} pairs", "accuracy", f"against {last}"], rows)
+
+
 def print_blimp(methods: Methods, data: Path, names: Sequence[str]) -> None:
-    files = [read_jsonl(path)[:PAIRS_OF_A_FILE] for path in sorted(data.glob("blimp/*.jsonl"))]
-    pairs = itertools.chain.from_iterable(zip(*files, strict=True))
-    texts = [pair[field] for pair in pairs for field in ("sentence_good", "sentence_bad")]
-    right, rows = {}, []
-    for method in names:
-        scores = methods.score(method, texts)
-        right[method] = [x.pll > y.pll for x, y in zip(scores[::2], scores[1::2], strict=True)]
-    for method, is_right in right.items():
-        gains = [x - y for x, y in zip(is_right, right[names[-1]], strict=True)]
-        error = statistics.stdev(gains) / len(gains) ** 0.5
-        gain = f"{statistics.mean(gains):+.3f} ± {error:.3f}"
-        rows.append([method, f"{statistics.mean(is_right):.3f}", gain])
-    print_table([f"BLiMP, {len(texts) // 2:,} pairs", "accuracy", f"against {names[-1]}"], rows)
+    wins = {method: blimp_wins(methods, method, data) for method in names}
+    print_accuracies("BLiMP", np.ones_like(wins[names[0]]), wins)
+
+
+def print_changed_words(methods: Methods, texts: Iterable[str], names: Sequence[str]) -> None:
+    """Takes the measure that a conversion ends with, to show how far it agrees with BLiMP."""
+    tokenizer = methods.tokenizer()
+    held_out = tokenizer.ids([x for text in texts for x in split_sentences(text)])
+    sentences = list(itertools.islice(change_words(held_out, tokenizer), CHANGED_SENTENCES))
+    pairs = np.array([len(sentence.copies) for sentence in sentences])
+    print_accuracies("changed words", pairs, {x: methods.wins(x, sentences) for x in names})
 
 
 def print_word_errors(methods: Methods, data: Path, every: int, names: Sequence[str]) -> None:
@@ -187,8 +236,8 @@ def print_word_errors(methods: Methods, data: Path, every: int, names: Sequence[
 
 def speeds(methods: Methods, texts: list[str]) -> dict[str, list[float]]:
     """Returns each method's texts a second in each round, after a first round that compiles."""
-    rates: dict[str, list[float]] = {method: [] for method in COMPARED}
-    for _, method in itertools.product(range(ROUNDS + 1), COMPARED):
+    rates: dict[str, list[float]] = {method: [] for method in TIMED}
+    for _, method in itertools.product(range(ROUNDS + 1), TIMED):
         sample = texts[::EXACT_EVERY] if method == "exact" else texts
         start = time.process_time()
         methods.score_afresh(method, sample)
@@ -201,12 +250,12 @@ def print_speeds(env: Environment, methods: Methods, paragraphs: list[str], path
         sentences = [sentence for text in paragraphs for sentence in split_sentences(text)]
         short, long = env.size((30, 100), tiny=(7, 14))
         by_length = {
-            f"{short} tokens": speeds(methods, of_length(methods.original, sentences, short, 32)),
-            f"{long} tokens": speeds(methods, of_length(methods.original, paragraphs, long, 8)),
+            f"{short} tokens": speeds(methods, of_length(methods.model(), sentences, short, 32)),
+            f"{long} tokens": speeds(methods, of_length(methods.model(), paragraphs, long, 8)),
         }
         path.write_text(json.dumps(by_length))
     by_length, rows = json.loads(path.read_text()), []
-    for method in COMPARED:
+    for method in TIMED:
         row = [method]
         for rates in by_length.values():
             ratios = [x / y for x, y in zip(rates[method], rates["exact"], strict=True)]
@@ -223,35 +272,38 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_data(parser)
     options.add_out(parser, "runs/one-pass")
     parser.add_argument("--model", default="hf:distilbert/distilbert-base-uncased")
-    parser.add_argument("--steps", type=int, default=200, help="of the conversion, 512 tokens each")
+    parser.add_argument("--tokens", type=int, help="to train on (default: the preset's)")
     parser.add_argument("--rate", type=float, help="the conversion's peak learning rate")
+    parser.add_argument("--precision", default="float32", help="of training and scoring")
     parser.add_argument("--every", type=int, default=1, help="take one n-best list in so many")
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
-    parser.add_argument("--methods", nargs="+", choices=PASSES, help="fewer than a part's own")
+    parser.add_argument("--methods", nargs="+", choices=PASSES, default=list(PASSES))
     parser.add_argument("--plot", type=Path, default=Path("docs/images/one-pass.png"))
 
 
 def run(arguments: argparse.Namespace, env: Environment) -> None:
     data, chosen = arguments.data, arguments.methods
-    folder = arguments.out / f"{Path(arguments.model).name}-{arguments.steps}"
+    preset = load_config("convert", {"init_from": arguments.model}, needs_data=False)
+    tokens = arguments.tokens or preset.data.max_tokens
+    folder = arguments.out / f"{Path(arguments.model).name}-{tokens}-{arguments.precision}"
     folder.mkdir(parents=True, exist_ok=True)
-    keys = {"data.train": data / TEXT.train, "train.steps": arguments.steps}
+    keys = {"data.train": data / TEXT.train, "data.max_tokens": tokens}
+    keys["train.precision"] = arguments.precision
     if arguments.rate:
         keys["optimizer.learning_rate"] = arguments.rate
     keys["data.valid"] = f"{data}/text/valid/wikipedia,{data}/text/valid/novels"
     methods, prose = Methods(env, env.model(arguments.model), folder, keys), held_out_prose(data)
     sets = {name: sample_sentences(texts) for name, texts in prose.items()}
 
-    def paragraphs() -> None:
-        texts = of_length(methods.original, prose["Wikipedia"], env.size(126, tiny=14), 6)
-        print_losses(methods, {"paragraphs": texts}, chosen or COMPARED)
-
+    texts = list(itertools.chain(*sets.values()))
     work = {
-        "loss": lambda: print_losses(methods, sets, chosen or PASSES),
-        "plot": lambda: plot(methods, list(itertools.chain(*sets.values())), arguments.plot),
-        "paragraphs": paragraphs,
-        "blimp": lambda: print_blimp(methods, data, chosen or COMPARED),
-        "words": lambda: print_word_errors(methods, data, arguments.every, chosen or COMPARED[1:]),
+        "loss": lambda: print_losses(methods, sets, chosen),
+        "blimp": lambda: print_blimp(methods, data, chosen),
+        "plot": lambda: plot(methods, texts, data, arguments.plot),
+        "changed-words": lambda: print_changed_words(
+            methods, itertools.chain(*prose.values()), chosen
+        ),
+        "word-errors": lambda: print_word_errors(methods, data, arguments.every, chosen),
         "speed": lambda: print_speeds(env, methods, prose["Wikipedia"], folder / "speed.json"),
     }
     for part in arguments.only:

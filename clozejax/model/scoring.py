@@ -200,7 +200,7 @@ class Scorer:
         first_scored = [
             one.first_token(tokens) for one, tokens in zip(distinct, encoded, strict=True)
         ]
-        values = self._logprobs(encoded, first_scored, min(alternatives, self.tokenizer.vocab_size))
+        values = self.logprobs(encoded, first_scored, min(alternatives, self.tokenizer.vocab_size))
         results = dict(zip(distinct, zip(encoded, first_scored, values, strict=True), strict=True))
         scores = []
         for text, one in zip(texts, inputs, strict=True):
@@ -222,9 +222,13 @@ class Scorer:
             _marked_logprobs, (self.objective, self._method, alternatives, logits_at_once)
         )
 
-    def _logprobs(
-        self, texts: list[Encoded], first_scored: list[int], alternatives: int
+    def logprobs(
+        self, texts: list[Encoded], first_scored: list[int], alternatives: int = 0
     ) -> list[np.ndarray]:
+        """Scores texts that are tokenised.
+
+        A token's row has its log-probability, then the ids of its alternatives, and then theirs.
+        """
         requests = _requests(self.runner.windows(texts), first_scored, self._method)
         logprobs = [np.zeros((len(text), 1 + 2 * alternatives), np.float32) for text in texts]
         for request, values in self.runner.run_packed(

@@ -53,6 +53,8 @@ class CorpusValidator:
     """Computes the loss of each source's held-out text, and their weighted mean."""
 
     sources: Mapping[str, Batches]
+    texts: Sequence[Split]
+    """What each source's batches are made from."""
     weights: Sequence[float]
     max_batches: int
     """For all the sources together, though each gets at least one. 0 means all of them."""
@@ -192,5 +194,7 @@ class PretrainingData(TrainingData):
         weights = _validation_weights(spec, train, valid)
         held_out = {name: batches_of(split, None) for name, split in valid.items()}
         corpora.reserve_disk([x.disk_use() for x in (*sources, *held_out.values())])
-        validator = CorpusValidator(held_out, weights, spec.train.eval_batches, evaluations)
+        validator = CorpusValidator(
+            held_out, list(valid.values()), weights, spec.train.eval_batches, evaluations
+        )
         return objective, MixedBatches(sources, order), validator

@@ -25,6 +25,7 @@ from clozejax.runs.branch import state_from_parent
 from clozejax.runs.callbacks import Callback, RunCallbacks
 from clozejax.runs.checkpoint import Checkpoints
 from clozejax.runs.conversion import report_conversion
+from clozejax.runs.duration import log_duration
 from clozejax.runs.setup import TrainSetup, optimizer_settings, set_up
 from clozejax.runs.starting_model import match_pretrained
 from clozejax.runs.summary import log_summary
@@ -120,6 +121,8 @@ def _first_state(
     pretrained = None
     if setup.model.params:
         pretrained = match_pretrained(abstract.params, problem.initial_params(setup.model.params))
+    if setup.spec.converts:
+        log_duration(trainer, setup.batches, setup.steps, pretrained)
     return trainer.init(pretrained), Progress(problem.hparams)
 
 

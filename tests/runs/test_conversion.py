@@ -9,13 +9,23 @@ import pytest
 import clozejax
 from clozejax.main import main
 from clozejax.model.runner import Runner
-from clozejax.runs.conversion import held_out_losses
+from clozejax.runs.changed_words import ChangedSentence
+from clozejax.runs.conversion import count_wins, log_verdict
 from clozejax.store.locate import open_model
 from clozejax.store.runs import RunRecord
 from clozejax.store.saved import write_model
 from tests import samples
 
 SENTENCE = "The cat purrs at night."
+
+
+def listen(patch):
+    """Returns a list that gets what runs say of their duration and their result."""
+    said = []
+    for name in ("duration", "conversion"):
+        logger = logging.getLogger(f"clozejax.runs.{name}")
+        patch.setattr(logger, "filters", [lambda record: said.append(record.getMessage())])
+    return said
 
 
 def arguments(start, corpus, workdir):
@@ -30,38 +40,71 @@ def arguments(start, corpus, workdir):
 
 @pytest.fixture(scope="module")
 def conversion(trained, corpus, tmp_path_factory):
-    """The workdir, and what the comparison logged."""
-    workdir, said = tmp_path_factory.mktemp("converted") / "run", []
-    start, logger = trained("bert"), logging.getLogger("clozejax.runs.conversion")
+    """The workdir, and what the run said of its duration and its result."""
+    workdir, start = tmp_path_factory.mktemp("converted") / "run", trained("bert")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(logger, "filters", [lambda record: said.append(record.getMessage())])
+        said = listen(patch)
         assert main(arguments(start, corpus, workdir)) == 0
     return workdir, said
 
 
-def test_a_conversion_learns_and_ends_with_the_losses_before_and_after(conversion):
-    workdir, said = conversion
+def test_a_conversion_says_how_long_it_will_take_learns_and_ends_with_a_verdict(conversion):
+    workdir, (duration, _, shares, verdict) = conversion
+    assert re.fullmatch(r"At .* s each, the steps will take about 0:00:\d\d.", duration)
     assert samples.logged(workdir)[-1]["valid_loss"] < RunRecord.read(workdir).start["loss"] - 0.05
-    assert re.match(r"Loss on \d+ held-out tokens: \d\.\d+ for the original.* converted", said[1])
+    assert re.fullmatch(r"In 40 pairs, .*% of the time.*% in 3 passes, .*% in 6 passes.", shares)
+    assert "--passes 3" in verdict
 
 
-def test_the_losses_that_it_ends_with_are_those_of_scoring(conversion, trained):
-    original, converted = open_model(trained("bert")), open_model(conversion[0])
-    model = clozejax.load(trained("bert"))
+def test_timing_the_steps_changes_nothing_in_the_result(
+    conversion, trained, corpus, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("clozejax.runs.run.log_duration", lambda *_: None)
+    monkeypatch.setattr("clozejax.runs.run.report_conversion", lambda *_: None)
+    assert main(arguments(trained("bert"), corpus, tmp_path)) == 0
+    timed, plain = (open_model(path).params for path in (conversion[0], tmp_path))
+    jax.tree.map(np.testing.assert_array_equal, timed, plain)
 
-    class OneRow(list):
-        def at(self, step, rows):
-            return model.tokenize([SENTENCE], length=32)
 
-    scores = {
-        "exact": model.score(SENTENCE),
-        "strided": model.score(SENTENCE, passes=3),
-        "converted": clozejax.load(conversion[0]).score(SENTENCE),
-    }
-    tokens = len(scores["exact"][0].tokens)
-    expected = {name: -score.pll / tokens for name, (score,) in scores.items()}
-    found = held_out_losses(original, converted, OneRow([None]))
-    assert found == pytest.approx(expected | {"tokens": tokens}, abs=1e-4)
+@pytest.mark.parametrize("passes", [None, 3], ids=["converted", "original"])
+def test_the_wins_that_it_ends_with_are_those_of_scoring(conversion, trained, passes):
+    model = clozejax.load(trained("bert") if passes else conversion[0])
+    texts = [f"The {animal} purrs at night." for animal in samples.SOUNDS]
+    plls = np.array([score.pll for score in model.score(texts, passes=passes)])
+    encoded = model._saved.tokenizer.encode(texts)
+    sentences = [ChangedSentence(x, encoded[:i] + encoded[i + 1 :]) for i, x in enumerate(encoded)]
+    wins = count_wins(model._backend.scorer(passes=passes), sentences)
+    assert wins.tolist() == plls.argsort().argsort().tolist()
+
+
+@pytest.mark.parametrize(
+    ("gained", "lost", "level", "verdict"),
+    [
+        (12, 2, "INFO", "The conversion is better than passes=3"),
+        (2, 12, "WARNING", "The original with passes=3 is better"),
+        (12, 8, "INFO", "chance could explain a gap of 8.9 points"),
+        (0, 0, "INFO", "Neither"),
+    ],
+)
+def test_the_verdict_takes_a_side_only_beyond_the_noise(caplog, gained, lost, level, verdict):
+    index = np.arange(100)
+    converted, strided = (index >= lost).astype(int), (index < 100 - gained).astype(int)
+    with caplog.at_level(logging.INFO):
+        log_verdict(np.ones(100, int), converted, [strided, strided])
+    assert caplog.records[-1].levelname == level
+    assert verdict in caplog.records[-1].getMessage()
+
+
+def test_a_conversion_that_is_trained_further_has_no_verdict(trained, corpus, tmp_path, monkeypatch):
+    """The first is as earlier releases made them: it sees the rest of a token's word."""
+    first, short = tmp_path / "first", "--config.train.steps=2"
+    earlier = "--config.objective.whole_words=false"
+    assert main([*arguments(trained("bert"), corpus, first), short, earlier]) == 0
+    said = listen(monkeypatch)
+    assert main([*arguments(first, corpus, tmp_path / "second"), short]) == 0
+    assert clozejax.load(tmp_path / "second").score(SENTENCE)[0].conditioning == "within-word"
+    (duration,) = said
+    assert "the steps will take" in duration
 
 
 def test_the_tables_stay_as_they_were_and_the_teacher_stays_in_the_run(conversion, trained):
