@@ -44,6 +44,7 @@ GROUPS = {
         "labels": "the defaults beside a tuned run, with many labels",
         "attention-dropout": "fine-tuning with and without dropout on attention weights",
         "search": "fine-tuning for search and searching, beside sentence-transformers",
+        "passages": "searching long files and part numbers, with and without BM25",
         "one-pass": "a model converted to one-pass scoring, beside its original",
         "conversion": "the conversion's settings, changed one at a time",
         "proof": "the proofreader's threshold, F0.5 and false alarms",

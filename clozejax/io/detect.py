@@ -12,7 +12,7 @@ from clozejax.io.formats import Format
 from clozejax.io.options import ReadOptions
 from clozejax.io.source import Source
 
-_BY_EXTENSION = {
+RECORD_EXTENSIONS = {
     "csv": Format.CSV,
     "tsv": Format.TSV,
     **dict.fromkeys(["jsonl", "ndjson", "json"], Format.JSON_LINES),
@@ -83,8 +83,8 @@ def _detect(file: File, options: ReadOptions, guesses: Iterable[Guess]) -> Forma
     start = FileStart(file, options.encoding)
     if options.input_format:
         format = Format(options.input_format)
-    elif file.extension in _BY_EXTENSION:
-        format = _BY_EXTENSION[file.extension]
+    elif file.extension in RECORD_EXTENSIONS:
+        format = RECORD_EXTENSIONS[file.extension]
     else:
         format = Format.JSON_LINES if _looks_like_json(start) else Format.LINES
     if format == Format.JSON_LINES and _is_one_json_value(start):

@@ -4,6 +4,7 @@ import dataclasses
 import hashlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Self
 
 from clozejax.disk.paths import FileStatus
 from clozejax.io.arrow import arrow_records
@@ -21,10 +22,11 @@ from clozejax.io.workbooks import workbook_records
 @dataclasses.dataclass(frozen=True)
 class FileSource(Source):
     _file: File
+    is_listed: bool = dataclasses.field(default=False, compare=False)
 
     @classmethod
-    def at(cls, path: Path, listed: FileStatus | None = None) -> "FileSource":
-        return cls(File(path, listed))
+    def at(cls, path: Path, status: FileStatus | None = None, is_listed: bool = False) -> Self:
+        return cls(File(path, status), is_listed)
 
     @property
     def file(self) -> File:

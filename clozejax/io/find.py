@@ -77,8 +77,12 @@ def find_sources(data: Data, options: ReadOptions | None = None) -> list[Source]
             continue
         for match in _matches(entry):
             for path, status in _walk(match.path, set()) if match.is_folder else [match]:
-                source, is_named = FileSource.at(path, status), path == as_path(entry)
-                if source.file.may_hold_text or is_named or (options and options.legacy):
+                source = FileSource.at(path, status, is_listed=path != as_path(entry))
+                if (
+                    source.file.may_hold_text
+                    or not source.is_listed
+                    or (options and options.legacy)
+                ):
                     sources[_real_path(path)] = source
                 else:
                     not_text.append(path)

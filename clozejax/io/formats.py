@@ -18,7 +18,10 @@ class Format(enum.StrEnum):
     SPREADSHEET = "xlsx"
 
     # These are kinds of plain text, which only a reader that asks about them is told of.
+    TEXT = "text"
+    """Prose that is read whole, as Markdown and HTML are."""
     MARKDOWN = "markdown"
+    HTML = "html"
     FASTTEXT = "fasttext"
     CONLL = "conll"
     BRACKETS = "brackets"

@@ -13,7 +13,10 @@ READER_VERSION = 2
 
 A run keeps the version that it began with. Version 1 is that of the releases up to 0.2.
 """
-INPUT_FORMATS = ("lines", "csv", "tsv", "jsonl", "parquet", "arrow", "xlsx", "conll", "brackets")
+INPUT_FORMATS = (
+    *("lines", "csv", "tsv", "jsonl", "parquet", "arrow", "xlsx"),
+    *("conll", "brackets", "text", "markdown", "html"),
+)
 QUERY_IDS = ("auto", "number", "position")
 
 

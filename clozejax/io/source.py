@@ -40,6 +40,11 @@ class Source(abc.ABC):
         return None
 
     @property
+    def is_listed(self) -> bool:
+        """Whether it was found in a folder or by a glob, and not named itself."""
+        return False
+
+    @property
     def class_names(self) -> ClassNames:
         """The names of its integer labels, if they are kept apart from the contents."""
         return {}

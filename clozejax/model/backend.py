@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import jax
@@ -23,6 +23,8 @@ from clozejax.model.predicting import Predictor
 from clozejax.model.runner import Runner
 from clozejax.model.scoring import Method, Scorer
 from clozejax.objectives import Objective, build_objective
+from clozejax.retrieval.blocks import Indexer
+from clozejax.retrieval.passages import Cutter
 from clozejax.retrieval.search import Reranker, Searcher
 from clozejax.store.saved import SavedModel, weights_checksum
 from clozejax.tasks import TASKS
@@ -135,9 +137,13 @@ class Backend:
 
     def searcher(self, pooling: PoolingConfig, cache: Path) -> Searcher:
         pooling.check()
-        return Searcher(
-            lambda texts, role: self.embed(texts, pooling.prompt_for(role), role),
-            (self._fingerprint, pooling.prompt_for("document")),
-            pooling.similarity_fn_name or "cosine",
-            cache,
-        )
+        saved = self.saved
+        length = min(pooling.for_role("document").max_length, saved.config.max_length)
+
+        def embedder(role: str) -> Callable[[list[str]], np.ndarray]:
+            return lambda texts: self.embed(texts, pooling.prompt_for(role), role)
+
+        cutter = Cutter(saved.tokenizer, pooling, saved.template.room(length))
+        identity = self._fingerprint, pooling.prompt_for("document")
+        indexer = Indexer(cutter.passages, embedder("document"), identity, cache)
+        return Searcher(indexer, embedder("query"), pooling.similarity_fn_name or "cosine")

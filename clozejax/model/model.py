@@ -385,6 +385,7 @@ class Model:
         queries: Records,
         top: int = 10,
         *,
+        hybrid: bool = False,
         rerank: "str | os.PathLike[str] | Model | None" = None,
         depth: int = 100,
         query_prompt: str | None = None,
@@ -402,8 +403,9 @@ class Model:
         As `documents` a string is a path, and as `queries` it is one query.
         """
         options = ReadOptions.of(locals())
-        how: Any = {"query_prompt": query_prompt, "document_prompt": document_prompt, "top": top}
-        return list(self.iter_hits(documents, queries, options, rerank=rerank, cache=cache, **how))
+        how: Any = {"query_prompt": query_prompt, "document_prompt": document_prompt}
+        how |= {"top": top, "hybrid": hybrid, "rerank": rerank, "cache": cache}
+        return list(self.iter_hits(documents, queries, options, **how))
 
     def iter_hits(
         self,
@@ -412,6 +414,7 @@ class Model:
         options: ReadOptions | None = None,
         *,
         top: int = 10,
+        hybrid: bool = False,
         rerank: "str | os.PathLike[str] | Model | None" = None,
         query_prompt: str | None = None,
         document_prompt: str | None = None,
@@ -428,7 +431,7 @@ class Model:
         asked = read_entries(as_texts(queries, "queries"), "queries", options)
         with contextlib.nullcontext(cache_root()) if cache else tempfile.TemporaryDirectory() as at:
             searcher = backend.searcher(backend.pooling(query_prompt, document_prompt), Path(at))
-            yield from searcher.search(collection, asked, top, reranker, options.depth)
+            yield from searcher.search(collection, asked, top, hybrid, reranker, options.depth)
 
     # The model in other programs.
 

@@ -6,10 +6,11 @@ from typing import Any, NamedTuple, Protocol
 
 from clozejax.corpus.corpus import documents
 from clozejax.errors import InputError, flag, require
-from clozejax.io.detect import Guess, detect
+from clozejax.io import prose_files
+from clozejax.io.detect import detect
 from clozejax.io.files import STDIN
 from clozejax.io.formats import Format
-from clozejax.io.limits import LONGEST_TEXT, check_length
+from clozejax.io.limits import check_length
 from clozejax.io.memory import MemorySource
 from clozejax.io.options import ReadOptions
 from clozejax.io.record import Record, check_text
@@ -18,9 +19,8 @@ from clozejax.io.streams import Stream
 from clozejax.io.texts import record_texts, require_fields
 from clozejax.text.prose import Syntax
 
-_MARKDOWN = ("md", "markdown", "mdown", "mkd", "mkdn", "mdx", "qmd", "rmd")
 _DATA_EXTENSIONS = {
-    *_MARKDOWN,
+    *prose_files.EXTENSIONS[Format.MARKDOWN],
     *("txt", "text", "csv", "tsv", "json", "jsonl", "ndjson", "parquet", "arrow", "feather"),
     *("xlsx", "xls", "ods", "conll", "conllu", "ptb", "mrg", "gz", "bz2", "xz", "zst"),
 }
@@ -103,19 +103,11 @@ def read_texts(data: Data, options: ReadOptions) -> Stream[Text]:
 
 def read_prose(source: Source, options: ReadOptions) -> tuple[str, Syntax]:
     """Returns a file's characters with its own line ends, and whether they are Markdown."""
-    is_markdown = Guess(Format.MARKDOWN, lambda head: head.file.extension in _MARKDOWN)
-    format = detect(source, options, [is_markdown])
+    format = detect(source, options, [prose_files.by_extension(Format.MARKDOWN)])
     if format.has_fields or not source.file:
         raise InputError(f"{source} holds records, not prose. Save their texts as plain text.")
-    with source.file.open_text(options.encoding, newline="") as file:
-        prose = check_text(file.read(LONGEST_TEXT + 1), source.name)
-    if len(prose) > LONGEST_TEXT:
-        raise InputError(
-            f"{source} has over {LONGEST_TEXT:,} characters. Split it into several files."
-        )
-    if source.name in (
-        str(STDIN),
-        "/dev/stdin",
-    ):  # It has no extension, and is read as a string is.
+    prose = prose_files.read_whole(source.file, options.encoding)
+    # A pipe has no extension, and is read as a string is.
+    if source.name in (str(STDIN), "/dev/stdin"):
         return prose, Syntax.PASTED
     return prose, Syntax.MARKDOWN if format == Format.MARKDOWN else Syntax.PLAIN

@@ -1,13 +1,15 @@
 """The documents and the queries of a search, each with its id. They are streamed."""
 
+import dataclasses
 import functools
 import re
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
-from clozejax.errors import InputError, flag
+from clozejax.errors import InputError, flag, require
+from clozejax.io import prose_files
 from clozejax.io.cells import is_blank, whole_number
-from clozejax.io.detect import FileStart, Guess, detect
+from clozejax.io.detect import RECORD_EXTENSIONS, FileStart, Guess, detect
 from clozejax.io.formats import Format
 from clozejax.io.limits import check_length
 from clozejax.io.options import ReadOptions
@@ -18,6 +20,9 @@ from clozejax.io.texts import require_fields
 from clozejax.retrieval import trec
 from clozejax.retrieval.collection import is_judged, role_of, with_title
 from clozejax.retrieval.id_tables import ID_HEADER, id_and_text_records
+from clozejax.text.html_text import html_blocks
+from clozejax.text.markdown import ProseBlock, markdown_blocks
+from clozejax.text.readable import ReadableText, plain_blocks, readable_text
 
 _TEXT_COLUMNS = {
     "documents": ("text", "contents", "content", "document", "passage", "body"),
@@ -27,6 +32,14 @@ _ID_COLUMNS = {
     "documents": ("doc_id", "_id", "id", "docid", "pid"),
     "queries": ("query_id", "_id", "id", "qid"),
 }
+_BLOCKS_OF: dict[Format, Callable[[str], Iterable[ProseBlock]]] = {
+    Format.TEXT: plain_blocks,
+    Format.MARKDOWN: functools.partial(markdown_blocks, with_code=True),
+    Format.HTML: html_blocks,
+}
+# A file with one of these extensions is looked into for TREC's tags. Its own disks number theirs.
+_MAY_BE_TAGGED = re.compile(r"xml|sgml?|trec|\d+")
+_PLAIN_TEXT = ("txt", "text", "")
 
 
 class Entry(NamedTuple):
@@ -34,21 +47,67 @@ class Entry(NamedTuple):
 
     id: str | int
     text: str
+    file: str | None = None
+    fields: Mapping[str, Any] = {}
+    """The other fields of its record."""
+    prose: ReadableText | None = None
+    """Where its characters stand in its file, if it is the whole of that."""
+
+    @property
+    def is_whole_file(self) -> bool:
+        return self.prose is not None
+
+
+class _Row(NamedTuple):
+    where: str
+    id: str | int | None
+    text: str
+    fields: Mapping[str, Any] = {}
+    prose: ReadableText | None = None
 
 
 def read_entries(data: Data, role: str, options: ReadOptions) -> Stream[Entry]:
     """Returns the `documents` or the `queries`. Those without an id are numbered from 1."""
+    if role == "queries" and options.input_format in _BLOCKS_OF:
+        options = dataclasses.replace(options, input_format="")
     read = functools.partial(_entries, role, options)
     return Stream.of(data, options, read, lambda entry: len(entry.text))
 
 
-def _entries(role: str, options: ReadOptions, sources: Sequence[Source]) -> Iterator[Entry]:
+def _is_of_another_kind(source: Source, options: ReadOptions) -> bool:
+    """Tells whether a folder's file is neither prose nor records, as a style sheet is not."""
+    if not source.file or not source.is_listed or options.input_format:
+        return False
+    extension = source.file.extension
+    if _MAY_BE_TAGGED.fullmatch(extension):
+        return detect(source, options, trec.TAGGED) == Format.LINES
+    known = [RECORD_EXTENSIONS, *prose_files.EXTENSIONS.values(), _PLAIN_TEXT]
+    return not any(extension in extensions for extensions in known)
+
+
+def _sources_for(role: str, sources: Sequence[Source], options: ReadOptions) -> Sequence[Source]:
     unnamed = ReadOptions(encoding=options.encoding, input_format=options.input_format)
-    if is_judged(sources, unnamed):
-        sources = [source for source in sources if role_of(source, unnamed) == role]
-    seen, position = set(), 0
+    others = {x: None for x in sources if role == "documents" and _is_of_another_kind(x, unnamed)}
+    kept = [source for source in sources if source not in others]
+    # A collection's queries and judgments may have any extension.
+    is_prose = kept and all(role_of(source, unnamed) is None for source in kept)
+    if not is_prose and is_judged(sources, unnamed):
+        return [source for source in sources if role_of(source, unnamed) == role]
+    if others:
+        skipped = (
+            f"{len(others):,} file(s), such as {next(iter(others))}, are neither prose nor "
+            f"records, and are skipped. To search all files, give {flag('input_format', 'text')}."
+        )
+        require(kept, f"There are no documents: {skipped}")
+        options.notes.warn(skipped)
+    return kept
+
+
+def _entries(role: str, options: ReadOptions, sources: Sequence[Source]) -> Iterator[Entry]:
+    sources, seen, position = _sources_for(role, sources, options), set(), 0
     for source in sources:
-        for number, (where, name, text) in enumerate(_rows(source, role, options), 1):
+        file = source.name if source.file else None
+        for number, (where, name, text, *rest) in enumerate(_rows(source, role, options), 1):
             position += 1
             if role == "queries" and options.query_ids == "position":
                 name = position
@@ -58,7 +117,7 @@ def _entries(role: str, options: ReadOptions, sources: Sequence[Source]) -> Iter
                 raise InputError(f"{where}: its id {name!r} is missing, or was used before.")
             else:
                 seen.add(str(name))
-            yield Entry(name, check_length(text, where))
+            yield Entry(name, check_length(text, where), file, *rest)
 
 
 def _may_be_header(rows: list[list[str]]) -> bool:
@@ -79,10 +138,13 @@ def _is_id_and_text(columns: Sequence[str], start: FileStart) -> bool:
     return not (is_header or _may_be_header(rows))
 
 
-def _rows(
-    source: Source, role: str, options: ReadOptions
-) -> Iterator[tuple[str, str | int | None, str]]:
-    """Yields each record's place, its id if it has one, and its text."""
+def _prose_guesses(source: Source) -> list[Guess]:
+    """A `.txt` is one document in a folder, and has one on each line when it is named."""
+    guesses = list(map(prose_files.by_extension, prose_files.EXTENSIONS))
+    return [*guesses, Guess(Format.TEXT)] if source.is_listed else guesses
+
+
+def _rows(source: Source, role: str, options: ReadOptions) -> Iterator[_Row]:
     option = "text_column" if role == "documents" else "query_column"
     text_column = getattr(options, option)
     id_column = options.id_column if role == "documents" else ""
@@ -91,26 +153,40 @@ def _rows(
     if not (options.input_format or text_column or id_column):
         is_table = functools.partial(_is_id_and_text, columns)
         guesses = [Guess(Format.ID_AND_TEXT, is_table, instead_of=(Format.TSV,)), *trec.TAGGED]
+    if role == "documents":
+        guesses += _prose_guesses(source)
     format = detect(source, options, guesses)
     if format in (Format.ID_AND_TEXT, Format.TREC_DOCUMENTS, Format.TREC_TOPICS):
         if format == Format.ID_AND_TEXT:
             records = id_and_text_records(source, options)
         else:
             records = trec.tagged_records(source, options.encoding)
-        yield from ((x.where, x.fields["id"].strip(), x.fields["text"].strip()) for x in records)
+        yield from (
+            _Row(x.where, x.fields["id"].strip(), x.fields["text"].strip()) for x in records
+        )
         return
     for column in (text_column, id_column):
         require_fields(source, [format], column)
+    if role == "documents" and format in _BLOCKS_OF:
+        assert source.file
+        contents = prose_files.read_whole(source.file, options.encoding)
+        prose = readable_text(_BLOCKS_OF[format](contents))
+        yield _Row(source.name, source.name, prose.text, prose=prose)
+        return
     for record in source.records(options, columns, format):
-        if not record.find(*columns):
+        if not (text_field := record.find(*columns)):
+            other_way = ", or leave the file out with a glob such as 'docs/**/*.md'"
             raise InputError(
                 f"{record.where}: has no field {columns[0]!r}, only {list(record.fields)}. Name "
-                f"another with {flag(option)}."
+                f"another with {flag(option)}{other_way if source.is_listed else ''}."
             )
-        text = record.text(*columns)
+        text = record.text(text_field)
         if role == "documents" and not text_column:
             text = with_title(record, text)
-        yield record.where, _id_in(record, id_column or record.find(*_ID_COLUMNS[role])), text
+        id_field = id_column or record.find(*_ID_COLUMNS[role])
+        used = text_field, record.find(id_field)
+        fields = {name: value for name, value in record.fields.items() if name not in used}
+        yield _Row(record.where, _id_in(record, id_field), text, fields)
 
 
 def _id_in(record: Record, column: str) -> str | int | None:

@@ -1,7 +1,10 @@
-"""Exact nearest neighbours by matrix product, a block of documents at a time.
+"""Exact nearest neighbours by matrix product.
 
 The axes are Q queries, N documents, K the best of those, and D width.
 """
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,7 +12,36 @@ from clozejax.errors import require
 from clozejax.layers.pooling import normalize
 
 _SIMILARITIES = ("cosine", "dot", "euclidean")
-_SCORES_AT_ONCE = 2**20
+_QUERIES_AT_ONCE = 128
+
+Scores = Callable[[slice], np.ndarray]
+"""Gives [Q, N] for some of the queries. All of them at once could take too much memory."""
+
+
+def query_slices(count: int) -> list[slice]:
+    starts = range(0, count, _QUERIES_AT_ONCE)
+    return [slice(start, min(start + _QUERIES_AT_ONCE, count)) for start in starts]
+
+
+def check_similarity(name: str) -> None:
+    require(
+        name in _SIMILARITIES,
+        f"This model's similarity is {name}, and only {', '.join(_SIMILARITIES)} are supported.",
+    )
+
+
+def similarities(queries_QD: np.ndarray, documents_ND: np.ndarray, name: str = "cosine") -> Scores:
+    if name == "cosine":
+        queries_QD, documents_ND = normalize(queries_QD), normalize(documents_ND)
+
+    def scores(rows: slice) -> np.ndarray:
+        products_QN = queries_QD[rows] @ documents_ND.T
+        if name != "euclidean":
+            return products_QN
+        squares_QN = (queries_QD[rows] ** 2).sum(1)[:, None] + (documents_ND**2).sum(1)
+        return -np.sqrt(np.maximum(squares_QN - 2 * products_QN, 0))
+
+    return scores
 
 
 def _top_indices(scores_QN: np.ndarray, top: int) -> np.ndarray:
@@ -23,40 +55,26 @@ def _top_indices(scores_QN: np.ndarray, top: int) -> np.ndarray:
     return np.take_along_axis(kept_QK, order_QK, 1)
 
 
-class Nearest:
-    """Keeps each query's `top` documents of those added so far. Among equals, the earlier wins."""
+def nearest(
+    queries_QD: np.ndarray, documents_ND: np.ndarray, top: int
+) -> Iterator[dict[int, float]]:
+    """Yields each query's `top` documents by index, with their cosines, the highest first."""
+    for scores_QN in map(similarities(queries_QD, documents_ND), query_slices(len(queries_QD))):
+        for scores_N, top_K in zip(scores_QN, _top_indices(scores_QN, top), strict=True):
+            yield dict(zip(top_K.tolist(), scores_N[top_K].tolist(), strict=True))
 
-    def __init__(self, queries_QD: np.ndarray, top: int, similarity: str = "cosine") -> None:
-        require(
-            similarity in _SIMILARITIES,
-            f"This model's similarity is {similarity}, and only {', '.join(_SIMILARITIES)} are "
-            "supported.",
-        )
-        self._top, self._similarity, self._seen = top, similarity, 0
-        self._queries_QD = self._scaled(queries_QD)
-        self.scores_QK = np.zeros((len(queries_QD), 0), np.float32)
-        self.indices_QK = np.zeros((len(queries_QD), 0), np.int64)
 
-    def _scaled(self, vectors: np.ndarray) -> np.ndarray:
-        return normalize(vectors) if self._similarity == "cosine" else vectors
+class Best(NamedTuple):
+    """Each query's best candidates so far. Among equals, the earlier wins."""
 
-    def _merged(self, rows: slice, block_ND: np.ndarray) -> list[np.ndarray]:
-        queries_QD = self._queries_QD[rows]
-        new_QN = queries_QD @ block_ND.T
-        if self._similarity == "euclidean":
-            squares_QN = (queries_QD**2).sum(1)[:, None] + (block_ND**2).sum(1)
-            new_QN = -np.sqrt(np.maximum(squares_QN - 2 * new_QN, 0))
-        numbers_QN = np.broadcast_to(self._seen + np.arange(len(block_ND)), new_QN.shape)
-        scores_QN = np.hstack([self.scores_QK[rows], new_QN])
-        both = scores_QN, np.hstack([self.indices_QK[rows], numbers_QN])
-        top_QK = _top_indices(scores_QN, self._top)
-        return [np.take_along_axis(x, top_QK, 1) for x in both]
+    scores_QK: np.ndarray
+    indices_QK: np.ndarray
 
-    def add(self, block_ND: np.ndarray) -> "Nearest":
-        block_ND = self._scaled(block_ND)
-        step = max(_SCORES_AT_ONCE // (len(block_ND) + self.scores_QK.shape[1]), 1)
-        starts = range(0, len(self._queries_QD), step)
-        if parts := [self._merged(slice(at, at + step), block_ND) for at in starts]:
-            self.scores_QK, self.indices_QK = map(np.vstack, zip(*parts, strict=True))
-        self._seen += len(block_ND)
-        return self
+    @classmethod
+    def empty(cls, queries: int) -> "Best":
+        return cls(np.zeros((queries, 0), np.float32), np.zeros((queries, 0), np.int64))
+
+    def merged(self, scores_QN: np.ndarray, indices_QN: np.ndarray, top: int) -> "Best":
+        both = np.hstack([self.scores_QK, scores_QN]), np.hstack([self.indices_QK, indices_QN])
+        top_QK = _top_indices(both[0], top)
+        return Best(*(np.take_along_axis(x, top_QK, 1) for x in both))

@@ -1,104 +1,100 @@
-"""Exact search. Documents pass by in blocks, whose vectors are cached, and only hits are kept."""
+"""Exact search. Documents pass by in blocks, and only the hits so far are kept."""
 
 import dataclasses
-import functools
 import logging
 import time
-import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from clozejax.disk.cache import CacheWriteError, cached_folder, fingerprint
 from clozejax.errors import InputError
 from clozejax.io.streams import Stream
+from clozejax.retrieval.blocks import Block, Indexer
 from clozejax.retrieval.collection import Collection
 from clozejax.retrieval.entries import Entry
+from clozejax.retrieval.hybrid import BlockScorer, with_bm25
 from clozejax.retrieval.metrics import ranking_metrics
-from clozejax.retrieval.neighbours import Nearest
+from clozejax.retrieval.neighbours import Best, Scores, check_similarity, query_slices, similarities
 
 log = logging.getLogger(__name__)
 
-# Raise it when the same model and texts would give other vectors.
-_VECTORS_VERSION = 1
-# In characters: a block's least size, how much it then grows on average, and its greatest.
-_LEAST, _GROWTH, _MOST = 2**18, 2**18, 2**20
-_CHARACTERS_A_DOCUMENT = 100
 _SECONDS_BETWEEN_REPORTS = 30
 _PAIRS_AT_ONCE = 4096
 
 Hits = list[dict[str, Any]]
 Reranker = Callable[[list[tuple[str, str]]], Iterable[float]]
-"""Scores pairs of a query and a document."""
+"""Scores pairs of a query and a passage."""
 
 
-def _blocks(documents: Iterable[Entry]) -> Iterator[list[Entry]]:
-    """Groups documents. Their texts say where a block ends, so an edit changes no later block."""
-    block, size = [], 0
-    for entry in (entry for entry in documents if entry.text.strip()):
-        block.append(entry)
-        size += (cost := len(entry.text) + _CHARACTERS_A_DOCUMENT)
-        if size >= _MOST or (size >= _LEAST and zlib.crc32(entry.text.encode()) % _GROWTH < cost):
-            yield block
-            block, size = [], 0
-    if block:
+def _with_progress(blocks: Iterable[Block], count: int) -> Iterator[Block]:
+    done, reported = 0, time.monotonic()
+    for block in blocks:
         yield block
+        done += len(block.documents)
+        if time.monotonic() - reported > _SECONDS_BETWEEN_REPORTS:
+            log.info("%s of %s documents are done.", f"{done:,}", f"{count:,}")
+            reported = time.monotonic()
+
+
+def _best_documents(
+    blocks: Iterable[Block], scorer: BlockScorer, queries: int, top: int
+) -> Iterator[Hits]:
+    """Yields each query's hits. A document has the score of its best passage."""
+    slices = query_slices(queries)
+    best = [Best.empty(rows.stop - rows.start) for rows in slices]
+    kept, seen = dict[int, dict[str, Any]](), 0
+    for block in blocks:
+        scores = scorer(block)
+        for part, rows in enumerate(slices):
+            scores_QN, passages_QN = block.best_passages(scores(rows))
+            best[part] = best[part].merged(scores_QN, seen + passages_QN, top)
+        passages = np.unique(np.vstack([part.indices_QK for part in best])).tolist()
+        kept = {x: kept[x] if x < seen else block.hit(x - seen) for x in passages}
+        seen += len(block.passages_P3)
+    for scores_QK, indices_QK in best:
+        for row in map(zip, scores_QK.tolist(), indices_QK.tolist()):
+            yield [{"doc_id": kept[x]["doc_id"], "score": score} | kept[x] for score, x in row]
 
 
 @dataclasses.dataclass(frozen=True)
 class Searcher:
-    embed: Callable[[list[str], str], np.ndarray]
-    """Embeds texts in the role of `query` or `document`."""
-    identity: tuple[str, str]
-    """The model's fingerprint and its prompt for documents, which together decide the vectors."""
+    indexer: Indexer
+    embed_queries: Callable[[list[str]], np.ndarray]
     similarity: str
-    cache: Path
-    """Where the documents' vectors are kept."""
-    _cache_failures: list[CacheWriteError] = dataclasses.field(default_factory=list)
 
-    def _vectors(self, block: Sequence[Entry]) -> np.ndarray:
-        texts = [entry.text for entry in block]
-        embed = functools.cache(lambda: self.embed(texts, "document"))
-        folder = self.cache / "vectors" / fingerprint(_VECTORS_VERSION, *self.identity, texts)
-        try:
-            cached_folder(folder, lambda partial: np.save(partial / "vectors.npy", embed()))
-        except CacheWriteError as error:
-            if not self._cache_failures:
-                log.warning("The search goes on without keeping its vectors. %s", error)
-            self._cache_failures.append(error)
-            return embed()
-        return np.load(folder / "vectors.npy")
+    def __post_init__(self) -> None:
+        check_similarity(self.similarity)
 
     def hits(
-        self, documents: Iterable[Entry], count: int, queries: Sequence[str], top: int
+        self,
+        documents: Iterable[Entry],
+        count: int,
+        queries: Sequence[str],
+        top: int,
+        hybrid: bool = False,
     ) -> Iterator[Hits]:
         """Yields each query's hits among `count` documents. A blank query finds nothing."""
         asked = [query for query in queries if query.strip()]
-        best = Nearest(self.embed(asked, "query"), top, self.similarity)
-        kept: dict[int, Entry] = {}
-        seen, reported = 0, time.monotonic()
-        for block in _blocks(documents if asked else []):
-            kept |= enumerate(block, seen)
-            kept = {at: kept[at] for at in np.unique(best.add(self._vectors(block)).indices_QK)}
-            seen += len(block)
-            if time.monotonic() - reported > _SECONDS_BETWEEN_REPORTS:
-                log.info("%s of %s documents are done.", f"{seen:,}", f"{count:,}")
-                reported = time.monotonic()
-        rows = zip(best.indices_QK, best.scores_QK, strict=True)
+        queries_QD = self.embed_queries(asked)
+
+        def blocks() -> Iterator[Block]:
+            return _with_progress(self.indexer.blocks(documents if asked else []), count)
+
+        def by_meaning(block: Block) -> Scores:
+            return similarities(queries_QD, block.vectors_PD, self.similarity)
+
+        scorer = with_bm25(by_meaning, blocks, asked) if hybrid else by_meaning
+        ranked = _best_documents(blocks(), scorer, len(asked), top)
         for query in queries:
-            nearest = zip(*next(rows), strict=True) if query.strip() else ()
-            yield [
-                {"doc_id": kept[at].id, "score": float(score), "text": kept[at].text}
-                for at, score in nearest
-            ]
+            yield next(ranked) if query.strip() else []
 
     def search(
         self,
         documents: Stream[Entry],
         queries: Stream[Entry],
         top: int,
+        hybrid: bool,
         rerank: Reranker | None,
         depth: int,
     ) -> Iterator[dict[str, Any]]:
@@ -110,28 +106,34 @@ class Searcher:
             raise InputError(f"{documents.name} holds no text.")
         depth = max(depth, top) if rerank else top
         for group in queries.groups():
-            ranked = self.hits(repeatable, count, [query.text for query in group], depth)
+            ranked = self.hits(repeatable, count, [query.text for query in group], depth, hybrid)
             if rerank:
                 ranked = _reranked(rerank, group, ranked, max(_PAIRS_AT_ONCE // depth, 1))
             for query, hits in zip(group, ranked, strict=True):
                 yield {"query_id": query.id, "query": query.text, "hits": hits[:top]}
 
     def evaluate(self, collection: Collection, depth: int) -> dict[str, Any]:
-        """Measures its ranking of a judged collection, and BM25's."""
-        documents, queries = (
-            list(map(Entry._make, collection.documents.items())),
-            collection.queries,
-        )
-        # It asks for one more, since a query may find itself.
-        ranked, run = self.hits(documents, len(documents), [*queries.values()], depth + 1), {}
-        for query_id, hits in zip(queries, ranked, strict=True):
-            scores = ((hit["doc_id"], hit["score"]) for hit in hits)
-            run[query_id] = collection.top_hits(query_id, scores, depth)
+        """Measures its ranking of a judged collection, beside BM25's and the hybrid one."""
+        documents = [Entry(*document) for document in collection.documents.items()]
+        queries = collection.queries
+
+        def metrics(run: dict[str, dict[str, float]]) -> dict[str, float]:
+            return ranking_metrics(run, collection.judgments, first_stage=True)
+
+        def run(hybrid: bool) -> dict[str, dict[str, float]]:
+            # It asks for one more, since a query may find itself.
+            ranked = self.hits(documents, len(documents), [*queries.values()], depth + 1, hybrid)
+            return {
+                name: collection.top_hits(name, ((x["doc_id"], x["score"]) for x in hits), depth)
+                for name, hits in zip(queries, ranked, strict=True)
+            }
+
         return {
             "documents": len(documents),
             "queries": len(queries),
-            **ranking_metrics(run, collection.judgments, first_stage=True),
-            "bm25": ranking_metrics(collection.bm25_run(depth), collection.judgments, True),
+            **metrics(run(hybrid=False)),
+            "bm25": metrics(collection.bm25_run(depth)),
+            "hybrid": metrics(run(hybrid=True)),
         }
 
 
@@ -140,7 +142,7 @@ def _reranked(
 ) -> Iterator[Hits]:
     for start in range(0, len(queries), step):
         group = [(query.text, next(ranked)) for query in queries[start : start + step]]
-        scores = iter(rerank([(query, hit["text"]) for query, hits in group for hit in hits]))
+        scores = iter(rerank([(query, hit["passage"]) for query, hits in group for hit in hits]))
         for _, hits in group:
             rescored = [hit | {"score": next(scores), "first_stage": hit["score"]} for hit in hits]
             yield sorted(rescored, key=lambda hit: -hit["score"])

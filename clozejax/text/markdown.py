@@ -135,7 +135,9 @@ def _text_runs(
             offset += len(token.markup or "[")
 
 
-def _without_tags(parts: list[_TextRun | Token], is_block: bool) -> Iterator[list[_TextRun]]:
+def _without_tags(
+    parts: list[_TextRun | Token], is_block: bool, with_code: bool
+) -> Iterator[list[_TextRun]]:
     """Groups runs of text, split at tags such as `<p>`, without what `<pre>` and the like hold."""
     tags = {index: _TAG.match(x.content) for index, x in enumerate(parts) if isinstance(x, Token)}
     last_closed = {tag[2].lower(): index for index, tag in tags.items() if tag and tag[1]}
@@ -143,7 +145,7 @@ def _without_tags(parts: list[_TextRun | Token], is_block: bool) -> Iterator[lis
     open_tag = ""
     for index, part in enumerate(parts):
         if isinstance(part, _TextRun):
-            if open_tag not in _UNREAD_TAGS:
+            if open_tag not in _UNREAD_TAGS or (with_code and open_tag == "pre"):
                 runs.append(part._replace(is_prose=False) if open_tag else part)
             continue
         if not (tag := tags[index]):
@@ -162,8 +164,8 @@ def _without_tags(parts: list[_TextRun | Token], is_block: bool) -> Iterator[lis
     yield runs
 
 
-def _passage(runs: list[_TextRun], offsets: list[int]) -> ProseBlock:
-    """Joins runs of text into a passage. `offsets` maps the block's content to the source."""
+def _joined(runs: list[_TextRun], offsets: list[int]) -> ProseBlock:
+    """Joins runs of text into a block. `offsets` maps the block's content to the source."""
     starts, ends, is_prose = [], [], []
     for text, start, end, span_is_prose in runs:
         if len(text) == end - start:
@@ -208,8 +210,20 @@ def _offsets_in_cell(content: str, source: str, start: int) -> list[int]:
     return offsets
 
 
-def passages_in(markdown: str, indented_code: bool) -> Iterator[ProseBlock]:
-    """Yields each block's prose. An indented block is prose too, unless `indented_code`."""
+def _code_block(token: Token, lines: Sequence[re.Match[str]]) -> ProseBlock:
+    assert token.map is not None
+    (first, last), code = token.map, token.content.rstrip()
+    offsets = _offsets_in_lines(code, lines[first + (token.type == "fence") : last])
+    return _joined([_TextRun(code, 0, len(code), is_prose=False)], offsets)
+
+
+def markdown_blocks(
+    markdown: str, indented_code: bool = True, with_code: bool = False
+) -> Iterator[ProseBlock]:
+    """Yields each block's prose and, `with_code`, the blocks of code too.
+
+    An indented block is prose, unless `indented_code`.
+    """
     source = markdown.replace("\0", "\ufffd")
     first = int(source.startswith("\ufeff"))
     if front_matter := _FRONT_MATTER.match(source, first):
@@ -222,6 +236,8 @@ def passages_in(markdown: str, indented_code: bool) -> Iterator[ProseBlock]:
     )
     cursor = 0
     for before, token in zip([None, *tokens], tokens, strict=False):
+        if with_code and token.type in ("fence", "code_block") and token.content.strip():
+            yield _code_block(token, lines)
         if token.type not in ("inline", "html_block") or not token.content:
             continue
         assert token.map is not None
@@ -242,4 +258,5 @@ def passages_in(markdown: str, indented_code: bool) -> Iterator[ProseBlock]:
         parts = list(_text_runs(inline or [], content))
         if is_block and not any(isinstance(part, Token) for part in parts):
             continue  # A comment or a tag that is never closed.
-        yield from (_passage(runs, offsets) for runs in _without_tags(parts, is_block) if runs)
+        groups = _without_tags(parts, is_block, with_code)
+        yield from (_joined(runs, offsets) for runs in groups if runs)

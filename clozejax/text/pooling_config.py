@@ -76,14 +76,14 @@ class PoolingConfig:
                 f"{way_out}".strip()
             )
 
-    def _token_ids(self, tokenizer: Tokenizer, texts: Sequence[str]) -> list[np.ndarray]:
+    def token_ids(self, tokenizer: Tokenizer, texts: Sequence[str]) -> list[np.ndarray]:
         return tokenizer.ids([text.lower() if self.lowercase else text for text in texts])
 
     def unpooled_length(self, tokenizer: Tokenizer, template: Template, prompt: str) -> int:
         """Counts the tokens at a sequence's start that this prompt keeps out of the pooling."""
         if not prompt or self.include_prompt:
             return 0
-        return template.length(self._token_ids(tokenizer, [prompt])) - 1
+        return template.length(self.token_ids(tokenizer, [prompt])) - 1
 
     def examples(
         self,
@@ -97,7 +97,7 @@ class PoolingConfig:
 
         The pooled positions include the special tokens.
         """
-        encoded = self._token_ids(tokenizer, [prompt + text for text in texts])
+        encoded = self.token_ids(tokenizer, [prompt + text for text in texts])
         room = template.room(length)
         if truncated := sum(len(ids) > room for ids in encoded):
             log.warning("%d of %d text(s) were cut to %d tokens.", truncated, len(texts), length)

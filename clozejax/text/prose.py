@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from clozejax.text.markdown import ProseBlock, passages_in
+from clozejax.text.markdown import ProseBlock, markdown_blocks
 from clozejax.text.sentences import sentence_ends
 
 
@@ -109,18 +109,18 @@ def _continues(character: str) -> bool:
     return unicodedata.category(character)[0] == "M" or "\u1160" <= character <= "\u11ff"
 
 
-def _sentences(passage: ProseBlock, syntax: Syntax) -> Iterator[ProseSentence]:
+def _sentences(block: ProseBlock, syntax: Syntax) -> Iterator[ProseSentence]:
     is_plain = syntax is Syntax.PLAIN
-    plain = passage.text.replace("\r\n", " \n").translate(_TO_PLAIN_CHARACTERS)
-    starts, ends, is_prose = map(np.array, passage[1:])
+    plain = block.text.replace("\r\n", " \n").translate(_TO_PLAIN_CHARACTERS)
+    starts, ends, is_prose = map(np.array, block[1:])
     not_words = _NOT_WORDS_IN_PLAIN_TEXT if is_plain else _NOT_WORDS_IN_MARKDOWN
     for match in not_words.finditer(plain):
         is_prose[match.start() : match.end()] = False
     plain += "\n"
     for filler, pattern in [*(_PLAIN_TEXT_RULES if is_plain else _MARKDOWN_RULES), _JOINING_RULE]:
         plain = re.sub(pattern, functools.partial(_overwritten, filler), plain, flags=re.MULTILINE)
-    for block in re.finditer(f"[^{_BREAK}]+", plain):
-        letters = list(_letters(plain, *block.span()))
+    for run in re.finditer(f"[^{_BREAK}]+", plain):
+        letters = list(_letters(plain, *run.span()))
         text = "".join(letter for letter, _, _ in letters).rstrip()
         if not text:
             continue
@@ -135,8 +135,8 @@ def sentences_in(prose: str, syntax: Syntax) -> Iterator[ProseSentence]:
     """Yields the sentences of a text, without its markup."""
     if syntax is Syntax.PLAIN:
         size = len(prose)
-        passages = iter([ProseBlock(prose, range(size), range(1, size + 1), [True] * size)])
+        blocks = iter([ProseBlock(prose, range(size), range(1, size + 1), [True] * size)])
     else:
-        passages = passages_in(prose, indented_code=syntax is Syntax.MARKDOWN)
-    for passage in passages:
-        yield from _sentences(passage, syntax)
+        blocks = markdown_blocks(prose, indented_code=syntax is Syntax.MARKDOWN)
+    for block in blocks:
+        yield from _sentences(block, syntax)

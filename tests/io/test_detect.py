@@ -86,7 +86,7 @@ def test_a_picture_or_a_document_in_a_folder_is_skipped_and_counted(tmp_path):
 
 def documents(path, contents, **options):
     path.write_text(contents)
-    return list(read_entries(str(path), "documents", ReadOptions(**options)))
+    return [(x.id, x.text) for x in read_entries(str(path), "documents", ReadOptions(**options))]
 
 
 def test_a_search_takes_no_header_for_a_document(tmp_path):
@@ -109,4 +109,4 @@ def test_a_search_takes_no_header_for_a_document(tmp_path):
     ],
 )
 def test_a_document_has_its_text_without_quoting_or_a_missing_title(tmp_path, name, contents, text):
-    assert documents(tmp_path / name, contents)[0].text == text
+    assert documents(tmp_path / name, contents)[0][1] == text

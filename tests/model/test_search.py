@@ -11,9 +11,10 @@ import clozejax
 from clozejax.io.options import ReadOptions
 from clozejax.layers.pooling import normalize
 from clozejax.main import main
-from clozejax.retrieval import search as searching
+from clozejax.retrieval import blocks
 from clozejax.retrieval.entries import Entry, read_entries
-from clozejax.retrieval.neighbours import Nearest
+from clozejax.retrieval.neighbours import Best, similarities
+from clozejax.retrieval.search import Searcher
 from tests import samples
 from tests.tasks import sets
 
@@ -48,9 +49,10 @@ def test_blocks_give_what_one_stable_sort_gives(sizes, top, similarity, seed):
     # Small whole numbers, so that there are ties and no rounding.
     vectors = np.random.default_rng(seed).integers(-2, 3, (3 + sum(sizes), 2)).astype(np.float32)
     queries, documents = vectors[:3], vectors[3:]
-    best = Nearest(queries, top, similarity)
-    for block in np.split(documents, np.cumsum(sizes)[:-1]):
-        best.add(block)
+    best = Best.empty(3)
+    for block in np.split(np.arange(len(documents)), np.cumsum(sizes)[:-1]):
+        found = similarities(queries, documents[block], similarity)(slice(3))
+        best = best.merged(found, np.tile(block, (3, 1)), top)
     distances = np.linalg.norm(queries[:, None] - documents, axis=-1)
     scores = queries @ documents.T if similarity == "dot" else -distances
     order = np.argsort(-scores, kind="stable")[:, :top]
@@ -70,6 +72,8 @@ def test_hits_are_the_highest_cosines_of_embed_s_vectors(model, trained, files, 
     for line, own in zip([first, last], cosines, strict=True):
         assert line["hits"] == [
             {"doc_id": at + 2, "score": pytest.approx(own[at], abs=1e-5), "text": DOCUMENTS[at]}
+            | {"file": str(files[0]), "start": 0, "end": len(DOCUMENTS[at])}
+            | {"passage": DOCUMENTS[at], "fields": {}}
             for at in np.argsort(-own)[:3]
         ]
     assert model.search(*files, 3, query_prompt="The owl ") == lines
@@ -105,7 +109,10 @@ def test_vectors_are_cached_by_model_and_prompt(model, tmp_path, monkeypatch):
 
 
 def test_memory_is_bounded_and_an_edit_costs_only_its_own_block(tmp_path, monkeypatch):
-    def embed(texts, role):
+    def cut(documents):
+        return [[(0, len(document.text))] for document in documents]
+
+    def embed(texts):
         embedded.append(len(texts))
         return np.array([[float(text.split()[0])] + [1.0] * 63 for text in texts], np.float32)
 
@@ -120,8 +127,8 @@ def test_memory_is_bounded_and_an_edit_costs_only_its_own_block(tmp_path, monkey
         return sum(embedded) - 1, peak
 
     for name, size in {"_LEAST": 2**14, "_GROWTH": 2**14, "_MOST": 2**16}.items():
-        monkeypatch.setattr(searching, name, size)
-    embedded, searcher = [], searching.Searcher(embed, ("", ""), "dot", tmp_path)
+        monkeypatch.setattr(blocks, name, size)
+    embedded, searcher = [], Searcher(blocks.Indexer(cut, embed, ("", ""), tmp_path), embed, "dot")
     (count, small), (_, large) = search(range(500)), search(range(5000))
     assert count == 500 and large < 2 * small
     assert search(range(5000))[0] == 0
@@ -143,8 +150,8 @@ def test_memory_is_bounded_and_an_edit_costs_only_its_own_block(tmp_path, monkey
 )
 def test_documents_are_read_with_their_ids(name, content, options, expected, tmp_path):
     (tmp_path / name).write_text(content)
-    found = read_entries(str(tmp_path), "documents", ReadOptions(**options))
-    assert list(found) == list(map(tuple, expected))
+    found = read_entries(str(tmp_path / name), "documents", ReadOptions(**options))
+    assert [(x.id, x.text) for x in found] == list(map(tuple, expected))
 
 
 def test_mistakes_are_refused(model, trained, files, refusal, tmp_path):
@@ -210,9 +217,11 @@ def test_a_published_model_ranks_cranfield_as_sentence_transformers_does(cli, tm
     from sentence_transformers import SentenceTransformer, util
 
     name = "sentence-transformers/all-MiniLM-L6-v2"
-    documents = list(read_entries(str(CRANFIELD), "documents", ReadOptions()))[:100]
+    documents = read_entries(str(CRANFIELD), "documents", ReadOptions())
+    # The peer reads only the start of a longer one.
+    documents = [entry for entry in documents if len(entry.text) < 1000][:100]
     (file := tmp_path / "some.jsonl").write_text(
-        "\n".join(json.dumps(entry._asdict()) for entry in documents)
+        "\n".join(json.dumps({"id": entry.id, "text": entry.text}) for entry in documents)
     )
     lines, peer = (
         cli("search", f"hf:{name}", file, CRANFIELD / "cran.qry.xml"),

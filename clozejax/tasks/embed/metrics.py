@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from clozejax.retrieval.metrics import ranking_metrics
-from clozejax.retrieval.neighbours import Nearest
+from clozejax.retrieval.neighbours import nearest
 from clozejax.tasks.embed.example import EmbedExample, kind_of, text_key
 from clozejax.tasks.labels.vocabulary import label_key
 from clozejax.tasks.metrics import Metrics, Report, correlations
@@ -31,9 +31,9 @@ def _retrieval(examples: Sequence[EmbedExample], vectors: Sequence[np.ndarray]) 
         queries[anchor], judgments[anchor][others[0]] = vectors_SD[0], 1
         documents |= dict(zip(others, vectors_SD[1:], strict=True))
     names, run = list(documents), {}
-    best = Nearest(np.stack([*queries.values()]), _DEPTH).add(np.stack([*documents.values()]))
-    for query, scores, indices in zip(queries, best.scores_QK, best.indices_QK, strict=True):
-        run[query] = {names[at]: score for at, score in zip(indices, scores.tolist(), strict=True)}
+    ranked = nearest(np.stack([*queries.values()]), np.stack([*documents.values()]), _DEPTH)
+    for query, scores in zip(queries, ranked, strict=True):
+        run[query] = {names[at]: score for at, score in scores.items()}
         if query not in judgments[query]:
             run[query].pop(query, None)
     return {"queries": len(run)} | ranking_metrics(run, judgments, first_stage=True)
@@ -48,10 +48,10 @@ def _neighbours(examples: Sequence[EmbedExample], vectors: Sequence[np.ndarray])
     labels, texts_ND = map(np.array, zip(*distinct.values(), strict=True))
     _, classes_N, counts = np.unique(labels, return_inverse=True, return_counts=True)
     queries_Q = np.flatnonzero(counts[classes_N] > 1)
-    nearest_Q2 = Nearest(texts_ND[queries_Q], 2).add(texts_ND).indices_QK
+    nearest_two = nearest(texts_ND[queries_Q], texts_ND, 2)
     right = [
         classes_N[first if first != query else second] == classes_N[query]
-        for query, (first, second) in zip(queries_Q, nearest_Q2, strict=True)
+        for query, (first, second) in zip(queries_Q, nearest_two, strict=True)
     ]
     return {"queries": len(right), "accuracy": float(sum(right) / max(len(right), 1))}
 
