@@ -261,6 +261,12 @@ def test_search_finds_the_peers_hits_for_all_six_topics(capsys):
     assert are_shares([line["ndcg@10"]])
 
 
+def test_passages_finds_files_and_part_numbers(capsys):
+    files, parts = tables(run_tiny(capsys, "passages"))
+    assert are_shares(cell for row in files + parts for cell in row[3:])
+    assert [row[4] for row in parts] == ["1.000"] * 3
+
+
 def test_search_trains_both_sides_on_triplets(capsys):
     (line,) = json_lines(run_tiny(capsys, "search", "snli"))
     (seed,) = line["seeds"]
@@ -293,8 +299,10 @@ def test_conversion_sets_the_converted_model_beside_the_original(capsys):
     assert are_positive(cell for row in rows for cell in row[1:])
 
 
-def test_proof_counts_every_token_of_both_formats(capsys):
-    first, *lines = json_lines(run_tiny(capsys, "proof"))
+def test_proof_counts_every_token_of_both_formats(capsys, tmp_path):
+    (tmp_path / "a.md").write_text("The `code` purrs.")
+    first, *lines, prose = json_lines(run_tiny(capsys, "proof", "--prose", tmp_path))
+    assert prose["tokens"] == 3
     assert first["best_threshold"] in {line["threshold"] for line in lines}
     tokens = {line["part"]: line["tokens"] for line in lines}
     assert tokens == {"tuning half": 28, "held-out half": 28, "all": 56, "cweb": 56}

@@ -2,6 +2,7 @@
 
 The threshold is the best on every other sentence of REALEC, and the rest are held out. A token is
 flagged if a finding touches it. Each sentence is a paragraph of its own, as the corpus spaces it.
+With --prose, it also counts the findings in files that are taken to have no mistakes.
 """
 
 import argparse
@@ -73,12 +74,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model")
     parser.add_argument("realec", type=Path, help="REALEC's marked tokens")
     parser.add_argument("cweb", type=Path, nargs="?", help="CWEB, in M2")
+    parser.add_argument("--prose", type=Path, help="files of correct prose, or a glob")
     parser.add_argument("--passes", type=int)
+    parser.add_argument("--precision", default="float32")
     parser.add_argument("--every", type=int, default=1, help="take every N-th sentence of CWEB")
 
 
 def run(arguments: argparse.Namespace, env: Environment) -> None:
-    model, essays = clozejax.load(arguments.model, batch_size=16), read_marked(arguments.realec)
+    model = clozejax.load(arguments.model, precision=arguments.precision, batch_size=16)
+    essays = read_marked(arguments.realec)
     tuning, held_out = (token_odds(model, essays[half::2], arguments.passes) for half in (0, 1))
     best = max(np.arange(0, 15, 0.5).tolist(), key=lambda at: measure(tuning, at)["f0.5"])
     parts = {"tuning half": tuning, "held-out half": held_out, "all": np.hstack([tuning, held_out])}
@@ -89,3 +93,7 @@ def run(arguments: argparse.Namespace, env: Environment) -> None:
     for threshold in sorted({best, THRESHOLD, 3.0, 8.0, 12.0}):
         for name, tokens in parts.items():
             print(json.dumps({"part": name} | measure(tokens, threshold)))
+    if arguments.prose:
+        proofs = model.iter_proofs(arguments.prose, passes=arguments.passes)
+        flagged = [bool(finding) for x in proofs for word, finding in x.words if word.is_prose]
+        print(json.dumps({"part": "prose", "tokens": len(flagged), "findings": sum(flagged)}))

@@ -47,12 +47,12 @@ def writing(
 
 
 @contextlib.contextmanager
-def page_or_stdout(html: str | None, data: str) -> Iterator[TextIO]:
+def page_or_stdout(html: str | None, *data: str) -> Iterator[TextIO]:
     if not html or html == "-":
         yield sys.stdout
         return
     with (
-        writing(as_path(html), is_page, data) as partial,
+        writing(as_path(html), is_page, *data) as partial,
         partial.open("w", encoding="utf-8") as file,
     ):
         yield file

@@ -28,15 +28,16 @@ def csv_lines(
     rows: Iterable[tuple[Mapping[str, object], Mapping[str, object]]],
     columns: Iterable[object] = (),
     with_header: bool = True,
+    results: Iterable[str] = (),
 ) -> Iterator[str]:
     """Yields the lines of a CSV file, given each row as an input's fields and its results.
 
     As in JSON output, an input's field that has a result's name becomes `input_NAME`. The last row
-    may bring a new column, so the rows wait on disk until all have come. The input's `columns` are
-    written even if no row has them.
+    may bring a new column, so the rows wait on disk until all have come. The input's `columns` and
+    the columns of `results` are written even if no row has them.
     """
     input_columns = dict.fromkeys(map(str, columns))
-    result_columns: dict[str, None] = {}
+    result_columns = dict.fromkeys(results)
     with tempfile.TemporaryFile("w+", encoding="utf-8") as spooled:
         for row in rows:
             texts = [{str(name): _text(value) for name, value in part.items()} for part in row]

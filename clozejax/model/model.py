@@ -37,6 +37,7 @@ from clozejax.model.texts import (
     checked_text,
     read_prose,
     read_texts,
+    read_word_list,
     refuse_file_name,
 )
 from clozejax.objectives import OBJECTIVES
@@ -157,39 +158,49 @@ class Model:
         text: str | os.PathLike[str],
         *,
         threshold: float | None = None,
+        known_words: Iterable[str] | os.PathLike[str] = (),
         within_word: bool | None = None,
         passes: int | None = None,
         encoding: str = "utf-8",
     ) -> list[Finding]:
-        """Returns the words of one text, or of the files at a `Path`, that seem to be mistakes."""
-        options = ReadOptions(encoding=encoding)
-        proofs = self.iter_proofs(
-            text, options, threshold=threshold, within_word=within_word, passes=passes
-        )
+        """Returns the words of one text, or of the files at a `Path`, that seem to be mistakes.
+
+        It spares the `known_words`, which may be the `Path` of a file that lists them.
+        """
+        how: Any = {"threshold": threshold, "known_words": known_words}
+        how |= {"within_word": within_word, "passes": passes}
+        proofs = self.iter_proofs(text, ReadOptions(encoding=encoding), **how)
         return [finding for proof in proofs for _, finding in proof.words if finding]
 
     def iter_proofs(
         self,
-        text: str | os.PathLike[str],
+        text: str | os.PathLike[str] | list[os.PathLike[str]],
         options: ReadOptions | None = None,
         *,
         threshold: float | None = None,
+        known_words: Iterable[str] | os.PathLike[str] = (),
         within_word: bool | None = None,
         passes: int | None = None,
     ) -> Iterator[Proofread]:
         """Yields each file's text with all its words, after checking that all can be read."""
         scorer, options = self._backend.scorer(within_word, passes), options or ReadOptions()
-        if not isinstance(text, os.PathLike):
+        known = read_word_list(known_words, options)
+        paths: Any = text if isinstance(text, list) else [text]
+        if not (paths and all(isinstance(path, os.PathLike) for path in paths)):
             refuse_file_name(text, "text", other_way="")
-            yield proofread(scorer, checked_text(text, "The text"), threshold, Syntax.PASTED)
+            prose = checked_text(text, "The text")
+            yield Proofread(
+                "", False, prose, proofread(scorer, prose, threshold, Syntax.PASTED, known)
+            )
             return
-        sources = find_sources(os.fspath(text), options)
-        for source in sources:
+        sources = {x.name: x for path in paths for x in find_sources(os.fspath(path), options)}
+        for source in sources.values():
             if not source.is_pipe:
                 read_prose(source, options)
-        for source in sources:
+        for name, source in sources.items():
             prose, syntax = read_prose(source, options)
-            yield proofread(scorer, prose, threshold, syntax, source.name, len(sources) > 1)
+            words = proofread(scorer, prose, threshold, syntax, known, name)
+            yield Proofread(name, len(sources) > 1, prose, words)
 
     def rescore(
         self,

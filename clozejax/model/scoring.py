@@ -110,12 +110,13 @@ def _strided_passes(word_starts: np.ndarray, scored: range, passes: int) -> np.n
 
 
 def _requests(
-    windows: Iterable[TextWindow], first_scored: Sequence[int], method: Method
+    windows: Iterable[TextWindow], scored: Sequence[range], method: Method
 ) -> Iterator[Request]:
     """Yields a pass over a window for each set of tokens that are predicted together."""
     for part in windows:
-        skipped = max(first_scored[part.text] - part.window.owned.start, 0)
-        tokens, positions = part.window.owned[skipped:], part.owned[skipped:]
+        wanted, first = scored[part.text], part.window.owned.start
+        span = slice(max(wanted.start - first, 0), max(wanted.stop - first, 0))
+        tokens, positions = part.window.owned[span], part.owned[span]
         stride = min(method.passes or len(tokens), len(tokens))
         if method.within_word and stride < len(tokens):
             numbers = _strided_passes(part.sequence.word_starts, positions, stride)
@@ -197,14 +198,13 @@ class Scorer:
         encoded = encode_with_unknowns(self.tokenizer, [one.text for one in distinct])
         if self._method.within_word:
             encoded = [split_unspaced(x.text, y) for x, y in zip(distinct, encoded, strict=True)]
-        first_scored = [
-            one.first_token(tokens) for one, tokens in zip(distinct, encoded, strict=True)
-        ]
-        values = self.logprobs(encoded, first_scored, min(alternatives, self.tokenizer.vocab_size))
-        results = dict(zip(distinct, zip(encoded, first_scored, values, strict=True), strict=True))
+        scored = [range(x.first_token(y), len(y)) for x, y in zip(distinct, encoded, strict=True)]
+        values = self.logprobs(encoded, scored, min(alternatives, self.tokenizer.vocab_size))
+        results = dict(zip(distinct, zip(encoded, scored, values, strict=True), strict=True))
         scores = []
         for text, one in zip(texts, inputs, strict=True):
-            tokens, first, logprobs = results[one]
+            tokens, positions, logprobs = results[one]
+            first = positions.start
             offsets = original_offsets(text, (tokens.offsets[first:] - one.start).clip(0))
             scores.append(self._score(text, tokens.ids[first:], offsets, logprobs[first:]))
         return scores
@@ -223,13 +223,13 @@ class Scorer:
         )
 
     def logprobs(
-        self, texts: list[Encoded], first_scored: list[int], alternatives: int = 0
+        self, texts: Sequence[Encoded], scored: Sequence[range], alternatives: int = 0
     ) -> list[np.ndarray]:
-        """Scores texts that are tokenised.
+        """Scores some of the tokens of each text. The others get 0.
 
         A token's row has its log-probability, then the ids of its alternatives, and then theirs.
         """
-        requests = _requests(self.runner.windows(texts), first_scored, self._method)
+        requests = _requests(self.runner.windows(texts), scored, self._method)
         logprobs = [np.zeros((len(text), 1 + 2 * alternatives), np.float32) for text in texts]
         for request, values in self.runner.run_packed(
             self.program(alternatives), requests, by_position=True

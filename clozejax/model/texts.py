@@ -9,6 +9,7 @@ from clozejax.errors import InputError, flag, require
 from clozejax.io import prose_files
 from clozejax.io.detect import detect
 from clozejax.io.files import STDIN
+from clozejax.io.find import find_sources
 from clozejax.io.formats import Format
 from clozejax.io.limits import check_length
 from clozejax.io.memory import MemorySource
@@ -111,3 +112,14 @@ def read_prose(source: Source, options: ReadOptions) -> tuple[str, Syntax]:
     if source.name in (str(STDIN), "/dev/stdin"):
         return prose, Syntax.PASTED
     return prose, Syntax.MARKDOWN if format == Format.MARKDOWN else Syntax.PLAIN
+
+
+def read_word_list(words: Iterable[str] | os.PathLike[str], options: ReadOptions) -> list[str]:
+    """Returns these strings, or the lines of this file without their comments."""
+    if isinstance(words, os.PathLike):
+        sources = find_sources(os.fspath(words), options)
+        lines = (check_text(line, x.name) for x in sources for line in x.lines(options.encoding))
+        return [line.partition("#")[0] for line in lines]
+    refuse_file_name(words, "known_words")
+    listed = [words] if isinstance(words, str) else words
+    return [checked_text(word, "A known word") for word in listed]

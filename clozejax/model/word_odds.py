@@ -3,21 +3,27 @@
 import dataclasses
 import functools
 import itertools
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from clozejax.model.filling import log_distributions
 from clozejax.model.results import Score
 from clozejax.model.scoring import Scorer
+from clozejax.text.misspellings import alphabet_of, likely_spellings
 from clozejax.text.prose import ProseSentence
-from clozejax.text.tokenizer import Tokenizer
+from clozejax.text.tokenizer import Encoded, Tokenizer
 from clozejax.text.words import align_tokens_to_words
 
 _SENTENCES_AT_ONCE = 1024
 # A word is compared with the likeliest tokens. A rare one is also compared with the likeliest
 # of those that have this share of their letters in common with it.
 _LIKELIEST, _LOOK_ALIKES, _SHARED_LETTERS = 24, 200, 0.7
+# In tokens on each side: what the model reads of a changed sentence, and what it scores round a
+# doubled word.
+_CONTEXT, _NEIGHBOURS = 24, 2
 
 
 @dataclasses.dataclass
@@ -34,10 +40,33 @@ class WordOdds:
     logprob: float
     others: dict[str, float]
     """The whole words that might stand in its place, with their log-probabilities."""
+    spellings: dict[str, float] = dataclasses.field(default_factory=dict)
+    """The same for words of several tokens that are one letter away."""
+    log_odds_without: float | None = None
+    """If it repeats the word before it, how much likelier the text is without it."""
 
     @property
     def has_opening_capital(self) -> bool:
         return self.opens_sentence and self.word[0].isupper()
+
+
+class _Placed(NamedTuple):
+    """A word with its sentence, and the positions of its tokens there."""
+
+    word: WordOdds
+    score: Score
+    positions: range
+
+    @property
+    def first_token(self) -> str:
+        return self.score.tokens[self.positions.start]
+
+    def replaced(self, ids: Sequence[int] | np.ndarray, context: int) -> tuple[np.ndarray, range]:
+        """Returns the ids round the word with these in its place, and their positions."""
+        before = self.score.ids[: self.positions.start][-context:]
+        after = self.score.ids[self.positions.stop :][:context]
+        changed = np.concatenate([before, np.array(ids, before.dtype), after])
+        return changed, range(len(before), len(before) + len(ids))
 
 
 def _whole_words(tokens: Sequence[str], logprobs: Sequence[float], like: str) -> dict[str, float]:
@@ -49,8 +78,7 @@ def _whole_words(tokens: Sequence[str], logprobs: Sequence[float], like: str) ->
     }
 
 
-def _words(sentence: ProseSentence, score: Score) -> Iterator[tuple[WordOdds, range]]:
-    """Yields each word with the positions of its tokens."""
+def _words(sentence: ProseSentence, score: Score) -> Iterator[_Placed]:
     spans, owners = align_tokens_to_words(score.text, score.tokens, score.offsets, True)
     tokens_of: dict[int, list[int]] = {}
     for position, owner in enumerate(owners.tolist()):
@@ -73,7 +101,7 @@ def _words(sentence: ProseSentence, score: Score) -> Iterator[tuple[WordOdds, ra
             if len(indices) == 1
             else {},
         )
-        yield odds, positions
+        yield _Placed(odds, score, positions)
         opens = (opens and not word[0].isalnum()) or word[-1] in '"!?'
 
 
@@ -96,28 +124,75 @@ def _rivals(tokenizer: Tokenizer, word: str, logprobs_V: np.ndarray) -> np.ndarr
     return np.concatenate([order_V[:_LIKELIEST], alike[:_LOOK_ALIKES]])
 
 
+def _add_single_tokens(scorer: Scorer, words: Sequence[_Placed]) -> None:
+    """Reads each word's sentence again, with one blank in place of its tokens."""
+    tokenizer = scorer.tokenizer
+    blanks = ((x, *x.replaced([tokenizer.specials.mask], len(x.score.ids))) for x in words)
+    requests = ((placed, ids, positions.start) for placed, ids, positions in blanks)
+    for placed, logprobs in log_distributions(scorer.runner, scorer.objective, requests):
+        best = _rivals(tokenizer, placed.word.word, logprobs)
+        tokens = list(map(tokenizer.spell, best.tolist()))
+        placed.word.others = _whole_words(tokens, logprobs[best].tolist(), placed.first_token)
+
+
+def _summed_logprobs(scorer: Scorer, spans: Sequence[tuple[np.ndarray, range]]) -> list[float]:
+    """Takes texts as ids, each with the positions to score."""
+    word_starts = scorer.tokenizer.word_rule.word_starts
+    texts = [Encoded(ids, word_starts(ids), np.zeros((len(ids), 2), int)) for ids, _ in spans]
+    return [float(x.sum()) for x in scorer.logprobs(texts, [scored for _, scored in spans])]
+
+
+def _add_spellings(scorer: Scorer, words: Sequence[_Placed], alphabet: set[str]) -> None:
+    candidates = [
+        (placed, spelling, ids)
+        for placed in words
+        for spelling, ids in likely_spellings(
+            scorer.tokenizer, placed.word.word, alphabet, placed.first_token[:1].isspace()
+        ).items()
+    ]
+    spans = [placed.replaced(ids, _CONTEXT) for placed, _, ids in candidates]
+    for (placed, spelling, _), logprob in zip(
+        candidates, _summed_logprobs(scorer, spans), strict=True
+    ):
+        placed.word.spellings[spelling] = logprob
+
+
+def _doubled(words: Sequence[_Placed]) -> Iterator[_Placed]:
+    """Yields the second of two equal words. Several such pairs in a row are one mistake."""
+    last_pair = -math.inf
+    for at, (first, second) in enumerate(itertools.pairwise(words)):
+        if first.score is second.score and first.word.word.lower() == second.word.word.lower():
+            is_prose = first.word.is_prose and second.word.is_prose
+            if is_prose and first.word.word[0].isalpha() and at > last_pair + 2:
+                yield second
+            last_pair = at
+
+
+def _add_doubled(scorer: Scorer, words: Sequence[_Placed]) -> None:
+    """Scores a doubled word, its twin and their neighbours, and then the same without it."""
+    doubled = list(_doubled(words))
+    spans = []
+    for placed in doubled:
+        written = placed.score.ids[placed.positions]
+        for ids, at in (placed.replaced(x, _CONTEXT) for x in (written, written[:0])):
+            start = max(at.start - len(written) - _NEIGHBOURS, 0)
+            spans.append((ids, range(start, at.stop + _NEIGHBOURS)))
+    logprobs = _summed_logprobs(scorer, spans)
+    for placed, twice, once in zip(doubled, logprobs[::2], logprobs[1::2], strict=True):
+        placed.word.log_odds_without = once - twice
+
+
 def word_odds(
     scorer: Scorer, prose: Iterable[ProseSentence], is_doubted: Callable[[WordOdds], bool]
 ) -> Iterator[WordOdds]:
-    """A rare word that is doubted gets a second look, with one blank in place of its tokens."""
-    tokenizer, waiting = scorer.tokenizer, iter(prose)
+    """Yields every word. A doubled word gets a second look, and so does a doubted rare one."""
+    waiting = iter(prose)
     while sentences := list(itertools.islice(waiting, _SENTENCES_AT_ONCE)):
         texts = [sentence.text for sentence in sentences]
-        scores, words, doubted_words = scorer.score(texts, alternatives=_LIKELIEST), [], []
-        for sentence, score in zip(sentences, scores, strict=True):
-            for word, positions in _words(sentence, score):
-                words.append(word)
-                if word.is_rare and is_doubted(word):
-                    doubted_words.append(
-                        (word, score.tokens[positions.start], score.ids, positions)
-                    )
-        mask = [tokenizer.specials.mask]
-        blanked = (
-            ((word, like), np.concatenate([ids[: at.start], mask, ids[at.stop :]]), at.start)
-            for word, like, ids, at in doubted_words
-        )
-        for (word, like), logprobs in log_distributions(scorer.runner, scorer.objective, blanked):
-            best = _rivals(tokenizer, word.word, logprobs)
-            tokens = list(map(tokenizer.spell, best.tolist()))
-            word.others = _whole_words(tokens, logprobs[best].tolist(), like)
-        yield from words
+        scores = scorer.score(texts, alternatives=_LIKELIEST)
+        words = [x for pair in zip(sentences, scores, strict=True) for x in _words(*pair)]
+        doubted = [x for x in words if x.word.is_rare and is_doubted(x.word)]
+        _add_single_tokens(scorer, doubted)
+        _add_spellings(scorer, doubted, alphabet_of("".join(texts)))
+        _add_doubled(scorer, words)
+        yield from (placed.word for placed in words)

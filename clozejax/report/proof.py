@@ -9,6 +9,8 @@ from clozejax.model.results import Score
 from clozejax.model.word_odds import WordOdds
 from clozejax.report.page import Markup, element, opening
 
+DOUBLED = "(doubled)"
+"""What is shown in place of an empty suggestion."""
 _BLANK_LINES = re.compile(r"(?:\r?\n[ \t]*+)+\r?\n")
 _DARKEST_BITS = 20
 # The model's choice is shown once it is this much likelier than what is written: 32 times.
@@ -89,7 +91,7 @@ def proofread_text(
             odds = f"; log-odds {finding.log_odds:.1f}" if finding else ""
             shown = element("span", shown, style=_shade(bits), title=f"{bits:.1f} bits{odds}")
         if finding:
-            shown = element("ruby", shown, data_preferred=finding.suggestion)
+            shown = element("ruby", shown, data_preferred=finding.suggestion or DOUBLED)
         paragraphs[-1] += [start, shown]
     paragraphs[-1].append(prose[position:].rstrip())
     elements = [element("p", *parts, class_="text", dir="auto") for parts in paragraphs]

@@ -107,7 +107,8 @@ def _entries(role: str, options: ReadOptions, sources: Sequence[Source]) -> Iter
     sources, seen, position = _sources_for(role, sources, options), set(), 0
     for source in sources:
         file = source.name if source.file else None
-        for number, (where, name, text, *rest) in enumerate(_rows(source, role, options), 1):
+        for number, row in enumerate(_rows(source, role, options), 1):
+            where, name, text, fields, prose = row
             position += 1
             if role == "queries" and options.query_ids == "position":
                 name = position
@@ -117,7 +118,7 @@ def _entries(role: str, options: ReadOptions, sources: Sequence[Source]) -> Iter
                 raise InputError(f"{where}: its id {name!r} is missing, or was used before.")
             else:
                 seen.add(str(name))
-            yield Entry(name, check_length(text, where), file, *rest)
+            yield Entry(name, check_length(text, where), file, fields, prose)
 
 
 def _may_be_header(rows: list[list[str]]) -> bool:

@@ -43,18 +43,18 @@ def _parts(ratings: np.ndarray, start: int, end: int, size: int) -> Iterator[Spa
     """
     first, choice = start, max(size // 2, 1)
     while end - first > size:
-        cut = first + size - ratings[first + size : first + size - choice : -1].argmax()
+        cut = first + size - int(ratings[first + size : first + size - choice : -1].argmax())
         yield first, cut
         first = cut
     if first > start:
-        first = min(first, end - size + ratings[end - size : end - size + choice].argmax())
+        first = min(first, end - size + int(ratings[end - size : end - size + choice].argmax()))
     yield first, end
 
 
 def cut(text: str, tokens: Encoded, size: int) -> Iterator[Span]:
     """Yields the characters of each paragraph, in parts if it has more than `size` tokens."""
     ratings, start = _rate_cuts(text, tokens), 0
-    for end in np.flatnonzero(ratings[1:] == _BETWEEN_PARAGRAPHS) + 1:
+    for end in (np.flatnonzero(ratings[1:] == _BETWEEN_PARAGRAPHS) + 1).tolist():
         for first, last in _parts(ratings, start, end, size):
             left, right = int(tokens.offsets[first, 0]), int(tokens.offsets[last - 1, 1])
             if passage := text[left:right].strip():

@@ -35,7 +35,7 @@ _BATCH_SIZE = 8
 def count_wins(scorer: Scorer, sentences: Sequence[ChangedSentence]) -> np.ndarray:
     """Returns how many of its copies each sentence beats."""
     texts = [text for sentence in sentences for text in (sentence.original, *sentence.copies)]
-    plls = (values.sum() for values in scorer.logprobs(texts, [0] * len(texts)))
+    plls = (values.sum() for values in scorer.logprobs(texts, [range(len(x)) for x in texts]))
     groups = (list(itertools.islice(plls, 1 + len(sentence.copies))) for sentence in sentences)
     return np.array([sum(pll > other for other in others) for pll, *others in groups])
 

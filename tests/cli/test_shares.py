@@ -81,7 +81,9 @@ def parsed(output):
     return [float(part) if at % 2 else part for at, part in enumerate(parts)]
 
 
-@pytest.mark.parametrize("options", [["--words"], ["--paragraphs"], ["--html"]])
+@pytest.mark.parametrize(
+    "options", [["--words"], ["--words", "--format=csv"], ["--paragraphs"], ["--html"]]
+)
 def test_scores_are_joined_by_cat(folder, texts, printed, options):
     whole, parts = printed("score", folder(), texts, *options)
     assert all(parts)

@@ -72,6 +72,8 @@ def write_files(folder):
     pairs = [(one.split()[1] + " " + one.split()[-1], one) for one in sentences]
     table([("query", "text"), *pairs], "pairs.csv", "test-pairs.csv")
     text(samples.prose(4), "notes.md", "held-out.txt")
+    (folder / "help-pages").mkdir()
+    text(samples.prose(4), "help-pages/returns.md")
     (folder / "my-text").mkdir()
     text(samples.prose(400), "my-text/stories.txt")
 

@@ -95,7 +95,9 @@ def test_the_verdict_takes_a_side_only_beyond_the_noise(caplog, gained, lost, le
     assert verdict in caplog.records[-1].getMessage()
 
 
-def test_a_conversion_that_is_trained_further_has_no_verdict(trained, corpus, tmp_path, monkeypatch):
+def test_a_conversion_that_is_trained_further_has_no_verdict(
+    trained, corpus, tmp_path, monkeypatch
+):
     """The first is as earlier releases made them: it sees the rest of a token's word."""
     first, short = tmp_path / "first", "--config.train.steps=2"
     earlier = "--config.objective.whole_words=false"
