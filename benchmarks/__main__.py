@@ -42,6 +42,7 @@ GROUPS = {
         "masking": "a bandit that tunes the masking, against fixed shares",
         "tasks": "each task from two small encoders, beside a baseline",
         "labels": "the defaults beside a tuned run, with many labels",
+        "small-sheet": "a classifier from a few examples of each class, and its honest figures",
         "attention-dropout": "fine-tuning with and without dropout on attention weights",
         "search": "fine-tuning for search and searching, beside sentence-transformers",
         "passages": "searching long files and part numbers, with and without BM25",

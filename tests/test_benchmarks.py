@@ -243,6 +243,14 @@ def test_the_baselines_have_the_scores_worked_out_by_hand(tmp_path):
     }
 
 
+def test_small_sheet_measures_a_draw_and_looks_for_flipped_labels(capsys):
+    ((size, *figures),), ((_, flipped, at_top, listed, length),) = tables(
+        run_tiny(capsys, "small-sheet")
+    )
+    assert size == "2" and are_shares(figures[:4]) and figures[4].endswith("of 1")
+    assert int(at_top) <= int(listed) <= min(int(flipped), int(length))
+
+
 def test_labels_scores_both_data_sets(capsys):
     (((name, *scores),),) = tables(run_tiny(capsys, "labels"))
     assert name == "default" and len(scores) == 3 and are_shares(scores)

@@ -89,6 +89,8 @@ def result(cli, folder, tmp_path):
 def without_names(line):
     for source in line.get("sources", ()):
         del source["name"]
+    for hit in line.get("hits", ()):
+        del hit["file"]
     return {k: v for k, v in line.items() if k not in ("notes", "formats", "by_phenomenon")}
 
 
@@ -125,8 +127,8 @@ def test_python_gives_what_the_commands_print(name, result, folder):
         "evaluate a task": [classifier.evaluate(data)],
         "predict": classifier.predict(data),
         "embed": lm.embed(data).tolist(),
-        "search documents": lm.search(data, reference),
-        "search queries": lm.search(reference, data),
+        "search documents": list(map(without_names, lm.search(data, reference))),
+        "search queries": list(map(without_names, lm.search(reference, data))),
         "rescore": lm.rescore(data).best,
     }
     assert in_python == {command: result(command, reference) for command in in_python}

@@ -123,14 +123,13 @@ class Peer:
             logits, _ = self._logits(
                 self._model.eval(), batches.at(step, range(batches.batch_size))
             )
-            outputs = logits.softmax(-1).numpy()
+            outputs = logits.numpy()
             if self._is_tagger:
+                outputs = logits.softmax(-1).numpy()
                 outputs = np.dstack([outputs.argmax(-1), outputs.max(-1)])
-            for index, row in split_rows(batches.members(step).tolist(), outputs):
-                rows[index] = metrics.compact(row)
-        predictions = list(
-            map(metrics.decode, examples, by_example(instances, len(examples), rows))
-        )
+            rows.update(split_rows(batches.members(step).tolist(), outputs))
+        by_row = by_example(instances, len(examples), rows.items())
+        predictions = list(map(metrics.decode, examples, by_row))
         return metrics.compute(examples, predictions)[self._setup.validator.metric]
 
 

@@ -29,6 +29,15 @@ class BucketedBatches:
         self.batch_size, self._seed = batch_size, seed
         self._epoch = functools.lru_cache(2)(self._plan_epoch)
 
+    def subset(self, indices: Sequence[int]) -> "BucketedBatches":
+        """Returns batches of only these examples, padded as here, so that nothing compiles anew."""
+        return BucketedBatches(
+            self._lengths[list(indices)].tolist(),
+            lambda index, length: self._make_sequence(indices[index], length),
+            self.batch_size,
+            self._seed,
+        )
+
     def __len__(self) -> int:
         return len(self._lengths)
 

@@ -3,10 +3,11 @@
 import dataclasses
 import functools
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from clozejax.disk.paths import is_remote
+from clozejax.errors import require
 from clozejax.io.files import File
 from clozejax.io.formats import Format
 from clozejax.io.options import ReadOptions
@@ -20,6 +21,7 @@ RECORD_EXTENSIONS = {
     **dict.fromkeys(["arrow", "feather", "ipc"], Format.ARROW),
     **dict.fromkeys(["xlsx", "xlsm", "xlsb", "xls", "ods"], Format.SPREADSHEET),
 }
+_PROSE = (Format.TEXT, Format.MARKDOWN, Format.HTML)
 _HEAD_LINES, _HEAD_LINE_CHARACTERS = 20, 2**16
 # A line that is a JSON object, or the start of a long one.
 _JSON_OBJECT = re.compile(r"""\ufeff?\s*\{\s*"[^"]*"\s*:(.*\}\s*|.{60000,})""")
@@ -66,7 +68,7 @@ class Guess(NamedTuple):
     """It is tried only on a file that would otherwise have one of these formats."""
 
 
-def detect(source: Source, options: ReadOptions, guesses: Iterable[Guess] = ()) -> Format:
+def detect(source: Source, options: ReadOptions, guesses: Sequence[Guess] = ()) -> Format:
     """Returns a source's format: that of the first guess that matches, or else what its name says.
 
     `options.input_format` stands for the extension. A file whose name says nothing is JSON if it
@@ -77,12 +79,17 @@ def detect(source: Source, options: ReadOptions, guesses: Iterable[Guess] = ()) 
     return format
 
 
-def _detect(file: File, options: ReadOptions, guesses: Iterable[Guess]) -> Format:
+def _detect(file: File, options: ReadOptions, guesses: Sequence[Guess]) -> Format:
     if options.input_format == Format.LINES:
         return Format.LINES
     start = FileStart(file, options.encoding)
     if options.input_format:
         format = Format(options.input_format)
+        require(
+            format not in _PROSE or any(guess.format == format for guess in guesses),
+            f"{file} cannot be read as {format} here. That input format is for the documents of "
+            "`search` or, if it is text, for what a tagger predicts.",
+        )
     elif file.extension in RECORD_EXTENSIONS:
         format = RECORD_EXTENSIONS[file.extension]
     else:

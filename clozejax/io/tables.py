@@ -42,9 +42,13 @@ def has_numbered_column(top: Sequence[list[str]], columns: Sequence[str]) -> boo
     return any(name.isdecimal() and 1 <= int(name) <= width for name in columns)
 
 
+class MissingColumn(InputError):
+    """A file has records, but none of the columns that were looked for."""
+
+
 def no_header(name: str, top: Sequence[list[str]], columns: Sequence[str]) -> InputError:
     first = [cell.strip()[:30] for cell in max(top, key=count_filled, default=[])[:30]]
-    return InputError(
+    return MissingColumn(
         f"{name}: no header names a column {columns[0]!r}; its columns begin {first}. Name "
         f"another with an option such as {flag('text_column')}, or with "
         f"{config_key('data.text_column')} and {config_key('data.label_column')} for training. If "

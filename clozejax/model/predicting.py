@@ -61,11 +61,26 @@ def split_rows(indices: Sequence[int], outputs: PyTree) -> Iterator[tuple[int, A
         yield index, tuple(x[row] for x in outputs) if type(outputs) is tuple else outputs[row]
 
 
-def by_example(instances: Sequence[Instance], count: int, rows: Mapping[int, Any]) -> list[Outputs]:
-    outputs: list[Any] = [[] for _ in range(count)]
-    for index, instance in enumerate(instances):
-        outputs[instance.example].append((instance, rows[index]))
-    return outputs
+def by_example(
+    instances: Sequence[Instance],
+    count: int,
+    rows: Iterable[tuple[int, Any]],
+    keep: Callable[[int, Outputs], Any] = lambda example, outputs: outputs,
+) -> list[Any]:
+    """Gathers the instances' outputs, which come in any order, for each of `count` examples.
+
+    As soon as an example has all of them, only what `keep` makes of them is held.
+    """
+    wanted = collections.Counter(instance.example for instance in instances)
+    kept = [None if wanted[example] else keep(example, []) for example in range(count)]
+    waiting: dict[int, dict[int, Any]] = collections.defaultdict(dict)
+    for index, row in rows:
+        example = instances[index].example
+        waiting[example][index] = row
+        if len(waiting[example]) == wanted[example]:
+            in_order = sorted(waiting.pop(example).items())
+            kept[example] = keep(example, [(instances[at], output) for at, output in in_order])
+    return kept
 
 
 def with_by_file(report: Report, by_file: Report) -> Report:
@@ -168,19 +183,25 @@ class Predictor:
 
     def predict(self, examples: Sequence[Example]) -> Iterator[Prediction]:
         """Decodes each when it is asked for, since it may be far larger than its output."""
-        return map(self.task.decode, examples, self._outputs(examples, lambda output: output))
+        return map(self.task.decode, examples, self.outputs(examples))
 
     def evaluate(self, parts: Mapping[str, Sequence[Example]]) -> Report:
         metrics = self.task.metrics(self.task)
         examples = [example for part in parts.values() for example in part]
-        predictions = list(map(metrics.decode, examples, self._outputs(examples, metrics.compact)))
-        return compute_metrics(self.task, parts, predictions)
+        predictions = self.outputs(examples, lambda at, x: metrics.decode(examples[at], x))
+        report = compute_metrics(self.task, parts, predictions)
+        return report | metrics.uncertainty(examples, predictions)
 
-    def _outputs(self, examples: Sequence[Example], keep: Callable[[Any], Any]) -> list[Outputs]:
+    def outputs(
+        self,
+        examples: Sequence[Example],
+        keep: Callable[[int, Outputs], Any] = lambda example, outputs: outputs,
+    ) -> list[Any]:
+        """Returns each example's `Outputs`, or what `keep` makes of its index and those."""
         instances = self.task.encode(self.tokenizer, examples)
         is_packable = instances and self.task.packable(instances[0].inputs)
         rows = self._run_packed(instances) if is_packable else self._run_padded(instances)
-        return by_example(instances, len(examples), {index: keep(row) for index, row in rows})
+        return by_example(instances, len(examples), rows, keep)
 
     def _run_packed(self, instances: Sequence[Instance]) -> Iterator[tuple[int, np.ndarray]]:
         task, by_word = self.task, not self.task.head.pooled

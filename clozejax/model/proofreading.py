@@ -154,11 +154,17 @@ def _best_spelling(word: WordOdds, usage: Usage) -> Change:
 
 
 def _best_change(word: WordOdds, usage: Usage) -> Change:
-    if word.log_odds_without is not None:
+    is_name = word.word[0].isupper() and word.word != "I"  # As in Bora Bora.
+    if word.log_odds_without is not None and not (is_name or usage.is_known(word.word)):
         return Change(word.log_odds_without - _DOUBLING_NATS, "")
     if not _may_be_wrong(word, usage):
         return _NONE
-    return _best_spelling(word, usage) if word.is_rare else _best_word(word)
+    if not word.is_rare:
+        return _best_word(word)
+    change = _best_spelling(word, usage)
+    if change is _NONE and word.is_unknown and usage.count(word.word) < 2:
+        return _best_word(word)
+    return change
 
 
 def judge(

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,10 +15,10 @@ from clozejax.layers.architecture import Batch, Params
 from clozejax.model.predicting import by_example, compute_metrics, padded_batches, split_rows
 from clozejax.model.runner import MeshRunner
 from clozejax.problem import Term
-from clozejax.tasks.metrics import Report
+from clozejax.tasks.metrics import MOST_LOGITS, Report
 from clozejax.tasks.reader import Example
 from clozejax.tasks.settings import TaskSettings
-from clozejax.tasks.task import AnyTask
+from clozejax.tasks.task import AnyTask, Outputs
 from clozejax.text.tokenizer import Tokenizer
 
 _MOST_LENGTHS = 2
@@ -56,26 +56,41 @@ class TaskValidator:
         """`task` has neither dropout nor class weights. `batch_size` is that over all devices."""
         self._task, self._parts = task, parts
         self._examples = [example for part in parts.values() for example in part]
-        self.metric_names = task.metrics(task).names_for(self._examples)
+        self._metric_names = task.metrics(task).names_for(self._examples)
         self._instances = task.encode(tokenizer, self._examples)
         require(self._instances, "data.valid has no example with words.")
         self._batches = padded_batches(task, self._instances, batch_size, _MOST_LENGTHS)
 
-    def __call__(self, mesh: Mesh, params: Params) -> TaskValidation:
-        task, examples, metrics = self._task, self._examples, self._task.metrics(self._task)
+    def __call__(
+        self, mesh: Mesh, params: Params, settings: TaskSettings | None = None
+    ) -> TaskValidation:
+        """Measures the model. Unless its `settings` are given, they are tuned to these examples."""
+        task, examples, terms = self._task, self._examples, list[Term]()
         runner = MeshRunner(task.template, task.settings.max_length, 0, params, mesh)
-        program, terms, rows = Program(_loss_and_outputs, (task,)), [], dict[int, Any]()
-        for indices, (term, batch_outputs) in runner.run_padded(program, self._batches):
-            terms.append(term)
-            rows |= {at: metrics.compact(row) for at, row in split_rows(indices, batch_outputs)}
+
+        def rows() -> Iterator[tuple[int, Any]]:
+            program = Program(_loss_and_outputs, (self._task,))
+            for indices, (term, outputs) in runner.run_padded(program, self._batches):
+                terms.append(term)
+                if math.isfinite(term.total):
+                    yield from split_rows(indices, outputs)
+
+        task = dataclasses.replace(task, settings=settings or task.settings)
+        metrics = task.metrics(task)
+        tunes = not settings and len(examples) * task.num_outputs <= MOST_LOGITS
+
+        def keep(index: int, outputs: Outputs) -> Any:
+            return outputs if tunes else metrics.decode(examples[index], outputs)
+
+        predictions = by_example(self._instances, len(examples), rows(), keep)
         total, count = map(math.fsum, zip(*terms, strict=True))
         if not math.isfinite(total):
             return TaskValidation({"loss": total}, task.settings, {})
-        outputs = by_example(self._instances, len(examples), rows)
-        task = dataclasses.replace(task, settings=metrics.tune(examples, outputs))
-        metrics = task.metrics(task)
-        predictions = list(map(metrics.decode, examples, outputs))
-        report, names = compute_metrics(task, self._parts, predictions), self.metric_names
+        if tunes:
+            task = dataclasses.replace(task, settings=metrics.tune(examples, predictions))
+            metrics = task.metrics(task)
+            predictions = list(map(metrics.decode, examples, predictions))
+        report, names = compute_metrics(task, self._parts, predictions), self._metric_names
         values = {"loss": total / max(count, 1)} | {name: report[name] for name in names}
         by_file = report.get("by_file", {})
         for file, file_report in zip(_short_names(by_file), by_file.values(), strict=True):

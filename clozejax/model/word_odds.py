@@ -44,6 +44,8 @@ class WordOdds:
     """The same for words of several tokens that are one letter away."""
     log_odds_without: float | None = None
     """If it repeats the word before it, how much likelier the text is without it."""
+    is_unknown: bool = False
+    """The tokenizer cannot spell it at all."""
 
     @property
     def has_opening_capital(self) -> bool:
@@ -88,7 +90,8 @@ def _words(sentence: ProseSentence, score: Score) -> Iterator[_Placed]:
         if not (indices := tokens_of.get(index)):
             continue
         positions, word = range(indices[0], indices[-1] + 1), score.text[start:end]
-        tokens, logprobs, is_unknown = score.alternatives[indices[0]]
+        tokens, logprobs, _ = score.alternatives[indices[0]]
+        is_unknown = any(score.alternatives[at][2] for at in positions)
         odds = WordOdds(
             start=int(sentence.starts[start]),
             end=int(sentence.ends[end - 1]),
@@ -96,6 +99,7 @@ def _words(sentence: ProseSentence, score: Score) -> Iterator[_Placed]:
             opens_sentence=opens,
             is_prose=bool(sentence.is_prose[start:end].all()),
             is_rare=len(positions) > 1 or is_unknown,
+            is_unknown=is_unknown,
             logprob=sum(score.token_logprobs[at] for at in positions),
             others=_whole_words(tokens, logprobs, score.tokens[indices[0]])
             if len(indices) == 1

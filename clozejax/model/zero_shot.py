@@ -4,13 +4,11 @@ import dataclasses
 import logging
 from collections.abc import Iterable, Iterator, Sequence
 
-import jax
 import numpy as np
 from scipy.special import softmax
 
 from clozejax.errors import InputError, flag, require
 from clozejax.io.record import check_text
-from clozejax.layers.architecture import Batch
 from clozejax.model.predicting import Predictor
 from clozejax.tasks import TASKS
 from clozejax.tasks.classify.example import ClassExample
@@ -64,19 +62,18 @@ class _ZeroShot(Classify):
         )
         return [Instance(index, self.template.length(ids), (ids, [])) for index, ids in pairs]
 
-    def outputs(self, logits: jax.Array, batch: Batch) -> jax.Array:
-        return logits
-
-    def decode(self, example: ClassExample, outputs: Outputs) -> Prediction:
+    def join_windows(self, outputs: Outputs) -> np.ndarray:
         """The labels compete by their logits of entailment. One alone meets its contradiction.
 
         As in `transformers`, that is the first output, or the last if entailment is the first.
         """
         logits, entails = np.array([row for _, row in outputs]), _entailment_index(self.trained)
-        rivals = logits[:, entails]
-        if len(rivals) == 1:
-            rivals = logits[0, np.array([entails, 0 if entails else -1])]
-        return super().decode(example, [(outputs[0][0], softmax(rivals)[: len(logits)])])
+        if len(logits) > 1:
+            return logits[:, entails]
+        return logits[0, np.array([entails, 0 if entails else -1])]
+
+    def probabilities(self, logits_C: np.ndarray) -> np.ndarray:
+        return softmax(logits_C / self.trained.temperature)[: len(self.settings.labels)]
 
 
 class _ZeroShotPredictor(Predictor):

@@ -60,3 +60,31 @@ def mistakes_section(review: JsonObject) -> Markup:
         style="flex:1 1 24em;min-width:0;font-size:13px;overflow-wrap:break-word",
     )
     return element("div", _confusion_matrix(review), most_confident, style=_SIDE_BY_SIDE)
+
+
+def uncertainty_section(review: JsonObject, best: JsonObject) -> Markup:
+    """Shows a classifier's figures with their intervals, and what they were measured on."""
+    rows = [
+        [name, f"{best[name]:.3f}", f"{low:.3f} to {high:.3f}"]
+        for name, (low, high) in review["intervals"].items()
+    ]
+    how = "by cross-validation on" if review.get("cross_validated") else "on"
+    note = f"Measured {how} {review['examples']:,} examples."
+    if unmeasured := review["unmeasured"]:
+        note += f" No example of these labels was measured: {', '.join(map(str, unmeasured))}."
+    figures = table(["metric", "value", "95% interval"], rows)
+    return element("div", figures, element("p", note, class_="note"))
+
+
+def doubtful_labels_section(doubts: list[JsonObject]) -> Markup:
+    note = (
+        "A model that was trained on the other rows disagrees with these labels. Those that it "
+        "finds least likely come first. Further down, it is more often the model that errs."
+    )
+    rows = [
+        [x["where"], x["text"], x["label"], x["predicted"], f"{x['probability']:.4f}"]
+        for x in doubts
+    ]
+    listed = table(["row", "text", "label", "predicted", "probability of the label"], rows)
+    style = "max-height:32em;overflow:auto;font-size:13px;overflow-wrap:break-word"
+    return element("div", element("p", note, class_="note"), element("div", listed, style=style))

@@ -11,7 +11,7 @@ from clozejax.disk.json_text import JsonObject
 from clozejax.disk.ownership import is_run, read_our_json
 from clozejax.errors import InputError
 from clozejax.report.charts import Series, chart, colour
-from clozejax.report.mistakes import mistakes_section
+from clozejax.report.mistakes import doubtful_labels_section, mistakes_section, uncertainty_section
 from clozejax.report.page import Markup, element, opening, table
 from clozejax.spec.keys import KEYS, RunSpec
 from clozejax.spec.reading import stored_spec
@@ -129,10 +129,16 @@ def _mistakes(runs: Sequence[_Run], folders: Sequence[Path]) -> Iterator[Markup]
         if best := read_our_json(folder / "sweep.json").get("best"):
             shown.add(folder / best["workdir"])
     for run in runs:
-        if run.record.review and run.workdir in shown:
+        if (review := run.record.review) and run.workdir in shown:
             suffix = f": {run.name}" if len(runs) > 1 else ""
+            if "intervals" in review:
+                yield element("h2", f"How sure the figures are{suffix}")
+                yield uncertainty_section(review, run.metrics)
             yield element("h2", f"Mistakes in validation{suffix}")
-            yield mistakes_section(run.record.review)
+            yield mistakes_section(review)
+            if doubts := review.get("doubtful_labels"):
+                yield element("h2", f"Labels that may be wrong{suffix}")
+                yield doubtful_labels_section(doubts)
 
 
 def _overlay(
@@ -145,6 +151,7 @@ def _overlay(
 
 
 def _curves(runs: Sequence[_Run]) -> Iterator[Markup]:
+    runs = [run for run in runs if run.record.steps]
     logged = dict.fromkeys(name for run in runs for line in run.lines for name in line)
     captions = dict(_CAPTIONS)
     for name in logged:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -16,6 +17,7 @@ from clozejax.io.options import ReadOptions
 from clozejax.io.record import Record, column_key
 from clozejax.io.source import Data, Source
 from clozejax.io.streams import Stream
+from clozejax.io.tables import MissingColumn
 from clozejax.io.texts import require_fields
 from clozejax.retrieval import trec
 from clozejax.retrieval.collection import is_judged, role_of, with_title
@@ -39,7 +41,7 @@ _BLOCKS_OF: dict[Format, Callable[[str], Iterable[ProseBlock]]] = {
 }
 # A file with one of these extensions is looked into for TREC's tags. Its own disks number theirs.
 _MAY_BE_TAGGED = re.compile(r"xml|sgml?|trec|\d+")
-_PLAIN_TEXT = ("txt", "text", "")
+_PLAIN_TEXT = ("txt", "text")
 
 
 class Entry(NamedTuple):
@@ -68,39 +70,63 @@ class _Row(NamedTuple):
 
 def read_entries(data: Data, role: str, options: ReadOptions) -> Stream[Entry]:
     """Returns the `documents` or the `queries`. Those without an id are numbered from 1."""
-    if role == "queries" and options.input_format in _BLOCKS_OF:
-        options = dataclasses.replace(options, input_format="")
     read = functools.partial(_entries, role, options)
     return Stream.of(data, options, read, lambda entry: len(entry.text))
 
 
-def _is_of_another_kind(source: Source, options: ReadOptions) -> bool:
-    """Tells whether a folder's file is neither prose nor records, as a style sheet is not."""
-    if not source.file or not source.is_listed or options.input_format:
-        return False
+def _is_prose(source: Source) -> bool:
+    """Tells whether a file's extension is one of prose, or of plain text."""
+    extensions = itertools.chain(_PLAIN_TEXT, *prose_files.EXTENSIONS.values())
+    return source.file is not None and source.file.extension in extensions
+
+
+def _holds_documents(source: Source, options: ReadOptions, is_among_prose: bool) -> bool:
+    """Tells a folder's documents from its style sheets, programs, settings and price lists."""
+    if not source.file or not source.is_listed or _is_prose(source):
+        return True
     extension = source.file.extension
+    if extension in RECORD_EXTENSIONS and is_among_prose:
+        try:
+            next(_rows(source, "documents", options), None)
+        except MissingColumn:
+            return False
+        return True
     if _MAY_BE_TAGGED.fullmatch(extension):
-        return detect(source, options, trec.TAGGED) == Format.LINES
-    known = [RECORD_EXTENSIONS, *prose_files.EXTENSIONS.values(), _PLAIN_TEXT]
-    return not any(extension in extensions for extensions in known)
+        return detect(source, options, trec.TAGGED) != Format.LINES
+    # Beside pages, a file with no extension is a Makefile or the like.
+    return extension in RECORD_EXTENSIONS or not (extension or is_among_prose)
+
+
+def _is_collection(sources: Sequence[Source], options: ReadOptions) -> bool:
+    """Tells whether these are a judged collection, whose files may have any extension."""
+    pages = set(itertools.chain(*prose_files.EXTENSIONS.values()))
+    others = [x for x in sources if not (x.file and x.file.extension in pages)]
+    try:
+        return is_judged(others, options) and any(role_of(x, options) == "queries" for x in others)
+    except InputError:
+        # Some file is no text. If it is one to search, that is refused when it is read.
+        return False
 
 
 def _sources_for(role: str, sources: Sequence[Source], options: ReadOptions) -> Sequence[Source]:
-    unnamed = ReadOptions(encoding=options.encoding, input_format=options.input_format)
-    others = {x: None for x in sources if role == "documents" and _is_of_another_kind(x, unnamed)}
-    kept = [source for source in sources if source not in others]
-    # A collection's queries and judgments may have any extension.
-    is_prose = kept and all(role_of(source, unnamed) is None for source in kept)
-    if not is_prose and is_judged(sources, unnamed):
+    if options.input_format:
+        return sources
+    unnamed = ReadOptions(encoding=options.encoding)
+    if _is_collection(sources, unnamed):
         return [source for source in sources if role_of(source, unnamed) == role]
+    if role == "queries":
+        return sources
+    has_prose = any(map(_is_prose, sources))
+    others = {x: None for x in sources if not _holds_documents(x, options, has_prose)}
     if others:
         skipped = (
-            f"{len(others):,} file(s), such as {next(iter(others))}, are neither prose nor "
-            f"records, and are skipped. To search all files, give {flag('input_format', 'text')}."
+            f"{len(others):,} file(s), such as {next(iter(others))}, are neither prose nor records "
+            "with a text, and are skipped. To search all files, give "
+            f"{flag('input_format', 'text')}."
         )
-        require(kept, f"There are no documents: {skipped}")
+        require(len(others) < len(sources), f"There are no documents: {skipped}")
         options.notes.warn(skipped)
-    return kept
+    return [source for source in sources if source not in others]
 
 
 def _entries(role: str, options: ReadOptions, sources: Sequence[Source]) -> Iterator[Entry]:
@@ -146,14 +172,20 @@ def _prose_guesses(source: Source) -> list[Guess]:
 
 
 def _rows(source: Source, role: str, options: ReadOptions) -> Iterator[_Row]:
+    is_table = source.file is not None and source.file.extension in RECORD_EXTENSIONS
+    if role == "queries" and (
+        options.input_format in _BLOCKS_OF or (options.input_format == Format.LINES and is_table)
+    ):
+        # That was said of the documents.
+        options = dataclasses.replace(options, input_format="")
     option = "text_column" if role == "documents" else "query_column"
     text_column = getattr(options, option)
     id_column = options.id_column if role == "documents" else ""
     columns = (text_column,) if text_column else _TEXT_COLUMNS[role]
     guesses = []
     if not (options.input_format or text_column or id_column):
-        is_table = functools.partial(_is_id_and_text, columns)
-        guesses = [Guess(Format.ID_AND_TEXT, is_table, instead_of=(Format.TSV,)), *trec.TAGGED]
+        has_ids = functools.partial(_is_id_and_text, columns)
+        guesses = [Guess(Format.ID_AND_TEXT, has_ids, instead_of=(Format.TSV,)), *trec.TAGGED]
     if role == "documents":
         guesses += _prose_guesses(source)
     format = detect(source, options, guesses)
@@ -171,15 +203,17 @@ def _rows(source: Source, role: str, options: ReadOptions) -> Iterator[_Row]:
     if role == "documents" and format in _BLOCKS_OF:
         assert source.file
         contents = prose_files.read_whole(source.file, options.encoding)
-        prose = readable_text(_BLOCKS_OF[format](contents))
+        try:
+            prose = readable_text(_BLOCKS_OF[format](contents))
+        except InputError as error:
+            raise InputError(f"{source}: {error}") from None
         yield _Row(source.name, source.name, prose.text, prose=prose)
         return
     for record in source.records(options, columns, format):
         if not (text_field := record.find(*columns)):
-            other_way = ", or leave the file out with a glob such as 'docs/**/*.md'"
-            raise InputError(
+            raise MissingColumn(
                 f"{record.where}: has no field {columns[0]!r}, only {list(record.fields)}. Name "
-                f"another with {flag(option)}{other_way if source.is_listed else ''}."
+                f"another with {flag(option)}."
             )
         text = record.text(text_field)
         if role == "documents" and not text_column:

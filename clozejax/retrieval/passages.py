@@ -14,6 +14,9 @@ Span = tuple[int, int]
 
 SHORT_PASSAGE = 64
 """In tokens. One vector blurs a longer passage: docs/results.md has the comparison."""
+# In lengths of the model. Short passages score higher than long ones, so a record that had them
+# would outrank its whole neighbours unduly.
+_LONG_RECORD = 4
 # A passage's first word may take more tokens than it did after a space.
 _SPARE_TOKENS = 4
 # How good a place between two tokens is for a cut.
@@ -74,7 +77,7 @@ class Cutter:
         """Yields the characters of each document's passages. Every document has at least one.
 
         A record is taken to be about one thing. So it stays whole if it fits, and has passages as
-        long as the model allows if it nearly does. All other passages are short.
+        long as the model allows unless it is far longer. All other passages are short.
         """
         prompt = self.pooling.prompt_for("document")
         texts = [prompt, *(prompt + document.text for document in documents)]
@@ -83,7 +86,7 @@ class Cutter:
         for document, length in zip(documents, lengths, strict=True):
             text, spans = document.text, []
             if document.is_whole_file or length > self.room:
-                is_long = document.is_whole_file or length > 2 * self.room
+                is_long = document.is_whole_file or length > _LONG_RECORD * self.room
                 size = min(longest, SHORT_PASSAGE) if is_long else longest
                 spans = list(cut(text, self.tokenizer.encode([text])[0], size))
             yield spans or [(0, len(text))]

@@ -4,6 +4,9 @@ import dataclasses
 import logging
 import math
 from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
 
 from clozejax.corpus.batches import Batches
 from clozejax.errors import InputError, require
@@ -14,13 +17,16 @@ from clozejax.layers.architecture import Params
 from clozejax.model.predicting import padded_batches
 from clozejax.model.validation import TaskValidator
 from clozejax.problem import Problem
+from clozejax.runs import small_sheets
+from clozejax.runs.cross_validation import Sheet
 from clozejax.runs.training_data import TrainingData, Validator
 from clozejax.spec.keys import RunSpec
 from clozejax.spec.resolve import head_of
-from clozejax.store.saved import SavedModel
+from clozejax.store.saved import ModelConfig, SavedModel
 from clozejax.tasks import TASKS
+from clozejax.tasks.classify.task import Classify
 from clozejax.tasks.data import TaskData, read_task_data
-from clozejax.tasks.hold_out import hold_out
+from clozejax.tasks.hold_out import can_cross_validate, hold_out
 from clozejax.tasks.reader import Example
 from clozejax.tasks.settings import TaskSettings
 from clozejax.text.pooling_config import PoolingConfig
@@ -49,12 +55,16 @@ def default_epochs(difficulty: float, steps_per_epoch: float) -> int:
 
 
 @dataclasses.dataclass(frozen=True)
-class _Validator:
-    measure: TaskValidator
+class FineTuningValidator:
     metric: str
+    held_out: TaskValidator | None
+    """None if the run is measured by cross-validation."""
+    sheet: Sheet | None
+    """None unless it is a classifier's."""
 
     def __call__(self, trainer: Trainer, params: Params) -> Validation:
-        return Validation(*self.measure(trainer.mesh, params))
+        assert self.held_out
+        return Validation(*self.held_out(trainer.mesh, params))
 
 
 class FineTuningData(TrainingData):
@@ -65,7 +75,7 @@ class FineTuningData(TrainingData):
         self._data = data = task_data_of(spec, legacy=legacy)
         data.log_summary()
         self._train, self._valid = data.train, data.valid
-        if not data.valid:
+        if not data.valid and spec.data.hold_out:
             self._train, held_out = hold_out(data.reader, data.train, spec.data.hold_out)
             self._valid = {"held out": held_out}
         self._fingerprints = data.fingerprints()
@@ -73,6 +83,12 @@ class FineTuningData(TrainingData):
 
     def fingerprints(self) -> dict[str, str]:
         return self._fingerprints
+
+    def with_method(self, spec: RunSpec, start: ModelConfig) -> RunSpec:
+        return small_sheets.with_method(spec, start, self._data)
+
+    def cross_validates(self, spec: RunSpec) -> bool:
+        return not self._data.valid and 0 in (spec.data.hold_out, spec.train.epochs)
 
     def with_problem(self, spec: RunSpec, start: SavedModel) -> SavedModel:
         task_class, examples = self._task_class, self._data.train
@@ -82,10 +98,13 @@ class FineTuningData(TrainingData):
             multi_label=spec.task.multi_label,
             columns=self._data.columns,
             head=head_of(spec)[0],
-            frozen=spec.task.frozen,
+            frozen=bool(spec.task.frozen),
             options=spec.plugin_options(spec.task.name),
         )
         settings = task_class.configure(settings, examples)
+        if self.reader_version == 1:
+            # It joins an earlier release's sweep, and must train as the other runs did.
+            settings = dataclasses.replace(settings, windows=False)
         params, old = start.params, start.config.task
         if old and task_class.can_reuse_head(old, settings):
             settings = dataclasses.replace(settings, labels=old.labels, tags=old.tags)
@@ -115,18 +134,35 @@ class FineTuningData(TrainingData):
         config, batch_size = model.config, spec.train.batch_size
         plain = self._task_class(encoder, model.template, model.config.task, pooling=config.pooling)
         task = dataclasses.replace(plain, dropout=spec["task.dropout"])
+        train, held_out, sheet = self._train, None, None
+        if self.cross_validates(spec):
+            train = valid = self._data.train
+            require(
+                can_cross_validate(self._data.reader, train),
+                "No label has two different texts, so nothing can be measured. Add examples, or "
+                "set data.valid.",
+            )
+            log.info("%s examples to train on, measured by cross-validation.", f"{len(train):,}")
+        else:
+            valid = [example for part in self._valid.values() for example in part]
+            log.info(
+                "%s examples to train on, %s to validate.", f"{len(train):,}", f"{len(valid):,}"
+            )
         if spec.task.class_weights:
-            task = task.with_class_weights(spec.task.class_weights, self._train)
-        counts = len(self._train), sum(map(len, self._valid.values()))
-        log.info("%s examples to train on, %s to validate.", *(f"{n:,}" for n in counts))
-        instances = task.encode(model.tokenizer, self._train)
+            task = task.with_class_weights(spec.task.class_weights, train)
+        instances = task.encode(model.tokenizer, train)
         require(instances, "data.train has no example with words.")
         batches = padded_batches(task, instances, batch_size, _MOST_LENGTHS, seed=spec.seed)
-        validator = TaskValidator(plain, model.tokenizer, self._valid, batch_size)
-        names = validator.metric_names
+        if not self.cross_validates(spec):
+            held_out = TaskValidator(plain, model.tokenizer, self._valid, batch_size)
+        if isinstance(task, Classify) and self.reader_version > 1:
+            examples: Any = self._data.train
+            owners = np.array([instance.example for instance in instances])
+            sheet = Sheet(task, model, self._data.reader, examples, batches, owners)
+        names = task.metrics(task).names_for(valid)
         if (metric := spec.task.metric or names[0]) not in names:
             raise InputError(f"task.metric must be one of {', '.join(names)}, not {metric!r}.")
-        return task, batches, _Validator(validator, metric)
+        return task, batches, FineTuningValidator(metric, held_out, sheet)
 
     def default_epochs(self, model: SavedModel, steps_per_epoch: float) -> int:
         assert model.config.task is not None

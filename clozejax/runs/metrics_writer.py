@@ -53,7 +53,7 @@ class MetricsWriter(contextlib.ExitStack):
         self._file = self.enter_context(path.open("a", encoding="utf-8"))
         self._board = self.enter_context(SummaryWriter(board, purge_step=step + 1, flush_secs=10))
         self._tracing = self.enter_context(contextlib.ExitStack())
-        if sys.stderr.isatty() or "ipykernel" in sys.modules:
+        if steps and (sys.stderr.isatty() or "ipykernel" in sys.modules):
             from tqdm.auto import tqdm
 
             layout = "{bar:20} {n_fmt}/{total_fmt} {desc}"
@@ -113,14 +113,14 @@ class MetricsWriter(contextlib.ExitStack):
             for name, value in line.items()
             if name.startswith(("valid_", "eval/"))
         ]
-        if (skipped := line["skipped_updates"]) > self._skipped:
+        if (skipped := line.get("skipped_updates", 0)) > self._skipped:
             shown.append(f"skipped updates {skipped}")
             self._skipped = skipped
         if "reward" in line:
             shown += [f"{k} {x:.3g}" for k, x in line.items() if k.endswith(("_share", "reward"))]
-        if not self._bar:
+        if not self._bar and step:
             shown.insert(
                 0, self._status(step, line["loss"], line["tokens_per_second"], step_seconds)
             )
         if shown:
-            self._log("  ".join([f"step {step}/{self._steps}", *shown]))
+            self._log("  ".join([f"step {step}/{self._steps}", *shown] if step else shown))

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import logging
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import jax
@@ -26,8 +26,9 @@ from clozejax.runs.callbacks import Callback, RunCallbacks
 from clozejax.runs.checkpoint import Checkpoints
 from clozejax.runs.conversion import report_conversion
 from clozejax.runs.duration import log_duration
+from clozejax.runs.linear_head import fit_linear_head, with_doubtful_labels
 from clozejax.runs.setup import TrainSetup, optimizer_settings, set_up
-from clozejax.runs.starting_model import match_pretrained
+from clozejax.runs.starting_model import log_new_weights, match_pretrained
 from clozejax.runs.summary import log_summary
 from clozejax.runs.wandb_run import check_wandb, wandb_callback
 from clozejax.runs.workdir import Workdir, lock_workdir
@@ -35,7 +36,7 @@ from clozejax.spec.keys import RunSpec
 from clozejax.store.locate import open_model
 from clozejax.store.runs import RunRecord, read_metrics
 from clozejax.store.saved import SavedModel, has_model, read_model
-from clozejax.training.loop import Progress, fit
+from clozejax.training.loop import Progress, Validation, fit
 from clozejax.training.optimizer import build_schedule
 from clozejax.training.step import Trainer, TrainState
 from clozejax.training.tuning.masking import MaskingTuner
@@ -121,9 +122,20 @@ def _first_state(
     pretrained = None
     if setup.model.params:
         pretrained = match_pretrained(abstract.params, problem.initial_params(setup.model.params))
+        log_new_weights(pretrained)
     if setup.spec.converts:
         log_duration(trainer, setup.batches, setup.steps, pretrained)
     return trainer.init(pretrained), Progress(problem.hparams)
+
+
+def _cross_validation(
+    setup: TrainSetup, trainer: Trainer, stop: Callable[[], bool]
+) -> Validation | None:
+    """Measures a run that holds nothing out. It comes first, so that one state is in memory."""
+    if not (setup.steps and setup.data.cross_validates(setup.spec)):
+        return None
+    assert setup.sheet
+    return setup.sheet.cross_validate(trainer, stop)
 
 
 def _run(
@@ -139,39 +151,45 @@ def _run(
     record = _first_record(setup, trainer)
     checkpoints = Checkpoints(path, spec.train.keep_every)
     best = BestModel(path, setup, trainer, record.new_head)
-    if resumed:
+    # A run that is measured only once keeps its last model.
+    if resumed and setup.steps and not setup.data.cross_validates(spec):
         best.restore(resumed.best, setup.has_finished)
     workdir.begin(spec, record, setup.model.tokenizer, resumed)
+
+    def begin_logs(callbacks: RunCallbacks, after_step: int) -> None:
+        callbacks.begin(after_step, config.steps, spec.train.profile_at)
+        if spec.train.wandb:
+            listener = callbacks.enter_context(wandb_callback(spec, path, record.wandb_id))
+            callbacks.listeners.append(listener)
+
+    def take_steps(callbacks: RunCallbacks, stop: Callable[[], bool]) -> Progress:
+        measured = _cross_validation(setup, trainer, stop)
+        validate = (lambda *_: measured) if measured else setup.validator
+        state, progress = _first_state(setup, path, trainer, checkpoints)
+        begin_logs(callbacks, progress.step)
+        inputs = (trainer, setup.batches, validate, config, callbacks)
+        state = fit(*inputs, state, progress, tuner=tuner, stop=stop)
+        if measured and not best.scores:
+            # It resumed from its last step.
+            best.on_validation(state.model_params, progress, measured)
+        best.finish(state.model_params, progress)
+        return progress
 
     with _reporting(path) if with_report else contextlib.nullcontext(), stop_requests(mesh) as stop:
         with (
             contextlib.closing(checkpoints),
             RunCallbacks(path, checkpoints, best, listeners) as callbacks,
         ):
-            state, progress = _first_state(setup, path, trainer, checkpoints)
-            callbacks.begin(progress.step, config.steps, spec.train.profile_at)
-            if spec.train.wandb:
-                callbacks.listeners.append(
-                    callbacks.enter_context(wandb_callback(spec, path, record.wandb_id))
-                )
-            state = fit(
-                trainer,
-                setup.batches,
-                setup.validator,
-                config,
-                callbacks,
-                state,
-                progress,
-                tuner=tuner,
-                stop=stop,
-            )
-            best.finish(state.model_params, progress)
+            start = None
+            if config.steps:
+                start = take_steps(callbacks, stop).start
+            else:
+                begin_logs(callbacks, after_step=-1)
+                fit_linear_head(setup, trainer, callbacks)
+                best.save_step_zero()
+        review = with_doubtful_labels(best.error_analysis(), setup, trainer)
         record = dataclasses.replace(
-            record,
-            finished=True,
-            best=best.scores,
-            start=progress.start,
-            review=best.error_analysis(),
+            record, finished=True, best=best.scores, start=start, review=review
         )
         workdir.write_record(record)
     return record
@@ -203,7 +221,10 @@ def train(
         with workdir.private_if_inputs_are(setup.input_files()):
             if setup.resumed and setup.has_finished and has_model(path / "model"):
                 keys = "train.steps and train.patience" if spec.train.patience else "train.steps"
-                log.info("%s has finished. Raise %s to go on.", path, keys)
+                if setup.steps:
+                    log.info("%s has finished. Raise %s to go on.", path, keys)
+                else:
+                    log.info("%s has finished.", path)
                 if hosts.is_leader() and not (path / "report.html").exists():
                     write_report(path)
                 return setup, setup.resumed

@@ -20,7 +20,8 @@ from clozejax.layers.architecture import Architecture, Execution
 from clozejax.problem import Problem
 from clozejax.runs import starting_model
 from clozejax.runs.branch import Parent, find_parent
-from clozejax.runs.finetuning import FineTuningData
+from clozejax.runs.cross_validation import Sheet
+from clozejax.runs.finetuning import FineTuningData, FineTuningValidator
 from clozejax.runs.new_words import WantedWords, wanted_words
 from clozejax.runs.pretraining import PretrainingData
 from clozejax.runs.starting_model import StartingModel
@@ -41,7 +42,7 @@ class TrainSetup:
     spec: RunSpec
     """The spec, with what the model of `init_from` decides."""
     model: SavedModel
-    """Its `params` are empty unless training starts at step 0 from `init_from`."""
+    """Its `params` are those of `init_from`. A restart that does not need them has none."""
     start_checksum: str
     resumed: RunRecord | None
     """The run that is being restarted, if there is one."""
@@ -57,8 +58,8 @@ class TrainSetup:
     @property
     def steps(self) -> int:
         train, epoch = self.spec.train, self.batches.steps_per_epoch
-        if train.steps:
-            return train.steps
+        if train.steps or train.epochs == 0:
+            return train.steps or 0
         if self.resumed and not (train.epochs or train.tokens):
             # Another release may choose another length.
             return self.resumed.steps
@@ -68,6 +69,11 @@ class TrainSetup:
         if train.tokens:
             return self.batches.steps_for_tokens(train.tokens)
         return self.batches.steps_for_epochs(epochs)
+
+    @property
+    def sheet(self) -> Sheet | None:
+        """A classifier's examples, for cross-validation."""
+        return self.validator.sheet if isinstance(self.validator, FineTuningValidator) else None
 
     @property
     def warmup_steps(self) -> int:
@@ -117,13 +123,15 @@ class TrainSetup:
             spec.tuner.name == "none" or spec.tuner.every < steps,
             f"tuner.every={spec.tuner.every} leaves no decision in {steps} steps.",
         )
+        eval_every = epoch if train.eval_every is None else train.eval_every
+        cross_validates = self.data.cross_validates(spec)
         return LoopConfig(
             steps,
             train.log_every,
-            epoch if train.eval_every is None else train.eval_every,
+            0 if cross_validates else eval_every,
             (train.checkpoint_every, train.keep_every),
             train.patience,
-            validate_first=bool(spec.init_from),
+            validate_first=bool(spec.init_from) and not cross_validates,
             warmup_steps=self.warmup_steps,
         )
 

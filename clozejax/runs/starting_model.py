@@ -30,7 +30,7 @@ class StartingModel(NamedTuple):
     spec: RunSpec
     """The spec, with what the model of `init_from` decides."""
     model: SavedModel
-    """Its `params` are empty unless training starts at step 0 from `init_from`."""
+    """Its `params` are those of `init_from`. A restart that does not need them has none."""
     checksum: str
     """The checksum that the weights of `init_from` had when the run began, if it has any."""
 
@@ -62,6 +62,7 @@ def for_new_run(
     elif spec.init_from:
         download_on_all_hosts(spec.init_from)
         start = loaded or open_model(spec.init_from)
+        spec = data.with_method(spec, start.config)
         spec = inherit_from_model(with_family_recipe(spec, start.config), start.config)
         model, checksum = _with_problem(spec, data, start), params_bit_sum(start)
         suggested = suggest_learning_rates(spec, model.params, model.config.task)
@@ -89,6 +90,8 @@ def spec_for_restart(spec: RunSpec, workdir: Workdir, resumed: RunRecord) -> Run
         return spec
     # Another release might suggest another learning rate.
     before = workdir.spec()
+    if spec.task.frozen is None:
+        spec = spec.changed({"task.frozen": before.task.frozen})
     rates = LearningRates(before["optimizer.learning_rate"], before.optimizer.head_rate)
     return choose_learning_rates(inherit_from_model(spec, resumed.config), rates)
 
@@ -112,7 +115,7 @@ def for_restart(
         start = loaded or (open_model(spec.init_from) if spec.init_from else None)
     except (InputError, Unavailable):
         # A run that goes on from a checkpoint can do without its starting model.
-        if starts_over:
+        if starts_over or data.cross_validates(spec):
             raise
         start = None
     if start:
@@ -125,7 +128,7 @@ def for_restart(
                 f"{workdir.path} holds a run that began from another model than {spec.init_from} "
                 f"is now. Choose a new {flag('workdir')} to train from this one."
             )
-        if starts_over:
+        if starts_over or not spec.pretrains:
             params = with_vocabulary(adapted, model.tokenizer).params
             model = dataclasses.replace(model, params=params)
     return StartingModel(spec, model, resumed.start_checksum)
@@ -134,15 +137,15 @@ def for_restart(
 def match_pretrained(wanted: Params, pretrained: Params) -> Params:
     """Returns a tree like `wanted`, with pretrained arrays where they fit and None elsewhere."""
     known = {path_name(path): array for path, array in jax.tree.leaves_with_path(pretrained)}
-    new = []
 
     def match(path: jax.tree_util.KeyPath, like: jax.ShapeDtypeStruct) -> jax.Array | None:
         array = known.get(path_name(path))
-        if array is None or array.shape != like.shape:
-            new.append(path_name(path))
-            return None
-        return array
+        return array if array is not None and array.shape == like.shape else None
 
-    matched = jax.tree.map_with_path(match, wanted)
+    return jax.tree.map_with_path(match, wanted)
+
+
+def log_new_weights(matched: Params) -> None:
+    leaves = jax.tree.leaves_with_path(matched, is_leaf=lambda x: x is None)
+    new = [path_name(path) for path, array in leaves if array is None]
     log.info("Newly initialised weights: %s.", ", ".join(new) or "none")
-    return matched

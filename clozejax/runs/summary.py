@@ -3,6 +3,7 @@
 import logging
 from pathlib import Path
 
+from clozejax.disk.json_text import JsonObject
 from clozejax.spec.keys import RunSpec
 from clozejax.store.runs import RunRecord, read_validations
 
@@ -10,6 +11,23 @@ log = logging.getLogger(__name__)
 
 # A metric that gained this much in the last quarter, as the learning rate fell, had more to gain.
 _STILL_RISING = 0.01
+
+
+def _log_uncertainty(review: JsonObject, metric: str) -> None:
+    low, high = review["intervals"][metric]
+    how = "by cross-validation on" if review.get("cross_validated") else "from"
+    log.info(
+        f"That is {how} {review['examples']:,} examples, and its 95% interval is {low:.3f} to "
+        f"{high:.3f}."
+    )
+    if unmeasured := review["unmeasured"]:
+        log.warning(
+            "The figure says nothing of %d label(s), of which no example was measured: %.300s.",
+            len(unmeasured),
+            ", ".join(map(repr, unmeasured)),
+        )
+    if doubts := review.get("doubtful_labels"):
+        log.info("The report lists %d row(s) whose label may be wrong.", len(doubts))
 
 
 def log_summary(spec: RunSpec, record: RunRecord, workdir: Path, metric: str | None) -> None:
@@ -23,7 +41,8 @@ def log_summary(spec: RunSpec, record: RunRecord, workdir: Path, metric: str | N
         if validations and was and not spec.converts:
             log.info("The validation loss is %.4f.%s", validations[-1]["loss"], was)
         return
-    if not best["step"]:
+    review = record.review or {}
+    if record.steps and not best["step"]:
         log.warning(
             "Training never beat the %s of %.4f that it started with, so the model is that of step "
             "0. Check the labels, or try another optimizer.learning_rate in a new workdir.",
@@ -31,7 +50,12 @@ def log_summary(spec: RunSpec, record: RunRecord, workdir: Path, metric: str | N
             best[name],
         )
         return
-    log.info("The best %s is %.4f, at step %d.%s", name, best[name], best["step"], was)
+    if review.get("cross_validated") or not record.steps:
+        log.info("The %s is %.4f.", name, best[name])
+    else:
+        log.info("The best %s is %.4f, at step %d.%s", name, best[name], best["step"], was)
+    if "intervals" in review:
+        _log_uncertainty(review, name)
     early = [scores for scores in validations if scores["step"] <= 0.75 * record.steps]
     if early and best["step"] == record.steps and best[name] - early[-1][name] > _STILL_RISING:
         log.warning(

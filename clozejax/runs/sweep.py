@@ -1,5 +1,6 @@
 """Trains with several learning rates and seeds. Each is an ordinary run, so a sweep resumes."""
 
+import dataclasses
 import logging
 import numbers
 import statistics
@@ -18,7 +19,7 @@ from clozejax.disk.ownership import (
     read_our_json,
 )
 from clozejax.disk.privacy import derived_from
-from clozejax.errors import Diverged, InputError, RunError, flag
+from clozejax.errors import Diverged, InputError, RunError, flag, require
 from clozejax.io.options import READER_VERSION
 from clozejax.migrations import SWEEP_VERSION, without_version
 from clozejax.runs.run import train
@@ -96,8 +97,10 @@ def _default_rates(
     if rates := remembered.get("rates"):
         return spec, rates
     if centre is None:
+        # Its runs will have a learning rate, which rules out a linear fit.
+        stepping = spec.changed({"task.frozen": bool(spec.task.frozen)})
         setup = set_up(
-            spec, path / "rate", loaded=loaded, reader_version=reader_version, on_devices=False
+            stepping, path / "rate", loaded=loaded, reader_version=reader_version, on_devices=False
         )
         centre = setup.spec["optimizer.learning_rate"]
         rates = family_recipe(spec, setup.model.config.architecture).learning_rates
@@ -116,6 +119,7 @@ def _run_trial(
     log.info("Learning rate %g, seed %d, in %s.", rate, seed, workdir)
     try:
         spec = spec.changed({"seed": seed, "optimizer.learning_rate": rate})
+        spec = dataclasses.replace(spec, set_by_user=spec.set_by_user | {"optimizer.learning_rate"})
         setup, record = train(spec, workdir, loaded=loaded, reader_version=reader_version)
     except Diverged as error:
         log.warning("%s", error)
@@ -149,6 +153,7 @@ def sweep(
     sweep whose config or data is not theirs.
     """
     _check_trials(rates, seeds)
+    require(spec.train.epochs != 0, "With train.epochs=0, there is no learning rate to sweep.")
     rates, seeds, runs = list(map(float, rates)), list(map(int, seeds)), _runs_in(path)
     _check_ours(path, runs)
     with lock_workdir(path):

@@ -11,7 +11,7 @@ from clozejax.layers.architecture import Params
 from clozejax.problem import Problem
 from clozejax.runs.corpora import PART_BYTES
 from clozejax.spec.keys import RunSpec
-from clozejax.store.saved import SavedModel
+from clozejax.store.saved import ModelConfig, SavedModel
 from clozejax.training.loop import Validation
 from clozejax.training.step import Trainer
 
@@ -39,6 +39,14 @@ class TrainingData(abc.ABC):
     @abc.abstractmethod
     def fingerprints(self) -> dict[str, str]:
         """Returns a fingerprint of the contents behind each data key."""
+
+    def with_method(self, spec: RunSpec, start: ModelConfig) -> RunSpec:
+        """Returns a new run's spec, with what the amount of data decides about how to train."""
+        return spec
+
+    def cross_validates(self, spec: RunSpec) -> bool:
+        """Says whether the run trains on everything, and is measured once, by other models."""
+        return False
 
     @abc.abstractmethod
     def with_problem(self, spec: RunSpec, start: SavedModel) -> SavedModel:

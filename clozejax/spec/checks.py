@@ -54,9 +54,13 @@ def check_run(spec: RunSpec) -> None:
             or spec.optimizer.decay == KEYS["optimizer.decay"].default,
             "optimizer.decay needs optimizer.schedule=wsd.",
         )
-    require(train.epochs != 0, "train.epochs must be above 0.")
+    classifies = spec.task.name == "classify"
+    require(train.epochs != 0 or classifies, "train.epochs must be above 0.")
     require(spec.optimizer.learning_rate != 0, "optimizer.learning_rate must be above 0.")
-    require(spec.data.valid or spec.data.hold_out, "Set data.valid, or data.hold_out above 0.")
+    require(
+        spec.data.valid or spec.data.hold_out or classifies,
+        "Set data.valid, or data.hold_out above 0.",
+    )
     require(
         train.batch_size % train.accumulate == 0,
         f"train.accumulate={train.accumulate} must divide train.batch_size={train.batch_size}.",

@@ -84,7 +84,11 @@ class DataSpec:
     )
     valid: Data = _changeable("", "the same for validation; unset, some training data is held out")
     weights: str = _key("", "each entry of `data.train`'s share of the tokens, such as `0.7,0.3`")
-    hold_out: float = _key(0.02, "the share held out when `data.valid` is unset", below=0.5)
+    hold_out: float = _key(
+        0.02,
+        "the share held out when `data.valid` is unset; with 0, `classify` cross-validates",
+        below=0.5,
+    )
     max_length: int | None = _key(
         None, "the sequence length; unset, 128 or what suits the task", least=8, below=2**20
     )
@@ -212,7 +216,9 @@ class ObjectiveSpec:
 class TaskSpec:
     name: str = _key("none", "what to fine-tune for; `none` pretrains", choices=_tasks)
     head: str = _key("auto", "one of [the task's heads](tasks.md#heads)", choices=_heads)
-    frozen: bool = _key(False, "train only the head, on a learned mix of the encoder's layers")
+    frozen: bool | None = _key(
+        None, "train only the head; unset, [a small sheet](tasks.md#a-small-sheet) may"
+    )
     dropout: float | None = _key(
         None, "dropout before the head; unset, 0.1, or 0.3 with `crf`", below=1
     )
@@ -229,7 +235,9 @@ class TrainSpec:
         None, "updates; setting it clears `train.epochs` and `train.tokens`", least=1
     )
     epochs: float | None = _changeable(
-        None, "passes over the data; with no length set, 1 or what suits the task", below=2**31
+        None,
+        "passes over the data; unset, 1 or what suits the task. 0 fits a linear classifier",
+        below=2**31,
     )
     tokens: int | None = _changeable(
         None, "pretraining: the run's length in tokens", least=1, below=2**63

@@ -182,7 +182,7 @@ def architecture_for_run(spec: RunSpec, architecture: Architecture) -> Architect
     head = head_of(spec)[1]
     if head.pooled is None:
         return architecture
-    return architecture.for_task(head.pooled and not head.pools_by_mean, spec.task.frozen)
+    return architecture.for_task(head.pooled and not head.pools_by_mean, bool(spec.task.frozen))
 
 
 def new_architecture(spec: RunSpec, vocab_size: int) -> Architecture:

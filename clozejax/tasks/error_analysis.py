@@ -21,6 +21,9 @@ class Mistake(NamedTuple):
     label: str
     predicted: str
 
+    def to_json(self) -> dict[str, Any]:
+        return {name: _cut(x) if isinstance(x, str) else x for name, x in self._asdict().items()}
+
 
 def confusion(labels: Sequence[Label], pairs: Iterable[tuple[int, int]]) -> Confusion:
     """Counts pairs of a true label's index and a predicted one. A row is a true label."""
@@ -64,10 +67,7 @@ def summarise_errors(
         "rows": rows,
         "columns": columns,
         "counts": cells,
-        "mistakes": [
-            {name: _cut(x) if isinstance(x, str) else x for name, x in mistake._asdict().items()}
-            for mistake in surest
-        ],
+        "mistakes": [mistake.to_json() for mistake in surest],
     }
 
 

@@ -24,6 +24,8 @@ class Head(Layer):
     """Whether it reads the pooled features, and not each token's. None leaves a pooler as it is."""
     pools_by_mean: ClassVar[bool] = False
     """Whether those are the mean of the tokens' features, in place of what the encoder pools."""
+    normalizes: ClassVar[bool] = False
+    """Whether that mean is scaled to a root mean square of 1."""
     frozen: ClassVar[bool] = False
     """Whether the encoder under it must stay as it is."""
     dropout_rate: ClassVar[float] = 0.1
@@ -61,6 +63,10 @@ class PooledHead(Head):
 
 class MeanHead(PooledHead):
     pools_by_mean: ClassVar[bool] = True
+
+
+class NormalizedMeanHead(MeanHead):
+    normalizes: ClassVar[bool] = True
 
 
 class WordsHead(Head):

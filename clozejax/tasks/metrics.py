@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 import numpy as np
 
-from clozejax.layers.architecture import PyTree
 from clozejax.tasks.reader import E
 from clozejax.tasks.settings import TaskSettings
 
@@ -17,6 +16,8 @@ if TYPE_CHECKING:
 T = TypeVar("T", bound="Task[Any]")
 Report = dict[str, Any]
 """Metrics by name, and any details, as `evaluate` prints them."""
+MOST_LOGITS = 20_000_000
+"""No more logits than this, examples times labels, are held in memory to fit something to them."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,6 +38,10 @@ class Metrics(abc.ABC, Generic[T, E]):
     def compute(self, examples: Sequence[E], predictions: "Sequence[Prediction]") -> Report:
         """Returns each of the named metrics, and any details."""
 
+    def uncertainty(self, examples: Sequence[E], predictions: "Sequence[Prediction]") -> Report:
+        """Returns what `evaluate` says of how far its figures can be trusted, if anything."""
+        return {}
+
     def error_analysis(self, examples: Sequence[E], predictions: "Sequence[Prediction]") -> Report:
         """Returns what the report shows of the mistakes, if anything."""
         return {}
@@ -45,14 +50,8 @@ class Metrics(abc.ABC, Generic[T, E]):
         """Returns the settings with what the validation data decides, such as a threshold."""
         return self.task.settings
 
-    # Measuring keeps something of every example, so these two let it keep less than `predict`.
-
-    def compact(self, output: PyTree) -> PyTree:
-        """Returns what `decode` and `tune` need of one instance's output."""
-        return output
-
     def decode(self, example: E, outputs: "Outputs") -> "Prediction":
-        """Returns what `compute` needs of a prediction, from outputs that were made `compact`."""
+        """Returns what `compute` needs of a prediction. It is kept for every example."""
         return self.task.decode(example, outputs)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from clozejax.errors import InputError, flag
-from clozejax.tasks.heads import Head, MeanHead, PooledHead
+from clozejax.tasks.heads import Head, MeanHead, NormalizedMeanHead, PooledHead
 from clozejax.tasks.reader import E, Example
 from clozejax.tasks.settings import TaskSettings
 from clozejax.tasks.task import Instance, Prediction, Task, Writer, token_ids, truncate
@@ -34,6 +34,8 @@ def write_glue(
         record, label = example.record, prediction["label"]
         if not settings.labels:  # It is a score, which GLUE refuses outside the scale.
             label = f"{np.clip(label, *settings.bounds or (None, np.inf)):.3f}"
+        elif label is None:
+            label = ""
         index = record.find("index", "idx", "id")
         cells = [str(record.fields[index] if index else number).strip(), str(label)]
         if unsafe := next(filter(_UNSAFE_CELL.search, cells), None):
@@ -47,7 +49,11 @@ def write_glue(
 class PooledTask(Task[E]):
     """A task with one sequence for each example, whose label is in `batch["target"]`."""
 
-    heads: ClassVar[Mapping[str, type[Head]]] = {"linear": PooledHead, "mean": MeanHead}
+    heads: ClassVar[Mapping[str, type[Head]]] = {
+        "linear": PooledHead,
+        "mean": MeanHead,
+        "normalized": NormalizedMeanHead,
+    }
     writers: ClassVar[Mapping[str, Writer]] = {"glue": Writer(write_glue)}
 
     @abc.abstractmethod

@@ -116,6 +116,10 @@ class Reader(abc.ABC, Generic[E]):
             return [[index] for index in range(len(examples))]
         return [[input_key(*example.texts)] for example in examples]
 
+    def classes_of(self, examples: Sequence[E]) -> list[Hashable]:
+        """Returns each example's class, of which a hold-out takes equal shares."""
+        return [None] * len(examples)
+
     def for_validation(self, train: Sequence[E]) -> Self:
         """Returns a reader of validation data that knows what these training examples decide."""
         return dataclasses.replace(

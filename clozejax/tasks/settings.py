@@ -41,6 +41,10 @@ class TaskSettings:
     columns: Columns = dataclasses.field(default_factory=Columns)
     head: str = "linear"
     frozen: bool = False
+    windows: bool = False
+    """Whether a classifier reads all of a long text, in windows. Otherwise it truncates."""
+    temperature: float = 1.0
+    """A classifier's logits are divided by this, which calibrates its probabilities."""
     centre: float = 0.0
     spread: float = 1.0
     """A regression's head predicts (target - centre) / spread."""
@@ -71,3 +75,11 @@ class TaskSettings:
         fields = frozen(values)
         fields.update(columns=Columns(**frozen(columns)), parting=WordSplitter.from_json(parting))
         return cls(**fields)
+
+
+def one_window_note(max_length: int) -> str:
+    """Says how the export of a classifier with `windows` differs from it."""
+    return (
+        f"The export reads one window of {max_length} tokens, where clozejax reads all of a longer "
+        "text. So their results can differ for such a text."
+    )

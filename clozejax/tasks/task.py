@@ -190,7 +190,10 @@ class Task(Problem, Generic[E]):
             texts = self.num_texts
             opening = [name for name, _, _ in self.template.slots(texts)].index("A")
             tokens_BLD = features.tokens.astype(jnp.float32)
-            return features.replace(pooled=pool_examples(tokens_BLD, batch, texts, opening))
+            pooled = pool_examples(tokens_BLD, batch, texts, opening)
+            if self.head.normalizes:
+                pooled *= jax.lax.rsqrt(jnp.square(pooled).mean(-1, keepdims=True) + 1e-12)
+            return features.replace(pooled=pooled)
         if self.head.pooled:
             return self.encoder.features_at(params, batch, seeds_B, batch["tokens"][:, :0])
         features = self.encoder.apply({"params": params}, batch, seeds_B, all_layers=frozen)

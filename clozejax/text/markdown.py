@@ -256,7 +256,8 @@ def markdown_blocks(
         if is_block := token.type == "html_block":
             inline = _html_parser().parseInline(content)[0].children
         parts = list(_text_runs(inline or [], content))
-        if is_block and not any(isinstance(part, Token) for part in parts):
+        is_unparsed = is_block and not any(isinstance(part, Token) for part in parts)
+        if is_unparsed and (not with_code or content.lstrip().startswith("<!--")):
             continue  # A comment or a tag that is never closed.
         groups = _without_tags(parts, is_block, with_code)
         yield from (_joined(runs, offsets) for runs in groups if runs)

@@ -1,6 +1,7 @@
 """Covers a sequence of any length with overlapping windows."""
 
 import itertools
+import math
 from typing import NamedTuple
 
 
@@ -23,3 +24,11 @@ def windows(length: int, room: int) -> list[Window]:
     borders = [(left + right + room) // 2 for left, right in itertools.pairwise(starts)]
     owned = map(range, [0, *borders], [*borders, length])
     return [Window(start, start + room, span) for start, span in zip(starts, owned, strict=True)]
+
+
+def covering_starts(length: int, room: int) -> list[int]:
+    """Returns the starts of the fewest windows of `room` tokens that overlap by an eighth."""
+    if length <= room:
+        return [0]
+    gaps = math.ceil((length - room) / (room - room // 8))
+    return [gap * (length - room) // gaps for gap in range(gaps + 1)]

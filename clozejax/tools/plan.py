@@ -130,7 +130,7 @@ def problem_of(spec: RunSpec, devices: int) -> tuple[RunSpec, Objective | _Headl
     template = blank_template(pattern, architecture)
     if spec.pretrains:
         return spec, objective_of(spec, encoder, template)
-    return spec, _Headless(encoder, template, spec.task.frozen)
+    return spec, _Headless(encoder, template, bool(spec.task.frozen))
 
 
 def _part(name: str) -> str:

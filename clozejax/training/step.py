@@ -71,6 +71,8 @@ class Trainer:
     """Whether the optimiser was built to update only the batch's rows of the embedding table."""
     average_decay: float = 0.0
     """The decay of the weights' moving average, or 0 for none."""
+    steps: int = 0
+    """The number of steps that the schedule is for."""
 
     @classmethod
     def of(
@@ -94,7 +96,16 @@ class Trainer:
         optimizer = build_optimizer(settings, problem.encoder.execution.dtype, mesh)
         schedule = build_schedule(settings, steps)
         return cls(
-            problem, optimizer, schedule, mesh, batch_size, accumulate, seed, sparse, average_decay
+            problem,
+            optimizer,
+            schedule,
+            mesh,
+            batch_size,
+            accumulate,
+            seed,
+            sparse,
+            average_decay,
+            steps,
         )
 
     @property

@@ -74,9 +74,11 @@ def test_python_takes_the_commands_options_and_gives_its_results(tuned, cli, tmp
             model.predict(records, **options)
 
 
-def test_a_long_text_is_cut_and_that_is_said(tuned, cli, tmp_path):
+def test_a_regression_cuts_a_long_text_and_says_so_and_a_classifier_does_not(tuned, cli, tmp_path):
     (path := tmp_path / "a.txt").write_text("The cat purrs.\n\n" + "all day " * 50)
     assert len(cli("predict", tuned("classify"), path)) == 3
+    assert "cut" not in cli.stderr
+    assert len(cli("predict", tuned("regress"), path)) == 3
     assert "1 of 3 examples were cut to 24 tokens" in cli.stderr
 
 

@@ -70,6 +70,8 @@ def test_each_flag_of_a_command_is_a_typed_keyword_of_its_method(name):
     positional = ["-"] * (3 if name == "search" else 2)
     flags = vars(parser.parse_args(positional + (["--out", "a"] if name == "embed" else [])))
     only_in_a_shell = {"model", "file", "batch_size", "precision", "words", "html", "format", "out"}
+    # In Python, `queries` may be a string, and a caller can count the findings.
+    only_in_a_shell |= {"query", "check"}
     parameters = dict(inspect.signature(getattr(clozejax.Model, name)).parameters)
     del parameters["self"]
     assert flags.keys() - only_in_a_shell <= parameters.keys()

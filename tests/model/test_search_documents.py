@@ -55,6 +55,10 @@ def texts(data, **options):
             "<nav><a>Home</a></nav><h1>A</h1>\n\n    b<br>c<script>1<2</script>",
             "A\n\nb c",
         ),
+        ("a.html", "<div role=navigation><div>a</div>b</div>c<footer>d</footer>", "c"),
+        ("a.html", "<nav><nav>a</nav>b</nav><h1>c<a class=headerlink>¶</a></h1>", "c"),
+        ("a.html", "<nav>a<main>b<![x]>c</main>", "bc"),
+        ("a.md", "<Note kind={1 + 1}>\nText.\n\nMore.", "<Note kind={1 + 1}> Text.\n\nMore."),
         ("a.HTM", "<p>AT&T &lt;p&gt; caf&eacute;&nbsp;&#x41; 1 < 2", "AT&T <p> café A 1 < 2"),
         ("a.html", "<!DOCTYPE html><td title='>'>a<td>b<!-- c --><svg/>d", "a\n\nbd"),
     ],
@@ -102,6 +106,26 @@ def test_a_format_of_prose_is_not_that_of_the_queries(model, pages, tmp_path_fac
     (queries := tmp_path_factory.mktemp("queries") / "a.csv").write_text("id,query\nq,owl\n")
     (line,) = model.search(pages, queries, input_format="text")
     assert (line["query_id"], line["query"]) == ("q", "owl")
+
+
+@pytest.mark.parametrize(
+    "extra",
+    [
+        {"package.json": b'{"name": "site"}', "prices.csv": b"item,price\ncat,3\n"},
+        {"Makefile": b"all:\n\ttrue\n", "logo": b"\x89PNG\xff\0", "font.ttf": b"\xff\0"},
+    ],
+)
+def test_a_sites_settings_and_binary_files_are_no_documents(pages, extra):
+    expected = texts(pages)
+    for name, contents in extra.items():
+        (pages / name).write_bytes(contents)
+    assert texts(pages) == expected
+
+
+def test_notes_that_look_like_judgments_are_documents(tmp_path):
+    (tmp_path / "a.txt").write_text("Monday 3 March 2025\n")
+    (tmp_path / "b.txt").write_text("Open\tevery day\n")
+    assert texts(tmp_path) == ["Monday 3 March 2025", "Open every day"]
 
 
 def test_other_kinds_of_file_in_a_folder_are_skipped_and_counted(pages):

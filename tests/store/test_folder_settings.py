@@ -165,7 +165,8 @@ def test_queries_and_documents_are_cut_to_their_own_lengths(folder):
             np.testing.assert_allclose(
                 model.embed([TEXT], prompt_name=name)[0], expected, atol=1e-5
             )
-        (found,) = model.search([TEXT], [TEXT])
+        # A longer document would be cut into passages.
+        (found,) = model.search([" ".join(WORDS[-12:])], [TEXT])
         assert found["hits"][0]["score"] == pytest.approx(cosine, abs=1e-5)
 
 

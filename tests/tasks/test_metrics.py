@@ -132,7 +132,7 @@ def test_label_metrics_equal_scikit_learns(seed, labels, count):
     def measure(task, targets):
         examples = [ClassExample(Record({}), ("",), Columns(), label) for label in targets]
         metrics = task.metrics(task)
-        predictions = [metrics.decode(None, [(None, metrics.compact(row))]) for row in odds]
+        predictions = [metrics.of_logits(row - 0.5) for row in odds]
         return metrics.compute(examples, predictions)
 
     ours, found = measure(task, true.tolist()), odds.argmax(-1)

@@ -9,9 +9,11 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import scipy.sparse  # noqa: F401 (Its import would count in the memory that is traced.)
 import sklearn.metrics
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.special import logit
 
 from clozejax.io.csv_output import csv_lines
 from clozejax.io.record import Record
@@ -37,7 +39,9 @@ def example_of(label, text=""):
 
 def predictions_of(task, rows):
     metrics = task.metrics(task)
-    return [metrics.decode(None, [(None, metrics.compact(np.asarray(row)))]) for row in rows]
+    to_logits = logit if task.settings.multi_label else np.log
+    with np.errstate(divide="ignore"):
+        return [metrics.of_logits(to_logits(np.asarray(row, float))) for row in rows]
 
 
 @given(st.lists(st.tuples(st.integers(0, 3), st.integers(0, 3)), min_size=1))
@@ -57,8 +61,8 @@ def test_the_report_lists_the_surest_mistakes_as_text():
         examples, predictions_of(task, [[0.5, 0.4, 0.1], [0, 1, 0], [0.9, 0, 0.1]])
     )
     assert [list(mistake.values()) for mistake in analysis["mistakes"]] == [
-        [0.9, "<script>", "c", "<a>"],
-        [0.5, "unsure", "b", "<a>"],
+        [pytest.approx(0.9), "<script>", "c", "<a>"],
+        [pytest.approx(0.5), "unsure", "b", "<a>"],
     ]
     assert (analysis["rows"], analysis["counts"]) == (
         ["b", "c", "<a>"],
@@ -79,7 +83,7 @@ def test_with_several_labels_each_is_right_missed_or_extra():
     assert [list(mistake.values()) for mistake in analysis["mistakes"]] == [
         [0.7, "x", "a; b", "a; c"]
     ]
-    cells = task.csv_cells(task.decode(None, [(None, np.array(odds[0]))]))
+    cells = task.csv_cells(task.decode(example_of(None, "a"), [(None, logit(odds[0]))]))
     assert cells == {"labels": "a; c", "probabilities": "0.9; 0.7"}
 
 

@@ -34,6 +34,7 @@ from clozejax.store.huggingface.tensor_files import STREAMS, write_tensors
 from clozejax.store.huggingface.tokenizer_export import write_tokenizer
 from clozejax.store.huggingface.weights import Arrays, encoder_links, head_names, links, to_tensors
 from clozejax.store.saved import ModelConfig, SavedModel, finite_arrays
+from clozejax.tasks.settings import one_window_note
 from clozejax.text.pooling_config import PoolingConfig
 
 log = logging.getLogger(__name__)
@@ -178,3 +179,5 @@ def write_huggingface(folder: Path, model: SavedModel) -> None:
         if pooling:
             write_pooling(staging, pooling, architecture.width)
         write_json(staging / "config.json", config | {_FILES_KEY: checksums_of(staging)})
+    if model_config.task and model_config.task.windows:
+        log.warning("%s", one_window_note(model_config.task.max_length))

@@ -40,9 +40,15 @@ def head_class(mapping: HFMapping, task: TaskSettings, arrays: Arrays) -> str:
     lacks_pooler = "pooler/dense" in paths and "pooler/dense/kernel" not in arrays
     if not head or lacks_pooler or "head/layer_mix" in arrays:
         frozen = " on a frozen encoder" if task.frozen else ""
+        advice = f"Export it with {flag('format', 'orbax')}."
+        if task.head in ("mean", "normalized"):
+            advice = (
+                f"Export it with {flag('format', 'onnx')} or orbax, or train it again with "
+                "task.frozen=false and task.head=linear."
+            )
         raise InputError(
             f"transformers has no {mapping.stem} model for {task.name} with a {task.head} head"
-            f"{frozen}. Export it with {flag('format', 'orbax')}."
+            f"{frozen}. {advice}"
         )
     return head
 
@@ -51,7 +57,9 @@ def head_config(task: TaskSettings, stored_task: JsonObject) -> dict[str, Any]:
     """Returns the keys of config.json for a task. `stored_task` is the task as we store it."""
     counts = {"qa": 2, "regress": 1, "rank": 1}
     names = list(map(str, task.labels)) or [f"LABEL_{n}" for n in range(counts.get(task.name, 0))]
-    config: dict[str, Any] = {_TASK_KEY: stored_task | {"centre": 0.0, "spread": 1.0}}
+    config: dict[str, Any] = {
+        _TASK_KEY: stored_task | {"centre": 0.0, "spread": 1.0, "temperature": 1.0}
+    }
     if names:
         config["id2label"] = dict(enumerate(names))
         config["label2id"] = {name: index for index, name in enumerate(names)}
@@ -65,11 +73,12 @@ def head_config(task: TaskSettings, stored_task: JsonObject) -> dict[str, Any]:
 
 
 def unstandardised(task: TaskSettings, arrays: Arrays) -> Arrays:
-    """Folds a regression's `centre` and `spread` into its head, which then gives the target."""
-    if task.name != "regress":
+    """Folds a regression's `centre` and `spread`, or a classifier's temperature, into its head."""
+    scale = task.spread / task.temperature
+    if (scale, task.centre) == (1, 0):
         return arrays
     kernel, bias = "head/classifier/kernel", "head/classifier/bias"
-    scaled = {kernel: arrays[kernel] * task.spread, bias: arrays[bias] * task.spread + task.centre}
+    scaled = {kernel: arrays[kernel] * scale, bias: arrays[bias] * scale + task.centre}
     return arrays | scaled
 
 

@@ -4,6 +4,7 @@ import textwrap
 from typing import Any, NamedTuple
 
 from clozejax.store.onnx.signature import Signature
+from clozejax.tasks.settings import one_window_note
 
 _TEXTS = ["The film was wonderful .", "Maria lives in Lisbon ."]
 _PAIRS = [("Where does Maria live?", text) for text in _TEXTS]
@@ -110,6 +111,8 @@ print(texts[1][1][row.offsets[a][0] : row.offsets[b][1]])""",
 
 def left_out(signature: Signature) -> str:
     """Says what the graph leaves for its caller to compute, if anything."""
+    if signature.windows:
+        return one_window_note(signature.max_length)
     return _FORMS[signature.kind].left_out
 
 
@@ -154,7 +157,7 @@ def readme(signature: Signature, record: dict[str, Any]) -> str:
         for name, shape in record[side].items()
     ]
     notes = [
-        f"{form.meaning} {form.left_out}",
+        f"{form.meaning} {left_out(signature)}",
         f"Inputs are int64, and may be padded on either side. The tokenizer cuts a row to "
         f"{signature.max_length} tokens. The weights are {record['weights']}. `export.json` has "
         "any labels and prompts, and how far each output was from clozejax's own on a few texts.",

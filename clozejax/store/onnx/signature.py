@@ -19,7 +19,7 @@ from clozejax.layers.pooling import normalize, pool
 from clozejax.objectives import build_objective
 from clozejax.store.saved import SavedModel
 from clozejax.tasks import TASKS
-from clozejax.tasks.heads import LstmCrfHead, MeanHead, PooledHead, WordsHead
+from clozejax.tasks.heads import LstmCrfHead, MeanHead, NormalizedMeanHead, PooledHead, WordsHead
 from clozejax.tasks.parse.head import Chart, ChartHead
 from clozejax.tasks.qa.heads import EndGivenStart, IndependentEnds, Pointers
 from clozejax.tasks.task import Task
@@ -45,6 +45,8 @@ class Signature:
     pooling: PoolingConfig | None = None
     prompt_lengths: dict[str, int] = dataclasses.field(default_factory=dict)
     """The tokens that each prompt keeps out of the pooling, if `prompt_mask` must mark them."""
+    windows: bool = False
+    """Whether clozejax reads a long text in windows, where the graph reads one."""
 
     def inputs(self, model: SavedModel) -> list[str]:
         names = ["input_ids", "attention_mask"]
@@ -115,7 +117,7 @@ def _pooled(task: Task, params: Params, batch: Batch) -> Arrays:
     # A choice's own `encode` wants all the options in one example. Here each is its own sequence.
     features, settings = Task.features(task, params, batch, None), task.settings
     scores_BC: Any = task.head.apply({"params": params["head"]}, features, batch, None)
-    return {"logits": scores_BC * settings.spread + settings.centre}
+    return {"logits": scores_BC * (settings.spread / settings.temperature) + settings.centre}
 
 
 def _tokens(task: Task, params: Params, batch: Batch) -> Arrays:
@@ -170,6 +172,7 @@ class _Head(NamedTuple):
 _HEADS: dict[type, _Head] = {
     PooledHead: _Head("number", _pooled),
     MeanHead: _Head("number", _pooled),
+    NormalizedMeanHead: _Head("number", _pooled),
     WordsHead: _Head("tokens", _tokens),
     LstmCrfHead: _Head("chain", _chain, by_word=True, shortest=3),
     ChartHead: _Head("chart", _chart, by_word=True, shortest=3),
@@ -251,4 +254,5 @@ def signature_of(model: SavedModel) -> Signature:
         texts=task.num_texts,
         by_word=head.by_word,
         shortest=head.shortest,
+        windows=settings.windows,
     )

@@ -1,8 +1,9 @@
 """Reading texts with classes: from a table, fastText's lines, or a folder for each class."""
 
+import collections
 import dataclasses
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, Self
 
 from clozejax.errors import InputError, flag_or_key
@@ -118,6 +119,14 @@ class ClassifyReader(TextReader[ClassExample]):
 
     def columns_of(self, examples: Sequence[ClassExample]) -> Columns:
         return dataclasses.replace(super().columns_of(examples), labels=examples[0].label_names)
+
+    def classes_of(self, examples: Sequence[ClassExample]) -> list[Hashable]:
+        """An example with several labels goes by its rarest."""
+        if self.legacy:
+            return super().classes_of(examples)
+        keys = [sorted(map(label_key, example.labels)) for example in examples]
+        counts = collections.Counter(key for row in keys for key in row)
+        return [min(row, key=counts.__getitem__, default=None) for row in keys]
 
     def for_validation(self, train: Sequence[ClassExample]) -> Self:
         multi_label = self.multi_label or isinstance(train[0].label, list)

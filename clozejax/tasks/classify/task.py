@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import logging
 import math
 import re
 from collections.abc import Sequence
@@ -17,13 +18,26 @@ from numpy.typing import ArrayLike
 from clozejax.errors import InputError
 from clozejax.layers.architecture import Batch, Params
 from clozejax.problem import Term
+from clozejax.tasks.classify.calibration import to_probabilities
 from clozejax.tasks.classify.example import ClassExample
-from clozejax.tasks.classify.metrics import ClassifyMetrics, count_labels
+from clozejax.tasks.classify.metrics import ClassifyMetrics
 from clozejax.tasks.classify.reader import ClassifyReader
 from clozejax.tasks.labels.vocabulary import LabelVocabulary, distinct
 from clozejax.tasks.pooled import PooledTask
 from clozejax.tasks.settings import TaskSettings
-from clozejax.tasks.task import Outputs, Prediction, TaskDefaults, is_example, sum_losses
+from clozejax.tasks.task import (
+    Instance,
+    Outputs,
+    Prediction,
+    TaskDefaults,
+    is_example,
+    sum_losses,
+    token_ids,
+)
+from clozejax.text.tokenizer import Tokenizer
+from clozejax.text.windows import covering_starts
+
+log = logging.getLogger(__name__)
 
 _MOST_LABELS = 10_000
 
@@ -48,7 +62,9 @@ class Classify(PooledTask[ClassExample]):
                 "for numbers, use finetune:regress."
             )
         share = min(max(len(every_label), 1) / len(examples) / len(labels), 0.5) if several else 0.5
-        return dataclasses.replace(settings, labels=labels, multi_label=several, share=share)
+        return dataclasses.replace(
+            settings, labels=labels, multi_label=several, share=share, windows=True
+        )
 
     @classmethod
     def difficulty(cls, settings: TaskSettings) -> float:
@@ -63,7 +79,8 @@ class Classify(PooledTask[ClassExample]):
         """Reads `balanced`, or `label=weight,...`, in which a missing label weighs 1."""
         weights = [1.0] * self.num_outputs
         if setting == "balanced":
-            counts = count_labels(self.targets(examples), self.num_outputs).tolist()
+            indices = [index for target in self.targets(examples) for index in target]
+            counts = np.bincount(np.array(indices, int), minlength=self.num_outputs).tolist()
             weights = [sum(counts) / len(counts) / max(count, 1) for count in counts]
         else:
             for part in setting.split(","):
@@ -96,6 +113,38 @@ class Classify(PooledTask[ClassExample]):
             for x in examples
         ]
 
+    def flags(self, examples: Sequence[ClassExample]) -> np.ndarray:
+        """Returns [examples, labels], which is 1 where the example has the label."""
+        flags_NC = np.zeros((len(examples), self.num_outputs), np.float32)
+        for row, target in enumerate(self.targets(examples)):
+            flags_NC[row, target] = 1
+        return flags_NC
+
+    def _windows(self, texts: list[np.ndarray]) -> list[list[np.ndarray]]:
+        """Covers a text with windows. Of a pair, it is the longer, and the other goes with each."""
+        kept = self.template.truncate(texts, self.settings.max_length)
+        longer = int(len(texts[-1]) > len(texts[0]))
+        ids, room = texts[longer], len(kept[longer])
+        return [
+            [*kept[:longer], ids[start : start + room], *kept[longer + 1 :]]
+            for start in covering_starts(len(ids), room)
+        ]
+
+    def encode(self, tokenizer: Tokenizer, examples: Sequence[ClassExample]) -> list[Instance]:
+        """Each window of a long text is trained towards the text's labels."""
+        if not self.settings.windows:
+            return super().encode(tokenizer, examples)
+        targets, instances = self.targets(examples), list[Instance]()
+        every_text = token_ids(tokenizer, examples)
+        for index, texts in enumerate(every_text):
+            for window in self._windows(texts):
+                length = self.template.length(window)
+                instances.append(Instance(index, length, (window, targets[index])))
+        half = self.template.room(self.settings.max_length, 2) // 2
+        if cut := sum(len(texts) > 1 and min(map(len, texts)) > half for texts in every_text):
+            log.warning("The shorter text of %d pair(s) was cut to %d tokens.", cut, half)
+        return instances
+
     def target_array(self, target: ArrayLike) -> np.ndarray:
         """Returns an index or, with several labels, a flag for each label."""
         indices = np.asarray(target, np.int32)
@@ -121,8 +170,18 @@ class Classify(PooledTask[ClassExample]):
             losses_B *= weights_C[target]
         return sum_losses(losses_B, is_example(batch))
 
-    def outputs(self, logits: jax.Array, batch: Batch) -> jax.Array:
-        return jax.nn.sigmoid(logits) if self.settings.multi_label else jax.nn.softmax(logits)
+    def join_windows(self, outputs: Outputs) -> np.ndarray:
+        """Returns a text's logits: for each label, the highest that any of its windows has."""
+        if len(outputs) == 1:
+            return outputs[0][1]
+        logits_WC = np.array([logits for _, logits in outputs])
+        if not self.settings.multi_label:
+            # A softmax ignores what a window adds to all labels alike.
+            logits_WC -= logits_WC.mean(-1, keepdims=True)
+        return logits_WC.max(0)
+
+    def probabilities(self, logits_C: np.ndarray) -> np.ndarray:
+        return to_probabilities(logits_C / self.settings.temperature, self.settings.multi_label)
 
     def choose(self, probabilities: np.ndarray) -> list[int]:
         """Returns the indices of the labels that these probabilities predict."""
@@ -131,7 +190,10 @@ class Classify(PooledTask[ClassExample]):
         return [int(probabilities.argmax())]
 
     def decode(self, example: ClassExample, outputs: Outputs) -> Prediction:
-        labels, probabilities = self.settings.labels, outputs[0][1]
+        if not any(text.strip() for text in example.texts):
+            nothing: Prediction = {"labels": []} if self.settings.multi_label else {"label": None}
+            return nothing | {"probabilities": {}}
+        labels, probabilities = self.settings.labels, self.probabilities(self.join_windows(outputs))
         by_label = dict(zip(map(str, labels), probabilities.tolist(), strict=True))
         chosen = [labels[index] for index in self.choose(probabilities)]
         if self.settings.multi_label:
@@ -139,6 +201,11 @@ class Classify(PooledTask[ClassExample]):
         return {"label": chosen[0], "probabilities": by_label}
 
     def csv_cells(self, prediction: Prediction) -> Prediction:
+        if not prediction["probabilities"]:
+            several = self.settings.multi_label
+            return dict.fromkeys(
+                ("labels", "probabilities") if several else ("label", "probability"), ""
+            )
         labels = prediction["labels"] if self.settings.multi_label else [prediction["label"]]
         probabilities = [round(prediction["probabilities"][str(label)], 6) for label in labels]
         if not self.settings.multi_label:

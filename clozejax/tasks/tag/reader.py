@@ -5,7 +5,7 @@ import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
-from clozejax.errors import InputError, config_key
+from clozejax.errors import InputError, config_key, flag
 from clozejax.io.cells import is_blank, parse_cell, strings_in, whole_number
 from clozejax.io.detect import FileStart, Guess, detect
 from clozejax.io.formats import Format
@@ -24,6 +24,7 @@ from clozejax.tasks.tag.example import TAG_COLUMNS, WORD_COLUMNS, TagExample
 from clozejax.tasks.tag.schemes import ENTITY_TAG, as_bio, usual_spellings
 from clozejax.tasks.tag.spans import read_spans, report_spans, spans_as_tags
 from clozejax.tasks.tag.word_rows import SENTENCE_ID, join_word_rows
+from clozejax.text.hard_wraps import is_hard_wrapped, paragraphs
 from clozejax.text.words import Sentence
 
 _CONLL_EXTENSIONS = {"conll", "conllu", "conllup", "iob", "iob2", "bio", "bioes", "bmes"}
@@ -85,11 +86,23 @@ class TagReader(Reader[TagExample]):
         guesses = (
             Guess(Format.TSV, self._is_table, instead_of=unclear),
             Guess(Format.CONLL, self._is_conll, instead_of=unclear),
+            Guess(Format.TEXT, lambda start: is_hard_wrapped(start.lines)),
         )
         if (format := detect(source, self.options, guesses)) == Format.CONLL:
             return conll.sentences(source, self)
         columns = self.column_names("text", "text", *WORD_COLUMNS)
+        if format == Format.TEXT:
+            return self._paragraphs(source, columns[0])
         return join_word_rows(source.records(self.options, columns, format), self)
+
+    def _paragraphs(self, source: Source, column: str) -> Iterator[Record]:
+        if not self.options.input_format:
+            self.notes.warn(
+                f"{source} is hard-wrapped, so each paragraph is one text. For a text on each "
+                f"line, give {flag('input_format', 'lines')}."
+            )
+        for number, text in paragraphs(source.lines(self.options.encoding)):
+            yield Record({column: text}, f"{source}, line {number}")
 
     def _is_tagged(self, record: Record) -> bool:
         tags = record.optional(*_columns_for(record, self, "label", *_LABEL_COLUMNS))
