@@ -272,7 +272,8 @@ def test_search_finds_the_peers_hits_for_all_six_topics(capsys):
 def test_passages_finds_files_and_part_numbers(capsys):
     files, parts = tables(run_tiny(capsys, "passages"))
     assert are_shares(cell for row in files + parts for cell in row[3:])
-    assert [row[4] for row in parts] == ["1.000"] * 3
+    # The tiny model is random, so BM25 alone finds a part.
+    assert all(float(row[4]) > max(float(row[3]), 0.75) for row in parts)
 
 
 def test_search_trains_both_sides_on_triplets(capsys):

@@ -131,7 +131,8 @@ class Sheet:
         examples = [self.examples[row] for row in held_out_logits]
         logits_NC, settings = np.array(list(held_out_logits.values())), self.task.settings
         temperature, loss = calibrate(logits_NC, self.task.flags(examples), settings.multi_label)
-        settings = dataclasses.replace(settings, temperature=temperature)
+        if not self.task.class_weights:
+            settings = dataclasses.replace(settings, temperature=temperature)
         task = dataclasses.replace(self.task, settings=settings)
         metrics = ClassifyMetrics(task, fold_count)
         predictions = list(map(metrics.of_logits, logits_NC))

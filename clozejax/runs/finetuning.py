@@ -64,7 +64,9 @@ class FineTuningValidator:
 
     def __call__(self, trainer: Trainer, params: Params) -> Validation:
         assert self.held_out
-        return Validation(*self.held_out(trainer.mesh, params))
+        # A temperature would undo the tilt that class weights are for.
+        fixed = self.sheet.task.settings if self.sheet and self.sheet.task.class_weights else None
+        return Validation(*self.held_out(trainer.mesh, params, fixed))
 
 
 class FineTuningData(TrainingData):

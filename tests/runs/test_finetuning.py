@@ -157,5 +157,7 @@ def test_a_glue_folder_is_enough_for_its_preset(name, trained, cli, tmp_path):
     keys = [f"--config.init_from={trained('bert')}", f"--config.data.train={REAL_DATA}/glue/{name}"]
     (prepared,) = cli("prepare", "--config", preset, "--workdir", tmp_path, *keys)
     lines = (REAL_DATA / "glue" / name / "train.tsv").read_bytes().strip().count(b"\n") + 1
-    assert prepared["rows"] == lines - (name != "CoLA")
+    examples = lines - (name != "CoLA")
+    # A long example has a sequence for each of its windows.
+    assert f"{examples:,} examples to train on" in cli.stderr and prepared["rows"] >= examples
     assert ("dev_mismatched.tsv" in cli.stderr) == (name == "MNLI")
