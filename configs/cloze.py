@@ -38,8 +38,8 @@ def get_config(variant: str = "tiny") -> ConfigDict:
         bias=False,
         positions="rotary",
         query="residual",
-        # Its gain is measured only at this size, and on a GPU it is estimated to cost 9% of a step.
-        qk_norm=variant == "tiny",
+        # It is measured only up to a width of 256, and would add an estimated 9% to `base`'s step.
+        qk_norm=variant in ("tiny", "small"),
     )
     config.objective.update(name="cloze", whole_words=True)
     config.train.update(steps=steps, batch_size=batch_size)
