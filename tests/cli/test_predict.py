@@ -78,7 +78,8 @@ def test_a_regression_cuts_a_long_text_and_says_so_and_a_classifier_does_not(tun
     (path := tmp_path / "a.txt").write_text("The cat purrs.\n\n" + "all day " * 50)
     assert len(cli("predict", tuned("classify"), path)) == 3
     assert "cut" not in cli.stderr
-    assert len(cli("predict", tuned("regress"), path)) == 3
+    pairs = [{"text": "The cat", "text_pair": x} for x in ("at night", "all", "all day " * 50)]
+    assert len(cli("predict", tuned("regress"), sets.write(tmp_path / "a.jsonl", pairs))) == 3
     assert "1 of 3 examples were cut to 24 tokens" in cli.stderr
 
 
