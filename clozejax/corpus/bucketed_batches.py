@@ -9,6 +9,16 @@ import numpy as np
 from clozejax.text.template import Row, stack_rows
 
 
+def shuffled_by_class(order: np.ndarray, class_ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Groups shuffled examples by class. Returns them, and which ones are the first of a pair.
+
+    In a class of odd size, the last example forms a pair by itself.
+    """
+    order = order[np.argsort(class_ids[order], kind="stable")]
+    class_id = class_ids[order]
+    return order, (np.arange(len(class_id)) - np.searchsorted(class_id, class_id)) % 2 == 0
+
+
 class BucketedBatches:
     """Gives every example once in each epoch. Without a seed, they come shortest first."""
 
@@ -38,6 +48,10 @@ class BucketedBatches:
             self._seed,
         )
 
+    @property
+    def padded_lengths(self) -> np.ndarray:
+        return self._lengths
+
     def __len__(self) -> int:
         return len(self._lengths)
 
@@ -60,10 +74,7 @@ class BucketedBatches:
         return [batches[index] for index in random.permutation(len(batches))]
 
     def _pair_by_class(self, order: np.ndarray, random: np.random.Generator) -> np.ndarray:
-        order = order[np.argsort(self._class_ids[order], kind="stable")]
-        class_id = self._class_ids[order]
-        # In a class of odd size, the last example forms a pair by itself.
-        is_first = (np.arange(len(class_id)) - np.searchsorted(class_id, class_id)) % 2 == 0
+        order, is_first = shuffled_by_class(order, self._class_ids)
         lengths = np.maximum.reduceat(self._lengths[order], np.flatnonzero(is_first))
         pair_ids = is_first.cumsum() - 1
         return order[np.lexsort([random.permutation(len(lengths))[pair_ids], lengths[pair_ids]])]
@@ -73,10 +84,10 @@ class BucketedBatches:
         epoch, index = divmod(step, self.steps_per_epoch)
         return self._epoch(epoch)[index]
 
-    def longest(self) -> Row:
-        """Returns a batch with the shapes of the longest one."""
+    def longest(self, sequences: int) -> Row:
+        """Returns a batch of so many sequences, with the shapes of the longest one."""
         index = int(self._lengths.argmax())
-        return stack_rows([self._make_sequence(index, int(self._lengths[index]))], self.batch_size)
+        return stack_rows([self._make_sequence(index, int(self._lengths[index]))], sequences)
 
     def at(self, step: int, rows: Sequence[int]) -> Row:
         members = self.members(step).tolist()

@@ -14,6 +14,11 @@ _WORTH_COMPILING = 0.1
 _QUADRATIC_FROM = 200
 
 
+def padded_work(lengths: np.ndarray) -> np.ndarray:
+    """Estimates what a sequence of each length costs, in units of one token's linear layers."""
+    return lengths * (1 + lengths / _QUADRATIC_FROM)
+
+
 def bucket_lengths(
     lengths: Sequence[int], limit: int, max_buckets: int, step: int = 8
 ) -> list[int]:
@@ -28,7 +33,7 @@ def bucket_lengths(
 
     def work(buckets: list[int]) -> float:
         padded = np.take(buckets, np.searchsorted(buckets, candidates))
-        return float(padded * (1 + padded / _QUADRATIC_FROM) @ counts)
+        return float(padded_work(padded) @ counts)
 
     buckets = [int(candidates[-1])]
     while len(buckets) < max_buckets:

@@ -60,12 +60,13 @@ def build_mesh(data: int, fsdp: int, tensor: int, devices: Sequence[jax.Device] 
     )
 
 
-def _batch_shards(mesh: Mesh) -> int:
+def batch_shards(mesh: Mesh) -> int:
+    """Returns the number of parts that a batch is split into."""
     return mesh.shape["data"] * mesh.shape["fsdp"]
 
 
 def check_batch(mesh: Mesh, batch_size: int, accumulate: int) -> None:
-    if batch_size % (_batch_shards(mesh) * accumulate):
+    if batch_size % (batch_shards(mesh) * accumulate):
         raise InputError(
             f"train.batch_size={batch_size} must be a multiple of train.accumulate × mesh.data × "
             f"mesh.fsdp, which is {accumulate} × {mesh.shape['data']} × {mesh.shape['fsdp']}."
@@ -113,7 +114,7 @@ def per_device(mesh: Mesh, kernel: Callable[..., jax.Array]) -> Callable[..., ja
     def run(query_BLHE: jax.Array, *rest: jax.Array) -> jax.Array:
         if is_per_replica():
             return kernel(query_BLHE, *rest)
-        batch = None if len(query_BLHE) % _batch_shards(mesh) else ROWS[0]
+        batch = None if len(query_BLHE) % batch_shards(mesh) else ROWS[0]
         heads = None if query_BLHE.shape[2] % mesh.shape["tensor"] else "tensor"
         spec = PartitionSpec(batch, None, heads)
         inputs = (spec, spec, spec, PartitionSpec(batch))
@@ -128,7 +129,7 @@ def shard_batch_axis(mesh: Mesh, array: jax.Array) -> jax.Array:
 
     Left alone, the compiler may shard activations as fsdp shards the weights that they meet.
     """
-    if is_per_replica() or len(array) % _batch_shards(mesh):
+    if is_per_replica() or len(array) % batch_shards(mesh):
         return array
     rest = [PartitionSpec.UNCONSTRAINED if mesh.shape["tensor"] > 1 else None] * (array.ndim - 1)
     return jax.lax.with_sharding_constraint(array, NamedSharding(mesh, PartitionSpec(*ROWS, *rest)))
@@ -159,7 +160,7 @@ def local_batch_indices(mesh: Mesh, batch_size: int) -> tuple[int, ...]:
 
 def put_batch(mesh: Mesh, batch: dict[str, np.ndarray]) -> Batch:
     """Builds the global batch from this host's part of it."""
-    sharding, shards = NamedSharding(mesh, ROWS), _batch_shards(mesh)
+    sharding, shards = NamedSharding(mesh, ROWS), batch_shards(mesh)
     size = len(batch["tokens"]) * shards // len(local_batch_indices(mesh, shards))
     return {
         name: jax.make_array_from_process_local_data(sharding, x, (size, *x.shape[1:]))

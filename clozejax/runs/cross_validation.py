@@ -9,7 +9,6 @@ import jax
 import numpy as np
 import threadpoolctl
 
-from clozejax.corpus.bucketed_batches import BucketedBatches
 from clozejax.devices.mesh import local_batch_indices, put_batch
 from clozejax.errors import Diverged, Stopped
 from clozejax.layers.architecture import Batch, Params
@@ -17,6 +16,7 @@ from clozejax.layers.dropout import Seeds
 from clozejax.model.predicting import Predictor, by_example
 from clozejax.model.runner import MeshRunner
 from clozejax.runs.starting_model import match_pretrained
+from clozejax.runs.task_batches import TaskBatches
 from clozejax.store.saved import SavedModel
 from clozejax.tasks.classify.calibration import calibrate
 from clozejax.tasks.classify.example import ClassExample
@@ -50,7 +50,7 @@ class Sheet:
     start: SavedModel
     reader: AnyReader
     examples: Sequence[ClassExample]
-    batches: BucketedBatches
+    batches: TaskBatches
     example_of_instance: np.ndarray
     """These two are of the run's training data, which is all the examples if it cross-validates."""
 
@@ -93,7 +93,7 @@ class Sheet:
         return fit, self._measure(logits, _LINEAR_FOLDS) if logits else Validation({})
 
     def _fine_tune(
-        self, trainer: Trainer, batches: BucketedBatches, stop: Callable[[], bool]
+        self, trainer: Trainer, batches: TaskBatches, stop: Callable[[], bool]
     ) -> Params:
         """Repeats the run on other batches, for as many epochs, and writes nothing."""
         state, seed = trainer.init(self.starting_params(trainer)), np.uint32(trainer.seed)

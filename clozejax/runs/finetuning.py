@@ -14,14 +14,15 @@ from clozejax.families import family_of
 from clozejax.families.family import Encoder
 from clozejax.io.notes import Notes
 from clozejax.layers.architecture import Params
-from clozejax.model.predicting import padded_batches
 from clozejax.model.validation import TaskValidator
 from clozejax.problem import Problem
 from clozejax.runs import small_sheets
 from clozejax.runs.cross_validation import Sheet
+from clozejax.runs.task_batches import choose_packing, task_batches
 from clozejax.runs.training_data import TrainingData, Validator
 from clozejax.spec.keys import RunSpec
 from clozejax.spec.resolve import head_of
+from clozejax.store.runs import RunRecord
 from clozejax.store.saved import ModelConfig, SavedModel
 from clozejax.tasks import TASKS
 from clozejax.tasks.classify.task import Classify
@@ -35,8 +36,6 @@ from clozejax.training.step import Trainer
 
 log = logging.getLogger(__name__)
 
-# A run compiles its step for at most this many sequence lengths.
-_MOST_LENGTHS = 5
 # Without a length in the config, a run has enough epochs for so many updates, within these bounds.
 _UPDATES, _FEWEST_EPOCHS, _MOST_EPOCHS = 1000, 3, 30
 
@@ -70,16 +69,17 @@ class FineTuningValidator:
 
 
 class FineTuningData(TrainingData):
-    def __init__(self, spec: RunSpec, reader_version: int) -> None:
+    def __init__(self, spec: RunSpec, reader_version: int, resumed: RunRecord | None) -> None:
+        self._resumed = resumed
         self._task_class, self.reader_version = TASKS[spec.task.name], reader_version
         if legacy := reader_version == 1:
             log.info("This began under an earlier release, and keeps its examples and their split.")
         self._data = data = task_data_of(spec, legacy=legacy)
         data.log_summary()
-        self._train, self._valid = data.train, data.valid
+        self.train, self.valid = data.train, data.valid
         if not data.valid and spec.data.hold_out:
-            self._train, held_out = hold_out(data.reader, data.train, spec.data.hold_out)
-            self._valid = {"held out": held_out}
+            self.train, held_out = hold_out(data.reader, data.train, spec.data.hold_out)
+            self.valid = {"held out": held_out}
         self._fingerprints = data.fingerprints()
         self.files = [source.path for sources in data.sources.values() for source in sources]
 
@@ -127,7 +127,7 @@ class FineTuningData(TrainingData):
         return SavedModel(config, start.tokenizer, params)
 
     def texts(self) -> Iterator[str]:
-        return (text for example in self._train for text in example.texts)
+        return (text for example in self.train for text in example.texts)
 
     def build(
         self, spec: RunSpec, model: SavedModel, encoder: Encoder
@@ -136,7 +136,7 @@ class FineTuningData(TrainingData):
         config, batch_size = model.config, spec.train.batch_size
         plain = self._task_class(encoder, model.template, model.config.task, pooling=config.pooling)
         task = dataclasses.replace(plain, dropout=spec["task.dropout"])
-        train, held_out, sheet = self._train, None, None
+        train, held_out, sheet = self.train, None, None
         if self.cross_validates(spec):
             train = valid = self._data.train
             require(
@@ -146,7 +146,7 @@ class FineTuningData(TrainingData):
             )
             log.info("%s examples to train on, measured by cross-validation.", f"{len(train):,}")
         else:
-            valid = [example for part in self._valid.values() for example in part]
+            valid = [example for part in self.valid.values() for example in part]
             log.info(
                 "%s examples to train on, %s to validate.", f"{len(train):,}", f"{len(valid):,}"
             )
@@ -154,9 +154,15 @@ class FineTuningData(TrainingData):
             task = task.with_class_weights(spec.task.class_weights, train)
         instances = task.encode(model.tokenizer, train)
         require(instances, "data.train has no example with words.")
-        batches = padded_batches(task, instances, batch_size, _MOST_LENGTHS, seed=spec.seed)
+        if self._resumed:
+            batches = task_batches(spec, task, instances, self._resumed.packing)
+        else:
+            # A run that joins an earlier release's sweep must train as the others did.
+            packs = self.reader_version > 1 and spec.train.epochs != 0
+            packing = choose_packing(spec, task, instances) if packs else None
+            batches = task_batches(spec, task, instances, packing)
         if not self.cross_validates(spec):
-            held_out = TaskValidator(plain, model.tokenizer, self._valid, batch_size)
+            held_out = TaskValidator(plain, model.tokenizer, self.valid, batch_size)
         if isinstance(task, Classify) and self.reader_version > 1:
             examples: Any = self._data.train
             owners = np.array([instance.example for instance in instances])

@@ -79,6 +79,7 @@ def _first_record(setup: TrainSetup, trainer: Trainer) -> RunRecord:
         data_order=setup.batches.order if isinstance(setup.batches, MixedBatches) else None,
         warmup_steps=setup.warmup_steps,
         decay_from=setup.decay_from,
+        packing=setup.packing,
         wandb_id=(resumed and resumed.wandb_id)
         or (uuid.uuid4().hex if setup.spec.train.wandb else ""),
     )

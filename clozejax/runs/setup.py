@@ -7,6 +7,7 @@ from pathlib import Path
 
 from jax.sharding import Mesh
 
+from clozejax.corpus.balanced_batches import BalancedBatches, Packing
 from clozejax.corpus.batches import Batches
 from clozejax.corpus.mixture import MixedBatches
 from clozejax.devices.execution import execution_for
@@ -25,6 +26,7 @@ from clozejax.runs.finetuning import FineTuningData, FineTuningValidator
 from clozejax.runs.new_words import WantedWords, wanted_words
 from clozejax.runs.pretraining import PretrainingData
 from clozejax.runs.starting_model import StartingModel
+from clozejax.runs.task_batches import batch_layout
 from clozejax.runs.training_data import TrainingData, Validator
 from clozejax.runs.workdir import Workdir
 from clozejax.spec.keys import RunSpec
@@ -76,6 +78,11 @@ class TrainSetup:
         return self.validator.sheet if isinstance(self.validator, FineTuningValidator) else None
 
     @property
+    def packing(self) -> Packing | None:
+        """The shapes of a task's batches, if they are packed."""
+        return self.batches.packing if isinstance(self.batches, BalancedBatches) else None
+
+    @property
     def warmup_steps(self) -> int:
         """A run that is made longer keeps its warm-up, and so does a branch that sets no other."""
         warmup, parent = self.spec.optimizer.warmup, self.parent
@@ -102,7 +109,7 @@ class TrainSetup:
         steps = self.steps
         decay = min(in_steps(self.spec.optimizer.decay, steps), max(steps - self.decay_from, 0))
         spec = self.spec.changed({"optimizer.warmup": self.warmup_steps, "optimizer.decay": decay})
-        return trainer_of(spec, self.problem, mesh, steps)
+        return trainer_of(spec, self.problem, mesh, steps, self.packing)
 
     @property
     def has_finished(self) -> bool:
@@ -176,7 +183,7 @@ def _read_data(
     try:
         if spec.pretrains:
             return PretrainingData(spec, resumed, parent, reader_version)
-        return FineTuningData(spec, reader_version)
+        return FineTuningData(spec, reader_version, resumed)
     except InputError as error:
         if not resumed or workdir.spec().data.train == spec.data.train:
             raise
@@ -271,8 +278,9 @@ def optimizer_settings(spec: RunSpec) -> OptimizerSettings:
     return OptimizerSettings(**{name: spec[f"optimizer.{name}"] for name in names})
 
 
-def trainer_of(spec: RunSpec, problem: Problem, mesh: Mesh, steps: int) -> Trainer:
-    batch = (spec.train.batch_size, spec.train.accumulate)
-    return Trainer.of(
-        problem, optimizer_settings(spec), steps, mesh, *batch, spec.seed, spec.train.average
-    )
+def trainer_of(
+    spec: RunSpec, problem: Problem, mesh: Mesh, steps: int, packing: Packing | None = None
+) -> Trainer:
+    sequences, accumulate = batch_layout(spec, mesh, packing)
+    settings, average = optimizer_settings(spec), spec.train.average
+    return Trainer.of(problem, settings, steps, mesh, sequences, accumulate, spec.seed, average)

@@ -54,6 +54,7 @@ def check_run(spec: RunSpec) -> None:
             or spec.optimizer.decay == KEYS["optimizer.decay"].default,
             "optimizer.decay needs optimizer.schedule=wsd.",
         )
+    require(train.pack is None or not spec.pretrains, "train.pack is only for fine-tuning.")
     classifies = spec.task.name == "classify"
     require(train.epochs != 0 or classifies, "train.epochs must be above 0.")
     require(spec.optimizer.learning_rate != 0, "optimizer.learning_rate must be above 0.")

@@ -242,7 +242,12 @@ class TrainSpec:
     tokens: int | None = _changeable(
         None, "pretraining: the run's length in tokens", least=1, below=2**63
     )
-    batch_size: int = _key(32, "sequences per update, over all devices", least=1, below=2**24)
+    batch_size: int = _key(
+        32, "sequences per update, or a task's examples, over all devices", least=1, below=2**24
+    )
+    pack: bool | None = _key(
+        None, "tasks: put several examples into a sequence; unset, where that saves work"
+    )
     accumulate: int = _changeable(1, "how many microbatches an update is computed in", least=1)
     log_every: int = _changeable(10, "steps between lines of `metrics.jsonl`", least=1)
     eval_every: int | None = _changeable(

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import jax
 
+from clozejax.corpus.balanced_batches import Packing
 from clozejax.corpus.mixture import DataOrder, DataPosition
 from clozejax.disk.cache import fingerprint
 from clozejax.disk.checksums import file_checksum
@@ -68,6 +69,8 @@ class RunRecord:
     decay_from: int = 0
     """The earliest step at which `wsd` decays: a branch's first, if its parent was holding."""
     wandb_id: str = ""
+    packing: Packing | None = None
+    """For a task: the shapes of its batches, if they are packed."""
 
     def to_json(self) -> JsonObject:
         fields = dataclasses.asdict(self)
@@ -82,6 +85,8 @@ class RunRecord:
             fields["config"] = ModelConfig.from_json(fields.pop("description"), path)
             if order := fields.get("data_order"):
                 fields["data_order"] = DataOrder.from_json(order)
+            if packing := fields.get("packing"):
+                fields["packing"] = Packing(**packing | {"lengths": tuple(packing["lengths"])})
             return cls(**fields)
         except (KeyError, TypeError) as error:
             raise InputError(f"{path} does not describe a run: {error}") from None

@@ -28,6 +28,8 @@ class Head(Layer):
     """Whether that mean is scaled to a root mean square of 1."""
     frozen: ClassVar[bool] = False
     """Whether the encoder under it must stay as it is."""
+    is_light: ClassVar[bool] = False
+    """Whether it costs next to nothing beside the encoder, also on rows of mostly padding."""
     dropout_rate: ClassVar[float] = 0.1
     """The `rate`, if the config has none."""
 
@@ -55,6 +57,7 @@ class Head(Layer):
 
 class PooledHead(Head):
     pooled: ClassVar[bool | None] = True
+    is_light: ClassVar[bool] = True
 
     @nn.compact
     def __call__(self, features: Features, batch: Batch, seeds_B: Seeds) -> jax.Array:
@@ -71,6 +74,8 @@ class NormalizedMeanHead(MeanHead):
 
 class WordsHead(Head):
     """Scores each word by its first token. A linear tagger has no transitions."""
+
+    is_light: ClassVar[bool] = True
 
     @nn.compact
     def __call__(self, features: Features, batch: Batch, seeds_B: Seeds) -> TagLogits:

@@ -2,7 +2,6 @@
 
 import abc
 import dataclasses
-import functools
 import logging
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Generic, NamedTuple, Self
@@ -19,6 +18,7 @@ from clozejax.problem import Carry, Hparams, Problem, Term, Terms
 from clozejax.tasks.heads import Head
 from clozejax.tasks.labels.vocabulary import LabelVocabulary
 from clozejax.tasks.metrics import Metrics
+from clozejax.tasks.packing import as_rows, encode_packed
 from clozejax.tasks.reader import AnyReader, E, Example
 from clozejax.tasks.settings import TaskSettings
 from clozejax.text.pooling_config import PoolingConfig
@@ -26,6 +26,8 @@ from clozejax.text.template import Row, Template, TokenSequence, stack_rows
 from clozejax.text.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)
+
+_MOST_OUTPUTS_PER_PACKED_TOKEN = 128
 
 Prediction = dict[str, Any]
 """The fields that `predict` prints for one example."""
@@ -182,22 +184,33 @@ class Task(Problem, Generic[E]):
         kind, encoder = self.heads[self.settings.head], self.encoder
         return kind(encoder.architecture, encoder.execution, self.num_outputs, self.dropout)
 
+    @property
+    def gains_from_packing(self) -> bool:
+        """Whether packing spares nearly all the work on padding. A head still reads padded rows."""
+        kind = type(self)
+        is_usual = (kind.features, kind.logits) == (Task.features, Task.logits)
+        is_narrow = self.head.pooled or self.num_outputs <= _MOST_OUTPUTS_PER_PACKED_TOKEN
+        return is_usual and is_narrow and self.head.is_light
+
     def features(self, params: Params, batch: Batch, seeds_B: Seeds) -> Features:
         frozen = self.settings.frozen
-        seeds_B = None if frozen else seeds_B
-        if self.head.pools_by_mean:
-            features: Any = self.encoder.apply({"params": params}, batch, seeds_B)
-            texts = self.num_texts
-            opening = [name for name, _, _ in self.template.slots(texts)].index("A")
-            tokens_BLD = features.tokens.astype(jnp.float32)
-            pooled = pool_examples(tokens_BLD, batch, texts, opening)
-            if self.head.normalizes:
-                pooled *= jax.lax.rsqrt(jnp.square(pooled).mean(-1, keepdims=True) + 1e-12)
-            return features.replace(pooled=pooled)
-        if self.head.pooled:
-            return self.encoder.features_at(params, batch, seeds_B, batch["tokens"][:, :0])
-        features = self.encoder.apply({"params": params}, batch, seeds_B, all_layers=frozen)
-        return features
+        only_pooled = self.head.pooled and not self.head.pools_by_mean
+
+        def encode(batch: Batch, seeds_B: Seeds) -> Any:
+            if only_pooled:
+                return self.encoder.features_at(params, batch, seeds_B, batch["tokens"][:, :0])
+            all_layers = frozen and not self.head.pools_by_mean
+            return self.encoder.apply({"params": params}, batch, seeds_B, all_layers=all_layers)
+
+        features = encode_packed(encode, batch, None if frozen else seeds_B)
+        if not self.head.pools_by_mean:
+            return features
+        texts = self.num_texts
+        opening = [name for name, _, _ in self.template.slots(texts)].index("A")
+        pooled = pool_examples(features.tokens.astype(jnp.float32), batch, texts, opening)
+        if self.head.normalizes:
+            pooled *= jax.lax.rsqrt(jnp.square(pooled).mean(-1, keepdims=True) + 1e-12)
+        return features.replace(pooled=pooled)
 
     def logits(self, params: Params, batch: Batch, seeds_B: Seeds = None) -> PyTree:
         features = self.features(params, batch, seeds_B)
@@ -234,14 +247,19 @@ class Task(Problem, Generic[E]):
         hparams: Hparams,
         train: bool = True,
     ) -> tuple[Terms, Carry]:
-        logits = self.logits(params, batch, dropout_seeds(keys_B) if train else None)
-        return {self.settings.name: self.loss_term(logits, batch)}, carry
+        rows, seeds_B = as_rows(batch, dropout_seeds(keys_B) if train else None)
+        return {self.settings.name: self.loss_term(self.logits(params, rows, seeds_B), rows)}, carry
 
     def coupled_loss(
         self, params: Params, batch: Batch, keys_B: jax.Array, in_parts: Callable[..., PyTree]
     ) -> Terms:
-        logits = in_parts(functools.partial(self.logits, params), batch, dropout_seeds(keys_B))
-        return {self.settings.name: self.loss_term(logits, batch)}
+        def by_sequence(part: Batch, seeds_R: jax.Array) -> PyTree:
+            logits = self.logits(params, *as_rows(part, seeds_R))
+            return jax.tree.map(lambda x: x.reshape(len(seeds_R), -1, *x.shape[1:]), logits)
+
+        logits = in_parts(by_sequence, batch, dropout_seeds(keys_B))
+        logits = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), logits)
+        return {self.settings.name: self.loss_term(logits, as_rows(batch, None)[0])}
 
 
 AnyTask = Task[Any]

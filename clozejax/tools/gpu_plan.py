@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.experimental.compilation_cache.compilation_cache import reset_cache
 
-from clozejax.corpus.bucketed_batches import BucketedBatches
+from clozejax.corpus.balanced_batches import BalancedBatches
 from clozejax.devices.execution import on_mesh
 from clozejax.devices.kernels import kernel_for
 from clozejax.devices.mesh import build_mesh
@@ -28,7 +28,10 @@ from clozejax.families import build_encoder
 from clozejax.layers.architecture import Batch
 from clozejax.layers.fused import Kernel
 from clozejax.runs.setup import set_up, trainer_of
+from clozejax.runs.task_batches import TaskBatches, batch_layout
 from clozejax.spec.keys import RunSpec
+from clozejax.tasks.packing import slots_of
+from clozejax.text.template import Template
 from clozejax.tools.plan import Fit, MemoryModel, Plan, blank_batch, plan, problem_of
 
 log = logging.getLogger(__name__)
@@ -72,20 +75,22 @@ class GpuPlan(NamedTuple):
     program: CompiledStep
 
 
-def _problem_and_batch(spec: RunSpec, count: int) -> tuple[RunSpec, Any, Batch]:
-    """Returns the run's problem and its largest batch. Only a task's data is read."""
+def _problem_and_batches(spec: RunSpec, count: int) -> tuple[RunSpec, Any, TaskBatches | None]:
+    """Returns the run's problem and, if it is a task that has data, its batches."""
     settled, problem = problem_of(spec, count)
-    if not spec.pretrains and spec.data.train:
-        with tempfile.TemporaryDirectory() as empty:
-            setup = set_up(spec, Path(empty, "run"), on_devices=False)
-        assert isinstance(setup.batches, BucketedBatches)
-        encoder = build_encoder(setup.problem.encoder.architecture, problem.encoder.execution)
-        task: Any = setup.problem
-        return settled, dataclasses.replace(task, encoder=encoder), setup.batches.longest()
-    batch = dict(blank_batch(problem.template, settled.train.batch_size, settled.length))
-    if settled.objective.reverse:
-        batch["reversed"] = np.zeros(settled.train.batch_size, bool)
-    return settled, problem, batch
+    if spec.pretrains or not spec.data.train:
+        return settled, problem, None
+    with tempfile.TemporaryDirectory() as empty:
+        setup: Any = set_up(spec, Path(empty, "run"), on_devices=False)
+    encoder = build_encoder(setup.problem.encoder.architecture, problem.encoder.execution)
+    return settled, dataclasses.replace(setup.problem, encoder=encoder), setup.batches
+
+
+def _blank_batch(spec: RunSpec, template: Template) -> Batch:
+    batch = dict(blank_batch(template, spec.train.batch_size, spec.length))
+    if spec.objective.reverse:
+        batch["reversed"] = np.zeros(spec.train.batch_size, bool)
+    return batch
 
 
 def _with_precision_of(gpu: str, spec: RunSpec) -> RunSpec:
@@ -97,8 +102,11 @@ def _with_precision_of(gpu: str, spec: RunSpec) -> RunSpec:
 def compile_step(spec: RunSpec, gpu: str, count: int) -> CompiledStep:
     """Compiles the run's training step for `count` GPUs of one kind."""
     devices = virtual_devices(gpu, count)
-    spec, problem, batch = _problem_and_batch(_with_precision_of(gpu, spec), count)
+    spec, problem, batches = _problem_and_batches(_with_precision_of(gpu, spec), count)
     mesh = build_mesh(**vars(spec.mesh), devices=devices)
+    packing = batches.packing if isinstance(batches, BalancedBatches) else None
+    sequences, _ = batch_layout(spec, mesh, packing)
+    batch = batches.longest(sequences) if batches else _blank_batch(spec, problem.template)
     inputs = jax.tree.map(
         lambda x: jax.ShapeDtypeStruct(np.shape(x), jnp.result_type(x)),
         (batch, problem.hparams, np.uint32(0), np.float32(0)),
@@ -107,14 +115,14 @@ def compile_step(spec: RunSpec, gpu: str, count: int) -> CompiledStep:
     def compile_with(kernel: Kernel | None, note: str = "") -> CompiledStep:
         execution = on_mesh(dataclasses.replace(problem.encoder.execution, kernel=kernel), mesh)
         encoder = build_encoder(problem.encoder.architecture, execution)
-        trainer = trainer_of(spec, dataclasses.replace(problem, encoder=encoder), mesh, 1)
+        trainer = trainer_of(spec, dataclasses.replace(problem, encoder=encoder), mesh, 1, packing)
         compiled = trainer.update.lower(trainer.abstract_state, *inputs).compile()
         text, memory = compiled.as_text(), compiled.memory_analysis()
         assert text and memory
         held = memory.argument_size_in_bytes + memory.temp_size_in_bytes
         held += memory.output_size_in_bytes - memory.alias_size_in_bytes
         costs = profile(text, GPUS[gpu], unknown_trips=spec.train.loss_chunks)
-        return CompiledStep(text, held, costs, batch["tokens"].size, note)
+        return CompiledStep(text, held, costs, batch["tokens"].size // slots_of(batch), note)
 
     kernel = kernel_for(problem.encoder.execution.dtype, devices[0])
     if not (kernel and spec.train.fused_attention):

@@ -32,7 +32,9 @@ def gather_rows(state: PyTree, batch: Batch) -> tuple[PyTree, Batch, jax.Array]:
     Returns that state, the batch with its tokens renumbered to match, and the tokens' real ids.
     """
     tokens, vocabulary = batch["tokens"], len(state.params[TABLE])
-    size = min(tokens.size, vocabulary)
+    # The slots of a packed sequence hold one row's worth of tokens, and two kinds of padding.
+    most = tokens[:, 0].size + 2 if "packed" in batch else tokens.size
+    size = min(most, vocabulary)
     ids, indices = jnp.unique(tokens, return_inverse=True, size=size, fill_value=vocabulary)
     small_state = _map_tables(lambda x: x.at[ids].get(mode="clip"), state)
     return small_state, {**batch, "tokens": indices.reshape(tokens.shape)}, ids

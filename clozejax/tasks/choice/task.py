@@ -1,6 +1,5 @@
 """Multiple choice: each option is paired with the context and gets a score."""
 
-import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import ClassVar, NamedTuple
 
@@ -15,6 +14,7 @@ from clozejax.problem import Term
 from clozejax.tasks.choice.reader import ChoiceExample, ChoiceReader
 from clozejax.tasks.heads import Head, PooledHead
 from clozejax.tasks.metrics import Metrics, Report
+from clozejax.tasks.packing import slots_of
 from clozejax.tasks.task import (
     Instance,
     Outputs,
@@ -59,6 +59,7 @@ class Choice(Task[ChoiceExample]):
     heads: ClassVar[Mapping[str, type[Head]]] = {"linear": PooledHead}
     defaults = TaskDefaults(preset={"train.batch_size": 16})
     num_outputs, num_texts = 1, 2
+    gains_from_packing = True
 
     def encode(self, tokenizer: Tokenizer, examples: Sequence[ChoiceExample]) -> list[Instance]:
         encoded = token_ids(tokenizer, examples)
@@ -75,12 +76,21 @@ class Choice(Task[ChoiceExample]):
         return stack_rows(options, inputs.most_options) | {"target": target}
 
     def features(self, params: Params, batch: Batch, seeds_B: Seeds) -> Features:
-        rows, options = batch["tokens"].shape[:2]
-        flat = {name: x.reshape(-1, *x.shape[2:]) for name, x in batch.items() if name != "target"}
+        """Encodes each option as a row. With packing, a sequence has one option of each slot."""
+        (rows, options), slots = batch["tokens"].shape[:2], slots_of(batch)
+
+        def flat(x_BO: jax.Array) -> jax.Array:
+            x_RSO = x_BO.reshape(-1, slots, *x_BO.shape[1:])
+            return x_RSO.swapaxes(1, 2).reshape(-1, *x_BO.shape[2:])
+
+        by_option = {k: flat(x) for k, x in batch.items() if k not in ("target", "packed")}
+        if "packed" in batch:
+            by_option["packed"] = jnp.repeat(batch["packed"], options, 0)
         if isinstance(seeds_B, jax.Array):
-            seeds_B = jnp.ravel(branch(seeds_B[:, None], jnp.arange(options)))  # type: ignore[arg-type]
-        features = super().features(params, flat, seeds_B)
-        return dataclasses.replace(features, pooled=features.pooled.reshape(rows, options, -1))
+            seeds_B = flat(branch(seeds_B[:, None], jnp.arange(options)))  # type: ignore[arg-type]
+        features = super().features(params, by_option, seeds_B)
+        pooled_ROSD = features.pooled.reshape(rows // slots, options, slots, -1)
+        return features.replace(pooled=pooled_ROSD.swapaxes(1, 2).reshape(rows, options, -1))
 
     def loss_term(self, logits: jax.Array, batch: Batch) -> Term:
         logits_BO = _option_logits(logits, batch)

@@ -55,7 +55,7 @@ class Embed(Task[EmbedExample]):
     metrics = EmbedMetrics
     heads: ClassVar[Mapping[str, type[Head]]] = {"none": NoHead}
     defaults = TaskDefaults(keys=("task.query_prompt", "task.document_prompt"))
-    coupled = True
+    coupled = gains_from_packing = True
 
     @classmethod
     def configure(cls, settings: TaskSettings, examples: Sequence[EmbedExample]) -> TaskSettings:

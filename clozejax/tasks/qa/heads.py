@@ -1,6 +1,6 @@
 """The two heads that point at an answer: BERT's and XLNet's."""
 
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -33,6 +33,8 @@ def _allowed(batch: Batch) -> jax.Array:
 
 
 class IndependentEnds(Head):
+    is_light: ClassVar[bool] = True
+
     @nn.compact
     def __call__(self, features: Features, batch: Batch, seeds_B: Seeds) -> Pointers:
         logits_BL2 = self.classifier(self.tokens(features), seeds_B, 2)

@@ -1,0 +1,75 @@
+"""Decides how a task's examples become training batches: packed, or padded to a few lengths."""
+
+import math
+from collections.abc import Sequence
+
+from jax.sharding import Mesh
+
+from clozejax.corpus.balanced_batches import BalancedBatches, Packing, packings
+from clozejax.corpus.bucketed_batches import BucketedBatches
+from clozejax.corpus.packing import padded_work
+from clozejax.devices.mesh import batch_shards
+from clozejax.errors import require
+from clozejax.model.predicting import padded_batches
+from clozejax.spec.keys import RunSpec
+from clozejax.tasks.task import AnyTask, Instance
+
+TaskBatches = BalancedBatches | BucketedBatches
+
+# Without packing, a run compiles its step for at most this many sequence lengths.
+_MOST_LENGTHS = 5
+# What compiling one more sequence length is taken to cost, as a share of a run's work.
+_COMPILATION = 0.1
+
+
+def _class_ids(instances: Sequence[Instance]) -> list[int]:
+    return [instance.class_id for instance in instances if instance.class_id is not None]
+
+
+def choose_packing(spec: RunSpec, task: AnyTask, instances: Sequence[Instance]) -> Packing | None:
+    """Returns the cheapest packing or, unless `train.pack` decides, None if padding is cheaper.
+
+    Long examples are often better padded, since attention grows with the square of the length.
+    """
+    asked, batch_size = spec.train.pack, spec.train.batch_size
+    if not (task.gains_from_packing if asked is None else asked):
+        return None
+    options = packings([x.length for x in instances], batch_size, _class_ids(instances))
+    costs = {x: work * (1 + _COMPILATION * len(x.lengths)) for x, work in options.items()}
+    best = min(costs, key=costs.__getitem__, default=None)
+    if asked:
+        require(best, f"train.pack needs an even train.batch_size here, not {batch_size}.")
+        return best
+    lengths = padded_batches(task, instances, batch_size, _MOST_LENGTHS).padded_lengths
+    padded = batch_size * padded_work(lengths).mean() * (1 + _COMPILATION * len(set(lengths)))
+    return best if best and costs[best] < padded else None
+
+
+def task_batches(
+    spec: RunSpec, task: AnyTask, instances: Sequence[Instance], packing: Packing | None
+) -> TaskBatches:
+    batch_size, seed = spec.train.batch_size, spec.seed
+    if not packing:
+        return padded_batches(task, instances, batch_size, _MOST_LENGTHS, seed=seed)
+    return BalancedBatches(
+        [instance.length for instance in instances],
+        lambda index, length: task.row(instances[index].inputs, length),
+        batch_size,
+        seed,
+        packing,
+        _class_ids(instances),
+    )
+
+
+def batch_layout(spec: RunSpec, mesh: Mesh, packing: Packing | None) -> tuple[int, int]:
+    """Returns the number of sequences in a batch on this mesh, and the number of microbatches.
+
+    Empty sequences fill up a packed batch, so that it holds the same examples on any mesh.
+    """
+    if not packing:
+        return spec.train.batch_size, spec.train.accumulate
+    shards = batch_shards(mesh)
+    per_device = math.ceil(packing.sequences / shards)
+    at_once = max(per_device // spec.train.accumulate, 1)
+    microbatches = math.ceil(per_device / at_once)
+    return shards * at_once * microbatches, microbatches
