@@ -62,8 +62,9 @@ def inference_kernel(dtype: jnp.dtype, config: Architecture, length: int) -> Ker
     return kernel
 
 
+@functools.cache
 def on_mesh(execution: Execution, mesh: Mesh) -> Execution:
-    """Adds the sharding constraints for a mesh to the execution settings."""
+    """Adds a mesh's sharding constraints. It is cached so that equal settings stay equal."""
     if mesh.size == 1:
         return execution
     kernel, sharded = execution.kernel, functools.partial(per_device, mesh)

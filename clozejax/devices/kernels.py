@@ -1,6 +1,7 @@
 """Chooses a fused attention kernel, and tests it against plain attention before a run uses it."""
 
 import dataclasses
+import functools
 from typing import Any
 
 import jax
@@ -57,6 +58,29 @@ def trial(
     return ""
 
 
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _compare(
+    kernel: Kernel, zero_slot: bool, mask_spec: MaskSpec, *arrays: jax.Array
+) -> list[jax.Array]:
+    """Takes the queries, the keys, the values and the gradient of the output."""
+
+    def with_gradients(kernel: Kernel | None, *arrays: jax.Array) -> Any:
+        options: Any = {"zero_slot": zero_slot, "mask_spec": mask_spec, "kernel": kernel}
+        options["scale"] = arrays[0].shape[-1] ** -0.5
+        output, backward = jax.vjp(
+            lambda q, k, v: attend(q, k, v, mask_spec.mask(), **options), *arrays[:3]
+        )
+        # Nothing reads padding, where a kernel may leave any finite value.
+        real = (mask_spec.segment_ids_BL > 0)[..., None, None]
+        return output * real, *backward(arrays[3] * real)
+
+    actual = with_gradients(kernel, *arrays)
+    expected = with_gradients(None, *(x.astype(jnp.float32) for x in arrays))
+    # A compiler's maximum need not pass a NaN on.
+    gaps = [jnp.nan_to_num(abs(a - b), nan=np.inf) for a, b in zip(actual, expected, strict=True)]
+    return [gap.max() / abs(b).max() for gap, b in zip(gaps, expected, strict=True)]
+
+
 def _errors(
     kernel: Kernel, dtype: jnp.dtype, width: int, mask_spec: MaskSpec, zero_slot: bool
 ) -> list[float]:
@@ -65,25 +89,4 @@ def _errors(
     keys = length * len(mask_spec.orders)
     query, cotangent = random.normal(size=(2, batch_size, length, 2, width)).astype(dtype)
     key, value = random.normal(size=(2, batch_size, keys, 2, width)).astype(dtype)
-
-    def with_gradients(kernel: Kernel | None, mask_spec: MaskSpec, *arrays: jax.Array) -> Any:
-        options: Any = {"zero_slot": zero_slot, "mask_spec": mask_spec, "kernel": kernel}
-        output, backward = jax.vjp(
-            lambda q, k, v: attend(q, k, v, mask_spec.mask(), scale=width**-0.5, **options),
-            *arrays[:3],
-        )
-        # Nothing reads padding, where a kernel may leave any finite value.
-        real = (mask_spec.segment_ids_BL > 0)[..., None, None]
-        return output * real, *backward(arrays[3] * real)
-
-    @jax.jit
-    def compare(mask_spec: MaskSpec, *arrays: jax.Array) -> list[jax.Array]:
-        actual = with_gradients(kernel, mask_spec, *arrays)
-        expected = with_gradients(None, mask_spec, *(x.astype(jnp.float32) for x in arrays))
-        # A compiler's maximum need not pass a NaN on.
-        gaps = [
-            jnp.nan_to_num(abs(a - b), nan=np.inf) for a, b in zip(actual, expected, strict=True)
-        ]
-        return [gap.max() / abs(b).max() for gap, b in zip(gaps, expected, strict=True)]
-
-    return list(map(float, compare(mask_spec, query, key, value, cotangent)))
+    return list(map(float, _compare(kernel, zero_slot, mask_spec, query, key, value, cotangent)))

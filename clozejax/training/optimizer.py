@@ -47,10 +47,22 @@ class OptimizerSettings:
     layer_decay: float = 1.0
     sparse: bool = False
 
+    @property
+    def head_factor(self) -> float | None:
+        return None if self.head_rate is None else self.head_rate / self.learning_rate
+
+    def without_rates(self) -> "OptimizerSettings":
+        """Resets the learning rates and their schedule, which no compiled step depends on."""
+        names = ("learning_rate", "schedule", "warmup", "decay", "start_rate", "final_rate")
+        defaults: dict[str, Any] = {name: getattr(OptimizerSettings, name) for name in names}
+        head_rate = None if self.head_rate is None else OptimizerSettings.learning_rate
+        return dataclasses.replace(self, **defaults, head_rate=head_rate)
+
 
 def build_schedule(settings: OptimizerSettings, steps: int) -> Callable[[int], np.float32]:
     """Returns the function from the number of finished steps to the next learning rate."""
-    schedule = jax.jit(_schedule(settings, steps))
+    # It is not jitted, since each new learning rate would then need a compilation.
+    schedule = _schedule(settings, steps)
 
     # The values are computed a block at a time, since fetching each would stall the loop.
     @functools.lru_cache(2)
@@ -189,13 +201,13 @@ def _layerwise_scale(settings: OptimizerSettings) -> optax.GradientTransformatio
 
     It scales the updates, since Adam would undo a scale on the gradients.
     """
-    decay, learning_rate = settings.layer_decay, settings.learning_rate
+    decay = settings.layer_decay
     if settings.head_rate is None and decay == 1:
         return optax.identity()
 
     def init(params: Any) -> jax.Array:
         """Keeps the head's factor as state, so that other learning rates need no compilation."""
-        return jnp.float32(1 if settings.head_rate is None else settings.head_rate / learning_rate)
+        return jnp.float32(1 if settings.head_factor is None else settings.head_factor)
 
     def update(updates: Any, head: Any, params: Any = None) -> tuple[Any, Any]:
         named = {path_name(path): x for path, x in jax.tree.leaves_with_path(updates)}
@@ -213,6 +225,11 @@ def _layerwise_scale(settings: OptimizerSettings) -> optax.GradientTransformatio
         return jax.tree.map(lambda x, scale: x * scale, updates, _map_paths(updates, factor)), head
 
     return optax.GradientTransformation(init, update)
+
+
+def with_head_factor(state: Any, factor: jax.Array) -> optax.OptState:
+    """Replaces the head's factor in the state of an optimiser that was built with a `head_rate`."""
+    return (*state[:-1], factor)
 
 
 def build_optimizer(

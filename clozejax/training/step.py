@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import flax.struct
 import jax
@@ -18,14 +18,28 @@ from clozejax.devices.targets import peak_flops
 from clozejax.layers.architecture import Batch, Params, PyTree
 from clozejax.problem import Carry, Hparams, Problem, Term, Terms, mean_loss
 from clozejax.training.loss_scale import LossScale
-from clozejax.training.optimizer import OptimizerSettings, build_optimizer, build_schedule
+from clozejax.training.optimizer import (
+    OptimizerSettings,
+    build_optimizer,
+    build_schedule,
+    with_head_factor,
+)
 from clozejax.training.sparse import TABLE, gather_rows, scatter_rows
 
+T = TypeVar("T")
 Metrics = dict[str, jax.Array]
 _Inputs = tuple[Carry, Batch, jax.Array]
 """What a loss takes for each sequence: its carry, its tokens and its random key."""
 
 _BY_REPLICA, _REPLICATED = PartitionSpec("data"), PartitionSpec()
+# A process keeps the programs of its last few kinds of run.
+_KEPT = 4
+_shared_optimizer = functools.lru_cache(_KEPT)(build_optimizer)
+
+
+def _shared(make: Callable[["Trainer"], T]) -> "functools.cached_property[T]":
+    """Makes a property that equal trainers compute only once between them."""
+    return functools.cached_property(functools.lru_cache(_KEPT)(make))
 
 
 class TrainState(flax.struct.PyTreeNode):
@@ -58,21 +72,26 @@ def _join_microbatches(microbatches: PyTree) -> PyTree:
 
 @dataclasses.dataclass(frozen=True)
 class Trainer:
-    """Compiles a problem and an optimiser into sharded functions for training and validation."""
+    """Compiles a problem and an optimiser into sharded functions for training and validation.
+
+    Trainers are equal if they would compile the same programs, and then they share them.
+    """
 
     problem: Problem
     optimizer: optax.GradientTransformation
-    schedule: Callable[[int], np.float32]
+    schedule: Callable[[int], np.float32] = dataclasses.field(compare=False)
     mesh: Mesh
     batch_size: int
     accumulate: int = 1
-    seed: int = 0
+    seed: int = dataclasses.field(default=0, compare=False)
     sparse: bool = False
     """Whether the optimiser was built to update only the batch's rows of the embedding table."""
     average_decay: float = 0.0
     """The decay of the weights' moving average, or 0 for none."""
-    steps: int = 0
+    steps: int = dataclasses.field(default=0, compare=False)
     """The number of steps that the schedule is for."""
+    head_factor: float | None = dataclasses.field(default=None, compare=False)
+    """The head's learning rate over the encoder's, in place of the optimiser's own ratio."""
 
     @classmethod
     def of(
@@ -93,7 +112,9 @@ class Trainer:
         sparse = settings.sparse and problem.is_trainable(TABLE)
         sparse &= not problem.encoder.architecture.reads_bytes
         settings = dataclasses.replace(settings, sparse=sparse)
-        optimizer = build_optimizer(settings, problem.encoder.execution.dtype, mesh)
+        optimizer = _shared_optimizer(
+            settings.without_rates(), problem.encoder.execution.dtype, mesh
+        )
         schedule = build_schedule(settings, steps)
         return cls(
             problem,
@@ -106,6 +127,7 @@ class Trainer:
             sparse,
             average_decay,
             steps,
+            settings.head_factor,
         )
 
     @property
@@ -131,11 +153,11 @@ class Trainer:
             average_weight=jnp.zeros((), jnp.float32) if self.average_decay else None,
         )
 
-    @functools.cached_property
+    @_shared
     def _shapes(self) -> TrainState:
         return jax.eval_shape(self._fresh_state, jax.random.key(0))
 
-    @functools.cached_property
+    @_shared
     def _shardings(self) -> TrainState:
         return shardings(self.mesh, self._shapes)
 
@@ -156,8 +178,18 @@ class Trainer:
                 self._shardings.params,
                 pretrained,
             )
-        create = jax.jit(self._fresh_state, out_shardings=self._shardings)
-        return create(jax.random.key(self.seed), pretrained)
+        factor = None if self.head_factor is None else np.float32(self.head_factor)
+        return self._create(jax.random.key(self.seed), pretrained, factor)
+
+    @_shared
+    def _create(self) -> Callable[..., TrainState]:
+        def create(key: jax.Array, pretrained: Params | None, factor: Any) -> TrainState:
+            state = self._fresh_state(key, pretrained)
+            if factor is None:
+                return state
+            return state.replace(optimizer=with_head_factor(state.optimizer, factor))
+
+        return jax.jit(create, out_shardings=self._shardings)
 
     def fresh_parts(self, params: Params) -> TrainState:
         """Creates only the carry and the average of a state, which a branch may need anew."""
@@ -170,7 +202,7 @@ class Trainer:
 
         return jax.jit(create, out_shardings=only_parts(self._shardings))(params)
 
-    @functools.cached_property
+    @_shared
     def fresh_carry(self) -> Callable[[], Carry]:
         create = functools.partial(self.problem.init_carry, self.batch_size)
         return jax.jit(create, out_shardings=self._shardings.carry)
@@ -311,12 +343,12 @@ class Trainer:
         average = optax.incremental_update(trainable, state.average, share)
         return new.replace(average=average, average_weight=weight), metrics
 
-    @functools.cached_property
+    @_shared
     def param_norm(self) -> Callable[[Params], jax.Array]:
         """The jitted norm of the trainable parameters. It is apart, since few steps log it."""
         return jax.jit(lambda params: optax.tree.norm(self.problem.trainable(params)))
 
-    @functools.cached_property
+    @_shared
     def update(self) -> jax.stages.Wrapped:
         """The jitted step: `(state, batch, hparams, seed, learning_rate) -> (state, metrics)`.
 
@@ -333,7 +365,7 @@ class Trainer:
             compiler_options=compiler_options(self.mesh),
         )
 
-    @functools.cached_property
+    @_shared
     def validate(self) -> Callable[[Params, Carry, Batch, int], tuple[Terms, Carry]]:
         """The jitted validation step: `(params, carry, batch, first_index) -> (terms, carry)`.
 
