@@ -22,7 +22,7 @@ from benchmarks.tiny.environment import TinyEnvironment
 GROUPS = {
     "speed": {
         "step": "the pretraining step's tokens a second and memory, beside PyTorch",
-        "finetuning": "fine-tuning beside PyTorch, on the same batches",
+        "finetuning": "fine-tuning beside PyTorch: its steps, or a whole run",
         "inference": "scoring, embedding and predicting beside PyTorch and ONNX Runtime",
         "search-scale": "the time and memory of a search as the documents grow in number",
         "corpus-size": "the time and memory of preparing and training as the corpus grows",

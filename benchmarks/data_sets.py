@@ -29,6 +29,7 @@ STSB = Splits("glue/STS-B/train.tsv", "glue/STS-B/dev.tsv")
 WNUT17 = Splits("ner/wnut17/wnut17train.conll", "ner/wnut17/emerging.dev.conll")
 GUM = Splits("trees/gum/train.ptb", "trees/gum/dev.ptb")
 RACE = Splits("multiple-choice/race/train", "multiple-choice/race/dev")
+BANKING77 = "classification/banking77/train.csv"
 CRANFIELD = "ranking/cranfield"
 
 

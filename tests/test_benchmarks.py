@@ -87,17 +87,22 @@ def test_loader_measures_a_corpus_and_ten_times_as_much(capsys):
 
 
 def test_finetuning_trains_both_sides_to_the_end(capsys):
-    lines = json_lines(run_tiny(capsys, "finetuning", "--tasks", "sst2", "wnut17"))
-    assert [line["task"] for line in lines] == ["sst2", "wnut17"]
+    lines = json_lines(run_tiny(capsys, "finetuning", "run", "--tasks", "banking77", "wnut17"))
+    assert [line["task"] for line in lines] == ["banking77", "wnut17"]
     assert are_shares(line[side]["metric"] for line in lines for side in ("ours", "peer"))
-    assert are_positive(line["peer"]["unsorted_seconds"] for line in lines)
+    assert are_positive(line[side]["seconds"] for line in lines for side in ("ours", "peer"))
 
 
-def test_finetuning_takes_turns_at_the_same_batches(capsys):
-    (line,) = json_lines(run_tiny(capsys, "finetuning", "--turns", 1, "--compile"))
-    # Seven tokens and two special ones, padded to a multiple of 8.
-    assert line["lengths"] == [[16, 9], [16, 9]]
-    assert are_positive(line[side]["rate"] for side in ("ours", "eager", "compiled"))
+def test_finetuning_takes_turns_at_a_few_steps(capsys):
+    (line,) = json_lines(run_tiny(capsys, "finetuning", "steps", "--turns", 1))
+    # Each text has seven tokens and two special ones, and the peer's batches are cut to that.
+    assert line["padding"]["peer"] == 0 < line["padding"]["ours"]
+    assert are_positive(line[side]["rate"] for side in ("ours", "eager", "compiled", "onednn"))
+
+
+def test_finetuning_again_compiles_nothing(capsys):
+    (line,) = json_lines(run_tiny(capsys, "finetuning", "again"))
+    assert line["second"]["compilations"] == 0
 
 
 def test_inference_times_every_side(capsys):

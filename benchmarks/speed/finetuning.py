@@ -1,264 +1,188 @@
-"""Fine-tunes beside `transformers` on PyTorch, with the same settings and the same batches.
+"""Fine-tunes beside `transformers` on PyTorch. Our side is the preset as it stands.
 
-Our run is the preset as it stands. The peer then gets its learning rates, schedule, decay and
-clipping, and its batches cut to their longest example. It uses fused AdamW, which has no
-counterpart of `optimizer.sparse`. Both are judged by our scorer, after each epoch. Seconds are
-those of training steps, with compilation and without. `unsorted_seconds` extrapolates from 150
-steps on randomly drawn batches, which is what their Trainer makes by default.
-
-With `--turns`, nothing is trained to the end: the sides take turns at the run's first few batches.
+`steps`: the sides take turns at a few batches, and a rate is the examples' tokens in a second.
+`run`: each side trains once from start to end, in a process that has compiled nothing. Both load
+the model, tokenise, validate after each epoch and save. Only our side has to find out how to read
+the data, validates before its first step, and writes a checkpoint. No import is timed.
+`again`: two calls of `clozejax.train`, with another seed and learning rate in the second.
 """
 
 import argparse
 import json
-import statistics
-import time
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
-import transformers
 
+import clozejax
 from benchmarks import options
-from benchmarks.data_sets import SST2, WNUT17
-from benchmarks.environment import SMALL_BERT, Environment, Overrides, temporary_folder
-from benchmarks.speed import peers
-from benchmarks.speed.timing import Work, ratio, summary, take_turns
-from benchmarks.workdirs import best_score
+from benchmarks.data_sets import BANKING77, SST2, WNUT17
+from benchmarks.environment import MINILM, Environment, Overrides, temporary_folder, use_empty_cache
 from clozejax.cli.runtime import keep_freed_memory
-from clozejax.corpus.bucketed_batches import BucketedBatches
-from clozejax.devices.mesh import build_mesh, put_batch
-from clozejax.model.predicting import by_example, split_rows
-from clozejax.runs.finetuning import task_data_of
-from clozejax.runs.setup import TrainSetup, optimizer_settings, set_up, trainer_of
-from clozejax.runs.starting_model import match_pretrained
-from clozejax.spec.resolve import resolve
-from clozejax.store.runs import read_metrics
-from clozejax.tasks.reader import Example
-from clozejax.tasks.task import Instance
-from clozejax.training.optimizer import build_schedule
 
 TINY = "--data {env.data} --tasks sst2 --steps 2"
-TASKS = {"sst2": ("glue:sst2", SST2), "wnut17": ("finetune:tag", WNUT17)}
-WARM_UP_STEPS, UNSORTED_STEPS = 20, 150
-
-Batch = dict[str, np.ndarray]
-
-
-class Peer:
-    """`transformers`' model and its optimiser, with the settings of one of our runs."""
-
-    def __init__(self, setup: TrainSetup, env: Environment, compiled: bool) -> None:
-        self._setup, spec = setup, setup.spec
-        self._task: Any = setup.problem
-        self._is_tagger = spec.task.name == "tag"
-        auto: Any = transformers.AutoModelForSequenceClassification
-        if self._is_tagger:
-            auto = transformers.AutoModelForTokenClassification
-        name = spec.init_from.removeprefix("hf:")
-        self._model = auto.from_pretrained(name, num_labels=self._task.num_outputs)
-        torch.nn.init.zeros_(self._model.classifier.weight)
-        self._optimizer = self._build_optimizer(spec.optimizer)
-        self._forward = self._model
-        if compiled:
-            self._forward = peers.compile_model(self._model, env, dynamic=True)
-
-    def _build_optimizer(self, settings: Any) -> torch.optim.Optimizer:
-        weights: dict[tuple[float, float], list[Any]] = {}
-        for name, weight in self._model.named_parameters():
-            multiplier = (
-                settings.head_rate / settings.learning_rate if "classifier" in name else 1.0
-            )
-            decay = settings.weight_decay if weight.ndim > 1 else 0.0
-            weights.setdefault((multiplier, decay), []).append(weight)
-        groups = [
-            {"params": params, "lr_multiplier": multiplier, "weight_decay": decay}
-            for (multiplier, decay), params in weights.items()
-        ]
-        return torch.optim.AdamW(groups, fused=True)
-
-    def _logits(self, model: Any, batch: Batch) -> tuple[Any, dict[str, Any]]:
-        """Returns the logits, and the batch as tensors without its spare padding."""
-        mask = batch["segment_ids"] > 0
-        size, length = mask[:, 0].sum(), mask.sum(1).max()
-        tensors = {
-            name: torch.tensor(x[:size, :length] if x.ndim > 1 else x[:size])
-            for name, x in batch.items()
-        }
-        input_ids, attention_mask = tensors["tokens"].long(), tensors["segment_ids"] > 0
-        logits = model(input_ids=input_ids, attention_mask=attention_mask).logits
-        if self._is_tagger:
-            logits = logits[torch.arange(size)[:, None], tensors["word_at"].long()]
-        return logits, tensors
-
-    def step(self, batch: Batch) -> None:
-        logits, tensors = self._logits(self._forward.train(), batch)
-        if self._is_tagger:
-            logits, targets = logits[tensors["is_word"]], tensors["tags"][tensors["is_word"]]
-        else:
-            targets = tensors["target"]
-        torch.nn.functional.cross_entropy(logits, targets.long()).backward()
-        clip_norm = self._setup.spec.optimizer.clip_norm
-        torch.nn.utils.clip_grad_norm_(self._model.parameters(), clip_norm)
-        self._optimizer.step()
-        self._optimizer.zero_grad()
-
-    def timed_step(self, batch: Batch, learning_rate: float) -> float:
-        for group in self._optimizer.param_groups:
-            group["lr"] = learning_rate * group["lr_multiplier"]
-        start = time.perf_counter()
-        self.step(batch)
-        return time.perf_counter() - start
-
-    @torch.no_grad()
-    def evaluate(self, examples: Sequence[Example]) -> float:
-        """Returns the run's metric, as our task decodes and scores the peer's outputs."""
-        task, rows = self._task, dict[int, Any]()
-        metrics = task.metrics(task)
-        instances = task.encode(self._setup.model.tokenizer, examples)
-        batches = batches_of(self._setup, instances, [x.length for x in instances], seed=None)
-        for step in range(batches.steps_per_epoch):
-            logits, _ = self._logits(
-                self._model.eval(), batches.at(step, range(batches.batch_size))
-            )
-            outputs = logits.numpy()
-            if self._is_tagger:
-                outputs = logits.softmax(-1).numpy()
-                outputs = np.dstack([outputs.argmax(-1), outputs.max(-1)])
-            rows.update(split_rows(batches.members(step).tolist(), outputs))
-        by_row = by_example(instances, len(examples), rows.items())
-        predictions = list(map(metrics.decode, examples, by_row))
-        return metrics.compute(examples, predictions)[self._setup.validator.metric]
+TASKS = {
+    "banking77": ("finetune:classify", lambda data: {"data.train": str(data / BANKING77)}),
+    "sst2": ("glue:sst2", SST2.overrides),
+    "wnut17": ("finetune:tag", WNUT17.overrides),
+}
 
 
-def batches_of(
-    setup: TrainSetup, instances: Sequence[Instance], lengths: Sequence[int], seed: int | None
-) -> BucketedBatches:
-    """Batches the instances by these lengths, where a run would round them to a few."""
-    task: Any = setup.problem
+def _set_up(preset: str, keys: Overrides) -> Any:
+    from clozejax.runs.setup import set_up
+    from clozejax.spec.resolve import resolve
 
-    def make_sequence(index: int, length: int) -> Batch:
-        return task.row(instances[index].inputs, length)
-
-    return BucketedBatches(lengths, make_sequence, setup.spec.train.batch_size, seed)
+    return set_up(resolve(preset, keys), temporary_folder())
 
 
-def our_figures(workdir: Path, metric: str) -> dict[str, float]:
-    lines = read_metrics(workdir)
-    # Every sequence length has been compiled by the end of the first epoch.
-    first = next(line for line in lines if "valid_loss" in line and line["step"] > 0)
-    last = lines[-1]
-    seconds_per_step = (last["seconds"] - first["seconds"]) / (last["step"] - first["step"])
-    return {
-        "metric": best_score(workdir, metric),
-        "seconds": seconds_per_step * last["step"],
-        "with_compiling": last["seconds"],
-    }
+def _examples(setup: Any) -> tuple[list[Any], list[Any]]:
+    """Returns the run's training examples, and those that it validates on."""
+    return setup.data.train, [x for part in setup.data.valid.values() for x in part]
 
 
-def train_peer(setup: TrainSetup, steps: int, env: Environment, compiled: bool) -> dict[str, float]:
-    """Trains the peer for as many steps as our run took, which may have stopped early."""
-    spec, data = setup.spec, task_data_of(setup.spec)
-    valid = [example for part in data.valid.values() for example in part]
-    rows, eval_every = range(spec.train.batch_size), setup.loop_config().eval_every
-    torch.manual_seed(spec.seed)
-    peer = Peer(setup, env, compiled)
-    schedule = build_schedule(optimizer_settings(spec), setup.steps)
-
-    seconds, best = [], 0.0
-    for step in range(steps):
-        seconds.append(peer.timed_step(setup.batches.at(step, rows), float(schedule(step))))
-        if (step + 1) % eval_every == 0:
-            best = max(best, peer.evaluate(valid))
-
-    task: Any = setup.problem
-    instances = task.encode(setup.model.tokenizer, data.train)
-    # With one length for all, the batches are drawn at random.
-    unsorted = batches_of(setup, instances, [spec.length] * len(instances), seed=0)
-    unsorted_seconds = [
-        peer.timed_step(unsorted.at(step, rows), 1e-6)
-        for step in range(env.size(UNSORTED_STEPS, tiny=2))
-    ]
-    return {
-        "metric": best,
-        "seconds": statistics.mean(seconds[env.size(WARM_UP_STEPS, tiny=1) :]) * steps,
-        "with_compiling": sum(seconds),
-        "unsorted_seconds": statistics.mean(unsorted_seconds) * steps,
-    }
+def _tokens(batches: Sequence[Any]) -> int:
+    return sum(int((batch["segment_ids"] > 0).sum()) for batch in batches)
 
 
-def to_the_end(
+def _padding(batches: Sequence[Any]) -> float:
+    """Returns the share of the encoder's positions that hold no token."""
+    positions = sum(len(batch["tokens"]) * batch["tokens"].shape[-1] for batch in batches)
+    return round(1 - _tokens(batches) / positions, 3)
+
+
+def steps(
     preset: str, keys: Overrides, arguments: argparse.Namespace, env: Environment
 ) -> dict[str, Any]:
-    folder = temporary_folder()
-    workdir = env.train(preset, folder / "run", keys, JAX_ENABLE_COMPILATION_CACHE="false")
-    setup = set_up(resolve(preset, env.overrides(keys)), folder / "unused", on_devices=False)
-    assert setup.validator.metric
-    ours = our_figures(workdir, setup.validator.metric)
-    peer = train_peer(setup, read_metrics(workdir)[-1]["step"], env, arguments.compile)
-    return {"ours": ours, "peer": peer, "speed_ratio": peer["seconds"] / ours["seconds"]}
+    from benchmarks.speed import peers
+    from benchmarks.speed.finetuning_peer import Peer, batch_at, load_model, sorted_batches
+    from benchmarks.speed.timing import Work, ratio, summary, take_turns
+    from clozejax.devices.mesh import build_mesh, put_batch
+    from clozejax.runs.starting_model import match_pretrained
 
-
-def in_turns(
-    preset: str, keys: Overrides, arguments: argparse.Namespace, env: Environment
-) -> dict[str, Any]:
-    setup = set_up(resolve(preset, env.overrides(keys)), temporary_folder())
-    spec, problem = setup.spec, setup.problem
-    trainer = trainer_of(spec, problem, build_mesh(**vars(spec.mesh)), 1000)
+    setup, count = _set_up(preset, keys), arguments.steps
+    trainer = setup.trainer(build_mesh(**vars(setup.spec.mesh)))
     state = trainer.init(match_pretrained(trainer.abstract_state.params, setup.model.params))
-    rows = range(spec.train.batch_size)
-    batches = [setup.batches.at(step, rows) for step in range(arguments.steps)]
+    ours = [setup.batches.at(step, range(trainer.batch_size)) for step in range(count)]
+    # The peer's batches are spread evenly over the lengths.
+    instances = setup.problem.encode(setup.model.tokenizer, _examples(setup)[0])
+    by_length = sorted_batches(setup, instances, seed=None)
+    spread = (np.arange(count) + 0.5) * by_length.steps_per_epoch / count
+    theirs = [batch_at(by_length, int(step)) for step in spread]
 
     def our_steps() -> float:
         nonlocal state
-        for batch in batches:
-            inputs = put_batch(trainer.mesh, batch), problem.hparams, np.uint32(0), np.float32(1e-5)
+        for batch in ours:
+            inputs = put_batch(trainer.mesh, batch), {}, np.uint32(0), np.float32(1e-5)
             state, metrics = trainer.update(state, *inputs)
         metrics["loss"].block_until_ready()
-        return len(batches)
+        return _tokens(ours)
 
-    def peer_steps(compiled: bool) -> Work:
-        peer = Peer(setup, env, compiled)
+    def peer_steps(peer: Peer) -> Work:
+        def work() -> float:
+            for batch in theirs:
+                peer.step(batch, 1e-5)
+            return _tokens(theirs)
 
-        def steps() -> float:
-            for batch in batches:
-                peer.step(batch)
-            return len(batches)
+        return work
 
-        return steps
-
-    works = {"eager": peer_steps(compiled=False)}
-    if arguments.compile:
-        works["compiled"] = peer_steps(compiled=True)
+    forms = peers.forms(load_model(setup), env, dynamic=True)
+    works = {x: peer_steps(Peer(setup, forms[x])) for x in forms if x not in arguments.without}
     timings = take_turns({"ours": our_steps} | works, arguments.turns)
-    lengths = [(x["tokens"].shape[1], int((x["segment_ids"] > 0).sum(1).max())) for x in batches]
-    return {"ours / peer": ratio(timings, "ours", *works), "lengths": lengths} | summary(timings)
+    ratios = {f"ours / {name}": ratio(timings, "ours", name) for name in works}
+    padding = {"ours": _padding(ours), "peer": _padding(theirs)}
+    return ratios | {"padding": padding} | summary(timings)
+
+
+def _train_peer(setup: Any) -> float:
+    """Returns the best validation metric."""
+    import torch
+    import transformers
+
+    from benchmarks.speed.finetuning_peer import Peer, batch_at, load_model, sorted_batches
+    from clozejax.runs.setup import optimizer_settings
+    from clozejax.training.optimizer import build_schedule
+
+    (train, valid), config = _examples(setup), setup.loop_config()
+    torch.manual_seed(setup.spec.seed)
+    peer, best, folder = Peer(setup, load_model(setup)), -1.0, temporary_folder()
+    transformers.AutoTokenizer.from_pretrained(setup.spec.init_from.removeprefix("hf:"))
+    batches = sorted_batches(setup, setup.problem.encode(setup.model.tokenizer, train), seed=0)
+    schedule = build_schedule(optimizer_settings(setup.spec), setup.steps)
+    for step in range(1, setup.steps + 1):
+        peer.step(batch_at(batches, step - 1), float(schedule(step - 1)))
+        if step % config.eval_every and step < setup.steps:
+            continue
+        if (metric := peer.evaluate(valid)) > best:
+            best = metric
+            peer.model.save_pretrained(folder)
+    return best
+
+
+def whole_run(
+    preset: str, keys: Overrides, arguments: argparse.Namespace, env: Environment
+) -> dict[str, Any]:
+    from benchmarks.speed.timing import clock
+
+    start = clock()
+    model = clozejax.train(preset, overrides=keys)
+    our_seconds, setup = clock() - start, _set_up(preset, keys)
+    name = f"valid_{setup.validator.metric}"
+    ours = {"metric": max(line.get(name, 0) for line in model.history), "seconds": our_seconds}
+    start = clock()
+    peer = {"metric": _train_peer(setup), "seconds": clock() - start}
+    return {"ours / eager": round(peer["seconds"] / our_seconds, 3), "ours": ours, "peer": peer}
+
+
+def again(
+    preset: str, keys: Overrides, arguments: argparse.Namespace, env: Environment
+) -> dict[str, Any]:
+    import jax.monitoring
+
+    from benchmarks.speed.timing import clock
+
+    events: list[str] = []
+    jax.monitoring.register_event_duration_secs_listener(lambda name, *_, **__: events.append(name))
+    short, result = {"train.epochs": None, "train.steps": arguments.steps}, {}
+    for name, seed, learning_rate in (("first", 0, 1e-4), ("second", 1, 5e-5)):
+        changes, start = {"seed": seed, "optimizer.learning_rate": learning_rate}, clock()
+        events.clear()
+        clozejax.train(preset, overrides={**keys, **short, **changes})
+        count = sum(event.endswith("/backend_compile_duration") for event in events)
+        result[name] = {"compilations": count, "seconds": round(clock() - start, 1)}
+    return result
+
+
+PARTS = {"steps": steps, "run": whole_run, "again": again}
 
 
 def configure_process() -> None:
+    use_empty_cache()
     keep_freed_memory()
+
+    import tensorboardX  # noqa: F401
+    import transformers
+
+    import clozejax.runs.run  # noqa: F401
+
     transformers.logging.set_verbosity_error()
+    assert transformers.BertForSequenceClassification  # Naming it imports it.
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("part", nargs="?", choices=PARTS, default="steps")
     options.add_data(parser)
-    parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
-    parser.add_argument("--seeds", nargs="+", type=int, default=[0])
-    parser.add_argument("--compile", action="store_true", help="give the peer torch.compile")
-    parser.add_argument("--model", default=SMALL_BERT, help="hf:NAME, or a Hugging Face folder")
-    parser.add_argument("--turns", type=int, default=0)
-    parser.add_argument("--steps", type=int, default=8, help="in a turn")
+    parser.add_argument("--tasks", nargs="+", choices=TASKS, default=["banking77", "sst2"])
+    parser.add_argument("--model", default=MINILM, help="hf:NAME, or a Hugging Face folder")
+    parser.add_argument("--epochs", type=float, default=1, help="of the run")
+    parser.add_argument("--turns", type=int, default=3)
+    parser.add_argument("--steps", type=int, default=8, help="in a turn, or in a call of `again`")
+    parser.add_argument("--without", nargs="+", default=[], metavar="PEER", help="such as compiled")
 
 
 def run(arguments: argparse.Namespace, env: Environment) -> None:
     for name in arguments.tasks:
-        preset, splits = TASKS[name]
-        keys = splits.overrides(arguments.data) | {"init_from": env.model(arguments.model)}
-        if arguments.turns:
-            print(json.dumps({"task": name} | in_turns(preset, keys, arguments, env)), flush=True)
-            continue
-        for seed in arguments.seeds:
-            result = to_the_end(preset, keys | {"seed": seed}, arguments, env)
-            print(json.dumps({"task": name, "seed": seed} | result), flush=True)
+        preset, files = TASKS[name]
+        keys = {"init_from": env.model(arguments.model), "train.epochs": arguments.epochs}
+        keys = env.overrides(keys | files(arguments.data))
+        result = PARTS[arguments.part](preset, keys, arguments, env)
+        print(json.dumps({"task": name} | result), flush=True)
