@@ -28,6 +28,7 @@ from clozejax.runs.pretraining import PretrainingData
 from clozejax.runs.starting_model import StartingModel
 from clozejax.runs.task_batches import batch_layout
 from clozejax.runs.training_data import TrainingData, Validator
+from clozejax.runs.unrolling import unrolled_if_it_pays
 from clozejax.runs.workdir import Workdir
 from clozejax.spec.keys import RunSpec
 from clozejax.store.runs import RunRecord
@@ -109,7 +110,8 @@ class TrainSetup:
         steps = self.steps
         decay = min(in_steps(self.spec.optimizer.decay, steps), max(steps - self.decay_from, 0))
         spec = self.spec.changed({"optimizer.warmup": self.warmup_steps, "optimizer.decay": decay})
-        return trainer_of(spec, self.problem, mesh, steps, self.packing)
+        problem = unrolled_if_it_pays(self.problem, spec, self.batches, steps)
+        return trainer_of(spec, problem, mesh, steps, self.packing)
 
     @property
     def has_finished(self) -> bool:

@@ -272,7 +272,9 @@ class TrainSpec:
     )
     remat: bool = _changeable(False, "recompute each block in the backward pass, to save memory")
     unroll: bool | None = _changeable(
-        None, "faster steps, but longer compilation; unset, true for up to two layers"
+        None,
+        "faster steps, but longer compilation; unset, true for up to two layers, and on a CPU for "
+        "a run that is long enough to gain",
     )
     loss_chunks: int = _changeable(4, "how many parts the logits are computed in", least=1)
     fused_attention: bool = _changeable(

@@ -291,6 +291,16 @@ class Trainer:
         specs = (_REPLICATED, _BY_REPLICA, _REPLICATED), (_REPLICATED, _REPLICATED, _BY_REPLICA)
         return per_replica(self.mesh, on_replica, *specs)(params, inputs, (hparams, scale, counts))
 
+    def _if_finite(self, finite: jax.Array, update: Callable[..., PyTree], old: PyTree) -> PyTree:
+        """Returns `update(*old)` or, after a gradient that is not finite, `old`.
+
+        A branch would make a GPU wait for the host. On a CPU it is a selection that is slow, since
+        XLA then copies the optimiser's moments before it overwrites them.
+        """
+        if self.mesh.size == 1 and self.mesh.devices.flat[0].platform == "cpu":
+            return jax.lax.cond(finite, update, lambda *unchanged: unchanged, *old)
+        return jax.tree.map(functools.partial(jnp.where, finite), update(*old), old)
+
     def _dense_update(
         self,
         state: TrainState,
@@ -310,14 +320,13 @@ class Trainer:
         loss, norm = mean_loss(terms), optax.tree.norm(gradients)
         finite = jnp.isfinite(loss) & jnp.isfinite(norm)
 
-        trainable = self.problem.trainable(state.params)
-        direction, optimizer = self.optimizer.update(gradients, state.optimizer, trainable)
-        updated = jax.tree.map(lambda x, change: x - learning_rate * change, trainable, direction)
-        updated, optimizer, carry = jax.tree.map(
-            lambda new, old: jnp.where(finite, new, old),
-            (updated, optimizer, carry),
-            (trainable, state.optimizer, state.carry),
-        )
+        def descend(trainable: Params, optimizer: optax.OptState, _: Carry) -> PyTree:
+            direction, optimizer = self.optimizer.update(gradients, optimizer, trainable)
+            updated = jax.tree.map(lambda x, step: x - learning_rate * step, trainable, direction)
+            return updated, optimizer, carry
+
+        old = self.problem.trainable(state.params), state.optimizer, state.carry
+        updated, optimizer, carry = self._if_finite(finite, descend, old)
         scale = state.loss_scale.adjusted(finite)
         metrics = {"loss": loss, "grad_norm": norm, "tokens": batch["real"].sum()}
         if scale.dynamic:
