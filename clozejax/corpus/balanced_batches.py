@@ -95,7 +95,7 @@ def packings(
 ) -> dict[Packing, float]:
     """Returns ways to pack these examples, each with the `padded_work` of an average batch.
 
-    They have about two examples in a sequence, four or eight. They do not depend on the run's seed,
+    They have about 2, 4, 8 or 16 examples in a sequence. They do not depend on the run's seed,
     so all the runs of a sweep share their compiled steps.
     """
     if len(class_id) and batch_size % 2:
@@ -107,13 +107,14 @@ def packings(
     extremes = [max(sample, key=lambda x: reduce(sizes[x])) for reduce in (np.sum, np.max)]
     sample, options = sample[: _SAMPLED_EXAMPLES // batch_size] + extremes, dict[Packing, float]()
     examples = min(batch_size, len(sizes))
-    for sequences in dict.fromkeys(math.ceil(examples / share) for share in (2, 4, 8)):
+    for sequences in dict.fromkeys(math.ceil(examples / share) for share in (2, 4, 8, 16)):
         slots = _SPARE_SLOTS * math.ceil(examples / sequences)
         needed = [np.bincount(assign(sizes[x], sequences, slots), sizes[x]).max() for x in sample]
-        # One more token leaves room for the batches that were not sampled.
-        padded = bucket_lengths([int(x) + 1 for x in needed], 2**31, _MOST_LENGTHS, _LENGTH_STEP)
-        packing = Packing(sequences, slots, tuple(sorted(set(padded))))
-        options[packing] = sequences * padded_work(np.array(padded)).mean()
+        for most in range(1, _MOST_LENGTHS + 1):
+            # One more token leaves room for the batches that were not sampled.
+            padded = bucket_lengths([int(x) + 1 for x in needed], 2**31, most, _LENGTH_STEP)
+            packing = Packing(sequences, slots, tuple(sorted(set(padded))))
+            options[packing] = sequences * padded_work(np.array(padded)).mean()
     return options
 
 

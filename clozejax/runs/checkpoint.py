@@ -34,12 +34,13 @@ _NEW_IN_A_BRANCH = ("carry", "average")
 # These say nothing about the checkpoint itself.
 _OUT_OF_REACH = re.compile(r"permission.denied|unauthenticated|forbidden|too many open", re.I)
 
-_checksum = jax.jit(sum_of_bits)
+# These take one array at a time, since a program for each shape compiles faster than one for all.
+_array_checksum = jax.jit(sum_of_bits)
+_array_is_finite = jax.jit(lambda x: jnp.isfinite(x).all())
 
 
-@jax.jit
-def _finite(params: Params) -> jax.Array:
-    return jnp.stack([jnp.isfinite(x).all() for x in jax.tree.leaves(params)]).all()
+def _checksum(tree: object) -> int:
+    return sum(int(_array_checksum(x)) for x in jax.tree.leaves(tree)) % 2**32
 
 
 def _other_arrays(state: TrainState) -> dict[str, Any]:
@@ -124,7 +125,7 @@ class Checkpoints:
         if stored and not fault:
             stored.progress.pop("weights", None)
             arrays = (stored.params, stored.rest, stored.average)
-            if stored.progress.pop("checksum", None) == int(_checksum(arrays)):
+            if stored.progress.pop("checksum", None) == _checksum(arrays):
                 return stored
         cause = fault or "its contents do not match their checksum."
         log.warning("The checkpoint at step %d is damaged: %s", step, cause)
@@ -167,7 +168,7 @@ class Checkpoints:
         """Returns once the state is copied off the devices. Writing goes on behind."""
         # Orbax writes a slice from each replica, and the checksums must be of what it writes.
         state = with_equal_replicas(state)
-        if not _finite(state.params):
+        if not all(map(_array_is_finite, jax.tree.leaves(state.params))):
             raise Diverged(
                 f"The weights are NaN or infinite at step {step}. Earlier checkpoints are kept. "
                 "Try a lower optimizer.learning_rate."
@@ -177,7 +178,7 @@ class Checkpoints:
         items = {
             "params": ocp.args.StandardSave(state.params),
             "state": ocp.args.StandardSave(_other_arrays(state)),
-            "progress": ocp.args.JsonSave(progress | {k: int(x) for k, x in checksums.items()}),
+            "progress": ocp.args.JsonSave(progress | checksums),
         }
         if state.average:
             items["average"] = ocp.args.StandardSave(state.average)

@@ -3,11 +3,12 @@
 import dataclasses
 import logging
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
+from clozejax.corpus.balanced_batches import Packing
 from clozejax.corpus.batches import Batches
 from clozejax.errors import InputError, require
 from clozejax.families import family_of
@@ -30,6 +31,7 @@ from clozejax.tasks.data import TaskData, read_task_data
 from clozejax.tasks.hold_out import can_cross_validate, hold_out
 from clozejax.tasks.reader import Example
 from clozejax.tasks.settings import TaskSettings
+from clozejax.tasks.task import AnyTask, Instance
 from clozejax.text.pooling_config import PoolingConfig
 from clozejax.training.loop import Validation
 from clozejax.training.step import Trainer
@@ -129,6 +131,18 @@ class FineTuningData(TrainingData):
     def texts(self) -> Iterator[str]:
         return (text for example in self.train for text in example.texts)
 
+    def _packing(
+        self, spec: RunSpec, model: SavedModel, task: AnyTask, instances: Sequence[Instance]
+    ) -> Packing | None:
+        if self._resumed:
+            return self._resumed.packing
+        # A run that joins an earlier release's sweep must train as the others did.
+        if self.reader_version == 1 or spec.train.epochs == 0:
+            return None
+        epoch = math.ceil(len(instances) / spec.train.batch_size)
+        epochs = spec.train.epochs or self.default_epochs(model, epoch)
+        return choose_packing(spec, task, instances, spec.train.steps or epochs * epoch)
+
     def build(
         self, spec: RunSpec, model: SavedModel, encoder: Encoder
     ) -> tuple[Problem, Batches, Validator]:
@@ -154,13 +168,7 @@ class FineTuningData(TrainingData):
             task = task.with_class_weights(spec.task.class_weights, train)
         instances = task.encode(model.tokenizer, train)
         require(instances, "data.train has no example with words.")
-        if self._resumed:
-            batches = task_batches(spec, task, instances, self._resumed.packing)
-        else:
-            # A run that joins an earlier release's sweep must train as the others did.
-            packs = self.reader_version > 1 and spec.train.epochs != 0
-            packing = choose_packing(spec, task, instances) if packs else None
-            batches = task_batches(spec, task, instances, packing)
+        batches = task_batches(spec, task, instances, self._packing(spec, model, task, instances))
         if not self.cross_validates(spec):
             held_out = TaskValidator(plain, model.tokenizer, self.valid, batch_size)
         if isinstance(task, Classify) and self.reader_version > 1:

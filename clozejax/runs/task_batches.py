@@ -18,30 +18,38 @@ TaskBatches = BalancedBatches | BucketedBatches
 
 # Without packing, a run compiles its step for at most this many sequence lengths.
 _MOST_LENGTHS = 5
-# What compiling one more sequence length is taken to cost, as a share of a run's work.
-_COMPILATION = 0.1
+# Compiling the step for one more sequence length takes a CPU core about as long as so many FLOPs.
+_COMPILATION_FLOPS = 7e11
 
 
 def _class_ids(instances: Sequence[Instance]) -> list[int]:
     return [instance.class_id for instance in instances if instance.class_id is not None]
 
 
-def choose_packing(spec: RunSpec, task: AnyTask, instances: Sequence[Instance]) -> Packing | None:
+def choose_packing(
+    spec: RunSpec, task: AnyTask, instances: Sequence[Instance], steps: float
+) -> Packing | None:
     """Returns the cheapest packing or, unless `train.pack` decides, None if padding is cheaper.
 
-    Long examples are often better padded, since attention grows with the square of the length.
+    The cost is that of about so many steps, with their compilation. Long examples are often better
+    padded, since attention grows with the square of the length. The devices play no part, so that
+    a run has the same batches on any of them.
     """
     asked, batch_size = spec.train.pack, spec.train.batch_size
     if not (task.gains_from_packing if asked is None else asked):
         return None
+
+    def cost(work: float, compilations: int) -> float:
+        return steps * work * task.flops_per_token(1) + compilations * _COMPILATION_FLOPS
+
     options = packings([x.length for x in instances], batch_size, _class_ids(instances))
-    costs = {x: work * (1 + _COMPILATION * len(x.lengths)) for x, work in options.items()}
+    costs = {packing: cost(work, len(packing.lengths)) for packing, work in options.items()}
     best = min(costs, key=costs.__getitem__, default=None)
     if asked:
         require(best, f"train.pack needs an even train.batch_size here, not {batch_size}.")
         return best
     lengths = padded_batches(task, instances, batch_size, _MOST_LENGTHS).padded_lengths
-    padded = batch_size * padded_work(lengths).mean() * (1 + _COMPILATION * len(set(lengths)))
+    padded = cost(batch_size * padded_work(lengths).mean(), len(set(lengths)))
     return best if best and costs[best] < padded else None
 
 
