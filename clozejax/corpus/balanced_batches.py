@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from clozejax.corpus.bucketed_batches import shuffled_by_class
-from clozejax.corpus.packing import bucket_lengths, padded_work
+from clozejax.corpus.packing import bucket_lengths
 from clozejax.text.template import Row, stack_rows
 
 # A sequence has room for this many times its share of the batch's examples.
@@ -92,8 +92,8 @@ def _plan_epoch(
 
 def packings(
     lengths: Sequence[int], batch_size: int, class_id: Sequence[int]
-) -> dict[Packing, float]:
-    """Returns ways to pack these examples, each with the `padded_work` of an average batch.
+) -> dict[Packing, np.ndarray]:
+    """Returns ways to pack these examples, each with the lengths of a sample of its batches.
 
     They have about 2, 4, 8 or 16 examples in a sequence. They do not depend on the run's seed,
     so all the runs of a sweep share their compiled steps.
@@ -105,7 +105,10 @@ def packings(
         sample += _plan_epoch(sizes, np.asarray(class_id), batch_size, 0, epoch)
     # The batches with the most tokens and with the longest example decide the longest length.
     extremes = [max(sample, key=lambda x: reduce(sizes[x])) for reduce in (np.sum, np.max)]
-    sample, options = sample[: _SAMPLED_EXAMPLES // batch_size] + extremes, dict[Packing, float]()
+    sample, options = (
+        sample[: _SAMPLED_EXAMPLES // batch_size] + extremes,
+        dict[Packing, np.ndarray](),
+    )
     examples = min(batch_size, len(sizes))
     for sequences in dict.fromkeys(math.ceil(examples / share) for share in (2, 4, 8, 16)):
         slots = _SPARE_SLOTS * math.ceil(examples / sequences)
@@ -114,7 +117,7 @@ def packings(
             # One more token leaves room for the batches that were not sampled.
             padded = bucket_lengths([int(x) + 1 for x in needed], 2**31, most, _LENGTH_STEP)
             packing = Packing(sequences, slots, tuple(sorted(set(padded))))
-            options[packing] = sequences * padded_work(np.array(padded)).mean()
+            options[packing] = np.array(padded)
     return options
 
 

@@ -14,9 +14,9 @@ _WORTH_COMPILING = 0.1
 _QUADRATIC_FROM = 200
 
 
-def padded_work(lengths: np.ndarray) -> np.ndarray:
+def padded_work(lengths: np.ndarray, quadratic_from: float = _QUADRATIC_FROM) -> np.ndarray:
     """Estimates what a sequence of each length costs, in units of one token's linear layers."""
-    return lengths * (1 + lengths / _QUADRATIC_FROM)
+    return lengths * (1 + lengths / quadratic_from)
 
 
 def bucket_lengths(

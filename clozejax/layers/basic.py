@@ -13,6 +13,7 @@ from clozejax.layers.dropout import Seeds, dropout
 from clozejax.layers.norm import LayerNorm
 from clozejax.layers.products import EXACT as EXACT
 from clozejax.layers.products import einsum as einsum
+from clozejax.layers.products import matmul
 
 
 @jax.jit
@@ -61,7 +62,7 @@ def _flat_product(
 
     With more axes, XLA's CPU back end copies `x` to get the gradient.
     """
-    flat = einsum("rd,de->re", shard_batch_axis(x.reshape(-1, x.shape[-1])), kernel)
+    flat = matmul(shard_batch_axis(x.reshape(-1, x.shape[-1])), kernel)
     return shard_batch_axis(flat).reshape(*x.shape[:-1], -1)
 
 

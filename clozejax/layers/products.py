@@ -1,4 +1,4 @@
-"""Matrix products: true float32 everywhere, and bfloat16 in the form that is fast on a CPU.
+"""Matrix products: true float32 everywhere, and in the forms that are fast on a CPU.
 
 XLA's CPU back end uses a processor's bfloat16 instructions only for a product that has a float32
 result and a plain layout. It converts the operands of any other to float32. Autodiff would produce
@@ -16,6 +16,8 @@ from jax.typing import DTypeLike
 
 # Without this, a float32 product runs in TF32 on recent GPUs and in bfloat16 on TPUs.
 EXACT = jax.lax.Precision.HIGHEST
+# For a narrower layer, the faster product does not repay the transpose and its compilation.
+_WORTH_A_TRANSPOSE = 256
 
 
 def einsum(
@@ -43,6 +45,34 @@ def einsum(
         )
 
     return jax.lax.platform_dependent(*operands, cpu=on_cpu, default=plain)
+
+
+def matmul(x_RD: jax.Array, kernel_DE: jax.Array) -> jax.Array:
+    """Computes a dense layer's product, with the form of its weights' gradient that is fastest."""
+    is_float32 = x_RD.dtype == kernel_DE.dtype == jnp.float32
+    if is_float32 and min(kernel_DE.shape) >= _WORTH_A_TRANSPOSE:
+        return _float32_matmul(x_RD, kernel_DE)
+    return einsum("rd,de->re", x_RD, kernel_DE)
+
+
+@jax.custom_vjp
+def _float32_matmul(x_RD: jax.Array, kernel_DE: jax.Array) -> jax.Array:
+    return einsum("rd,de->re", x_RD, kernel_DE)
+
+
+def _matmul_backward(operands: Any, gradient_RE: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """A CPU is slow to sum over both operands' first axis, so it transposes the smaller first."""
+    x_RD, kernel_DE = operands
+    kernel_gradient_DE = jax.lax.platform_dependent(
+        x_RD,
+        gradient_RE,
+        cpu=functools.partial(_product, "rd", "re", "de"),
+        default=functools.partial(einsum, "rd,re->de"),
+    )
+    return einsum("re,de->rd", gradient_RE, kernel_DE), kernel_gradient_DE
+
+
+_float32_matmul.defvjp(lambda *operands: (_float32_matmul(*operands), operands), _matmul_backward)
 
 
 def _grouped(x: jax.Array, axes: str, *groups: list[str]) -> jax.Array:

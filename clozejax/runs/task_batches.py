@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
 from jax.sharding import Mesh
 
 from clozejax.corpus.balanced_batches import BalancedBatches, Packing, packings
@@ -19,7 +20,9 @@ TaskBatches = BalancedBatches | BucketedBatches
 # Without packing, a run compiles its step for at most this many sequence lengths.
 _MOST_LENGTHS = 5
 # Compiling the step for one more sequence length takes a CPU core about as long as so many FLOPs.
-_COMPILATION_FLOPS = 7e11
+_COMPILATION_FLOPS = 1e12
+# On a CPU, attention takes as long as the linear layers at a length of about so many model widths.
+_WIDTHS_TO_QUADRATIC = 1.5
 
 
 def _class_ids(instances: Sequence[Instance]) -> list[int]:
@@ -39,18 +42,19 @@ def choose_packing(
     if not (task.gains_from_packing if asked is None else asked):
         return None
 
-    def cost(work: float, compilations: int) -> float:
-        return steps * work * task.flops_per_token(1) + compilations * _COMPILATION_FLOPS
+    def cost(sequences: int, lengths: np.ndarray) -> float:
+        work = padded_work(lengths, _WIDTHS_TO_QUADRATIC * task.encoder.architecture.width).mean()
+        flops = steps * sequences * work * task.flops_per_token(1)
+        return flops + len(set(lengths)) * _COMPILATION_FLOPS
 
     options = packings([x.length for x in instances], batch_size, _class_ids(instances))
-    costs = {packing: cost(work, len(packing.lengths)) for packing, work in options.items()}
+    costs = {packing: cost(packing.sequences, lengths) for packing, lengths in options.items()}
     best = min(costs, key=costs.__getitem__, default=None)
     if asked:
         require(best, f"train.pack needs an even train.batch_size here, not {batch_size}.")
         return best
     lengths = padded_batches(task, instances, batch_size, _MOST_LENGTHS).padded_lengths
-    padded = cost(batch_size * padded_work(lengths).mean(), len(set(lengths)))
-    return best if best and costs[best] < padded else None
+    return best if best and costs[best] < cost(batch_size, lengths) else None
 
 
 def task_batches(

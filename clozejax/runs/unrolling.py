@@ -13,7 +13,7 @@ from clozejax.problem import Problem
 from clozejax.spec.keys import RunSpec
 
 # On a CPU, unrolling saves as much on this many FLOPs as it adds to compiling one block once.
-_BREAK_EVEN_FLOPS = 5e11
+_BREAK_EVEN_FLOPS = 3e11
 
 
 def _shapes(spec: RunSpec, batches: Batches) -> tuple[int, int, int]:

@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from clozejax.corpus.balanced_batches import BalancedBatches, assign, packings
+from clozejax.corpus.packing import padded_work
 
 
 def batches_of(lengths, batch_size, seed=0, class_id=()):
@@ -12,7 +13,8 @@ def batches_of(lengths, batch_size, seed=0, class_id=()):
         return {"tokens": np.where(np.arange(length) < lengths[index], index + 1, 0)}
 
     options = packings(lengths, batch_size, class_id)
-    return BalancedBatches(lengths, row, batch_size, seed, min(options, key=options.get), class_id)
+    packing = min(options, key=lambda x: x.sequences * padded_work(options[x]).mean())
+    return BalancedBatches(lengths, row, batch_size, seed, packing, class_id)
 
 
 @given(st.lists(st.integers(1, 60), min_size=1, max_size=40), st.integers(1, 12), st.integers(0, 9))

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from clozejax.layers.products import einsum
+from clozejax.layers.products import einsum, matmul
 
 SIZES = dict(zip("rdevbqkhXY", (320, 160, 192, 224, 2, 160, 288, 3, 4, 80), strict=True))
 SPECS = ["rd,de->re", "...d,vd->...v", "bqhe,bkhe->bhqk", "bhqk,bhke->bhqe", "bqhe,rhe->bhqr"]
@@ -41,3 +41,14 @@ def test_a_product_and_its_gradients_are_float32s_rounded_once(spec):
         dots = re.findall(r"= (\w+)\[\S* dot\((\S+), (\S+)\)", program)
         assert [(types[a], types[b], out) for out, a, b in dots] == [("bf16", "bf16", "f32")] * 3
         assert program.count("__ynn_fusion") == 3
+
+
+@pytest.mark.parametrize(("width", "outputs"), [(256, 260), (260, 256)])
+def test_a_wide_dense_layer_has_the_gradients_of_a_plain_product(width, outputs):
+    random = np.random.default_rng(0)
+    shapes = (5, width), (width, outputs), (5, outputs)
+    x, kernel, gradient = (random.normal(size=shape).astype(np.float32) for shape in shapes)
+    output, backward = jax.vjp(matmul, x, kernel)
+    expected = x @ kernel, gradient @ kernel.T, x.T @ gradient
+    for found, wanted in zip([output, *backward(gradient)], expected, strict=True):
+        np.testing.assert_allclose(found, wanted, atol=1e-4)
