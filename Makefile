@@ -8,8 +8,9 @@ BIN := $(VENV)/bin
 demo: $(VENV)/.with-test
 	$(BIN)/clozejax --config demo
 
+# TESTS may name some folders or files.
 test: $(VENV)/.with-test
-	$(BIN)/pytest -q -n 2 --dist loadfile
+	$(BIN)/pytest -q -n 2 --dist loadfile $(TESTS)
 
 # If SKYPILOT_PACKAGES is a folder with SkyPilot in it, its parser reads the cloud scripts' tasks.
 test-ci: $(VENV)/.with-reference

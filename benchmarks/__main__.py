@@ -41,6 +41,7 @@ GROUPS = {
         "objectives": "the two-tower objectives, compared after fine-tuning",
         "masking": "a bandit that tunes the masking, against fixed shares",
         "tasks": "each task from two small encoders, beside a baseline",
+        "packing": "each task's metric with packed batches and with padded ones",
         "labels": "the defaults beside a tuned run, with many labels",
         "small-sheet": "a classifier from a few examples of each class, and its honest figures",
         "attention-dropout": "fine-tuning with and without dropout on attention weights",

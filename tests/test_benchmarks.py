@@ -226,6 +226,13 @@ def test_tasks_starts_from_four_models(capsys):
     assert len(row[4:]) == 4 and are_shares(row[4:])
 
 
+def test_packing_trains_with_and_without_it(capsys, tmp_path):
+    ((row,),) = tables(run_tiny(capsys, "packing", "--out", tmp_path))
+    assert row[:3] == ["sst2", "classify", "accuracy"] and are_shares(row[3:])
+    records = [json.loads(path.read_text()) for path in sorted(tmp_path.glob("*/run.json"))]
+    assert [bool(record["packing"]) for record in records] == [False, True]
+
+
 def test_the_baselines_have_the_scores_worked_out_by_hand(tmp_path):
     from benchmarks.experiments import tasks
 

@@ -8,6 +8,7 @@ import pytest
 
 import clozejax
 from clozejax.report.charts import _downsampled
+from clozejax.training.optimizer import build_optimizer
 from clozejax.training.step import Trainer
 from tests import samples
 from tests.runs.test_mixtures import overrides
@@ -45,6 +46,8 @@ def test_an_update_that_is_skipped_between_two_lines_is_seen(corpus, cli, tmp_pa
         return update(self, state, *inputs)
 
     at = []
+    # An optimiser of its own keeps this run from sharing its compiled step with another.
+    monkeypatch.setattr("clozejax.training.step._shared_optimizer", build_optimizer)
     monkeypatch.setattr(Trainer, "_gradients", poisoned)
     monkeypatch.setattr(Trainer, "_dense_update", dense_update)
     cli(*train_arguments("cloze", corpus, tmp_path, train__steps=6, train__log_every=2))

@@ -205,9 +205,15 @@ def fell(model):
     return np.mean(losses[-5:]) < np.mean(losses[:5])
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("task", [*HEADS, "tag", "qa", "rank", "parse", "embed"])
-@pytest.mark.parametrize("family", NEWER)
+# CI fine-tunes each family for one task, and the slow tier for the rest.
+@pytest.mark.parametrize(
+    ("family", "task"),
+    [
+        pytest.param(family, task, marks=[] if row == column else pytest.mark.slow)
+        for row, family in enumerate(NEWER)
+        for column, task in enumerate(["tag", "embed", *HEADS, "qa", "rank", "parse"])
+    ],
+)
 def test_a_family_is_fine_tuned_for_every_task_and_exported(family, task, cli, tmp_path):
     peers.save_peer(tmp_path / "peer", family)
     data = sets.write(tmp_path / "data.jsonl", sets.records(task.replace("embed", "classify")))
@@ -242,23 +248,21 @@ def test_a_family_goes_on_pretraining_and_is_converted(family, preset, corpus, t
 def test_the_published_modernbert_agrees_in_short_and_long_rows(tmp_path):
     """Its inner states reach tens of thousands, so only the last one can agree to 1e-3.
 
-    In the long row a few tokens magnify rounding: there the peer's eager and fused attention differ
-    by 0.01, and its float32 is farther from its float64 than ours is.
+    The peer runs in float64, since in a long sequence a few tokens magnify its own rounding.
     """
     import torch
 
     name = "answerdotai/ModernBERT-base"
     model, peer, tokenizer = published(name, "MaskedLM")
-    for texts, share in (([*PAIRS, ("Zoë's  café.", "世界 🙂")], 1), ([LONG[:1200]], 0.97)):
+    peer = peer.double()
+    for texts in ([*PAIRS, ("Zoë's  café.", "世界 🙂")], [LONG[:1200]]):
         batch, inputs, kept = peer_inputs(model, tokenizer, texts)
         with torch.no_grad():
             states = peer.model(**inputs)[0][kept]
             logits = peer.decoder(peer.head(states))
         ours = jax.jit(model.module.apply)({"params": model.params}, batch).tokens[kept]
         gaps = ours - states.numpy(), logits_of(model, model.params, ours) - logits.numpy()
-        for by_token in (np.abs(gap).max(-1) for gap in gaps):
-            assert np.quantile(by_token, share) < 1e-3
-            assert by_token.max() < 0.03
+        assert max(np.abs(gap).max() for gap in gaps) < 1e-3
     expected = peers.plain_loop(peer, tokenizer, TEXTS[1])
     assert model.score(TEXTS[1:])[0].token_logprobs == pytest.approx(expected, abs=1e-3)
     assert model.fill("The capital of France is [MASK].")[0].fillers[0].token == "Paris"

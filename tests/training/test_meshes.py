@@ -16,9 +16,12 @@ from clozejax.devices.mesh import build_mesh, put_batch
 from clozejax.families import build_encoder
 from clozejax.layers.architecture import Execution
 from clozejax.layers.fused import Kernel
+from clozejax.runs.setup import trainer_of
+from clozejax.spec.resolve import resolve
 from clozejax.training.optimizer import OptimizerSettings, build_optimizer
 from clozejax.training.step import Trainer
 from tests import samples
+from tests.tasks.test_packing import packed_batches, task_and_instances
 
 pytestmark = pytest.mark.ci
 on_eight_devices = pytest.mark.skipif(jax.device_count() != 8, reason="the first test runs these")
@@ -97,3 +100,29 @@ def test_so_it_does_in_16_bits_to_within_their_rounding(dtype, sizes):
     expected = two_steps(samples.objective(shape), (1, 1, 1), 1)[0]
     problem = samples.objective(shape, execution=Execution(dtype))
     assert two_steps(problem, sizes, 2)[0] == pytest.approx(expected, rel=0.02)
+
+
+@on_eight_devices
+@pytest.mark.parametrize(("name", "head"), [("tag", "linear"), ("embed", "none")])
+def test_a_packed_task_has_one_devices_losses_with_dropout_on(name, head, tokenizer):
+    task, instances = task_and_instances(name, head, "bert", tokenizer, dropout=0.1)
+    batches, params = packed_batches(task, instances), samples.random_params(task)
+
+    def losses(sizes, accumulate):
+        mesh = build_mesh(*sizes, devices=jax.devices()[: np.prod(sizes)])
+        encoder = build_encoder(task.encoder.architecture, on_mesh(task.encoder.execution, mesh))
+        keys = {"train.batch_size": 8, "train.accumulate": accumulate, "optimizer.epsilon": 1e-3}
+        spec = resolve("cloze:tiny", keys | {"optimizer.name": "adamw"}, needs_data=False)
+        problem = dataclasses.replace(task, encoder=encoder)
+        trainer = trainer_of(
+            spec.changed({"optimizer.sparse": True}), problem, mesh, 2, batches.packing
+        )
+        state = trainer.init(params)
+        for step in range(2):
+            batch = put_batch(mesh, batches.at(step, range(trainer.batch_size)))
+            state, metrics = trainer.update(state, batch, {}, np.uint32(0), np.float32(0.01))
+            yield float(metrics["loss"])
+
+    expected = pytest.approx(list(losses((1, 1, 1), 1)), rel=1e-4)
+    assert list(losses((2, 1, 1), 2)) == expected
+    assert list(losses((2, 2, 2), 1)) == expected
