@@ -27,8 +27,9 @@ if "CLOZEJAX_TEST_CACHE" not in os.environ:
     os.environ["CLOZEJAX_TEST_CACHE"] = _cache.name
 os.environ["CLOZEJAX_CACHE"] = os.environ["CLOZEJAX_TEST_CACHE"]
 # Compiled programs outlast a run of the tests. Their keys cover the program, the flags and JAX.
-_compiled = Path(__file__).parent.parent / ".pytest_cache" / "compiled"
-os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(_compiled))
+os.environ.setdefault(
+    "JAX_COMPILATION_CACHE_DIR", str(Path(__file__).parent.parent / ".pytest_cache" / "compiled")
+)
 os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.02"
 
 from clozejax.main import main
