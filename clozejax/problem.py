@@ -44,6 +44,12 @@ class Problem(abc.ABC):
     """Whether a sequence's loss depends on the rest of the batch, as a contrastive loss does."""
 
     @property
+    def is_built_in(self) -> bool:
+        """Whether it runs only this package's code, which no notebook redefines between runs."""
+        kinds = type(self), type(self.encoder), family_of(self.encoder.architecture).word_head
+        return all(kind.__module__.startswith("clozejax.") for kind in kinds)
+
+    @property
     def hparams(self) -> dict[str, float]:
         """The configured hyperparameters, which training starts with and validation keeps."""
         return {}

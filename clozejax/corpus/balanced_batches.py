@@ -145,11 +145,11 @@ class BalancedBatches:
         self._epoch = functools.lru_cache(2)(plan)
 
     def subset(self, indices: Sequence[int]) -> "BalancedBatches":
-        """Returns batches of only these examples, in the same shapes."""
+        """Returns batches of only these examples, none larger than here, in the same shapes."""
         return BalancedBatches(
             self._lengths[list(indices)].tolist(),
             lambda index, length: self._make_sequence(indices[index], length),
-            self.batch_size,
+            math.ceil(len(self) / self.steps_per_epoch),
             self._seed,
             self.packing,
         )

@@ -61,7 +61,7 @@ class Sheet:
     def _outputs(
         self, task: Classify, trainer: Trainer, params: Params, rows: Sequence[int] | np.ndarray
     ) -> list[Outputs]:
-        per_device = max(trainer.batch_size // (trainer.accumulate * trainer.mesh.size), 1)
+        per_device = max(self.batches.batch_size // (trainer.accumulate * trainer.mesh.size), 1)
         fused = task.encoder.execution.kernel is not None
         runner = MeshRunner(
             task.template, task.settings.max_length, per_device, params, trainer.mesh, fused

@@ -13,7 +13,7 @@ from clozejax.devices.mesh import batch_shards
 from clozejax.errors import require
 from clozejax.model.predicting import padded_batches
 from clozejax.spec.keys import RunSpec
-from clozejax.tasks.task import AnyTask, Instance
+from clozejax.tasks.task import AnyTask, Instance, Task
 
 TaskBatches = BalancedBatches | BucketedBatches
 
@@ -41,6 +41,10 @@ def choose_packing(
     asked, batch_size = spec.train.pack, spec.train.batch_size
     if not (task.gains_from_packing if asked is None else asked):
         return None
+    require(
+        (type(task).loss, type(task).coupled_loss) == (Task.loss, Task.coupled_loss),
+        "train.pack does not work for a task that has a `loss` of its own.",
+    )
 
     def cost(sequences: int, lengths: np.ndarray) -> float:
         work = padded_work(lengths, _WIDTHS_TO_QUADRATIC * task.encoder.architecture.width).mean()

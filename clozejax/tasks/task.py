@@ -187,10 +187,13 @@ class Task(Problem, Generic[E]):
     @property
     def gains_from_packing(self) -> bool:
         """Whether packing spares nearly all the work on padding. A head still reads padded rows."""
-        kind = type(self)
-        is_usual = (kind.features, kind.logits) == (Task.features, Task.logits)
-        is_narrow = self.head.pooled or self.num_outputs <= _MOST_OUTPUTS_PER_PACKED_TOKEN
-        return is_usual and is_narrow and self.head.is_light
+        if not (self.is_built_in and self.head.is_light):
+            return False
+        # A frozen encoder's tokens come from all of its layers.
+        reads_little = (
+            self.num_outputs <= _MOST_OUTPUTS_PER_PACKED_TOKEN and not self.settings.frozen
+        )
+        return self.head.pooled is not False or reads_little
 
     def features(self, params: Params, batch: Batch, seeds_B: Seeds) -> Features:
         frozen = self.settings.frozen

@@ -38,8 +38,14 @@ _shared_optimizer = functools.lru_cache(_KEPT)(build_optimizer)
 
 
 def _shared(make: Callable[["Trainer"], T]) -> "functools.cached_property[T]":
-    """Makes a property that equal trainers compute only once between them."""
-    return functools.cached_property(functools.lru_cache(_KEPT)(make))
+    """Makes a property that equal trainers compute only once between them, but for a plug-in."""
+    cached = functools.lru_cache(_KEPT)(make)
+
+    @functools.wraps(make)
+    def get(trainer: "Trainer") -> T:
+        return cached(trainer) if trainer.problem.is_built_in else make(trainer)
+
+    return functools.cached_property(get)
 
 
 class TrainState(flax.struct.PyTreeNode):
@@ -320,10 +326,10 @@ class Trainer:
         loss, norm = mean_loss(terms), optax.tree.norm(gradients)
         finite = jnp.isfinite(loss) & jnp.isfinite(norm)
 
-        def descend(trainable: Params, optimizer: optax.OptState, _: Carry) -> PyTree:
+        def descend(trainable: Params, optimizer: optax.OptState, old: Carry) -> PyTree:
             direction, optimizer = self.optimizer.update(gradients, optimizer, trainable)
             updated = jax.tree.map(lambda x, step: x - learning_rate * step, trainable, direction)
-            return updated, optimizer, carry
+            return updated, optimizer, jax.tree.map(lambda x, y: x.astype(y.dtype), carry, old)
 
         old = self.problem.trainable(state.params), state.optimizer, state.carry
         updated, optimizer, carry = self._if_finite(finite, descend, old)

@@ -68,3 +68,9 @@ def test_the_fullest_sequence_is_within_a_third_of_the_best_possible(lengths):
     choices = itertools.product(range(3), repeat=len(lengths))
     best = min(np.bincount(choice, lengths).max() for choice in choices)
     assert np.bincount(assign(np.array(lengths), 3, 7), lengths).max() <= best * 4 / 3
+
+
+def test_a_fold_of_few_examples_has_no_larger_batches_than_the_whole():
+    batches = batches_of(np.random.default_rng(0).integers(3, 30, 40).tolist(), 32)
+    fold = batches.subset(range(30))
+    assert {fold.at(x, [0])["tokens"].shape[-1] for x in range(8)} <= set(batches.packing.lengths)

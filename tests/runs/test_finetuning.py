@@ -141,6 +141,8 @@ def test_a_sweep_resumes_and_keeps_the_best_model(arguments, capsys, tmp_path):
 def test_metrics_do_not_depend_on_the_number_of_devices(task, trained, cli, tmp_path):
     data = sets.write(tmp_path / "data.jsonl", sets.records(task)[:19])
     changes = {"train__batch_size": 8, "train__steps": 6, "train__eval_every": 3}
+    # A new head's bias can have no gradient but for rounding, which the usual epsilon blows up.
+    changes["optimizer__epsilon"] = 1e-5
     cli(*sets.arguments(task, trained("bert"), data, tmp_path / "one", **changes))
     changes |= {"mesh__fsdp": 2, "train__accumulate": 2}
     command = sets.arguments(task, trained("bert"), data, tmp_path / "four", **changes)

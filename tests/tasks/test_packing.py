@@ -1,5 +1,6 @@
 """Packing changes what a training step costs, and not what it computes."""
 
+import dataclasses
 import json
 
 import jax
@@ -8,6 +9,7 @@ import pytest
 
 import clozejax
 from clozejax.corpus.balanced_batches import BalancedBatches, Packing
+from clozejax.devices.mesh import build_mesh
 from clozejax.families import build_encoder, family_of
 from clozejax.io.find import as_data
 from clozejax.io.options import ReadOptions
@@ -18,6 +20,8 @@ from clozejax.tasks import TASKS
 from clozejax.tasks.data import read_task_data
 from clozejax.tasks.settings import TaskSettings
 from clozejax.text.template import Template, stack_rows
+from clozejax.training.optimizer import OptimizerSettings
+from clozejax.training.step import Trainer
 from tests import samples
 from tests.runs.test_runs import cut_back
 from tests.tasks import sets
@@ -79,7 +83,7 @@ def test_loss_and_gradients_are_those_of_padded_rows(name, head, family, tokeniz
     expected = loss(params, padded)
     assert max(abs(x).max() for x in jax.tree.leaves(expected[1])) > 1e-3
     jax.tree.map(
-        lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5, rtol=1e-5),
+        lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5 * max(abs(b).max(), 1), rtol=0),
         loss(params, packed),
         expected,
     )
@@ -136,3 +140,17 @@ def test_a_second_run_of_the_same_shapes_compiles_nothing(trained, corpus, caplo
         second = train_both(1, 2e-3)
     assert not [text for text in caplog.messages if "ompil" in text]
     assert first != second
+
+
+def test_a_plug_ins_task_is_not_packed_and_shares_no_compiled_step(tokenizer):
+    """Its code may have changed since the last run, or may not expect a packed batch."""
+
+    class Mine(TASKS["classify"]):
+        pass
+
+    ours, _ = task_and_instances("classify", "linear", "bert", tokenizer)
+    for task, is_ours in ((ours, True), (Mine(**vars(dataclasses.replace(ours))), False)):
+        first, second = (
+            Trainer.of(task, OptimizerSettings(), 1, build_mesh(1, 1, 1), 4) for _ in range(2)
+        )
+        assert (first.update is second.update) == task.gains_from_packing == is_ours

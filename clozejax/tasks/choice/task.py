@@ -59,7 +59,6 @@ class Choice(Task[ChoiceExample]):
     heads: ClassVar[Mapping[str, type[Head]]] = {"linear": PooledHead}
     defaults = TaskDefaults(preset={"train.batch_size": 16})
     num_outputs, num_texts = 1, 2
-    gains_from_packing = True
 
     def encode(self, tokenizer: Tokenizer, examples: Sequence[ChoiceExample]) -> list[Instance]:
         encoded = token_ids(tokenizer, examples)

@@ -32,6 +32,7 @@ from clozejax.text.tokenizer import Tokenizer
 
 class NoHead(Head):
     pooled: ClassVar[bool | None] = None
+    is_light: ClassVar[bool] = True
     dropout_rate: ClassVar[float] = 0.0
 
 
@@ -55,7 +56,7 @@ class Embed(Task[EmbedExample]):
     metrics = EmbedMetrics
     heads: ClassVar[Mapping[str, type[Head]]] = {"none": NoHead}
     defaults = TaskDefaults(keys=("task.query_prompt", "task.document_prompt"))
-    coupled = gains_from_packing = True
+    coupled = True
 
     @classmethod
     def configure(cls, settings: TaskSettings, examples: Sequence[EmbedExample]) -> TaskSettings:
