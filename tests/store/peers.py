@@ -85,12 +85,13 @@ def save_peer(folder, family, auto="AutoModelForMaskedLM", **settings):
     return model, tokenizer
 
 
-def load_strictly(folder):
-    """By the class that the folder names, with no missing or unexpected weight."""
+def load_strictly(folder, may_lack=()):
+    """By the class that the folder names, with no other missing weight and no unexpected one."""
     import transformers
 
     (name,) = transformers.AutoConfig.from_pretrained(folder).architectures
     model, report = getattr(transformers, name).from_pretrained(folder, output_loading_info=True)
+    report["missing_keys"] = set(report["missing_keys"]) - set(may_lack)
     assert not any(report.values()), report
     return model.eval(), transformers.AutoTokenizer.from_pretrained(folder)
 

@@ -216,14 +216,19 @@ def fell(model):
 )
 def test_a_family_is_fine_tuned_for_every_task_and_exported(family, task, cli, tmp_path):
     peers.save_peer(tmp_path / "peer", family)
-    data = sets.write(tmp_path / "data.jsonl", sets.records(task.replace("embed", "classify")))
+    records = sets.records(task.replace("embed", "classify"))
+    if task == "classify":
+        records = [record | {"text_pair": "all day"} for record in records]
+    data = sets.write(tmp_path / "data.jsonl", records)
     keys = {"train__steps": 30, "data__max_length": 64, "train__unroll": False}
     cli(*sets.arguments(task, tmp_path / "peer", data, tmp_path / "run", **keys))
     model = clozejax.load(tmp_path / "run")
     assert fell(model)
     if task != "parse":
         model.save(tmp_path / "export", format="huggingface")
-        exported = peers.load_strictly(tmp_path / "export")
+        # A bare encoder's class has a pooler, which a masked model lacks and `embed` never reads.
+        pooler = [f"pooler.{x}{y}" for x in ("", "dense.") for y in ("weight", "bias")]
+        exported = peers.load_strictly(tmp_path / "export", pooler if task == "embed" else ())
     if task in HEADS:
         CHECKS[HEADS[task]](model, *exported)
 

@@ -80,10 +80,13 @@ def test_loss_and_gradients_are_those_of_padded_rows(name, head, family, tokeniz
         return mean_loss(task.loss(params, (), batch, keys, {})[0])
 
     params = samples.random_params(task)
+    if name == "parse":
+        # Its head is four times as wide as the encoder, and would magnify rounding.
+        params["head"] = jax.tree.map(lambda x: x / 2, params["head"])
     expected = loss(params, padded)
     assert max(abs(x).max() for x in jax.tree.leaves(expected[1])) > 1e-3
     jax.tree.map(
-        lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5 * max(abs(b).max(), 1), rtol=0),
+        lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5, rtol=1e-5),
         loss(params, packed),
         expected,
     )
