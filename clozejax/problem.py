@@ -111,7 +111,7 @@ class Problem(abc.ABC):
     ) -> Terms:
         """Returns a coupled problem's training loss under gradient accumulation.
 
-        Run the encoder through `in_parts(function, *arrays)`. That returns `function(*arrays)`, but
-        holds the activations of only one microbatch at a time.
+        Run the encoder through `in_parts(function, params, *arrays)`. That returns
+        `function(params, *arrays)`, but holds the activations of only one microbatch at a time.
         """
         raise NotImplementedError

@@ -256,11 +256,11 @@ class Task(Problem, Generic[E]):
     def coupled_loss(
         self, params: Params, batch: Batch, keys_B: jax.Array, in_parts: Callable[..., PyTree]
     ) -> Terms:
-        def by_sequence(part: Batch, seeds_R: jax.Array) -> PyTree:
+        def by_sequence(params: Params, part: Batch, seeds_R: jax.Array) -> PyTree:
             logits = self.logits(params, *as_rows(part, seeds_R))
             return jax.tree.map(lambda x: x.reshape(len(seeds_R), -1, *x.shape[1:]), logits)
 
-        logits = in_parts(by_sequence, batch, dropout_seeds(keys_B))
+        logits = in_parts(by_sequence, params, batch, dropout_seeds(keys_B))
         logits = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), logits)
         return {self.settings.name: self.loss_term(logits, as_rows(batch, None)[0])}
 

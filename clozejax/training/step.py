@@ -218,16 +218,20 @@ class Trainer:
         count = self.accumulate
         return jax.tree.map(lambda x: x.reshape(-1, count, *x.shape[1:]).swapaxes(0, 1), inputs)
 
-    def _in_microbatches(self, function: Callable[..., PyTree], *inputs: PyTree) -> PyTree:
+    def _in_microbatches(
+        self, function: Callable[..., PyTree], params: Params, *inputs: PyTree
+    ) -> PyTree:
         """Maps `function` over microbatches, each of which the backward pass computes again."""
-        on_microbatch = jax.checkpoint(lambda microbatch: function(*microbatch), prevent_cse=False)
 
-        def on_replica(inputs: PyTree) -> PyTree:
-            return _join_microbatches(jax.lax.map(on_microbatch, self._split_microbatches(inputs)))
+        # The weights are an argument, since `shard_map` cannot index an array that it closes over.
+        def on_replica(params: Params, inputs: PyTree) -> PyTree:
+            on_part = jax.checkpoint(lambda part: function(params, *part), prevent_cse=False)
+            return _join_microbatches(jax.lax.map(on_part, self._split_microbatches(inputs)))
 
         if not has_whole_replicas(self.mesh):
-            return on_replica(inputs)
-        return per_replica(self.mesh, on_replica, _BY_REPLICA, _BY_REPLICA)(inputs)
+            return on_replica(params, inputs)
+        specs = (_REPLICATED, _BY_REPLICA), _BY_REPLICA
+        return per_replica(self.mesh, on_replica, *specs)(params, inputs)
 
     def _gradients(
         self,
