@@ -16,7 +16,7 @@ from typing import Any
 
 import clozejax
 from benchmarks import options
-from benchmarks.data_sets import CRANFIELD, STSB, cranfield_documents, read_jsonl
+from benchmarks.data_sets import BANKING77, CRANFIELD, STSB, cranfield_documents, read_jsonl
 from benchmarks.environment import (
     MINILM,
     SMALL_BERT,
@@ -32,7 +32,7 @@ HELD_OUT = 1000
 
 def banking77(model_name: str, arguments: argparse.Namespace, env: Environment) -> dict[str, Any]:
     """Measures how often a held-out question's nearest training question has its intent."""
-    with (arguments.data / "classification/banking77/train.csv").open(encoding="utf-8") as file:
+    with (arguments.data / BANKING77).open(encoding="utf-8") as file:
         rows = list(csv.DictReader(file))
     random.Random(0).shuffle(rows)
     count = env.size(HELD_OUT, tiny=4)

@@ -12,6 +12,7 @@ from jax.sharding import Mesh
 from clozejax.devices import hosts, kernels
 from clozejax.devices.mesh import (
     axis_sizes,
+    batch_shards,
     build_mesh,
     per_device,
     shard_batch_axis,
@@ -70,7 +71,7 @@ def on_mesh(execution: Execution, mesh: Mesh) -> Execution:
     kernel, sharded = execution.kernel, functools.partial(per_device, mesh)
     return dataclasses.replace(
         execution,
-        shards=mesh.shape["data"] * mesh.shape["fsdp"],
+        shards=batch_shards(mesh),
         shard_batch_axis=functools.partial(shard_batch_axis, mesh),
         unshard_columns=functools.partial(unshard_columns, mesh),
         kernel=kernel and dataclasses.replace(kernel, per_device=sharded),

@@ -27,7 +27,7 @@ from clozejax.model.runner import Request, Runner, refuse_nan
 from clozejax.tasks import TASKS
 from clozejax.tasks.metrics import Report
 from clozejax.tasks.reader import AnyReader, Example
-from clozejax.tasks.task import AnyTask, Instance, Outputs, Prediction
+from clozejax.tasks.task import AnyTask, Instance, Outputs, Prediction, class_ids
 from clozejax.text.tokenizer import Tokenizer
 
 # A call compiles at most this many sequence lengths, which are multiples of that.
@@ -51,7 +51,7 @@ def padded_batches(
         lambda index, length: task.row(instances[index].inputs, length),
         batch_size,
         seed,
-        [instance.class_id for instance in instances if instance.class_id is not None],
+        class_ids(instances),
     )
 
 

@@ -13,7 +13,7 @@ from clozejax.devices.mesh import batch_shards
 from clozejax.errors import require
 from clozejax.model.predicting import padded_batches
 from clozejax.spec.keys import RunSpec
-from clozejax.tasks.task import AnyTask, Instance, Task
+from clozejax.tasks.task import AnyTask, Instance, Task, class_ids
 
 TaskBatches = BalancedBatches | BucketedBatches
 
@@ -23,10 +23,6 @@ _MOST_LENGTHS = 5
 _COMPILATION_FLOPS = 1e12
 # On a CPU, attention takes as long as the linear layers at a length of about so many model widths.
 _WIDTHS_TO_QUADRATIC = 1.5
-
-
-def _class_ids(instances: Sequence[Instance]) -> list[int]:
-    return [instance.class_id for instance in instances if instance.class_id is not None]
 
 
 def choose_packing(
@@ -51,7 +47,7 @@ def choose_packing(
         flops = steps * sequences * work * task.flops_per_token(1)
         return flops + len(set(lengths)) * _COMPILATION_FLOPS
 
-    options = packings([x.length for x in instances], batch_size, _class_ids(instances))
+    options = packings([x.length for x in instances], batch_size, class_ids(instances))
     costs = {packing: cost(packing.sequences, lengths) for packing, lengths in options.items()}
     best = min(costs, key=costs.__getitem__, default=None)
     if asked:
@@ -73,7 +69,7 @@ def task_batches(
         batch_size,
         seed,
         packing,
-        _class_ids(instances),
+        class_ids(instances),
     )
 
 

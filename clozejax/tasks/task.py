@@ -45,6 +45,11 @@ class Instance(NamedTuple):
     """Its class, if it must be trained in one batch with another of that class."""
 
 
+def class_ids(instances: Sequence[Instance]) -> list[int]:
+    """Returns each instance's class, or nothing if they have none."""
+    return [instance.class_id for instance in instances if instance.class_id is not None]
+
+
 Outputs = Sequence[tuple[Instance, PyTree]]
 """One example's instances in order, each with its row of `Task.outputs`."""
 
