@@ -57,7 +57,7 @@ check_cloud_options() {
                 ;;
         esac
     done
-    [[ $dry_run ]] || need_program sky "Install SkyPilot: see docs/launch.md"
+    [[ $dry_run ]] || need_program sky "Install SkyPilot: see docs/clusters.md"
     # CLOZEJAX is for the machines, so the check takes the one on the PATH.
     program=clozejax
     need_program "$program" "Activate its environment"

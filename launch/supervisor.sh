@@ -45,7 +45,7 @@ $(describe)
   --dry-run               check the run, print what would start, and start nothing
   --help                  print this
 
-CLOZEJAX names the program to run in place of clozejax. See docs/launch.md.
+CLOZEJAX names the program to run in place of clozejax. See docs/clusters.md.
 HELP
 }
 

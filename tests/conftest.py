@@ -1,5 +1,6 @@
 import contextlib
 import fcntl
+import gc
 import importlib.metadata
 import json
 import os
@@ -31,12 +32,27 @@ os.environ.setdefault(
     "JAX_COMPILATION_CACHE_DIR", str(Path(__file__).parent.parent / ".pytest_cache" / "compiled")
 )
 os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.02"
+# Only a profiler reads an operation's place in the source, and recording it slows every trace.
+os.environ["JAX_TRACEBACK_IN_LOCATIONS_LIMIT"] = "0"
 
 from clozejax.main import main
 from tests import samples
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
+
+# A worker takes a file at a time. If one of these came last, the other worker would wait for it.
+LONGEST_FILES = ("test_hosts", "test_runs", "test_fitting", "test_every_setting", "test_benchmarks")
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: item.path.stem not in LONGEST_FILES)
+
+
+def pytest_collection_finish():
+    """Spares the garbage collector its searches through all the imported modules."""
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 @pytest.fixture(scope="session", autouse=True)

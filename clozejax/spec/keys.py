@@ -217,7 +217,7 @@ class TaskSpec:
     name: str = _key("none", "what to fine-tune for; `none` pretrains", choices=_tasks)
     head: str = _key("auto", "one of [the task's heads](tasks.md#heads)", choices=_heads)
     frozen: bool | None = _key(
-        None, "train only the head; unset, [a small sheet](tasks.md#a-small-sheet) may"
+        None, "train only the head; unset, [with few examples](tasks.md#few-labelled-examples)"
     )
     dropout: float | None = _key(
         None, "dropout before the head; unset, 0.1, or 0.3 with `crf`", below=1

@@ -1,12 +1,15 @@
 """`plan --device`, on small models."""
 
 import json
+import shlex
 
 import jax
 import pytest
 
 from clozejax.store.saved import write_model
+from tests.docs.examples import blocks, lines_of
 from tests.model.random_models import saved_model
+from tests.samples import ROOT
 from tests.tasks import sets
 
 pytestmark = pytest.mark.cuda
@@ -47,6 +50,13 @@ def test_the_settings_for_a_memory_are_confirmed_by_compiling_them(cli):
     assert fit["accumulate"] > 1 and fit["bytes_per_device"] <= 0.75 * whole
     (again,) = cli(*command, f"--config.train.accumulate={fit['accumulate']}")
     assert again["compiled"]["bytes_per_device"] == fit["bytes_per_device"]
+
+
+def test_the_cluster_guides_run_fits_as_it_is_launched(cli):
+    lines = (x for _, block in blocks(ROOT / "docs/guides/cluster.md") for x in lines_of(block))
+    (line,) = (x for x in lines if x.startswith("planning/bin/clozejax"))
+    fit = cli(*shlex.split(line)[1:], "--json")[0]["fit"]
+    assert (fit["accumulate"], fit["remat"], fit["mesh"]["data"]) == (1, False, 16)
 
 
 def test_the_result_says_when_cudnn_cannot_be_compiled(cli, monkeypatch):

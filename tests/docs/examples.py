@@ -1,6 +1,7 @@
 """Runs a page's `sh` and `python` blocks in order, in this process and the current folder.
 
-`hf:NAME` becomes a stand-in, and a run gets two steps. Nothing else about an example changes.
+`hf:NAME` becomes a stand-in, and a run gets two steps and a small model. A Slurm job is checked by
+its script, and then trains here. Nothing else about an example changes.
 """
 
 import contextlib
@@ -20,10 +21,11 @@ from tests.docs.stand_ins import HUB, write_files
 from tests.launch.conftest import World
 from tests.samples import ROOT
 
-# .ci/run and test_install.py do these.
-ELSEWHERE = ("make ", "pip install ", ". .venv/bin/activate", "clozejax doctor")
+# .ci/run, test_install.py and compiled/test_plan.py do these.
+ELSEWHERE = ("make ", "pip install ", "clozejax doctor", "python -m venv planning", "planning/bin/")
 SHORT = {"train.steps": 2, "train.eval_batches": 1}
-SMALL = {"model.width": 16, "model.layers": 1, "model.ffn_width": 16, "tokenizer.vocab_size": 300}
+SMALL = {"model.width": 16, "model.layers": 1, "model.ffn_width": 16, "model.heads": 2}
+SMALL |= {"tokenizer.vocab_size": 300, "train.batch_size": 16}
 
 
 def blocks(page):
@@ -38,17 +40,23 @@ def shrunk(init_from):
     return SHORT if init_from else SHORT | SMALL
 
 
+def lines_of(block):
+    return block.replace("\\\n", "").splitlines()
+
+
 def run_command(line):
-    program, *words = shlex.split(line, comments=True) or ["true"]
-    if program != "clozejax":
+    program, *words = shlex.split(line, comments=True)
+    if program == "launch/slurm.sh":
         with tempfile.TemporaryDirectory() as folder:
-            # Its sbatch and gcloud are stand-ins.
-            world = World(Path(folder), ROOT)
-            subprocess.run(["bash", "-ec", line], env=world.environment, check=True)
-        return
+            # Its sbatch is a stand-in.
+            environment = World(Path(folder), ROOT).environment
+            subprocess.run([program, "--dry-run", *words], env=environment, check=True)
+        words = words[words.index("--config") :]
+    else:
+        assert program == "clozejax", line
     out = Path(words[-1]) if words[-2:-1] == [">"] else None
     words = words[:-2] if out else words
-    if words[0] in ("--config", "train"):
+    if words[0] in ("--config", "train", "prepare"):
         words = [word for word in words if not word.startswith("--config.train.epochs=")]
         keys = shrunk("init_from" in line)
         if parent := re.search(r"resume_from=(\S+)", line):
@@ -82,7 +90,7 @@ def run_page(page, models):
             with mock.patch.object(clozejax, "train", short):
                 exec(compile(code, page.name, "exec"), names)
             continue
-        for line in code.replace("\\\n", "").splitlines():
+        for line in lines_of(code):
             if not line.startswith(ELSEWHERE):
                 run_command(line)
 

@@ -18,8 +18,8 @@ def models(tmp_path_factory):
 @pytest.mark.ci
 @pytest.mark.usefixtures("own_registry")
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
-def test_a_page_runs_and_trains_a_model(page, models, tmp_path, monkeypatch):
+def test_a_page_runs_and_leaves_its_results(page, models, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert blocks(page)
     run_page(page, models)
-    assert list(tmp_path.rglob("model.json"))
+    assert list(tmp_path.rglob("scores.jsonl" if page.stem == "score" else "model.json"))

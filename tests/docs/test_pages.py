@@ -9,6 +9,7 @@ import re
 import pytest
 
 import clozejax
+from clozejax.config import load_config
 from clozejax.main import COMMANDS
 from tests.samples import ROOT
 
@@ -77,6 +78,16 @@ def test_the_page_of_commands_has_every_flag(name):
 def test_the_page_of_commands_has_every_public_name_of_a_model():
     listed = re.findall(r"model\.(\w+)", (DOCS / "commands.md").read_text(encoding="utf-8"))
     assert {name for name in vars(clozejax.Model) if name[0] != "_"} <= set(listed)
+
+
+def test_the_table_of_presets_has_their_own_sizes():
+    rows = re.findall(r"(?m)^\| `([\w:]+)` \| [\d.]+M \|(.+)\|.+\|$", prose(DOCS / "pretraining.md"))
+    assert len(rows) > 15
+    for preset, cells in rows:
+        config = load_config(preset, needs_data=False)
+        sizes = [config.model.layers, config.model.width, config.data.max_length]
+        sizes += [config.train.batch_size, config.train.steps]
+        assert [int(cell.replace(",", "")) for cell in cells.split("|")] == sizes, preset
 
 
 def test_the_changelog_begins_with_this_version():
