@@ -19,7 +19,7 @@ def get_config(task: str = "classify") -> ConfigDict:
     config.train.update(batch_size=32, patience=8, log_every=50)
     config.train.checkpoint_every = 1000
     if task in ("classify", "regress", "embed"):
-        # It would rule out a fused attention kernel, and these tasks lose nothing without it.
+        # It would rule out a fused attention kernel, and these tasks hardly miss it.
         config.model.attention_dropout = 0.0
     config.task.name = task
     config.data.hold_out = 0.1
