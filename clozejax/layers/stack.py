@@ -123,9 +123,17 @@ class Stack(Layer):
                 {"params": params}, x_BLD, index, None, attention_inputs, seeds_B, *rest
             )
 
+        def all_but_last(x_BLD: jax.Array) -> jax.Array:
+            if depth == 1:
+                return x_BLD
+            if seeds_B is not None or execution.unroll:
+                return apply_blocks(blocks, x_BLD, slice(-1))[0]
+            # A scan over a slice of the weights first copies them, which slows inference. Picking
+            # each block's weights inside the loop does not, but would slow a backward pass.
+            return jax.lax.fori_loop(0, depth - 1, lambda i, x: apply_blocks(Block, x, i)[0], x_BLD)
+
         if output_positions_BT is not None:
-            before_BLD = apply_blocks(blocks, x_BQD, slice(-1))[0] if depth > 1 else x_BQD
-            last_BQD, _ = apply_blocks(Block, before_BLD, depth - 1, output_positions_BT)
+            last_BQD, _ = apply_blocks(Block, all_but_last(x_BQD), depth - 1, output_positions_BT)
             layers_NBQD = None
         elif after_first and not self.is_initializing():
             first_BQD = after_first(apply_blocks(block, x_BQD, 0)[0])

@@ -81,7 +81,9 @@ def test_the_page_of_commands_has_every_public_name_of_a_model():
 
 
 def test_the_table_of_presets_has_their_own_sizes():
-    rows = re.findall(r"(?m)^\| `([\w:]+)` \| [\d.]+M \|(.+)\|.+\|$", prose(DOCS / "pretraining.md"))
+    rows = re.findall(
+        r"(?m)^\| `([\w:]+)` \| [\d.]+M \|(.+)\|.+\|$", prose(DOCS / "pretraining.md")
+    )
     assert len(rows) > 15
     for preset, cells in rows:
         config = load_config(preset, needs_data=False)

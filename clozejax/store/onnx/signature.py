@@ -235,7 +235,7 @@ def signature_of(model: SavedModel) -> Signature:
         "A character CNN reads each word's bytes, which a tokenizer.json cannot give, so it has no "
         f"ONNX form. Export it with {flag('format', 'orbax')}.",
     )
-    encoder = build_encoder(architecture, Execution())
+    encoder = build_encoder(architecture, Execution(unroll=True))
     if settings is None:
         return _encoder_signature(model, encoder)
     task = TASKS[settings.name](encoder, model.template, settings)
