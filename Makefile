@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-ci test-cuda test-slow lint
+.PHONY: demo test test-long test-ci test-cuda test-slow lint
 
 demo: $(VENV)/.with-test
 	$(BIN)/clozejax --config demo
@@ -12,9 +12,12 @@ demo: $(VENV)/.with-test
 test: $(VENV)/.with-test
 	$(BIN)/pytest -q -n 2 --dist loadfile $(TESTS)
 
+test-long: $(VENV)/.with-test
+	$(BIN)/pytest -q -n 2 --dist loadfile -m 'not ci and not slow and not cuda' $(TESTS)
+
 # If SKYPILOT_PACKAGES is a folder with SkyPilot in it, its parser reads the cloud scripts' tasks.
 test-ci: $(VENV)/.with-reference
-	$(BIN)/pytest -q -n 2 --dist loadfile -m 'ci and not slow'
+	$(BIN)/pytest -q -n 2 --dist loadfile -m '(long or ci) and not slow'
 
 # In an environment of its own, since JAX complains on every start if it has CUDA and no GPU.
 test-cuda:

@@ -134,6 +134,7 @@ def test_python_gives_what_the_commands_print(name, result, folder):
     assert in_python == {command: result(command, reference) for command in in_python}
 
 
+@pytest.mark.long
 def test_training_gives_the_same_losses(folder, tmp_path):
     def losses(name, data):
         overrides = {"train.steps": 2, "train.log_every": 1, "train.batch_size": 4}

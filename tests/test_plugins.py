@@ -81,6 +81,7 @@ def test_an_installed_package_trains_and_is_used_from_the_command_line(corpus, t
     assert "the objective 'strided'" in message and missing in message
 
 
+@pytest.mark.long
 def test_a_plug_ins_keys_are_checked_stored_and_kept_on_a_restart(
     entry_point, corpus, cli, refusal, tmp_path
 ):
@@ -108,6 +109,7 @@ def test_a_plug_ins_keys_are_checked_stored_and_kept_on_a_restart(
     cli("report", tmp_path / "run", tmp_path / "more", "--out", tmp_path / "both.html")
 
 
+@pytest.mark.long
 def test_a_family_and_a_task_train_together_and_load_again(entry_point, corpus, cli, tmp_path):
     entry_point(MODULE)
     keys = {"model__encoder": "scaled", "model__positions": "sinusoidal", "scaled__gain": 3}

@@ -42,6 +42,7 @@ def process_settings():
     )
 
 
+@pytest.mark.long
 def test_records_in_memory_give_the_commands_model_and_leave_nothing_behind(
     trained, cli, tmp_path, monkeypatch
 ):

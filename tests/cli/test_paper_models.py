@@ -43,6 +43,7 @@ def test_training_rows_spell_every_word_of_the_corpus(tmp_path):
     assert (batch["tokens"] == 1).sum() == 205
 
 
+@pytest.mark.long
 def test_a_character_model_works_with_every_command(trained, corpus, cli, refusal, tmp_path):
     workdir, text = trained("cnn"), tmp_path / "text.txt"
     text.write_text("The dog barks at night.\n\nThe yak barks all day. " + "The cat purrs. " * 12)
@@ -69,6 +70,7 @@ def test_a_page_marks_the_words_that_the_model_does_not_know(trained, cli, tmp_p
     assert re.findall(r'preferred="(\w+)"><span[^>]*"unknown">(\w+)<', page) == [("barks", "brks")]
 
 
+@pytest.mark.long
 def test_bilm_has_no_combination_scores_from_the_left_and_can_be_fine_tuned(corpus, cli, tmp_path):
     keys = {"objective__name": "bilm", "data__examples": "block", "data__max_tokens": 3000}
     cli(*train_arguments("cloze", corpus, tmp_path / "run", **keys))

@@ -48,6 +48,7 @@ def test_labels_come_back_as_written_with_the_other_fields(trained, cli, tmp_pat
     assert clozejax.load(tmp_path / "run").predict("The owl hoots all day.")[0]["label"] == "0"
 
 
+@pytest.mark.long
 def test_metrics_are_the_same_at_any_batch_size_and_pooled_over_files(tuned, cli, tmp_path):
     records = [r | {"label": "pet"} for r in sets.records("classify")]
     files = [
@@ -74,6 +75,7 @@ def test_python_takes_the_commands_options_and_gives_its_results(tuned, cli, tmp
             model.predict(records, **options)
 
 
+@pytest.mark.long
 def test_a_regression_cuts_a_long_text_and_says_so_and_a_classifier_does_not(tuned, cli, tmp_path):
     (path := tmp_path / "a.txt").write_text("The cat purrs.\n\n" + "all day " * 50)
     assert len(cli("predict", tuned("classify"), path)) == 3

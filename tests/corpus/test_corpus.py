@@ -207,6 +207,7 @@ def test_no_character_is_lost_or_moved(parts, by_line):
     assert "".join("".join(split(text, by_line)).split()) == "".join(text.split())
 
 
+@pytest.mark.long
 def test_the_demo_holds_out_whole_documents_and_repeats_no_paragraph(tmp_path):
     write_python_docs(tmp_path)
     train, valid = (examples(tmp_path / f"{part}.jsonl") for part in ("train", "valid"))

@@ -117,6 +117,7 @@ def test_a_restart_fetches_two_groups_and_gives_the_same_batch(host, kind, downl
         assert most * 3 // 4 <= sum(name.endswith(".tokens") for name in downloads) <= most
 
 
+@pytest.mark.long
 def test_lanes_in_groups_advance_over_every_token(host):
     split = host("first")
     batches = batches_of(split, "memory")

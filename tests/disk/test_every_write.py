@@ -155,6 +155,7 @@ def root(tmp_path, monkeypatch):
     return unpacked(2, tmp_path, monkeypatch)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("name", "failures"),
     [

@@ -77,6 +77,7 @@ def train(source, workdir, *more):
     assert main([*more, *arguments]) == 0
 
 
+@pytest.mark.long
 def test_the_cache_and_the_run_of_a_corpus_are_as_private_as_it_is():
     train("text.txt", "open")
     assert open_to_others("cache/tokens", "cache/tokenizers", "cache/packings", "open") == {True}
@@ -93,6 +94,7 @@ def test_a_run_of_version_3_is_closed_when_it_restarts_on_private_text():
     assert open_to_others("finished") == {False}
 
 
+@pytest.mark.long
 def test_a_run_is_as_private_as_the_model_that_it_starts_from():
     make_private(Path("finished"))
     train("labelled.jsonl", "run")

@@ -41,6 +41,7 @@ def test_each_word_has_the_vector_of_the_slow_version(shards):
     np.testing.assert_allclose(found, expected, atol=1e-5)
 
 
+@pytest.mark.long
 def test_the_gate_starts_open_and_the_markers_have_vectors_of_their_own():
     problem = samples.objective(samples.architecture(characters=4))
     params = jax.jit(problem.init)(jax.random.key(0))["characters"]

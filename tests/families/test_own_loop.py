@@ -23,6 +23,7 @@ def built(batch, **options):
     return logits, init(jax.random.key(0), batch)
 
 
+@pytest.mark.long
 def test_a_hand_written_loop_learns_to_fill_in_a_count():
     ids = np.arange(1, 9)[:, None] + np.arange(8)
     mask = np.arange(8) < np.array([8, 7, 6, 5] * 2)[:, None]

@@ -80,6 +80,7 @@ def test_the_loss_is_the_cross_entropy_of_the_real_tokens():
     assert terms["words"].total == pytest.approx(expected, rel=1e-5)
 
 
+@pytest.mark.long
 def test_remat_unrolling_and_chunks_leave_the_gradients_as_they_are():
     shape = samples.architecture(**OPTIONS["paper base"], dropout=0.1, attention_dropout=0.1)
 

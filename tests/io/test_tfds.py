@@ -109,6 +109,7 @@ def test_glue_and_squad_have_the_labels_of_their_own_files():
     assert [x.answers for x in examples("qa", "tfds:squad/v2.0#train")] == [[("cat", 7)], []]
 
 
+@pytest.mark.long
 def test_the_commands_take_such_sources(trained, cli, tmp_path):
     keys = {"data__valid": "tfds:c4/en#train[:4]"}
     (summary,) = cli(

@@ -97,6 +97,7 @@ def test_a_one_pass_model_scores_as_it_was_trained(load, trained, cli, refusal, 
     assert "objective.whole_words=true" in refusal("score", older, lines, "--within-word")
 
 
+@pytest.mark.long
 def test_adapting_a_model_keeps_its_whole_words(trained, corpus):
     def conditioning(**changes):
         keys = {"train.steps": 1, "train.batch_size": 8, "data.max_length": 32} | changes

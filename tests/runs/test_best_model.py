@@ -30,6 +30,7 @@ def record_of(workdir):
     return json.loads((workdir / "run.json").read_text())
 
 
+@pytest.mark.long
 def test_a_model_that_training_only_harms_is_kept_as_it_started(
     arguments, trained, cli, refusal, tmp_path
 ):
@@ -89,6 +90,7 @@ def test_a_run_that_was_made_longer_and_failed_at_once_can_go_back(
     assert record_of(tmp_path / "run") == finished
 
 
+@pytest.mark.long
 def test_the_middle_run_of_a_default_sweep_is_the_default_run(trained, tmp_path):
     many = [{"text": f"The cat {n}", "label": f"class {n % 40}"} for n in range(80)]
     inputs = "finetune:classify", trained("bert"), many, many

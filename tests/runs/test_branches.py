@@ -31,6 +31,7 @@ def rates(workdir):
     return [line["learning_rate"] for line in logged(workdir)]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("preset", "keys"),
     [
@@ -59,6 +60,7 @@ def test_a_branched_decay_is_exactly_the_decay_that_was_planned(
     assert_same_run(tmp_path / "killed", branched)
 
 
+@pytest.mark.long
 def test_a_branch_may_change_the_data_the_shapes_and_the_masking(trained, corpus, cli, tmp_path):
     (tmp_path / "more.txt").write_text(samples.prose(100, seed=5))
     changes = {"data__train": f"{corpus},{tmp_path / 'more.txt'}", "data__weights": "1,3"}
@@ -137,6 +139,7 @@ def test_init_from_goes_on_in_the_same_corpus_and_starts_another_at_its_start(
     assert other.source_of(0, 0) == (0, 0)
 
 
+@pytest.mark.long
 def test_a_finished_run_that_is_made_longer_warms_up_again(trained, corpus, cli, tmp_path):
     shutil.copytree(trained("cloze"), tmp_path / "run")
     before = len(rates(tmp_path / "run"))

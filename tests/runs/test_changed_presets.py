@@ -111,6 +111,7 @@ def test_a_stored_value_hides_nothing_that_the_user_asks_for(preset, first, seco
     assert resolve(preset, keys | second, stored=stored)[key] == expected
 
 
+@pytest.mark.long
 @pytest.mark.usefixtures("third")
 def test_runs_of_an_earlier_release_keep_their_values_in_python(change_presets, refusal):
     _, _, _, workdir, *flags = command_of("interrupted")
@@ -125,6 +126,7 @@ def test_runs_of_an_earlier_release_keep_their_values_in_python(change_presets, 
     assert logged(before.path)[-1]["step"] == 8
 
 
+@pytest.mark.long
 def test_a_sweep_keeps_its_values_and_its_rates_also_for_runs_yet_to_start(
     third,  # noqa: F811
     change_presets,

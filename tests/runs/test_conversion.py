@@ -48,6 +48,7 @@ def conversion(trained, corpus, tmp_path_factory):
     return workdir, said
 
 
+@pytest.mark.long
 def test_a_conversion_says_how_long_it_will_take_learns_and_ends_with_a_verdict(conversion):
     workdir, (duration, _, shares, verdict) = conversion
     assert re.fullmatch(r"At .* s each, the steps will take about 0:00:\d\d.", duration)
@@ -95,6 +96,7 @@ def test_the_verdict_takes_a_side_only_beyond_the_noise(caplog, gained, lost, le
     assert verdict in caplog.records[-1].getMessage()
 
 
+@pytest.mark.long
 def test_a_conversion_that_is_trained_further_has_no_verdict(
     trained, corpus, tmp_path, monkeypatch
 ):
@@ -181,6 +183,7 @@ def test_only_a_masked_model_with_its_word_head_is_converted(trained, corpus, re
     assert "nothing to convert" in refusal(*arguments(tmp_path / "bare", corpus, tmp_path / "a"))
 
 
+@pytest.mark.long
 def test_a_candidate_of_several_tokens_is_filled_from_left_to_right(conversion):
     """Each of its tokens is predicted after the earlier ones, with masks for the later ones."""
     model = clozejax.load(conversion[0])

@@ -25,6 +25,7 @@ def paper_model(corpus, tmp_path_factory):
     return workdir
 
 
+@pytest.mark.long
 def test_the_papers_model_gets_the_papers_settings_unless_the_user_has_others(
     paper_model, trained, tmp_path
 ):
@@ -49,6 +50,7 @@ def test_the_papers_model_gets_the_papers_settings_unless_the_user_has_others(
     assert settled(trained("cloze")).optimizer.head_rate == 1e-3
 
 
+@pytest.mark.long
 def test_our_two_tower_model_gets_the_mean_head_unless_it_has_another(paper_model, trained):
     def fine_tuned(start, **keys):
         keys = {"train.steps": 1, "train.batch_size": 8, "data.max_length": 16} | keys

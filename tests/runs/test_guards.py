@@ -49,6 +49,7 @@ def test_a_sweep_refuses_anothers_record_or_model(tuning, refusal, tmp_path):
     assert "sweep.json exists" in refusal("sweep", *tuning("one"))
 
 
+@pytest.mark.long
 def test_a_sweep_keeps_its_earlier_rates_and_stops_at_a_signal(tuning, tmp_path, monkeypatch):
     def sweep(rates, **changes):
         arguments = tuning(optimizer__head_rate="None", **changes)
@@ -73,6 +74,7 @@ def test_a_sweep_keeps_its_earlier_rates_and_stops_at_a_signal(tuning, tmp_path,
     assert sweep("0.001", train__batch_size=10) == 2
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("has_record", [True, False], ids=["today's", "version 2"])
 def test_best_is_the_saved_model_after_a_kill_before_its_checkpoint(
     tuning, cli, tmp_path, has_record

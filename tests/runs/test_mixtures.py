@@ -34,6 +34,7 @@ def overrides(arguments):
     return dict(word.removeprefix("--config.").split("=") for word in arguments[4:])
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("preset", ["cloze", "xlnet"])
 @pytest.mark.parametrize("weights", [(0.7, 0.3), (0.1, 0.9)])
 def test_each_source_has_its_share_of_the_tokens(sources, preset, weights, tmp_path):
@@ -50,6 +51,7 @@ def test_each_source_has_its_share_of_the_tokens(sources, preset, weights, tmp_p
     assert tokens[0] / sum(tokens) == pytest.approx(weights[0], abs=0.01)
 
 
+@pytest.mark.long
 def test_a_mixture_validates_each_source_resumes_exactly_and_is_tokenised_once(
     sources, cli, tmp_path
 ):

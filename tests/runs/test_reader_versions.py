@@ -64,6 +64,7 @@ def test_version_1_reads_and_splits_as_it_did(tmp_path, task, files, train, vali
     ]
 
 
+@pytest.mark.long
 def test_a_run_that_joins_an_earlier_sweep_gets_its_split(trained, capsys, tmp_path):
     data = sets.write(tmp_path / "data.jsonl", sets.records("classify") * 2)
     keys = {"data__valid": None, "train__steps": 1}

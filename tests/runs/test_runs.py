@@ -65,6 +65,7 @@ def interrupt(arguments, after, number):
     return process.communicate(timeout=120)[1], process.returncode
 
 
+@pytest.mark.long
 def test_a_run_that_is_stopped_and_then_killed_logs_the_same_losses(trained, corpus, cli, tmp_path):
     expected, arguments = trained("cloze"), train_arguments("cloze", corpus, tmp_path)
     message, code = interrupt(arguments, 3, signal.SIGTERM)
@@ -220,6 +221,7 @@ def test_the_profiler_traces_a_few_steps_on_request(corpus, cli, tmp_path):
     assert list(tmp_path.glob("tensorboard/plugins/profile/*/*.xplane.pb"))
 
 
+@pytest.mark.long
 def test_float16_follows_float32s_curve_and_resumes_with_its_scale(trained, corpus, cli, tmp_path):
     cli(*train_arguments("cloze", corpus, tmp_path / "half", train__precision="float16"))
     half, single = ([x["loss"] for x in logged(w)] for w in (tmp_path / "half", trained("cloze")))
@@ -231,6 +233,7 @@ def test_float16_follows_float32s_curve_and_resumes_with_its_scale(trained, corp
     assert_same_run(tmp_path / "resumed", tmp_path / "half")
 
 
+@pytest.mark.long
 def test_init_from_brings_the_architecture_the_tokenizer_and_the_weights(
     trained, corpus, cli, tmp_path
 ):

@@ -137,6 +137,7 @@ def test_a_linear_head_takes_several_labels_and_validation_data(sentence_model):
     assert line["valid_micro_f1"] == model.evaluate(rows[:6])["micro_f1"] > 0.8
 
 
+@pytest.mark.long
 def test_cross_validation_sees_through_a_model_that_learns_its_rows_by_heart(
     trained, tmp_path, monkeypatch
 ):
@@ -196,6 +197,7 @@ def long_texts(trained, tmp_path_factory):
     return workdir, rows
 
 
+@pytest.mark.long
 def test_a_classifier_reads_the_end_of_a_long_text_unless_it_was_stored_earlier(
     long_texts, tmp_path
 ):

@@ -25,6 +25,7 @@ def command(trained, corpus, tmp_path):
     return arguments
 
 
+@pytest.mark.long
 def test_changed_weights_are_refused_and_missing_ones_are_not_missed(
     command, cli, refusal, tmp_path
 ):

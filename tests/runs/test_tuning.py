@@ -10,6 +10,7 @@ from tests.samples import logged, train_arguments
 KEYS = {"tuner__name": "gp_ts", "tuner__knobs": "all", "tuner__every": 6, "train__steps": 63}
 
 
+@pytest.mark.long
 def test_a_tuned_run_compiles_once_logs_its_arms_and_resumes_with_the_same(
     corpus, cli, tmp_path, monkeypatch
 ):
@@ -38,6 +39,7 @@ def test_a_tuned_run_compiles_once_logs_its_arms_and_resumes_with_the_same(
     assert page.count("Posterior") == page.count("Arms played") == 3
 
 
+@pytest.mark.long
 def test_arms_reach_the_step_and_validation_never_sees_them(corpus, cli, tmp_path):
     keys = KEYS | {"tuner__name": "random", "optimizer__learning_rate": 1e-30}
     cli(*train_arguments("bert", corpus, tmp_path / "tuned", **keys))

@@ -17,6 +17,7 @@ from tests.samples import logged, train_arguments
 from tests.tasks import sets
 
 
+@pytest.mark.long
 def test_a_line_sums_up_the_steps_since_the_one_before(trained, corpus, cli, tmp_path):
     every = logged(trained("cloze"))
     cli(*train_arguments("cloze", corpus, tmp_path / "run", train__log_every=7))
@@ -35,6 +36,7 @@ def test_a_line_sums_up_the_steps_since_the_one_before(trained, corpus, cli, tmp
     assert_same_run(tmp_path / "killed", tmp_path / "run")
 
 
+@pytest.mark.long
 def test_an_update_that_is_skipped_between_two_lines_is_seen(corpus, cli, tmp_path, monkeypatch):
     def poisoned(self, params, inputs, hparams, scale, gradients=Trainer._gradients):
         return gradients(

@@ -44,6 +44,7 @@ def exported(model, folder, formats=FORMATS):
     return folder
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "task", [pytest.param(x, marks=[] if x == "tag" else [pytest.mark.ci]) for x in TASKS]
 )

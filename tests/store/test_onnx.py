@@ -128,6 +128,7 @@ def test_every_family_is_among_the_encoders():
     assert {encoder for encoder, *_ in ENCODERS} == FAMILIES.keys()
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("encoder", "objective", "changes"),
     [pytest.param(*case, marks=marks) for *case, marks in ENCODERS],

@@ -242,6 +242,7 @@ def test_a_branch_of_a_run_that_version_3_left_ends_as_that_run_would_have(third
     assert lines and lines == rounded(logged(third)[-len(lines) :], 1e-4)
 
 
+@pytest.mark.long
 def test_a_run_that_version_3_finished_warms_up_again_when_it_is_made_longer(third, cli):
     done = len(logged(third / "finished"))
     cli(*command_of("finished"), f"--config.train.steps={10 * done}")

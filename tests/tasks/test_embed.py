@@ -135,6 +135,7 @@ def test_classes_come_in_twos_and_each_example_once():
     assert {*map(tuple, batches)} != {tuple(buckets.members(step)) for step in range(20, 40)}
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("form", "encoder", "metric", "least"),
     [

@@ -21,11 +21,11 @@ METRICS = {
 }
 TASKS = [task for task in METRICS if task != "several"]
 ENCODERS = ["cloze", "bert", "xlnet", "cnn"]
-# The README's test command takes each task with one encoder, and CI takes the rest.
+QUICK = [("regress", "bert"), ("qa", "bert")]
 CASES = [
-    pytest.param(task, encoder, {}, marks=[pytest.mark.ci] * (row % 4 != column))
-    for row, task in enumerate(TASKS)
-    for column, encoder in enumerate(ENCODERS)
+    pytest.param(task, encoder, {}, marks=() if (task, encoder) in QUICK else pytest.mark.ci)
+    for task in TASKS
+    for encoder in ENCODERS
 ]
 CASES += [
     pytest.param("several", "bert", {"task__class_weights": "balanced"}, marks=pytest.mark.ci),

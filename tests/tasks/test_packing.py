@@ -109,6 +109,7 @@ def test_a_run_packs_texts_of_many_lengths_but_not_equal_ones_nor_a_parsers(trai
     assert [isinstance(x, BalancedBatches) for x in found] == [True, False, False, False, True]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("task", ["classify", pytest.param("embed", marks=ci)])
 def test_a_packed_run_resumes_in_its_stored_shapes_with_any_accumulation(
     task, trained, cli, tmp_path, monkeypatch
@@ -128,6 +129,7 @@ def test_a_packed_run_resumes_in_its_stored_shapes_with_any_accumulation(
     assert len(whole) == 6 and resumed == pytest.approx(whole, rel=1e-4)
 
 
+@pytest.mark.long
 def test_a_second_run_of_the_same_shapes_compiles_nothing(trained, corpus, caplog):
     records, start = sets.records("classify"), trained("bert")
 
