@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import jax
@@ -146,6 +147,14 @@ def match_pretrained(wanted: Params, pretrained: Params) -> Params:
 
 
 def log_new_weights(matched: Params) -> None:
-    leaves = jax.tree.leaves_with_path(matched, is_leaf=lambda x: x is None)
-    new = [path_name(path) for path, array in leaves if array is None]
-    log.info("Newly initialised weights: %s.", ", ".join(new) or "none")
+    log.info("Newly initialised weights: %s.", ", ".join(_new_parts(matched)) or "none")
+
+
+def _new_parts(matched: Params) -> Iterator[str]:
+    """Names each weight that has no pretrained value, or its module if all of that is new."""
+    for name, part in sorted(matched.items()):
+        if jax.tree.leaves(part):
+            if isinstance(part, dict):
+                yield from (f"{name}/{inner}" for inner in _new_parts(part))
+        elif part != {}:
+            yield name

@@ -235,6 +235,7 @@ def signature_of(model: SavedModel) -> Signature:
         "A character CNN reads each word's bytes, which a tokenizer.json cannot give, so it has no "
         f"ONNX form. Export it with {flag('format', 'orbax')}.",
     )
+    # The translator unrolls a scan over weights, but not the `fori_loop` of a rolled-up stack.
     encoder = build_encoder(architecture, Execution(unroll=True))
     if settings is None:
         return _encoder_signature(model, encoder)
