@@ -82,7 +82,7 @@ def config_key(name: str) -> str:
 
 def flag_or_key(name: str) -> str:
     """Spells an option for reading data, which is a `data` key of the config in training."""
-    return f"{flag(name)}, or with {config_key(f'data.{name}')} for training"
+    return f"{flag(name)}, or with {config_key(f'data.{name}')} in training and preview"
 
 
 def printable(text: str) -> str:

@@ -107,8 +107,9 @@ submit=(
     ${passed_flags[@]+"${passed_flags[@]}"}
 )
 if [[ $dry_run ]]; then
-    job=ID
     printf '%s\n' "$(quote "${submit[@]}") <<'JOB'" "$(batch_script)" JOB
+    say "The checks passed. Nothing was submitted: leave out --dry-run to submit the job above."
+    exit 0
 elif job=$("${submit[@]}" <<<"$(batch_script)"); then
     job=${job%%;*}
     echo "$job"

@@ -74,12 +74,15 @@ def _print_compiled(compiled: dict[str, Any]) -> None:
 def _print_fit(fit: dict[str, Any], memory: float, batch_size: int, compiled: bool) -> None:
     keys = {"train.accumulate": fit["accumulate"], "train.remat": str(fit["remat"]).lower()}
     keys |= {f"mesh.{axis}": size for axis, size in fit["mesh"].items()}
-    needs = f"batch of {batch_size:,} needs {fit['bytes_per_device'] / 2**30:.1f} GiB"
+    needs = (
+        f"batch of {batch_size:,} needs {fit['bytes_per_device'] / 2**30:.1f} GiB on each device"
+    )
     if compiled:
-        print(f"\nAs compiled, the {needs}, and fits a device of {memory:g} GB, with:")
+        print(f"\nAs compiled, the {needs}, and fits in {memory:g} GiB, with:")
     else:
         most = f"up to {fit['rows_per_device']:,} sequences at once"
-        print(f"\nA device of {memory:g} GB takes {most}. The {needs} with:")
+        print(f"\nHalf of a device's {memory:g} GiB holds {most}. The rest is a margin.")
+        print(f"The {needs}, with:")
     print(" ", *(f"--config.{key}={value}" for key, value in keys.items()))
 
 

@@ -36,7 +36,10 @@ def _sections(preview: dict[str, Any]) -> dict[str, list[str]]:
     return {
         "Examples": [f"{preview['examples']:,}{'' if preview['complete'] else ' or more'}"],
         "Sources": list(map(_source_line, preview.get("sources", ()))),
-        "Formats": [f"{n:,} read as {name}" for name, n in preview["formats"].items()],
+        "Formats": [
+            f"{n:,} read as {'plain text' if name == 'lines' else name}"
+            for name, n in preview["formats"].items()
+        ],
         "Skipped": [f"{n:,} that {reason}" for reason, n in preview["skipped_by_reason"].items()],
         "Columns": [f"{role}: {name!r}" for role, name in preview["columns"].items()],
         "Labels": labels,

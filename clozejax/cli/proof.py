@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from clozejax import Finding
 
 _AROUND = 36
+_BLANK_LINE = re.compile(r"\n\s*\n")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -54,6 +55,7 @@ def _show(name: str, prose: str, finding: "Finding") -> None:
     after = prose[finding.end : finding.end + _AROUND]
     before = re.sub(r"^\S*\s", "", before) if finding.start > _AROUND else before
     after = re.sub(r"\s\S*$", "", after) if len(after) == _AROUND else after
+    before, after = _BLANK_LINE.split(before)[-1], _BLANK_LINE.split(after)[0]
     word = one_line(finding.word)
     shown = Text.assemble(
         (one_line(f"{name}:{finding.line}:{finding.column}: "), "bold"),

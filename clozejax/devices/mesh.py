@@ -10,7 +10,7 @@ import numpy as np
 from jax.experimental import mesh_utils
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
-from clozejax.errors import InputError
+from clozejax.errors import InputError, config_key
 from clozejax.layers.architecture import Batch, PyTree
 
 AXES = ("data", "fsdp", "tensor")
@@ -69,7 +69,8 @@ def check_batch(mesh: Mesh, batch_size: int, accumulate: int) -> None:
     if batch_size % (batch_shards(mesh) * accumulate):
         raise InputError(
             f"train.batch_size={batch_size} must be a multiple of train.accumulate × mesh.data × "
-            f"mesh.fsdp, which is {accumulate} × {mesh.shape['data']} × {mesh.shape['fsdp']}."
+            f"mesh.fsdp, which is {accumulate} × {mesh.shape['data']} × {mesh.shape['fsdp']} on "
+            f"{mesh.size} device(s). Change {config_key('train.batch_size')} to such a multiple."
         )
 
 

@@ -102,7 +102,8 @@ def _find_header(top: list[str], format: Format, columns: Sequence[str]) -> tupl
     candidates = []
     for separator in "\t" + _SEPARATORS if format == Format.TSV else _SEPARATORS:
         rows = [next(parse_rows([line], separator))[1] for line in top]
-        if (index := tables.find_header(rows, columns)) is not None:
+        index = tables.find_header(rows, columns)
+        if index is not None and not _is_several_names(top[index:], rows[index]):
             candidates.append(((index, -len(rows[index])), separator))
     if not candidates:
         return None
@@ -121,6 +122,11 @@ def _split_evenly(top: list[str]) -> tuple[str, list[list[str]]]:
         if len(widths) == 1 and widths != {1}:
             break
     return separator, rows
+
+
+def _is_several_names(top: list[str], header: list[str]) -> bool:
+    """Tells whether a header of one cell, such as `question,answer`, is really several."""
+    return len(header) == 1 and all(len(cells) > 1 for cells in _split_evenly(top)[1][:2])
 
 
 def _has_spaces_after(separator: str, top: list[str]) -> bool:

@@ -87,8 +87,8 @@ def _detect(file: File, options: ReadOptions, guesses: Sequence[Guess]) -> Forma
         format = Format(options.input_format)
         require(
             format not in _PROSE or any(guess.format == format for guess in guesses),
-            f"{file} cannot be read as {format} here. That input format is for the documents of "
-            "`search` or, if it is text, for what a tagger predicts.",
+            f"{file} cannot be read as {format} here. Only `search` reads whole documents, and a "
+            "tagger's `predict` also takes the format text. Leave the format out to read lines.",
         )
     elif file.extension in RECORD_EXTENSIONS:
         format = RECORD_EXTENSIONS[file.extension]

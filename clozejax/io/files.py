@@ -128,8 +128,8 @@ class File:
                 line = text.lines_read + undecoded.count(b"\n") + 1
                 raise InputError(
                     f"{self}, line {line}: not {encoding} text ({error}). Name the file's encoding "
-                    f"with {flag_or_key('encoding')}. If it is compressed, Parquet, Arrow or a "
-                    "spreadsheet, give it the extension that says so."
+                    f"with {flag_or_key('encoding')}. Excel's plain CSV is often cp1252. If the "
+                    "file is compressed, Parquet, Arrow or a workbook, give it that extension."
                 ) from None
 
     def lines(self, encoding: str) -> Iterator[str]:

@@ -29,7 +29,12 @@ class ReadOptions:
     """An empty column is looked for under its usual names. One that is named must exist."""
 
     encoding: str = _flag("utf-8", "the encoding of the files (default: utf-8)")
-    input_format: str = _flag("", "stands for the extension of a pipe or a file", INPUT_FORMATS)
+    input_format: str = _flag(
+        "",
+        "the format of a pipe, or of a file whose extension does not say. Only search takes "
+        "markdown and html",
+        INPUT_FORMATS,
+    )
     text_column: str = _flag("", "the field that holds the text (default: text)")
     pair_column: str = _flag("", "the field that holds a pair's second text")
     label_column: str = _flag("", "the field that holds the label")

@@ -50,9 +50,9 @@ def no_header(name: str, top: Sequence[list[str]], columns: Sequence[str]) -> In
     first = [cell.strip()[:30] for cell in max(top, key=count_filled, default=[])[:30]]
     return MissingColumn(
         f"{name}: no header names a column {columns[0]!r}; its columns begin {first}. Name "
-        f"another with an option such as {flag('text_column')}, or with "
-        f"{config_key('data.text_column')} and {config_key('data.label_column')} for training. If "
-        "it has no header, give them by number from 1."
+        f"another with an option such as {flag('text_column')}, by number from 1 if there is no "
+        f"header. In training and preview, use {config_key('data.text_column')} and "
+        f"{config_key('data.label_column')}."
     )
 
 

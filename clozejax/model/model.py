@@ -187,6 +187,7 @@ class Model:
         known = read_word_list(known_words, options)
         paths: Any = text if isinstance(text, list) else [text]
         if not (paths and all(isinstance(path, os.PathLike) for path in paths)):
+            require(isinstance(text, str), "proof takes one text, as a string, or a Path.")
             refuse_file_name(text, "text", other_way="")
             prose = checked_text(text, "The text")
             yield Proofread(

@@ -53,7 +53,10 @@ def _normaliser(name: str, lists: Sequence[NBest]) -> Callable[[str], str]:
         shouted = "".join(text for nbest in lists for text in nbest.texts)
         name = "sentence" if re.sub(r"<\w+>", "", shouted).isupper() else "none"
         if name == "sentence":
-            log.info("The hypotheses are in upper case, so they are scored as sentences.")
+            log.info(
+                f"The hypotheses of {len(lists):,} list(s) are in upper case. The model reads them "
+                'as sentences: "SO I WENT" as "So I went."'
+            )
     return _NORMALISERS[name]
 
 

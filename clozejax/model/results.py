@@ -50,16 +50,20 @@ class Score:
     token_logprobs: list[float]
     unknown: int
     conditioning: str
-    offsets: np.ndarray = dataclasses.field(repr=False, compare=False)
-    ids: np.ndarray = dataclasses.field(repr=False, compare=False)
-    unknown_characters: int = dataclasses.field(repr=False)
+    offsets: np.ndarray = dataclasses.field(compare=False)
+    ids: np.ndarray = dataclasses.field(compare=False)
+    unknown_characters: int
     """How many characters its unknown tokens stand for."""
-    is_spelt_out: bool = dataclasses.field(repr=False)
+    is_spelt_out: bool
     """Whether most of it is read in bytes, or in the single letters of a foreign script."""
-    alternatives: Sequence[Alternatives] = dataclasses.field(default=(), repr=False)
-    split_punctuation: bool = dataclasses.field(default=False, repr=False)
-    fields: Mapping[str, Any] = dataclasses.field(default_factory=dict, repr=False)
+    alternatives: Sequence[Alternatives] = ()
+    split_punctuation: bool = False
+    fields: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     """The other fields of the record that the text came from."""
+
+    def __repr__(self) -> str:
+        shown = ("text", "pll", "mean", "tokens", "token_logprobs", "unknown", "conditioning")
+        return f"Score({', '.join(f'{name}={getattr(self, name)!r}' for name in shown)})"
 
     @property
     def pll(self) -> float:

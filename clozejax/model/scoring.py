@@ -161,6 +161,11 @@ class Scorer:
         is_whole = isinstance(passes, int | np.integer) and not isinstance(passes, bool)
         if passes is not None and not (is_whole and passes > 0):
             raise InputError(f"{flag('passes')} must be a whole number above 0, not {passes!r}.")
+        if passes == 1 and not self.objective.one_pass:
+            raise InputError(
+                f"{flag('passes', 1)} would hide every token from this model at once. Give "
+                f"{flag('passes', 6)}, or train a one-pass model from it with the preset convert."
+            )
         if within_word is None or within_word == self._hides_words:
             return
         if self.conditioning == "within-word":

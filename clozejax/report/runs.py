@@ -208,6 +208,9 @@ def _differences(runs: Sequence[_Run]) -> Iterator[Markup]:
     rows = [[name, *(column.get(name) for column in columns)] for name in names]
     differing = [row for row in rows if len(set(row[1:])) > 1]
     yield element("h2", "Config differences")
+    if len(runs) == 1:
+        note = "You, the preset or the starting model set these keys to other than their defaults."
+        yield element("p", note, class_="note")
     yield table(["key", *header], differing) if differing else element("p", "There are none.")
 
 

@@ -3,7 +3,7 @@
 import logging
 import statistics
 
-from clozejax.errors import require
+from clozejax.errors import config_key, require
 from clozejax.spec.keys import LENGTH_KEYS, RunSpec
 from clozejax.store.saved import ModelConfig
 from clozejax.tasks.data import TaskData
@@ -63,8 +63,8 @@ def with_method(spec: RunSpec, start: ModelConfig, data: TaskData[Example]) -> R
         require(frozen is not False, "train.epochs=0 fits only the head, and task.frozen is false.")
         if frozen is None and is_ours_to_choose:
             log.info(
-                "With so few examples of each label, fine-tuning is unlikely to gain on this "
-                "model's vectors, so only a linear head is fitted. task.frozen=false fine-tunes."
+                "There are few examples of each label, so only the head is trained, by logistic "
+                f"regression. To train the whole model, set {config_key('task.frozen')}=false."
             )
         head = "normalized" if spec.task.head == "auto" else spec.task.head
         changes = {"task.frozen": True, "task.head": head, "train.epochs": 0}

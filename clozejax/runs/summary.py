@@ -1,16 +1,20 @@
 """Tells the user how a finished run went, and what to try if it went badly."""
 
 import logging
+import math
 from pathlib import Path
 
 from clozejax.disk.json_text import JsonObject
+from clozejax.errors import config_key
 from clozejax.spec.keys import RunSpec
-from clozejax.store.runs import RunRecord, read_validations
+from clozejax.store.runs import RunRecord, read_metrics, read_validations
 
 log = logging.getLogger(__name__)
 
 # A metric that gained this much in the last quarter, as the learning rate fell, had more to gain.
 _STILL_RISING = 0.01
+# In nats: how far the validation loss may be above its lowest, and above the training loss.
+_MOST_RISE, _MOST_GAP = 0.1, 1.0
 
 
 def _log_uncertainty(review: JsonObject, metric: str) -> None:
@@ -30,7 +34,28 @@ def _log_uncertainty(review: JsonObject, metric: str) -> None:
         log.info("The report lists %d row(s) whose label may be wrong.", len(doubts))
 
 
-def log_summary(spec: RunSpec, record: RunRecord, workdir: Path, metric: str | None) -> None:
+def _warn_of_overfitting(workdir: Path, epochs: float) -> None:
+    """Looks only at a run that repeated its text, since data.valid may simply be harder text."""
+    lines = [line for line in read_metrics(workdir) if line.get("valid_loss") is not None]
+    if epochs < 2 or not lines:
+        return
+    last, lowest = lines[-1], min(lines, key=lambda line: line["valid_loss"])
+    if last["valid_loss"] > lowest["valid_loss"] + _MOST_RISE:
+        sign = f"but was {lowest['valid_loss']:.2f} at step {lowest['step']:,}"
+    elif last["valid_loss"] > (last.get("mean_loss") or math.inf) + _MOST_GAP:
+        sign = f"and the training loss only {last['mean_loss']:.2f}"
+    else:
+        return
+    log.warning(
+        f"The model seems to have overfitted, in {epochs:,.1f} epochs: the validation loss is "
+        f"{last['valid_loss']:.2f}, {sign}. Train in a new workdir on more text, or with a lower "
+        f"{config_key('train.epochs')}."
+    )
+
+
+def log_summary(
+    spec: RunSpec, record: RunRecord, workdir: Path, metric: str | None, steps_per_epoch: float
+) -> None:
     validations, name, best = read_validations(workdir), metric or "loss", record.best
     if validations and validations[-1]["step"] < record.steps:
         log.info("Stopped early, after %d validations with no gain.", spec.train.patience)
@@ -40,6 +65,7 @@ def log_summary(spec: RunSpec, record: RunRecord, workdir: Path, metric: str | N
         # A conversion ends with a comparison instead, since its first loss says nothing.
         if validations and was and not spec.converts:
             log.info("The validation loss is %.4f.%s", validations[-1]["loss"], was)
+        _warn_of_overfitting(workdir, record.steps / steps_per_epoch)
         return
     review = record.review or {}
     if record.steps and not best["step"]:
@@ -57,10 +83,15 @@ def log_summary(spec: RunSpec, record: RunRecord, workdir: Path, metric: str | N
     if "intervals" in review:
         _log_uncertainty(review, name)
     early = [scores for scores in validations if scores["step"] <= 0.75 * record.steps]
-    if early and best["step"] == record.steps and best[name] - early[-1][name] > _STILL_RISING:
+    if record.steps and best[name] == before.get(name):
+        log.warning(
+            f"Training did not raise {name}. Train for longer in a new workdir, with a higher "
+            f"{config_key('train.epochs')}, and check the data with preview."
+        )
+    elif early and best["step"] == record.steps and best[name] - early[-1][name] > _STILL_RISING:
         log.warning(
             f"The last validation was the best, and {name} was still rising: it was "
             f"{early[-1][name]:.3f} at step {early[-1]['step']}. Train longer in a new workdir, "
-            f"with train.steps={2 * record.steps}, or raise optimizer.learning_rate from "
-            f"{spec.optimizer.learning_rate:g}."
+            f"with {config_key('train.steps')}={2 * record.steps}, or raise "
+            f"{config_key('optimizer.learning_rate')} from {spec.optimizer.learning_rate:g}."
         )

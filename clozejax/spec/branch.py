@@ -33,8 +33,9 @@ def parse_resume_from(name: str) -> tuple[Path, int | None]:
     if at_step := run_at_step(name):
         return at_step
     raise InputError(
-        f"resume_from={name} is neither a run's workdir nor WORKDIR@STEP. To start from the "
-        f"weights of any other model, use {config_key('init_from')}."
+        f"resume_from={name} is neither a run's workdir nor WORKDIR@STEP. Check the path, and that "
+        "the run has started. To start from the weights of any other model, use "
+        f"{config_key('init_from')}."
     )
 
 

@@ -43,7 +43,7 @@ def _one_of(choices: str, meaning: str) -> Any:
 
 
 def _dropout(where: str) -> Any:
-    return _key(None, f"dropout {where}; unset means 0, or what `init_from` has", below=1)
+    return _key(None, f"dropout {where}; if unset, 0, or what `init_from` has", below=1)
 
 
 def _changeable(default: Any, meaning: str, **rules: Any) -> Any:
@@ -82,15 +82,19 @@ class DataSpec:
     train: Data = _changeable(
         "", "a file, a folder, a glob, `tfds:NAME#SPLIT`, or a list with commas"
     )
-    valid: Data = _changeable("", "the same for validation; unset, some training data is held out")
-    weights: str = _key("", "each entry of `data.train`'s share of the tokens, such as `0.7,0.3`")
+    valid: Data = _changeable(
+        "", "the same for validation; if unset, some training data is held out"
+    )
+    weights: str = _key(
+        "", "the share of the tokens for each entry of `data.train`, such as `0.7,0.3`"
+    )
     hold_out: float = _key(
         0.02,
         "the share held out when `data.valid` is unset; with 0, `classify` cross-validates",
         below=0.5,
     )
     max_length: int | None = _key(
-        None, "the sequence length; unset, 128 or what suits the task", least=8, below=2**20
+        None, "the sequence length; if unset, 128 or what suits the task", least=8, below=2**20
     )
     examples: str = _one_of(
         "paragraph line document block",
@@ -107,10 +111,14 @@ class DataSpec:
     query_ids: str = _one_of("auto number position", "rank: what judgments call a topic by")
     encoding: str = _key("utf-8", "the encoding of the files")
     cache: str = _changeable(
-        "", "where token stores go, also `gs://`; unset, see [the cache](pretraining.md#the-corpus)"
+        "",
+        "where token stores go, also `gs://`; the default is [the usual "
+        "cache](pretraining.md#the-corpus)",
     )
     cache_gb: float = _changeable(
-        0.0, "the local disk for tokens that are fetched from a bucket; 0 is 16, or more if needed"
+        0.0,
+        "the local disk for tokens that are fetched from a bucket; 0 means 16 GB, or more if that "
+        "is needed",
     )
     shuffle_shards: int = _key(
         32, "how many shards of 16M tokens are shuffled together; 0 is all of them"
@@ -198,7 +206,7 @@ class ObjectiveSpec:
     whole_words: bool | None = _key(
         None,
         "cloze, triplet, streams: a token does not see the rest of its word; masked: a word's "
-        "tokens are chosen together; unset, as in a one-pass `init_from`, or false",
+        "tokens are chosen together; if unset, what a one-pass `init_from` has, or else false",
     )
     next_sentence: bool = _key(False, "BERT and XLNet: add next-sentence prediction")
     partial: int = _key(6, "permutation: one token in this many is a target", least=1, below=2**12)
@@ -217,16 +225,17 @@ class TaskSpec:
     name: str = _key("none", "what to fine-tune for; `none` pretrains", choices=_tasks)
     head: str = _key("auto", "one of [the task's heads](tasks.md#heads)", choices=_heads)
     frozen: bool | None = _key(
-        None, "train only the head; unset, [with few examples](tasks.md#few-labelled-examples)"
+        None,
+        "train only the head; if unset, true [with few examples](tasks.md#few-labelled-examples)",
     )
     dropout: float | None = _key(
-        None, "dropout before the head; unset, 0.1, or 0.3 with `crf`", below=1
+        None, "dropout before the head; if unset, 0.1, or 0.3 with `crf`", below=1
     )
     multi_label: bool = _key(False, "classify: a cell may list several labels")
     class_weights: str = _key("", "classify: `balanced`, or a list such as `spam=3,ham=1`")
-    query_prompt: str = _key("", "embed: goes before each query; unset, the model's own")
-    document_prompt: str = _key("", "embed: goes before each document; unset, the model's own")
-    metric: str = _key("", "what the best model is chosen by; unset, the task's first metric")
+    query_prompt: str = _key("", "embed: goes before each query; if unset, the model's own")
+    document_prompt: str = _key("", "embed: goes before each document; if unset, the model's own")
+    metric: str = _key("", "what the best model is chosen by; if unset, the task's first metric")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -236,7 +245,7 @@ class TrainSpec:
     )
     epochs: float | None = _changeable(
         None,
-        "passes over the data; unset, 1 or what suits the task. 0 fits a linear classifier",
+        "passes over the data; if unset, 1 or what suits the task. 0 fits a linear classifier",
         below=2**31,
     )
     tokens: int | None = _changeable(
@@ -246,12 +255,12 @@ class TrainSpec:
         32, "sequences per update, or a task's examples, over all devices", least=1, below=2**24
     )
     pack: bool | None = _key(
-        None, "tasks: put several examples into a sequence; unset, where that saves work"
+        None, "tasks: put several examples into a sequence; if unset, where that saves work"
     )
     accumulate: int = _changeable(1, "how many microbatches an update is computed in", least=1)
     log_every: int = _changeable(10, "steps between lines of `metrics.jsonl`", least=1)
     eval_every: int | None = _changeable(
-        None, "steps between validations; unset, 500 or a task's epoch; 0 is the end only"
+        None, "steps between validations; if unset, 500 or a task's epoch; 0 is the end only"
     )
     patience: int = _changeable(
         0, "tasks: stop after so many validations with no gain; 0 never does"
@@ -273,7 +282,8 @@ class TrainSpec:
     remat: bool = _changeable(False, "recompute each block in the backward pass, to save memory")
     unroll: bool | None = _changeable(
         None,
-        "faster steps, but longer compilation; unset, true for up to two layers, and on a CPU for "
+        "faster steps, but longer compilation; if unset, true for up to two layers, and on a CPU "
+        "for "
         "a run that is long enough to gain",
     )
     loss_chunks: int = _changeable(4, "how many parts the logits are computed in", least=1)
@@ -289,16 +299,19 @@ class TrainSpec:
 class OptimizerSpec:
     name: str = _one_of("adamw muon sgd", "the optimiser; `sgd` has Nesterov momentum")
     learning_rate: float | None = _key(
-        None, "the peak learning rate; unset, 0.001 or what suits the weights of `init_from`"
+        None, "the peak learning rate; if unset, 0.001 or what suits the weights of `init_from`"
     )
     head_rate: float | None = _key(None, "the head's peak learning rate, if it differs")
     layer_decay: float = _key(1.0, "each block's learning rate, as a share of the next one's")
     adapt_rate: float | None = _changeable(
-        None, "the peak learning rate with `init_from`; setting `learning_rate` clears a preset's"
+        None,
+        "the peak learning rate with `init_from`; a `learning_rate` that you set overrides a "
+        "preset's `adapt_rate`",
     )
     schedule: str = _one_of(
         "cosine linear hold wsd",
-        "the decay after warm-up; `hold` is level for half, `wsd` until `decay`, then linear",
+        "the decay after warm-up; `hold` is constant for half the run and then linear, and `wsd` "
+        "is linear over the last `decay` steps",
     )
     decay: float = _key(
         0.1,

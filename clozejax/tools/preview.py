@@ -17,6 +17,7 @@ from clozejax.spec.keys import RunSpec
 from clozejax.tools import corpus_preview
 
 _SHOWN = 5
+_MANY_EPOCHS = 5
 
 
 def _spread(lengths: Sequence[int]) -> dict[str, int]:
@@ -39,18 +40,25 @@ def _of_corpus(spec: RunSpec, notes: Notes) -> dict[str, Any]:
     corpora = sources_of(spec, "data.train", notes)
     sources = [source for corpus in corpora.values() for source in corpus.sources]
     options, unit = spec.data.read_options(notes), spec.data.examples.replace("block", "paragraph")
-    size = f"{len(sources):,} file(s) of {sum(source.size for source in sources):,} bytes"
+    size = f"{len(sources):,} file(s), of {sum(source.size for source in sources):,} bytes in all"
     notes.add(f"The corpus has {size}. An example is a {unit}.")
     budget = corpus_preview.CORPUS_CHARACTERS // len(corpora)
     starts = {name: corpus_preview.read_start(corpus, budget) for name, corpus in corpora.items()}
     texts = [text for start in starts.values() for text in start.examples]
     if not (is_complete := all(start.is_complete for start in starts.values())):
         notes.add(f"Only the first {len(texts):,} examples were read. There may be many more.")
+    estimates = corpus_preview.describe_sources(spec, starts)
+    for estimate in estimates:
+        if (estimate["epochs"] or 0) > _MANY_EPOCHS:
+            notes.add(
+                f"The run would read {estimate['name']} about {estimate['epochs']:,.0f} times, and "
+                "may overfit it. If the validation loss rises, train on more text or for less long."
+            )
     has_fields = detect(sources[0], options).has_fields
     return {
         "examples": len(texts),
         "complete": is_complete,
-        "sources": corpus_preview.describe_sources(spec, starts),
+        "sources": estimates,
         "formats": _formats(sources, options),
         "columns": {"text": spec.data.text_column or "text"} if has_fields else {},
         "labels": {},

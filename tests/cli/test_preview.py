@@ -73,3 +73,20 @@ def test_training_reads_memory_as_it_reads_a_file_and_says_what_it_read(
     from_memory.log_summary()
     assert from_file.columns == from_memory.columns
     assert "3 examples from the columns 'Review', 'Sentiment'. Labels: up 2, down 1" in caplog.text
+
+
+@pytest.mark.parametrize(("epochs", "count"), [(3, 0), (30, 1)])
+def test_a_run_that_would_often_repeat_its_corpus_gets_a_note(corpus, epochs, count):
+    preview = clozejax.preview(
+        "cloze:tiny", overrides={"data.train": str(corpus), "train.epochs": epochs}
+    )
+    assert (
+        sum(f"about {epochs} times, and may overfit" in note for note in preview["notes"]) == count
+    )
+
+
+@pytest.mark.parametrize("row", ["Can I pay?,Yes", '"Hello, can I pay?","Yes, by card."'])
+def test_a_whole_header_is_not_the_name_of_one_column(command, refusal, row):
+    arguments = command("cloze:tiny", "faq.csv", f"question,answer\n{row}\n")
+    message = refusal(*arguments, "--config.data.text_column=question,answer")
+    assert "its columns begin ['question', 'answer']" in message

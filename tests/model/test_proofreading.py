@@ -172,6 +172,17 @@ def test_a_finding_has_the_files_own_place_in_every_form(trained, cli, capsys, t
     ]
 
 
+def test_a_finding_is_shown_with_words_of_its_own_paragraph_only(trained, capsys, tmp_path):
+    (path := tmp_path / "a.md").write_text("```\nls\n```\n\nThe owl hootz at night.\n\n# Next\n")
+    assert main(["proof", str(trained("cloze")), str(path), "--format", "text"]) == 0
+    assert capsys.readouterr().out.splitlines()[1] == "    The owl hootz at night."
+
+
+def test_a_list_of_texts_is_refused_with_what_to_give(trained):
+    with pytest.raises(clozejax.InputError, match="one text, as a string, or a Path"):
+        clozejax.load(trained("cloze")).proof(["The cat purrs.", "The dog barks."])
+
+
 def test_a_files_extension_says_whether_marks_hide_anything(trained, cli, tmp_path):
     text = "~~~\nThe cat purrz at night.\n~~~\n\n    The dog barkz at night.\n\n"
     text += "The owl hootz at night.\n"

@@ -142,6 +142,17 @@ def test_a_one_pass_model_needs_no_more_passes_and_no_model_takes_none(load):
             model.score(SHORT, passes=passes)
 
 
+def test_a_single_pass_is_refused_where_it_would_hide_every_token(load):
+    assert load("cloze").score(SHORT, passes=1) == load("cloze").score(SHORT)
+    with pytest.raises(clozejax.InputError, match="would hide every token"):
+        load("bert").score(SHORT, passes=1)
+
+
+def test_a_printed_score_shows_its_sum(load):
+    (score,) = load("cloze").score(SHORT)
+    assert f"pll={sum(score.token_logprobs)}"[:12] in repr(score)
+
+
 @pytest.mark.parametrize("preset", ["cloze", "bert"])
 @pytest.mark.parametrize("context", ["The dog barks.", "The dog barks. ", LONG])
 def test_a_context_is_read_but_not_scored(load, preset, context):

@@ -50,6 +50,12 @@ def test_a_busy_hub_gives_the_code_for_a_restart_which_then_succeeds(server, whe
     assert open_model(NAME).params
 
 
+def test_a_model_that_the_cache_has_whole_shows_no_download(server, monkeypatch):
+    open_model(NAME)
+    monkeypatch.setattr("huggingface_hub.snapshot_download", None)
+    assert open_model(NAME).params
+
+
 def test_a_cached_model_loads_while_the_hub_is_down(server):
     open_model(NAME)
     server.faults = {".": 503}

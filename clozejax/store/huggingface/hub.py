@@ -98,6 +98,8 @@ def _download(reference: str, commit: str | None = None) -> _Download:
         snapshot, subfolder = _encoder_config(name, revision)
         # Before the weights, so that a model we cannot read is refused at once.
         model_type_of(read_json(snapshot / subfolder / "config.json"), f"hf:{reference}")
+        if _is_complete(name, snapshot):
+            return _Download(snapshot, None)
         fetch = functools.partial(
             huggingface_hub.snapshot_download,
             name,

@@ -4,7 +4,7 @@ import dataclasses
 from typing import Any
 
 from clozejax.disk.json_text import JsonObject
-from clozejax.errors import InputError, flag
+from clozejax.errors import InputError, config_key, flag
 from clozejax.families.published import HFMapping
 from clozejax.migrations import upgrade_task
 from clozejax.store.huggingface.config_file import check_required, is_early_export
@@ -42,9 +42,10 @@ def head_class(mapping: HFMapping, task: TaskSettings, arrays: Arrays) -> str:
         frozen = " on a frozen encoder" if task.frozen else ""
         advice = f"Export it with {flag('format', 'orbax')}."
         if task.head in ("mean", "normalized"):
+            change = "task.frozen=false" if task.frozen else "task.head=linear"
             advice = (
                 f"Export it with {flag('format', 'onnx')} or orbax, or train it again with "
-                "task.frozen=false and task.head=linear."
+                f"{config_key(change)}."
             )
         raise InputError(
             f"transformers has no {mapping.stem} model for {task.name} with a {task.head} head"

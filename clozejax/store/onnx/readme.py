@@ -170,12 +170,13 @@ def readme(signature: Signature, record: dict[str, Any]) -> str:
         )
     if signature.prompt_lengths:
         notes.append(
-            "A prompt is not pooled. `prompt_mask` is 1 at a row's first tokens, as many as "
+            "A prompt is not pooled. `prompt_mask` is 1 at a sequence's first tokens, as many as "
             "`prompt_lengths` in `export.json` gives for the prompt that you put before the text."
         )
     parts = [
         "# An ONNX model from clozejax",
-        "Run `pip install onnxruntime tokenizers`, and then this, in this folder:",
+        # Release 1 of tokenizers has another interface.
+        'Run `pip install onnxruntime "tokenizers<1"`, and then this, in this folder:',
         f"```python\n{_code(signature, record)}\n```",
         "\n".join(["| | name | shape |", "|---|---|---|", *shapes]),
         *(textwrap.fill(note, 100) for note in notes),
