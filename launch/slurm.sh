@@ -107,9 +107,8 @@ submit=(
     ${passed_flags[@]+"${passed_flags[@]}"}
 )
 if [[ $dry_run ]]; then
+    job=ID
     printf '%s\n' "$(quote "${submit[@]}") <<'JOB'" "$(batch_script)" JOB
-    say "The checks passed. Nothing was submitted: leave out --dry-run to submit the job above."
-    exit 0
 elif job=$("${submit[@]}" <<<"$(batch_script)"); then
     job=${job%%;*}
     echo "$job"
@@ -119,3 +118,4 @@ else
 fi
 say "The log is clozejax-$job.log. To save and stop: scancel --batch --signal=TERM $job"
 say "To tear down, also while the job is waiting: scancel $job"
+[[ ! $dry_run ]] || say "The checks passed, and nothing was submitted, since this is a dry run."

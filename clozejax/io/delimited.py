@@ -126,7 +126,10 @@ def _split_evenly(top: list[str]) -> tuple[str, list[list[str]]]:
 
 def _is_several_names(top: list[str], header: list[str]) -> bool:
     """Tells whether a header of one cell, such as `question,answer`, is really several."""
-    return len(header) == 1 and all(len(cells) > 1 for cells in _split_evenly(top)[1][:2])
+    if len(header) > 1:
+        return False
+    widths = set(map(len, _split_evenly(top)[1][: HEADER_ROWS - 1]))
+    return len(widths) == 1 and widths != {1}
 
 
 def _has_spaces_after(separator: str, top: list[str]) -> bool:

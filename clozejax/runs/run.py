@@ -233,7 +233,7 @@ def train(
             compares = setup.spec.converts and spec.init_from
             original = (loaded or open_model(spec.init_from)) if compares else None
             record = _run(setup, workdir, mesh, not is_temporary, callbacks)
-        log_summary(setup.spec, record, path, setup.validator.metric, setup.batches.steps_per_epoch)
+        log_summary(setup.spec, record, path, setup.validator.metric, setup.epochs)
         if original:
             hosts.from_leader(
                 lambda: report_conversion(setup, original, read_model(path / "model"))

@@ -118,6 +118,13 @@ class TrainSetup:
         """Whether this restarts a run that has finished, without making it longer."""
         return bool(self.resumed and self.resumed.finished and self.resumed.steps == self.steps)
 
+    @property
+    def epochs(self) -> float:
+        """How often the run reads its data. A branch counts what its parent read of the same."""
+        batches = self.batches
+        first_step = batches.steps_for_epochs(0) if isinstance(batches, MixedBatches) else 0
+        return (self.steps - first_step) / batches.steps_per_epoch
+
     def loop_config(self) -> LoopConfig:
         spec, train, steps = self.spec, self.spec.train, self.steps
         epoch = math.ceil(self.batches.steps_per_epoch)

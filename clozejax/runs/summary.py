@@ -13,6 +13,7 @@ log = logging.getLogger(__name__)
 
 # A metric that gained this much in the last quarter, as the learning rate fell, had more to gain.
 _STILL_RISING = 0.01
+_NEARLY_PERFECT = 0.95
 # In nats: how far the validation loss may be above its lowest, and above the training loss.
 _MOST_RISE, _MOST_GAP = 0.1, 1.0
 
@@ -54,7 +55,7 @@ def _warn_of_overfitting(workdir: Path, epochs: float) -> None:
 
 
 def log_summary(
-    spec: RunSpec, record: RunRecord, workdir: Path, metric: str | None, steps_per_epoch: float
+    spec: RunSpec, record: RunRecord, workdir: Path, metric: str | None, epochs: float
 ) -> None:
     validations, name, best = read_validations(workdir), metric or "loss", record.best
     if validations and validations[-1]["step"] < record.steps:
@@ -65,7 +66,7 @@ def log_summary(
         # A conversion ends with a comparison instead, since its first loss says nothing.
         if validations and was and not spec.converts:
             log.info("The validation loss is %.4f.%s", validations[-1]["loss"], was)
-        _warn_of_overfitting(workdir, record.steps / steps_per_epoch)
+        _warn_of_overfitting(workdir, epochs)
         return
     review = record.review or {}
     if record.steps and not best["step"]:
@@ -83,7 +84,7 @@ def log_summary(
     if "intervals" in review:
         _log_uncertainty(review, name)
     early = [scores for scores in validations if scores["step"] <= 0.75 * record.steps]
-    if record.steps and best[name] == before.get(name):
+    if record.steps and best[name] == before.get(name) and best[name] < _NEARLY_PERFECT:
         log.warning(
             f"Training did not raise {name}. Train for longer in a new workdir, with a higher "
             f"{config_key('train.epochs')}, and check the data with preview."

@@ -77,7 +77,7 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, name, content
         (
             "packed",
             gzip.compress(CLEAN.encode(), mtime=0),
-            "packed, line 1: not utf-8.*If it is compressed.*the extension",
+            "packed, line 1: not utf-8.*file is compressed.*that extension",
         ),
         ("a.csv.zip", b"PK\3\4\x14\0\xeb\xeb", r"a.csv.zip: a \.zip file is not text"),
         ("cut.zst", zstd(CLEAN)[:-9], "cut.zst: cannot be read"),

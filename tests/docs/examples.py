@@ -51,7 +51,10 @@ def run_command(line):
             # Its sbatch is a stand-in.
             environment = World(Path(folder), ROOT).environment
             subprocess.run([program, "--dry-run", *words], env=environment, check=True)
+        nodes, gpus = (int(words[words.index(x) + 1]) for x in ("--nodes", "--gpus-per-node"))
         words = words[words.index("--config") :]
+        # Its clozejax is a stand-in too, so this is the check that it would have made.
+        assert main(["plan", "--check", f"--devices={nodes * gpus}", *words]) == 0, line
     else:
         assert program == "clozejax", line
     out = Path(words[-1]) if words[-2:-1] == [">"] else None

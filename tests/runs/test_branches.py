@@ -76,6 +76,13 @@ def test_a_branch_may_change_the_data_the_shapes_and_the_masking(trained, corpus
     assert progress["knobs"]["mask_share"] == 0.4
 
 
+def test_a_branch_on_new_text_does_not_count_its_parents_steps_as_epochs(trained, tmp_path):
+    (text := tmp_path / "more.txt").write_text(samples.prose(100, seed=5))
+    keys = {"resume_from": f"{trained('bert')}@40", "data.train": str(text), "train.steps": 43}
+    setup = set_up(resolve("bert:tiny", keys), tmp_path / "run", on_devices=False)
+    assert setup.epochs == pytest.approx(3 / setup.batches.steps_per_epoch)
+
+
 def test_a_branch_that_cannot_work_is_refused(trained, refusal, tmp_path):
     parent = trained("cloze")
     for name, changes, cause in [

@@ -17,7 +17,7 @@ def warnings_of(tmp_path, monkeypatch):
         (tmp_path / "metrics.jsonl").write_text("".join(f"{json.dumps(x)}\n" for x in lines))
         steps = lines[-1]["step"]
         record = SimpleNamespace(steps=steps, best=best, start=start, review=None)
-        log_summary(read_config("cloze:tiny", {}), record, tmp_path, metric, steps / epochs)
+        log_summary(read_config("cloze:tiny", {}), record, tmp_path, metric, epochs)
         return warnings
 
     return summarise
@@ -44,8 +44,8 @@ def test_a_run_that_repeats_its_text_and_still_improves_gets_no_warning(warnings
     assert not warnings_of([line(100, 3.0, 3.3), line(200, 2.7, 3.1)], epochs=8)
 
 
-@pytest.mark.parametrize(("f1", "count"), [(0.0, 1), (0.5, 0)])
-def test_fine_tuning_that_lowers_only_the_loss_is_warned_of(warnings_of, f1, count):
+@pytest.mark.parametrize(("before", "f1", "count"), [(0.0, 0.0, 1), (0.0, 0.5, 0), (1.0, 1.0, 0)])
+def test_fine_tuning_that_lowers_only_the_loss_is_warned_of(warnings_of, before, f1, count):
     lines = [line(48, 0.7, 0.7) | {"valid_f1": f1}]
-    warnings = warnings_of(lines, 1, "f1", best={"step": 48, "f1": f1}, start={"f1": 0.0})
+    warnings = warnings_of(lines, 1, "f1", best={"step": 48, "f1": f1}, start={"f1": before})
     assert [warning[:26] for warning in warnings] == ["Training did not raise f1."] * count

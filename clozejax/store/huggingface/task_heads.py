@@ -42,10 +42,11 @@ def head_class(mapping: HFMapping, task: TaskSettings, arrays: Arrays) -> str:
         frozen = " on a frozen encoder" if task.frozen else ""
         advice = f"Export it with {flag('format', 'orbax')}."
         if task.head in ("mean", "normalized"):
-            change = "task.frozen=false" if task.frozen else "task.head=linear"
+            keys = ["task.frozen=false"] if task.frozen else []
+            change = " and ".join(map(config_key, [*keys, "task.head=linear"]))
             advice = (
                 f"Export it with {flag('format', 'onnx')} or orbax, or train it again with "
-                f"{config_key(change)}."
+                f"{change}, which fine-tunes the whole model under a head that transformers has."
             )
         raise InputError(
             f"transformers has no {mapping.stem} model for {task.name} with a {task.head} head"
