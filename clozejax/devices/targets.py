@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 from jax.experimental import topologies
 
-from clozejax.errors import InputError, flag, require
+from clozejax.errors import InputError, require
 
 GPUS_PER_MACHINE = 8
 # JAX takes this share of a GPU's memory, unless XLA_PYTHON_CLIENT_MEM_FRACTION says otherwise.
@@ -122,7 +122,7 @@ def virtual_devices(name: str, count: int) -> tuple[jax.Device, ...]:
         has_cuda_compiler(),
         "Compiling for a GPU takes XLA's CUDA compiler, which needs Linux but no GPU. In your "
         'clone of clozejax, run pip install ".[cuda12]" in an environment of its own. Or leave out '
-        f"{flag('device')}, for a rougher estimate.",
+        "the device, for a rougher estimate.",
     )
     per_machine = count if count <= GPUS_PER_MACHINE else math.gcd(count, GPUS_PER_MACHINE)
     try:
