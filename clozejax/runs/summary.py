@@ -13,6 +13,7 @@ log = logging.getLogger(__name__)
 
 # A metric that gained this much in the last quarter, as the learning rate fell, had more to gain.
 _STILL_RISING = 0.01
+# A metric that starts this high may have had nothing to gain.
 _NEARLY_PERFECT = 0.95
 # In nats: how far the validation loss may be above its lowest, and above the training loss.
 _MOST_RISE, _MOST_GAP = 0.1, 1.0
@@ -36,10 +37,7 @@ def _log_uncertainty(review: JsonObject, metric: str) -> None:
 
 
 def _warn_of_overfitting(workdir: Path, epochs: float) -> None:
-    """Looks only at a run that repeated its text, since data.valid may simply be harder text."""
     lines = [line for line in read_metrics(workdir) if line.get("valid_loss") is not None]
-    if epochs < 2 or not lines:
-        return
     last, lowest = lines[-1], min(lines, key=lambda line: line["valid_loss"])
     if last["valid_loss"] > lowest["valid_loss"] + _MOST_RISE:
         sign = f"but was {lowest['valid_loss']:.2f} at step {lowest['step']:,}"
@@ -66,7 +64,9 @@ def log_summary(
         # A conversion ends with a comparison instead, since its first loss says nothing.
         if validations and was and not spec.converts:
             log.info("The validation loss is %.4f.%s", validations[-1]["loss"], was)
-        _warn_of_overfitting(workdir, epochs)
+        # In a run that did not repeat its text, data.valid may simply be harder text.
+        if validations and epochs >= 2:
+            _warn_of_overfitting(workdir, epochs)
         return
     review = record.review or {}
     if record.steps and not best["step"]:

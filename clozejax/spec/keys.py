@@ -283,8 +283,7 @@ class TrainSpec:
     unroll: bool | None = _changeable(
         None,
         "faster steps, but longer compilation; if unset, true for up to two layers, and on a CPU "
-        "for "
-        "a run that is long enough to gain",
+        "for a run that is long enough to gain",
     )
     loss_chunks: int = _changeable(4, "how many parts the logits are computed in", least=1)
     fused_attention: bool = _changeable(

@@ -241,7 +241,7 @@ def test_init_from_brings_the_architecture_the_tokenizer_and_the_weights(
     keys += ["train.epochs=0.1", "objective.next_sentence=true", "train.log_every=1"]
     arguments = ["--config=adapt", "--workdir", tmp_path, *(f"--config.{key}" for key in keys)]
     cli(*arguments)
-    assert "Newly initialised weights: head/next_sentence" in cli.stderr
+    assert "Newly initialised weights: head/next_sentence, pooler.\n" in cli.stderr
     assert logged(tmp_path)[-1]["valid_words"] < logged(trained("bert"))[0]["loss"] - 2
     assert json.loads((tmp_path / "config.json").read_text())["model"]["width"] == 32
     cli(*arguments, "--config.train.epochs=0.3")
