@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-long test-ci test-cuda test-slow lint
+.PHONY: demo test test-long test-ci test-cuda test-gpu test-slow lint
 
 demo: $(VENV)/.with-test
 	$(BIN)/clozejax --config demo
@@ -13,7 +13,7 @@ test: $(VENV)/.with-test
 	$(BIN)/pytest -q -n 2 --dist loadfile $(TESTS)
 
 test-long: $(VENV)/.with-test
-	$(BIN)/pytest -q -n 2 --dist loadfile -m 'not ci and not slow and not cuda' $(TESTS)
+	$(BIN)/pytest -q -n 2 --dist loadfile -m 'not ci and not slow and not cuda and not gpu' $(TESTS)
 
 # If SKYPILOT_PACKAGES is a folder with SkyPilot in it, its parser reads the cloud scripts' tasks.
 test-ci: $(VENV)/.with-reference
@@ -22,7 +22,11 @@ test-ci: $(VENV)/.with-reference
 # In an environment of its own, since JAX complains on every start if it has CUDA and no GPU.
 test-cuda:
 	$(MAKE) VENV=$(VENV)-cuda $(VENV)-cuda/.with-cuda12
-	JAX_PLATFORMS=cpu $(VENV)-cuda/bin/pytest -q -n 2 -m cuda tests/compiled
+	$(VENV)-cuda/bin/pytest -q -n 2 -m cuda tests/compiled
+
+test-gpu:
+	$(MAKE) VENV=$(VENV)-cuda $(VENV)-cuda/.with-cuda12
+	JAX_PLATFORMS=cuda,cpu $(VENV)-cuda/bin/pytest -q -m gpu tests/gpu
 
 test-slow: $(VENV)/.with-reference
 	$(BIN)/pytest -q -m slow

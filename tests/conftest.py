@@ -11,14 +11,16 @@ from unittest import mock
 import pytest
 from hypothesis import settings
 
-# Before JAX is imported. The tests' models are so small that compiling is nearly all of the cost.
-os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + (
-    " --xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
-)
-# Later releases lack this flag, and XLA ends a process that gives it one that it does not know.
-if importlib.metadata.version("jaxlib").startswith("0.10."):
-    os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
-# The tests compare runs exactly, also on a machine that has a GPU.
+# Before JAX is imported. The tests compare runs exactly, and make meshes of virtual CPU devices, so
+# they leave a machine's GPU alone. `make test-gpu` sets this otherwise.
+if os.environ.setdefault("JAX_PLATFORMS", "cpu") == "cpu":
+    # The tests' models are so small that compiling is nearly all of the cost.
+    os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + (
+        " --xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
+    )
+    # Later releases lack this flag, and XLA ends a process that gives it one that it does not know.
+    if importlib.metadata.version("jaxlib").startswith("0.10."):
+        os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
 os.environ.setdefault("CLOZEJAX_PRECISION", "float32")
 os.environ |= {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false", "WANDB_SILENT": "true"}
 # Two workers share two cores, and waiting BLAS threads would spin on both.

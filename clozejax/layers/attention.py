@@ -11,7 +11,7 @@ import jax.numpy as jnp
 
 from clozejax.layers.basic import Layer, gather
 from clozejax.layers.dropout import Seeds
-from clozejax.layers.fused import Kernel, MaskSpec
+from clozejax.layers.fused import BLOCK, Kernel, MaskSpec
 from clozejax.layers.local import AttentionFn, LocalAttention, banded, chunked
 from clozejax.layers.positions import align_distances, rotate
 from clozejax.layers.products import einsum
@@ -260,20 +260,26 @@ class Attention(Layer):
 
             return chunked(attention_fn, mask_of, seeds_B, *qkv_BLHE)
 
+        def fuses(rule: MaskSpec | None) -> bool:
+            rate = self.architecture.attention_dropout
+            return kernel is not None and _can_fuse(kernel, qkv_BLHE[0], rule, rate, seeds_B)
+
         def attend_globally(*qkv: jax.Array) -> jax.Array:
-            dropout_rate = self.architecture.attention_dropout
-            if kernel and _can_fuse(kernel, qkv[0], mask_spec, dropout_rate, seeds_B):
+            if fuses(mask_spec):
                 return attention_fn(*qkv, mask_spec.mask(), mask_spec=mask_spec)
             return chunked(attention_fn, mask_spec.mask, seeds_B, *qkv)
 
-        attend_locally = functools.partial(
-            banded, attention_fn, mask_spec.segment_ids_BL, local.window, seeds_B
-        )
-        # Without the checkpoint, local blocks would also reserve memory for what the global branch
-        # saves for the backward pass.
-        return jax.lax.cond(
-            local.is_global, jax.checkpoint(attend_globally), attend_locally, *qkv_BLHE
-        )
+        def attend_locally(*qkv: jax.Array) -> jax.Array:
+            # A kernel computes whole blocks of queries, so shorter chunks would be mostly padding.
+            size = local.window + (-local.window % BLOCK if fuses(None) else 0)
+            return banded(attention_fn, mask_spec.segment_ids_BL, local.window, size, seeds_B, *qkv)
+
+        # Every block reserves memory for what both branches save for the backward pass, so they
+        # are recomputed. A kernel saves little, and a block that is itself recomputed can keep it.
+        branches = [attend_globally, attend_locally]
+        if not (self.execution.remat and fuses(None)):
+            branches = [jax.checkpoint(branch) for branch in branches]
+        return jax.lax.cond(local.is_global, *branches, *qkv_BLHE)
 
     @nn.nowrap
     def _head_vectors(self, name: str, *leading: int) -> jax.Array:

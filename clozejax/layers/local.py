@@ -1,6 +1,6 @@
 """Sliding-window attention, and chunked global attention, in memory linear in the length.
 
-The axis C is a chunk's positions. Scores are recomputed in the backward pass, and never kept.
+The axis C is a chunk's positions.
 """
 
 import functools
@@ -57,37 +57,37 @@ def banded(
     attention_fn: AttentionFn,
     segment_ids_BL: jax.Array,
     window: int,
+    size: int,
     seeds_B: Seeds,
     *qkv_BLHE: jax.Array,
 ) -> jax.Array:
     """Computes sliding-window attention.
 
-    Each chunk of `window` queries is treated as a sequence, whose keys are those of the chunk and
-    of its two neighbours.
+    Each chunk of `size` queries is treated as a sequence, whose keys are those of the chunk and
+    `window` more to either side. A chunk is at least as long as the window.
     """
-    batch_size, length, *head = qkv_BLHE[0].shape
+    query, key, value = qkv_BLHE
+    batch_size, length, *head = query.shape
 
     def in_chunks(x_BL: jax.Array) -> jax.Array:
-        return _chunks(x_BL, window).reshape(-1, window, *x_BL.shape[2:])
+        return _chunks(x_BL, size).reshape(-1, size, *x_BL.shape[2:])
 
-    def with_neighbours(x_BL: jax.Array) -> jax.Array:
-        x = _chunks(x_BL, window, 1)
-        three = jnp.concatenate([x[:, :-2], x[:, 1:-1], x[:, 2:]], axis=2)
-        return three.reshape(-1, 3 * window, *x_BL.shape[2:])
+    def with_margins(x_BL: jax.Array) -> jax.Array:
+        x = _chunks(x_BL, size, 1)
+        parts = [x[:, :-2, size - window :], x[:, 1:-1], x[:, 2:, :window]]
+        return jnp.concatenate(parts, axis=2).reshape(-1, size + 2 * window, *x_BL.shape[2:])
 
     if isinstance(seeds_B, jax.Array):
-        chunk_seeds: Any = branch(seeds_B[:, None], jnp.arange(-(-length // window)))
+        chunk_seeds: Any = branch(seeds_B[:, None], jnp.arange(-(-length // size)))
         seeds_B = chunk_seeds.ravel()
 
-    @jax.checkpoint
-    def run(query: jax.Array, key: jax.Array, value: jax.Array) -> jax.Array:
-        keys_B1K = with_neighbours(segment_ids_BL)[:, None]
-        window_CK = abs(jnp.arange(window)[:, None] - jnp.arange(-window, 2 * window)) <= window
-        mask_BCK = (in_chunks(segment_ids_BL)[:, :, None] == keys_B1K) & (keys_B1K > 0) & window_CK
-        query, key, value = in_chunks(query), with_neighbours(key), with_neighbours(value)
-        return attention_fn(query, key, value, mask_BCK, seeds_B=seeds_B)
-
-    return run(*qkv_BLHE).reshape(batch_size, -1, *head)[:, :length]
+    keys_B1K = with_margins(segment_ids_BL)[:, None]
+    window_CK = abs(jnp.arange(size)[:, None] - jnp.arange(-window, size + window)) <= window
+    mask_BCK = (in_chunks(segment_ids_BL)[:, :, None] == keys_B1K) & (keys_B1K > 0) & window_CK
+    output = attention_fn(
+        in_chunks(query), with_margins(key), with_margins(value), mask_BCK, seeds_B=seeds_B
+    )
+    return output.reshape(batch_size, -1, *head)[:, :length]
 
 
 def chunked(

@@ -108,7 +108,8 @@ class Stack(Layer):
             variable_broadcast="params" if shared else False,
             split_rngs={"params": not shared},
             in_axes=(0, 1, nn.broadcast, nn.broadcast),
-            unroll=depth if execution.unroll else 1,
+            # A GPU's compiler takes a minute over an unrolled stack's random initialisers.
+            unroll=depth if execution.unroll and not self.is_initializing() else 1,
             check_constancy_invariants=shared,
         )
 

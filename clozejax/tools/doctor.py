@@ -65,9 +65,10 @@ class Findings:
 
 def _versions() -> dict[str, str]:
     installed = importlib.metadata.distributions()
-    libraries = {x.name: x.version for x in installed if _LIBRARIES.fullmatch(x.name or "")}
+    names = {x.name for x in installed if _LIBRARIES.fullmatch(x.name or "")}
     ours = {"clozejax": __version__, "python": platform.python_version()}
-    return ours | dict(sorted(libraries.items()))
+    # Of two copies on the path, `version` gives the one that is imported.
+    return ours | {name: importlib.metadata.version(name) for name in sorted(names)}
 
 
 def _small_architecture(family: str) -> Architecture:

@@ -10,6 +10,7 @@ from clozejax.layers.fused import Kernel
 from tests import samples
 
 LENGTH = 301
+KERNEL = Kernel("gpu", interpret=True)
 ROWS = [[samples.random_ids(size, size) for size in sizes] for sizes in ([200, 1, 90], [150])]
 
 
@@ -26,8 +27,12 @@ def loss_and_gradients(shape, execution=None, train=False):
 
 @pytest.mark.parametrize(
     "execution",
-    [None, pytest.param(Execution(kernel=Kernel("gpu", interpret=True)), marks=pytest.mark.ci)],
-    ids=["plain", "fused"],
+    [
+        None,
+        pytest.param(Execution(kernel=KERNEL), marks=pytest.mark.ci),
+        pytest.param(Execution(remat=True, kernel=KERNEL), marks=pytest.mark.ci),
+    ],
+    ids=["plain", "fused", "fused with remat"],
 )
 def test_bands_and_chunks_equal_a_mask_over_the_whole_row(execution, monkeypatch):
     shape = samples.architecture("modernbert", window=7)
@@ -42,7 +47,7 @@ def test_each_chunk_of_a_row_has_its_own_dropout():
         return query + seeds_B[:, None, None, None]
 
     zeros, seeds = np.zeros((2, 600, 1, 1), np.uint32), jax.numpy.array([1, 2], np.uint32)
-    in_bands = local.banded(mix, np.ones((2, 600), int), 100, seeds, zeros, zeros, zeros)
+    in_bands = local.banded(mix, np.ones((2, 600), int), 100, 100, seeds, zeros, zeros, zeros)
     in_chunks = local.chunked(mix, lambda queries: None, seeds, zeros, zeros, zeros)
     assert (len(np.unique(in_bands)), len(np.unique(in_chunks))) == (12, 6)
 

@@ -1,5 +1,6 @@
 import functools
 import json
+import sys
 import types
 
 import jax
@@ -70,6 +71,13 @@ def test_this_machine_is_ready(cli, tmp_path):
     names = {check["name"] for check in found["checks"]}
     assert names > {"collective", "checkpoint", *(f"{family} step" for family in FAMILIES)}
     assert not list(tmp_path.iterdir())
+
+
+def test_of_two_copies_of_a_library_the_one_that_is_imported_is_named(tmp_path, monkeypatch):
+    (tmp_path / "jax-0.1.dist-info").mkdir()
+    (tmp_path / "jax-0.1.dist-info/METADATA").write_text("Name: jax\nVersion: 0.1\n")
+    monkeypatch.setattr("sys.path", [*sys.path, str(tmp_path)])
+    assert doctor._versions()["jax"] == jax.__version__
 
 
 def test_each_fault_is_named_and_the_other_checks_go_on(machine, monkeypatch, capsys):
