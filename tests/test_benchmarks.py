@@ -166,6 +166,7 @@ def test_a_part_of_the_gpu_report_that_fails_leaves_its_figures_and_its_error():
 
     script = """print('{"steps": 3}'); raise SystemExit("Out of memory")"""
     result = result_of([sys.executable, "-c", script], 60)
+    assert result.pop("process_seconds") >= 0
     assert result == {"steps": 3, "error": "Out of memory\n"}
 
 

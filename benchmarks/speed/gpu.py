@@ -32,7 +32,7 @@ STEPS_PER_TURN = {"cpu": 1, "gpu": 20, "tpu": 20}
 MOST_STEPS, MOST_SECONDS = 300, 45
 # Each part has a process of its own, which frees the GPU's memory and is stopped at its limit.
 # PyTorch comes last, and has all the time that is left.
-DOCTOR_SECONDS, PART_SECONDS, ALL_SECONDS = 110, 160, 590
+DOCTOR_SECONDS, PART_SECONDS, ALL_SECONDS = 170, 160, 590
 
 
 def keys_for(preset: str, devices: int, platform: str, env: Environment) -> dict[str, Any]:
@@ -141,6 +141,7 @@ def measure_peer(env: Environment) -> dict[str, Any]:
 
 def result_of(command: list[str], seconds: int, **variables: str) -> dict[str, Any]:
     """Returns the JSON that a command prints last, with the end of its errors if it failed."""
+    start = time.monotonic()
     try:
         done = subprocess.run(
             command, capture_output=True, text=True, timeout=seconds, env=os.environ | variables
@@ -151,7 +152,7 @@ def result_of(command: list[str], seconds: int, **variables: str) -> dict[str, A
     result = json.loads(printed[-1]) if printed else {}
     if done.returncode:
         result["error"] = done.stderr[-2000:]
-    return result
+    return result | {"process_seconds": round(time.monotonic() - start)}
 
 
 def measure_part(part: str, env: Environment) -> dict[str, Any]:
@@ -222,7 +223,7 @@ def write_report(out: Path, plan_for: str | None, env: Environment) -> None:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_out(parser, "gpu-report.json")
     parser.add_argument("--plan-for", choices=GPUS, help="in place of this machine's GPU")
-    parser.add_argument("--part", choices=(*PRESETS, "peer"), help="print only this measurement")
+    parser.add_argument("--part", help="print only one measurement: a preset's, or the `peer`'s")
 
 
 def run(arguments: argparse.Namespace, env: Environment) -> None:

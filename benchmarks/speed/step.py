@@ -162,9 +162,14 @@ def peer(
     )
     device = "cuda" if torch.cuda.is_available() else "cpu"
 
-    def step(model: Any, optimizer: Any, precision: str, batch: Sequence[np.ndarray]) -> int:
+    def ids_of(batch: Sequence[np.ndarray]) -> Any:
         sequences = [torch.tensor([2, *text, 3]) for text in batch]
-        ids = torch.nn.utils.rnn.pad_sequence(sequences, batch_first=True).to(device)
+        return torch.nn.utils.rnn.pad_sequence(sequences, batch_first=True).to(device)
+
+    # They are made beforehand, since a GPU would wait for each.
+    all_ids, tokens = list(map(ids_of, batches)), sum(len(x) for batch in batches for x in batch)
+
+    def step(model: Any, optimizer: Any, precision: str, ids: Any) -> None:
         chosen = (torch.rand(ids.shape, device=device) < 0.15) & (ids > 4)
         with torch.autocast(device, getattr(torch, precision), enabled=precision != "float32"):
             loss = model(
@@ -176,10 +181,10 @@ def peer(
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()
         optimizer.zero_grad()
-        return sum(map(len, batch))
 
     def steps(model: Any, optimizer: Any, precision: str) -> float:
-        tokens = sum(step(model, optimizer, precision, batch) for batch in batches)
+        for ids in all_ids:
+            step(model, optimizer, precision, ids)
         if device == "cuda":
             torch.cuda.synchronize()
         return tokens

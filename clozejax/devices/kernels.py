@@ -1,13 +1,13 @@
 """Chooses a fused attention kernel, and tests it against plain attention before a run uses it."""
 
 import dataclasses
-import functools
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from clozejax.devices.backends import untuned
 from clozejax.devices.precision import before_ampere
 from clozejax.layers.architecture import Architecture
 from clozejax.layers.attention import attend
@@ -58,7 +58,6 @@ def trial(
     return ""
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
 def _compare(
     kernel: Kernel, zero_slot: bool, mask_spec: MaskSpec, *arrays: jax.Array
 ) -> list[jax.Array]:
@@ -89,4 +88,5 @@ def _errors(
     keys = length * len(mask_spec.orders)
     query, cotangent = random.normal(size=(2, batch_size, length, 2, width)).astype(dtype)
     key, value = random.normal(size=(2, batch_size, keys, 2, width)).astype(dtype)
-    return list(map(float, _compare(kernel, zero_slot, mask_spec, query, key, value, cotangent)))
+    compare = jax.jit(_compare, static_argnums=(0, 1), compiler_options=untuned())
+    return list(map(float, compare(kernel, zero_slot, mask_spec, query, key, value, cotangent)))

@@ -21,6 +21,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from clozejax import __version__
 from clozejax.devices import hosts
+from clozejax.devices.backends import untuned
 from clozejax.devices.execution import agreed_dtype, on_mesh, tested_kernel
 from clozejax.devices.mesh import AXES, ROWS, build_mesh, to_global_array
 from clozejax.devices.unused import unused_accelerator
@@ -120,7 +121,7 @@ def _step(family: str, execution: Execution, mesh: Mesh) -> tuple[bool, str]:
     cpu = Mesh(np.reshape(jax.local_devices(backend="cpu")[:1], (1, 1, 1)), AXES)
     # Only compiling is shared out. Tracing on two threads at once can fail.
     with concurrent.futures.ThreadPoolExecutor(2) as pool:
-        step = _one_step(family, execution, mesh, pool)
+        step = _one_step(family, execution, mesh, pool, **untuned())
         # Unoptimised code compiles sooner, and on a CPU it makes the comparison a real one.
         reference = _one_step(family, Execution(), cpu, pool, xla_backend_optimization_level=0)
         (loss, gradient), (exact_loss, exact) = step(), reference()

@@ -39,7 +39,7 @@ STORED = {
     Run("bert:base", 8, "h100"): ("fused", 42.9, 256),
     Run("cloze:large", 8, "h100"): ("fused", 297.5, 1208),
     Run("xlnet:base", 8, "h100"): ("plain", 7911.2, 270),
-    Run("modernbert:base", 8, "a100", "mesh.fsdp=4,mesh.tensor=2"): ("fused", 658.7, 22074),
+    Run("modernbert:base", 8, "a100", "mesh.fsdp=4,mesh.tensor=2"): ("fused", 590.2, 22074),
     Run("cloze_paper:bpe_large", 128, "v100"): ("plain", 55.7, 818),
 }
 

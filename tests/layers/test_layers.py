@@ -4,6 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from clozejax.layers.architecture import Execution
 from clozejax.layers.attention import attend
 from clozejax.layers.dropout import branch, dropout, dropout_seeds
 from clozejax.layers.norm import LayerNorm
@@ -76,3 +77,15 @@ def test_the_norm_and_its_derivatives_equal_flaxs(bias):
     expected = derivatives(nn.LayerNorm(0.1, use_bias=bias, use_fast_variance=False))
     for ours, theirs in zip(jax.tree.leaves(found), jax.tree.leaves(expected), strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-4)
+
+
+def test_unrolling_leaves_the_initialisers_in_a_loop():
+    """Unrolled, they take a GPU's compiler a minute."""
+    shape = samples.architecture("bert", layers=3)
+    scanned, unrolled = (
+        jax.jit(samples.objective(shape, execution=Execution(unroll=unroll)).init)
+        .lower(jax.random.key(0))
+        .as_text()
+        for unroll in (False, True)
+    )
+    assert scanned == unrolled
