@@ -199,7 +199,14 @@ def summary_row(name: str, result: dict[str, Any]) -> list[str]:
 def write_report(out: Path, plan_for: str | None, env: Environment) -> None:
     deadline = time.monotonic() + ALL_SECONDS
     doctor = command_result(["doctor", "--json"], DOCTOR_SECONDS, env)
-    report: dict[str, Any] = {"doctor": doctor}
+    report: dict[str, Any] = {}
+
+    def record(name: str, result: dict[str, Any]) -> None:
+        """Writes the file after each part, so that an interrupted run leaves what it has."""
+        report[name] = result
+        out.write_text(json.dumps(report, indent=1), encoding="utf-8")
+
+    record("doctor", doctor)
     rows = [summary_row("doctor", doctor)] if "error" in doctor else []
     if "devices" in doctor:
         gpu = plan_for or next((x for x in GPUS if x in doctor["device_kind"].lower()), None)
@@ -208,14 +215,13 @@ def write_report(out: Path, plan_for: str | None, env: Environment) -> None:
             plans = {preset: pool.submit(planned, preset, doctor, gpu, env) for preset in PRESETS}
             for preset in PRESETS:
                 measured, plan = part_result(preset, PART_SECONDS, env), plans[preset].result()
-                report[preset] = {"measured": measured, "plan": plan}
+                record(preset, {"measured": measured, "plan": plan})
                 rows.append(summary_row(f"`{preset}`, measured", measured))
                 rows.append(summary_row(f"`{preset}`, by `plan`", plan.get("compiled", plan)))
         left = int(deadline - time.monotonic())
         peer = part_result("peer", left, env, XLA_PYTHON_CLIENT_PREALLOCATE="false")
-        report["pytorch"] = peer
+        record("pytorch", peer)
         rows.append(summary_row("BERT in compiled PyTorch", peer))
-    out.write_text(json.dumps(report, indent=1), encoding="utf-8")
     print_table(["", "ms a step", "GiB a device", "MFU, %", "error"], rows)
     print(f"Please send us {out}.")
 

@@ -275,7 +275,7 @@ class Attention(Layer):
             return banded(attention_fn, mask_spec.segment_ids_BL, local.window, size, seeds_B, *qkv)
 
         # Every block reserves memory for what both branches save for the backward pass, so they
-        # are recomputed. A kernel saves little, and a block that is itself recomputed can keep it.
+        # are recomputed. With remat that is one block's at a time, and a kernel saves no scores.
         branches = [attend_globally, attend_locally]
         if not (self.execution.remat and fuses(None)):
             branches = [jax.checkpoint(branch) for branch in branches]

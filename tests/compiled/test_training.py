@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import pytest
 from jax.sharding import NamedSharding, PartitionSpec
 
+from clozejax.devices.backends import untuned
 from clozejax.devices.mesh import build_mesh
 from clozejax.devices.targets import GPUS, JAX_MEMORY_SHARE, virtual_devices
 from clozejax.spec.resolve import resolve
@@ -76,3 +77,13 @@ def test_the_warning_that_is_looked_for_is_what_xla_says(capfd):
     moved = jax.jit(lambda x: jax.lax.with_sharding_constraint(x * 2, after) + 1)
     moved.lower(jax.ShapeDtypeStruct((8, 8, 8), jnp.float32, sharding=before)).compile()
     assert REMATERIALISATION in capfd.readouterr().err
+
+
+def test_the_compiler_takes_the_options_of_a_program_that_runs_once(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(jax, "default_backend", lambda: "gpu")
+        options = untuned()
+    on_gpu = jax.sharding.SingleDeviceSharding(virtual_devices("h100", 1)[0])
+    square = jax.ShapeDtypeStruct((128, 128), jnp.float32, sharding=on_gpu)
+    assert options
+    assert jax.jit(jnp.matmul, compiler_options=options).lower(square, square).compile().as_text()

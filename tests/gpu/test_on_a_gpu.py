@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from jax.flatten_util import ravel_pytree
 
-from clozejax.devices.kernels import kernel_for
+from clozejax.devices.kernels import kernel_for, trial
 from clozejax.layers.architecture import Execution
 from tests import samples
 
@@ -26,7 +26,7 @@ SHAPES = {
 @pytest.fixture(autouse=True)
 def needs_cudnn():
     if jax.default_backend() != "gpu" or not kernel_for(jnp.dtype("bfloat16")):
-        pytest.skip("needs an Ampere or later GPU")
+        pytest.skip("needs an Ampere or later GPU, and JAX_PLATFORMS=cuda,cpu")
 
 
 def execution_in(precision):
@@ -51,6 +51,11 @@ def loss_and_gradient(shape, execution):
 
     value, gradients = jax.jit(jax.value_and_grad(loss))(small_params(problem))
     return float(value), np.asarray(ravel_pytree(gradients)[0])
+
+
+def test_cudnn_passes_its_trial():
+    dtype = jnp.dtype("bfloat16")
+    assert trial(kernel_for(dtype), dtype, 64, 512, zero_slot=True) == ""
 
 
 # TF32 would miss float32's bound on the gradient many times over.
