@@ -22,7 +22,7 @@ test-ci: $(VENV)/.with-reference
 # In an environment of its own, since JAX complains on every start if it has CUDA and no GPU.
 test-cuda:
 	$(MAKE) VENV=$(VENV)-cuda $(VENV)-cuda/.with-cuda12
-	$(VENV)-cuda/bin/pytest -q -n 2 -m cuda tests/compiled
+	JAX_PLATFORMS=cpu $(VENV)-cuda/bin/pytest -q -n 2 -m cuda tests/compiled
 
 test-gpu:
 	$(MAKE) VENV=$(VENV)-cuda $(VENV)-cuda/.with-cuda12

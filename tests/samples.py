@@ -137,5 +137,17 @@ def hidden_with_each_token(word_starts):
     return (word[:, None] == word) & (index[:, None] >= index)
 
 
+def assert_hides_whole_words(states, batch):
+    """Checks which tokens move `states(batch)`. The batch has as many equal rows as positions."""
+    # Row j has another token at position j.
+    changed = (batch["tokens"] + np.eye(len(batch["tokens"]), dtype=np.int32)) % VOCAB
+    moved = np.any(states(batch) != states(batch | {"tokens": changed}), -1)
+    segments, real = batch["segment_ids"][0], batch["real"][0]
+    hidden = hidden_with_each_token(batch["word_starts"][0])
+    assert hidden[:, real].sum() > real.sum()
+    expected = (segments[:, None] == segments) & ~hidden
+    np.testing.assert_array_equal(moved[:, real], expected[:, real])
+
+
 def row_keys(count, seed=0):
     return jax.random.split(jax.random.key(seed), count)

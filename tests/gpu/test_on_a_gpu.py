@@ -85,11 +85,4 @@ def test_cudnn_shows_a_token_neither_itself_nor_the_rest_of_its_word_nor_another
     batch = samples.with_words(samples.packed(problem.template, [texts] * length, length))
     states = jax.jit(lambda batch: problem.states_at(params, batch, ~batch["real"], everywhere))
     assert "cudnn$fmha" in states.lower(batch).as_text()
-
-    # Sequence j has another token at position j.
-    changed = (batch["tokens"] + np.eye(length, dtype=np.int32)) % samples.VOCAB
-    moved = np.any(states(batch) != states(batch | {"tokens": changed}), -1)
-    segments, real = batch["segment_ids"][0], batch["real"][0]
-    hidden = samples.hidden_with_each_token(batch["word_starts"][0])
-    expected = (segments[:, None] == segments) & ~hidden
-    np.testing.assert_array_equal(moved[:, real], expected[:, real])
+    samples.assert_hides_whole_words(states, batch)

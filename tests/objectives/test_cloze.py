@@ -68,14 +68,7 @@ def test_with_whole_words_a_token_sees_all_but_itself_and_the_rest_of_its_word(n
     states = jax.jit(lambda batch: problem.states_at(params, batch, ~batch["real"], everywhere))
     for texts in (TEXTS, TEXTS[:1]):
         batch = samples.with_words(samples.packed(problem.template, [texts] * LENGTH, LENGTH))
-        # Row j has another token at position j.
-        changed = (batch["tokens"] + np.eye(LENGTH, dtype=np.int32)) % samples.VOCAB
-        moved = np.any(states(batch) != states(batch | {"tokens": changed}), -1)
-        segments, real = batch["segment_ids"][0], batch["real"][0]
-        hidden = samples.hidden_with_each_token(batch["word_starts"][0])
-        assert hidden[:, real].sum() > real.sum()
-        expected = (segments[:, None] == segments) & ~hidden
-        np.testing.assert_array_equal(moved[:, real], expected[:, real])
+        samples.assert_hides_whole_words(states, batch)
 
     logits = jax.jit(
         lambda batch: problem.apply_word_head(params, states(batch))[1].logits(states(batch))
